@@ -1,0 +1,1 @@
+//! The PTX emitter and CUDA backend of anygemm.

@@ -1,0 +1,3 @@
+//! The `anygemm` command.
+
+fn main() {}

@@ -1,0 +1,78 @@
+//! Element types, and their encodings on the host.
+
+use crate::internal::types::Minifloat;
+
+/// The type of a matrix's elements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// IEEE binary64.
+    F64,
+    /// IEEE binary32.
+    F32,
+    /// IEEE binary16.
+    F16,
+    /// bfloat16.
+    Bf16,
+    /// OCP E4M3: up to 448, with NaN but no infinity.
+    Fp8,
+    /// OCP E5M2: up to 57,344.
+    Bf8,
+    /// A signed byte.
+    I8,
+    /// A signed 32-bit integer, for C and D only.
+    I32,
+}
+
+crate::named!(DType, "type", {
+    F64 => "f64", F32 => "f32", F16 => "f16", Bf16 => "bf16",
+    Fp8 => "fp8", Bf8 => "bf8", I8 => "i8", I32 => "i32",
+});
+
+impl DType {
+    /// Bytes per element.
+    pub const fn size(self) -> u32 {
+        match self {
+            Self::F64 => 8,
+            Self::F32 | Self::I32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+            Self::Fp8 | Self::Bf8 | Self::I8 => 1,
+        }
+    }
+
+    /// Whether this is an integer type.
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::I32)
+    }
+
+    /// The value of the element whose encoding is the low [`size`](Self::size) bytes of `bits`.
+    #[inline]
+    pub fn decode(self, bits: u64) -> f64 {
+        match self {
+            Self::F64 => f64::from_bits(bits),
+            Self::F32 => f32::from_bits(bits as u32).into(),
+            Self::F16 => Minifloat::F16.decode(bits as u32),
+            Self::Bf16 => Minifloat::BF16.decode(bits as u32),
+            Self::Fp8 => Minifloat::FP8.decode(bits as u32),
+            Self::Bf8 => Minifloat::BF8.decode(bits as u32),
+            Self::I8 => (bits as i8).into(),
+            Self::I32 => (bits as i32).into(),
+        }
+    }
+
+    /// The encoding of `value`, rounded as outputs are: once, to nearest even. The 8-bit floats and
+    /// the integers saturate, and NaN is 0 in an integer.
+    #[inline]
+    pub fn encode(self, value: f64) -> u64 {
+        match self {
+            Self::F64 => value.to_bits(),
+            Self::F32 => (value as f32).to_bits().into(),
+            Self::F16 => Minifloat::F16.encode(value).into(),
+            Self::Bf16 => Minifloat::BF16.encode(value).into(),
+            Self::Fp8 => Minifloat::FP8.encode(value).into(),
+            Self::Bf8 => Minifloat::BF8.encode(value).into(),
+            Self::I8 => (value.round_ties_even() as i8 as u8).into(),
+            Self::I32 => (value.round_ties_even() as i32 as u32).into(),
+        }
+    }
+}

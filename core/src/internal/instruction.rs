@@ -1,0 +1,93 @@
+//! The instructions that multiply, as rows of data.
+
+use super::index::{Int, Shape};
+use super::types::Types;
+use crate::DType;
+
+/// A family of instructions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Family {
+    /// One thread's multiply-add, which every target has.
+    Fma,
+    /// NVIDIA's `mma.sync`: a wave multiplies fragments that are in its registers.
+    MmaSync,
+    /// NVIDIA's `wgmma`: four waves multiply tiles that are in shared memory, asynchronously.
+    Wgmma,
+}
+
+/// An instruction that multiplies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Instruction {
+    pub family: Family,
+    /// What one instruction multiplies. A target lists `wgmma` with its largest n.
+    pub shape: Shape,
+    /// The type in which it reads A. Matrix instructions read f32 as tf32.
+    pub a: DType,
+    /// The type in which it reads B.
+    pub b: DType,
+    pub accumulator: DType,
+}
+
+impl Instruction {
+    /// The multiply-add of one type.
+    pub const fn fma(dtype: DType) -> Self {
+        let shape = Shape::new(1, 1, 1);
+        Self { family: Family::Fma, shape, a: dtype, b: dtype, accumulator: dtype }
+    }
+
+    /// Whether this matrix instruction multiplies such inputs as they are, within the contract.
+    pub fn takes(&self, types: &Types) -> bool {
+        (self.a, self.b, self.accumulator) == (types.a, types.b, types.accumulator)
+            && (self.a != DType::F32 || types.tf32)
+    }
+
+    /// Whether it sums in fewer bits than its accumulator's type has. Tensor cores keep about 14
+    /// bits of a sum of 8-bit floats.
+    pub const fn sums_short(&self) -> bool {
+        matches!(self.a, DType::Fp8 | DType::Bf8)
+    }
+
+    /// The family's name, as it stands in the names of kernels.
+    pub const fn short_name(&self) -> &'static str {
+        match self.family {
+            Family::Fma => "fma",
+            Family::MmaSync => "mma",
+            Family::Wgmma => "wgmma",
+        }
+    }
+
+    /// The hardware's mnemonic.
+    pub fn mnemonic(&self) -> String {
+        let Shape { m, n, k } = self.shape;
+        let (a, b) = (tensor_core_type(self.a), tensor_core_type(self.b));
+        let sum = match self.accumulator {
+            DType::F32 => "f32",
+            other => tensor_core_type(other),
+        };
+        match self.family {
+            Family::Fma if self.accumulator.is_integer() => "mad".into(),
+            Family::Fma => "fma".into(),
+            Family::MmaSync => {
+                format!("mma.sync.aligned.m{m}n{n}k{k}.row.col.{sum}.{a}.{b}.{sum}")
+            }
+            Family::Wgmma => format!("wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{sum}.{a}.{b}"),
+        }
+    }
+}
+
+const fn tensor_core_type(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F32 => "tf32",
+        DType::Fp8 => "e4m3",
+        DType::Bf8 => "e5m2",
+        DType::I8 => "s8",
+        DType::I32 => "s32",
+        DType::F64 | DType::F16 | DType::Bf16 => dtype.name(),
+    }
+}
+
+/// The row and column of the pair of accumulators that `lane` holds in each 8×8 block of an NVIDIA
+/// matrix instruction's result. An instruction's registers go down its blocks, then across.
+pub fn nvidia_accumulator_pair<I: Int>(lane: I) -> [I; 2] {
+    [lane.over(4), lane.modulo(4).times(2)]
+}

@@ -1,0 +1,18 @@
+//! What emitters and runners share. It changes between releases: the workspace's crates pin each
+//! other exactly.
+
+// A field or an accessor whose name says it all has no comment here.
+#![allow(missing_docs)]
+
+pub mod index;
+pub mod instruction;
+pub mod launch;
+pub mod order;
+pub mod pipeline;
+pub mod plan;
+pub mod policy;
+pub mod runner;
+pub mod select;
+pub mod smem;
+pub mod target;
+pub mod types;

@@ -1,0 +1,119 @@
+//! Mainloops as lists of steps. An emitter says how to spell a step, and never in what order.
+//!
+//! A step names a k tile by how far it is `ahead` of the current one. Tile t lives in stage
+//! t mod stages. A load past the last tile must touch no global memory; what it yields is never
+//! multiplied. So every pipeline is right for any number of tiles from one up, and a kernel skips
+//! the whole of it when there are none.
+
+use crate::Schedule;
+
+/// One thing that all threads of a block do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// Loads a tile of A and B from global memory into one slot of registers.
+    LoadGlobal { ahead: u32, slot: u32 },
+    /// Stores a slot of registers, which holds that tile, into the tile's stage.
+    StoreShared { ahead: u32, slot: u32 },
+    /// Starts copying a tile from global memory into its stage, as one group of copies.
+    CopyAsync { ahead: u32 },
+    /// Waits until at most `pending` of this thread's groups of copies are unfinished.
+    Wait { pending: u32 },
+    /// Waits for the whole block.
+    Barrier,
+    /// Reads one k slice of a tile from its stage into one set of fragments.
+    ReadFragments { ahead: u32, slice: u32, set: u32 },
+    /// Adds the product of one set of fragments to the accumulators.
+    Multiply { set: u32 },
+    /// Makes the next tile the current one, and leaves the loop if there is none.
+    Advance,
+}
+
+/// A mainloop: `prologue` once, then `body` again and again until an [`Step::Advance`] leaves it.
+///
+/// Loads come in the order of their tiles, so an emitter may keep a running pointer. The body ends
+/// with an `Advance`. Threads may still be reading shared memory when the first ones leave.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pipeline {
+    pub prologue: Vec<Step>,
+    pub body: Vec<Step>,
+    /// Tiles that shared memory holds.
+    pub stages: u32,
+    /// Tiles that registers hold.
+    pub slots: u32,
+    /// Sets of fragments.
+    pub sets: u32,
+}
+
+use Step::*;
+
+impl Pipeline {
+    /// The pipeline of `schedule`, if it is one that has a list of steps.
+    ///
+    /// A tile is multiplied in `slices`, an even number where fragments are read ahead. `depth`
+    /// counts the tiles in registers for `prefetch`, and the stages for `multistage`.
+    pub fn new(schedule: Schedule, slices: u32, depth: u32) -> Option<Self> {
+        match schedule {
+            Schedule::Basic => Some(Self::basic(slices)),
+            Schedule::Prefetch => Some(Self::prefetch(slices, depth)),
+            Schedule::DoubleBuffer => Some(Self::double_buffer(slices)),
+            Schedule::Multistage => Some(Self::multistage(slices, depth)),
+            Schedule::Cooperative | Schedule::Pingpong | Schedule::Vector => None,
+        }
+    }
+
+    fn basic(slices: u32) -> Self {
+        let mut body =
+            vec![LoadGlobal { ahead: 0, slot: 0 }, StoreShared { ahead: 0, slot: 0 }, Barrier];
+        body.extend(multiply_in_turn(slices).chain([Barrier, Advance]));
+        Self { prologue: Vec::new(), body, stages: 1, slots: 1, sets: 1 }
+    }
+
+    /// Registers can't be indexed at run time, so the body goes once through all the slots.
+    fn prefetch(slices: u32, slots: u32) -> Self {
+        let prologue = (0..slots).map(|slot| LoadGlobal { ahead: slot, slot }).collect();
+        let one_tile = |slot| {
+            [StoreShared { ahead: 0, slot }, Barrier, LoadGlobal { ahead: slots, slot }]
+                .into_iter()
+                .chain(multiply_in_turn(slices))
+                .chain([Barrier, Advance])
+        };
+        Self { prologue, body: (0..slots).flat_map(one_tile).collect(), stages: 1, slots, sets: 1 }
+    }
+
+    fn double_buffer(slices: u32) -> Self {
+        let prologue = vec![
+            LoadGlobal { ahead: 0, slot: 0 },
+            StoreShared { ahead: 0, slot: 0 },
+            Barrier,
+            ReadFragments { ahead: 0, slice: 0, set: 0 },
+        ];
+        let (fetch, land) = (LoadGlobal { ahead: 1, slot: 0 }, StoreShared { ahead: 1, slot: 0 });
+        Self { prologue, body: multiply_ahead(slices, fetch, land), stages: 2, slots: 1, sets: 2 }
+    }
+
+    fn multistage(slices: u32, stages: u32) -> Self {
+        let (fetch, land) = (CopyAsync { ahead: stages - 1 }, Wait { pending: stages - 2 });
+        let mut prologue: Vec<Step> = (0..stages - 1).map(|ahead| CopyAsync { ahead }).collect();
+        prologue.extend([land, Barrier, ReadFragments { ahead: 0, slice: 0, set: 0 }]);
+        Self { prologue, body: multiply_ahead(slices, fetch, land), stages, slots: 0, sets: 2 }
+    }
+}
+
+/// Reads and multiplies each slice of the current tile.
+fn multiply_in_turn(slices: u32) -> impl Iterator<Item = Step> {
+    (0..slices).flat_map(|slice| [ReadFragments { ahead: 0, slice, set: 0 }, Multiply { set: 0 }])
+}
+
+/// Multiplies each slice while the next is read. `fetch` asks for a later tile, and `land` puts the
+/// next one in shared memory. The barrier comes before the last slice, whose products then hide the
+/// first read of the next tile.
+fn multiply_ahead(slices: u32, fetch: Step, land: Step) -> Vec<Step> {
+    let mut body = vec![fetch];
+    for slice in 1..slices {
+        let (set, previous) = (slice % 2, (slice - 1) % 2);
+        body.extend([ReadFragments { ahead: 0, slice, set }, Multiply { set: previous }]);
+    }
+    let first_of_next = ReadFragments { ahead: 1, slice: 0, set: 0 };
+    body.extend([land, Barrier, first_of_next, Multiply { set: 1 }, Advance]);
+    body
+}

@@ -1,0 +1,117 @@
+//! Hopper's kernels: a TMA producer feeds two `wgmma` consumers.
+
+use super::instruction;
+use crate::internal::index::{Axis, Shape};
+use crate::internal::instruction::{Family, Instruction};
+use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::select::Operands;
+use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, CHUNK_BYTES, Smem, SmemTile, Staging};
+use crate::internal::target::Target;
+use crate::{Schedule, SmemLayout};
+
+/// A producer warpgroup and two consumers.
+const THREADS: u32 = 3 * 128;
+/// Each of the consumers' eight waves stages its 16 rows by itself, in two buffers.
+const STAGING_BUFFERS: u32 = 8 * 2;
+/// Of a consumer thread's 232 registers, what is left for sums.
+const MOST_ACCUMULATORS: u32 = 192;
+/// More stages hide no more latency.
+const MOST_STAGES: u32 = 16;
+
+/// The schedule, the rows of a tile, and its widths. Widths that aren't powers of two fill the last
+/// wave better.
+const TILES: [(Schedule, u32, &[u32]); 4] = [
+    (Schedule::Cooperative, 128, &[256, 224, 192, 160, 128, 96, 64, 32, 16]),
+    (Schedule::Cooperative, 256, &[128, 192]),
+    (Schedule::Pingpong, 128, &[128, 192]),
+    (Schedule::Pingpong, 64, &[256, 128, 112, 64, 32, 16]),
+];
+
+pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
+    let Some(wgmma) = instruction(target, Family::Wgmma, operands) else { return Vec::new() };
+    let mut policies = Vec::new();
+    for (schedule, m, widths) in TILES {
+        for &n in widths {
+            let alone = policy(target, operands, wgmma, schedule, m, n);
+            // With promotion, one instruction's sums need registers beside the accumulators.
+            let rows = alone.wave_tile.m + if alone.promotes { wgmma.shape.m } else { 0 };
+            if rows * n / 128 <= MOST_ACCUMULATORS {
+                // Larger clusters would leave some multiprocessors of each GPC without a block.
+                policies
+                    .extend([[2, 1], [1, 2], [1, 1]].map(|cluster| Policy { cluster, ..alone }));
+            }
+        }
+    }
+    policies
+}
+
+fn policy(
+    target: &Target,
+    operands: &Operands,
+    wgmma: Instruction,
+    schedule: Schedule,
+    m: u32,
+    n: u32,
+) -> Policy {
+    let types = operands.types;
+    // A k-major row of a tile fills the widest swizzle.
+    let tile = Shape::new(m, n, BANK_LINE_BYTES / types.a.size());
+    // `wgmma` transposes only 16-bit types. Others are repacked if they aren't k-major.
+    let load = |operand: Placed| {
+        let along = if types.a.size() == 2 { operand.major() } else { Axis::K };
+        Access::ragged_vectors(along, CHUNK_BYTES)
+    };
+    let (a, b) = (load(operands.a), load(operands.b));
+    let stage = |dtype, rows, access: Access| SmemTile {
+        layout: SmemLayout::Xor,
+        dtype,
+        rows,
+        depth: tile.k,
+        k_major: access.along == Axis::K,
+        vector_bytes: CHUNK_BYTES,
+    };
+    let mut smem = Smem {
+        staging: Some(staging(operands, n)),
+        barriers: 0,
+        ..Smem::new(stage(types.a, m, a), stage(types.b, n, b), 0)
+    };
+    // A stage has a barrier that says it is full, and one that says it is empty.
+    let per_stage = smem.size_a() + smem.size_b() + 2 * BARRIER_BYTES;
+    smem.stages =
+        (target.smem_per_block.saturating_sub(smem.size()) / per_stage).clamp(2, MOST_STAGES);
+    smem.barriers = 2 * smem.stages;
+
+    let consumers_per_tile = if schedule == Schedule::Cooperative { 2 } else { 1 };
+    let pair = |matrix: Placed| Access::vectors(Axis::N, 2 * matrix.layout.dtype().size());
+    Policy {
+        schedule,
+        types,
+        instruction: Instruction { shape: Shape { n, ..wgmma.shape }, ..wgmma },
+        tile,
+        wave_tile: Shape::new(m / consumers_per_tile, n, wgmma.shape.k),
+        thread_tile: [0, 0],
+        threads: THREADS,
+        blocks_per_unit: 1,
+        cluster: [1, 1],
+        smem,
+        prefetch: 0,
+        a,
+        b,
+        c: operands.c.access_or_elements(pair(operands.c)),
+        d: operands.d.access_or_elements(Access::vectors(Axis::N, CHUNK_BYTES)),
+        promotes: wgmma.sums_short(),
+        partials: false,
+        aliasing: true,
+    }
+}
+
+/// A wave's 16 rows of D, by as many columns as one swizzle holds and the tile's width is a multiple of.
+fn staging(operands: &Operands, tile_n: u32) -> Staging {
+    let dtype = operands.types.d;
+    let bytes = 1 << ((tile_n * dtype.size()) | BANK_LINE_BYTES).trailing_zeros();
+    let layout = if bytes > CHUNK_BYTES { SmemLayout::Xor } else { SmemLayout::Plain };
+    let depth = bytes / dtype.size();
+    let tile =
+        SmemTile { layout, dtype, rows: 16, depth, k_major: true, vector_bytes: CHUNK_BYTES };
+    Staging { tile, buffers: STAGING_BUFFERS }
+}

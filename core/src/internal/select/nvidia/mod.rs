@@ -1,0 +1,35 @@
+//! The PTX kernels.
+
+mod cost;
+mod hopper;
+mod tiled;
+
+use super::{Catalogue, Operands};
+use crate::Result;
+use crate::internal::instruction::{Family, Instruction};
+use crate::internal::plan::{Kernel, Pass};
+use crate::internal::policy::Policy;
+use crate::internal::target::{Sm, Target};
+
+impl Catalogue for Sm {
+    fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
+        Ok(tiled::general(target, operands))
+    }
+
+    fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
+        [hopper::policies(target, operands), tiled::policies(*self, target, operands)].concat()
+    }
+
+    fn splits(&self, _: &Policy) -> bool {
+        true
+    }
+
+    fn cost(&self, target: &Target, pass: &Pass<Kernel>) -> f64 {
+        cost::microseconds(*self, target, pass)
+    }
+}
+
+/// The target's instruction of this family for these operands, if it has one.
+fn instruction(target: &Target, family: Family, operands: &Operands) -> Option<Instruction> {
+    target.instructions.iter().copied().find(|it| it.family == family && it.takes(&operands.types))
+}

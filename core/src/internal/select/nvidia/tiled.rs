@@ -1,0 +1,162 @@
+//! The kernels that follow a list of steps, and multiply with `mma.sync` or with FMAs.
+
+use super::instruction;
+use crate::internal::index::{Axis, Shape};
+use crate::internal::instruction::{Family, Instruction};
+use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::select::Operands;
+use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile};
+use crate::internal::target::{Sm, Target};
+use crate::{DType, Schedule, SmemLayout};
+
+/// The shared memory that the driver keeps for each block.
+const RESERVED_SMEM: u32 = 1024;
+
+/// The geometry of a kernel.
+#[derive(Clone, Copy)]
+struct Row {
+    schedule: Schedule,
+    tile: [u32; 2],
+    wave_tile: [u32; 2],
+    /// The tile's k, in bytes of the instruction's input.
+    depth_bytes: u32,
+    stages: u32,
+    /// Blocks whose registers fit a multiprocessor, with 32-bit accumulators.
+    blocks: u32,
+}
+
+const fn row(
+    schedule: Schedule,
+    tile: [u32; 2],
+    wave_tile: [u32; 2],
+    depth_bytes: u32,
+    stages: u32,
+    blocks: u32,
+) -> Row {
+    Row { schedule, tile, wave_tile, depth_bytes, stages, blocks }
+}
+
+use Schedule::{Basic, DoubleBuffer, Multistage};
+
+/// The first row of each table is the general kernel.
+const MMA: &[Row] = &[
+    row(DoubleBuffer, [64, 64], [32, 32], 64, 2, 2),
+    row(DoubleBuffer, [128, 128], [64, 32], 64, 2, 1),
+    row(Basic, [64, 64], [32, 32], 64, 1, 2),
+    row(Multistage, [128, 256], [64, 64], 64, 4, 1),
+    row(Multistage, [128, 128], [64, 64], 64, 4, 2),
+    row(Multistage, [64, 128], [32, 64], 128, 3, 2),
+    row(Multistage, [64, 64], [32, 32], 128, 4, 3),
+    row(Multistage, [64, 16], [16, 16], 256, 4, 3),
+];
+
+/// For sums that take twice the registers: f64, and the 8-bit floats with their promotion.
+const MMA_WIDE_SUMS: &[Row] = &[
+    row(DoubleBuffer, [64, 64], [32, 32], 64, 2, 1),
+    row(Basic, [64, 64], [32, 32], 64, 1, 1),
+    row(Multistage, [128, 128], [64, 32], 128, 3, 1),
+    row(Multistage, [128, 64], [64, 32], 128, 3, 2),
+    row(Multistage, [64, 64], [32, 32], 128, 3, 2),
+    row(Multistage, [64, 16], [16, 16], 128, 4, 3),
+];
+
+/// A wave's 32 threads stand in 8 rows of 4.
+const FMA: &[Row] = &[
+    row(DoubleBuffer, [64, 64], [32, 16], 64, 2, 2),
+    row(DoubleBuffer, [128, 256], [64, 64], 32, 2, 1),
+    row(DoubleBuffer, [128, 128], [64, 32], 32, 2, 2),
+    row(DoubleBuffer, [64, 16], [32, 16], 64, 2, 4),
+    row(Basic, [64, 64], [32, 16], 64, 1, 2),
+];
+
+const FMA_F64: &[Row] =
+    &[row(DoubleBuffer, [64, 64], [32, 16], 64, 2, 1), row(Basic, [64, 64], [32, 16], 64, 1, 1)];
+
+/// The instruction for these operands, and its table.
+fn table(target: &Target, operands: &Operands) -> (Instruction, &'static [Row]) {
+    let accumulator = operands.types.accumulator;
+    match instruction(target, Family::MmaSync, operands) {
+        Some(mma) if mma.sums_short() || accumulator == DType::F64 => (mma, MMA_WIDE_SUMS),
+        Some(mma) => (mma, MMA),
+        None if accumulator == DType::F64 => (Instruction::fma(accumulator), FMA_F64),
+        None => (Instruction::fma(accumulator), FMA),
+    }
+}
+
+pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
+    let (instruction, rows) = table(target, operands);
+    let policy = policy(target, operands, instruction, rows[0]);
+    let [a, b, c, d] =
+        [policy.a, policy.b, policy.c, policy.d].map(|it| Access::elements(it.along));
+    Policy { a, b, c, d, ..policy }
+}
+
+pub(super) fn policies(sm: Sm, target: &Target, operands: &Operands) -> Vec<Policy> {
+    let (instruction, rows) = table(target, operands);
+    let rows = rows.iter().filter(|row| row.schedule != Multistage || sm >= Sm::Sm80);
+    rows.map(|&row| policy(target, operands, instruction, row)).collect()
+}
+
+fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: Row) -> Policy {
+    let ([m, n], [wave_m, wave_n]) = (row.tile, row.wave_tile);
+    let tile = Shape::new(m, n, row.depth_bytes / instruction.a.size());
+    let threads = 32 * (m / wave_m) * (n / wave_n);
+    let by_fma = instruction.family == Family::Fma;
+
+    let load = |operand: Placed, rows: u32| {
+        let size = operand.layout.dtype().size();
+        if row.schedule == Multistage {
+            // `cp.async` can't transpose, and `ldmatrix` can't transpose bytes.
+            let along = if size == 1 { Axis::K } else { operand.major() };
+            return Access::ragged_vectors(along, CHUNK_BYTES);
+        }
+        // As wide as leaves every thread a vector, and lands in one chunk once it is converted.
+        let pack = (rows * tile.k / threads).min(CHUNK_BYTES / instruction.a.size());
+        operand.access_or_elements(Access::vectors(operand.major(), pack * size))
+    };
+    let (a, b) = (load(operands.a, m), load(operands.b, n));
+    let stage = |dtype: DType, rows: u32, access: Access| {
+        let k_major = !by_fma && (access.along == Axis::K || dtype.size() == 1);
+        let (layout, vector_bytes) = match dtype.size() {
+            // FMAs read vectors along m and n. Padding spreads out the stores that transpose.
+            _ if by_fma && access.along == Axis::K => (SmemLayout::Padded, CHUNK_BYTES),
+            _ if by_fma => (SmemLayout::Plain, CHUNK_BYTES),
+            // Without `ldmatrix`, a wave reads 32 bytes from each of four lines at once.
+            8 => (SmemLayout::Padded, 32),
+            4 if !k_major => (SmemLayout::Padded, 32),
+            _ => (SmemLayout::Xor, CHUNK_BYTES),
+        };
+        SmemTile { layout, dtype, rows, depth: tile.k, k_major, vector_bytes }
+    };
+    let smem = Smem::new(stage(instruction.a, m, a), stage(instruction.b, n, b), row.stages);
+
+    // A thread holds runs of four neighbours in a row of D under FMAs, and of two under `mma.sync`.
+    let store = |matrix: Placed| {
+        let bytes = if by_fma { 4 } else { 2 } * matrix.layout.dtype().size();
+        matrix.access_or_elements(Access::vectors(Axis::N, bytes.min(CHUNK_BYTES)))
+    };
+    let fitting = (target.smem_per_block + RESERVED_SMEM) / (smem.size() + RESERVED_SMEM);
+    // Single elements each take a register and an address of their own.
+    let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
+    let blocks = if gathers { row.blocks.div_ceil(2) } else { row.blocks };
+    Policy {
+        schedule: row.schedule,
+        types: operands.types,
+        instruction,
+        tile,
+        wave_tile: Shape::new(wave_m, wave_n, instruction.shape.k),
+        thread_tile: if by_fma { [wave_m / 8, wave_n / 4] } else { [0, 0] },
+        threads,
+        blocks_per_unit: blocks.min(fitting).max(1),
+        cluster: [1, 1],
+        smem,
+        prefetch: 0,
+        a,
+        b,
+        c: store(operands.c),
+        d: store(operands.d),
+        promotes: instruction.sums_short(),
+        partials: false,
+        aliasing: true,
+    }
+}

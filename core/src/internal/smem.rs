@@ -1,0 +1,185 @@
+//! Shared memory: where each element of a tile lies, and how large everything is.
+
+use super::index::Int;
+use crate::{DType, SmemDescription, SmemLayout};
+
+/// The bytes that `xor` keeps together, which is also the widest access of a thread.
+pub const CHUNK_BYTES: u32 = 16;
+/// The 32 banks of 4 bytes repeat after this many bytes.
+pub const BANK_LINE_BYTES: u32 = 128;
+/// Bytes of a barrier that lives in shared memory.
+pub const BARRIER_BYTES: u32 = 8;
+
+/// One tile in shared memory: `rows` of m or n, by `depth` of k.
+///
+/// It is stored as *lines* of adjacent elements: the rows if it is k-major, else the columns. A tile
+/// of D takes n for its depth.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SmemTile {
+    pub layout: SmemLayout,
+    pub dtype: DType,
+    pub rows: u32,
+    pub depth: u32,
+    pub k_major: bool,
+    /// Bytes that move together: a power of two, at least one element, and one chunk under `xor`.
+    pub vector_bytes: u32,
+}
+
+impl SmemTile {
+    /// Elements that are contiguous, aligned and moved together.
+    pub const fn pack(&self) -> u32 {
+        self.vector_bytes / self.dtype.size()
+    }
+
+    pub const fn lines(&self) -> u32 {
+        if self.k_major { self.rows } else { self.depth }
+    }
+
+    /// Elements in a line.
+    pub const fn line_length(&self) -> u32 {
+        if self.k_major { self.depth } else { self.rows }
+    }
+
+    /// Elements from one line to the next. An `xor` tile with longer lines is cut into slabs of this
+    /// width: the widest of 128, 64 and 32 bytes that divides its lines.
+    pub const fn pitch(&self) -> u32 {
+        match self.layout {
+            SmemLayout::Plain => self.line_length(),
+            SmemLayout::Padded => self.line_length() + self.pack(),
+            SmemLayout::Xor => {
+                let widths = (self.line_length() * self.dtype.size()) | BANK_LINE_BYTES;
+                (1 << widths.trailing_zeros()) / self.dtype.size()
+            }
+        }
+    }
+
+    pub const fn pitch_bytes(&self) -> u32 {
+        self.pitch() * self.dtype.size()
+    }
+
+    /// The slabs of an `xor` tile. Other layouts have one.
+    pub const fn slabs(&self) -> u32 {
+        self.line_length().div_ceil(self.pitch())
+    }
+
+    /// Bytes from one slab to the next.
+    pub const fn slab_bytes(&self) -> u32 {
+        (self.lines() * self.pitch_bytes()).next_multiple_of(self.alignment())
+    }
+
+    /// Bytes of the tile.
+    pub const fn size(&self) -> u32 {
+        self.slabs() * self.slab_bytes()
+    }
+
+    /// What the tile's address must be a multiple of. The `xor` pattern repeats after eight lines,
+    /// and hardware takes it from the bits of the address.
+    pub const fn alignment(&self) -> u32 {
+        match self.layout {
+            SmemLayout::Plain | SmemLayout::Padded => self.vector_bytes,
+            SmemLayout::Xor => 8 * self.pitch_bytes(),
+        }
+    }
+
+    /// The offset, in elements, of the element at `row` and `k`.
+    pub fn offset<I: Int>(&self, row: I, k: I) -> I {
+        if self.k_major { self.offset_in_line(row, k) } else { self.offset_in_line(k, row) }
+    }
+
+    /// The offset, in elements, of the element at `position` along `line`.
+    pub fn offset_in_line<I: Int>(&self, line: I, position: I) -> I {
+        let (pitch, size) = (self.pitch(), self.dtype.size());
+        match self.layout {
+            SmemLayout::Plain | SmemLayout::Padded => line.times(pitch) + position,
+            SmemLayout::Xor => {
+                let slab = position.over(pitch).times(self.slab_bytes() / size);
+                let bank_line = line.over(BANK_LINE_BYTES / self.pitch_bytes());
+                let key = bank_line.modulo(self.pitch_bytes() / CHUNK_BYTES);
+                slab + line.times(pitch) + (position.modulo(pitch) ^ key.times(CHUNK_BYTES / size))
+            }
+        }
+    }
+}
+
+/// Buffers through which the epilogue passes tiles of D.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Staging {
+    pub tile: SmemTile,
+    pub buffers: u32,
+}
+
+/// All the shared memory of a kernel, in order: the stages of A, those of B, staging, barriers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Smem {
+    pub a: SmemTile,
+    pub b: SmemTile,
+    pub stages: u32,
+    pub staging: Option<Staging>,
+    /// Barriers that live in shared memory.
+    pub barriers: u32,
+}
+
+impl Smem {
+    /// Stages of A and B, and nothing else.
+    pub const fn new(a: SmemTile, b: SmemTile, stages: u32) -> Self {
+        Self { a, b, stages, staging: None, barriers: 0 }
+    }
+
+    /// Bytes of one stage of A. The first is at offset zero.
+    pub const fn size_a(&self) -> u32 {
+        self.a.size()
+    }
+
+    /// Bytes of one stage of B.
+    pub const fn size_b(&self) -> u32 {
+        self.b.size()
+    }
+
+    pub const fn pack_a(&self) -> u32 {
+        self.a.pack()
+    }
+
+    pub const fn pack_b(&self) -> u32 {
+        self.b.pack()
+    }
+
+    /// The offset, in bytes, of the first stage of B.
+    pub const fn offset_b(&self) -> u32 {
+        (self.stages * self.size_a()).next_multiple_of(self.b.alignment())
+    }
+
+    /// The offset, in bytes, of the first staging buffer.
+    pub fn offset_staging(&self) -> u32 {
+        let alignment = self.staging.map_or(1, |staging| staging.tile.alignment());
+        (self.offset_b() + self.stages * self.size_b()).next_multiple_of(alignment)
+    }
+
+    /// The offset, in bytes, of the first barrier.
+    pub fn offset_barriers(&self) -> u32 {
+        let staging = self.staging.map_or(0, |staging| staging.buffers * staging.tile.size());
+        let alignment = if self.barriers == 0 { 1 } else { BARRIER_BYTES };
+        (self.offset_staging() + staging).next_multiple_of(alignment)
+    }
+
+    /// Bytes in all.
+    pub fn size(&self) -> u32 {
+        self.offset_barriers() + self.barriers * BARRIER_BYTES
+    }
+
+    /// What the address of the whole must be a multiple of.
+    pub fn alignment(&self) -> u32 {
+        let staging = self.staging.map_or(1, |staging| staging.tile.alignment());
+        self.a.alignment().max(self.b.alignment()).max(staging).max(BARRIER_BYTES)
+    }
+
+    pub fn describe(&self) -> SmemDescription {
+        SmemDescription {
+            layout: self.a.layout,
+            size_a: self.size_a(),
+            size_b: self.size_b(),
+            size: self.size(),
+            pack_a: self.pack_a(),
+            pack_b: self.pack_b(),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What a device can do, as data. A target can be named without the hardware, so every kernel can be
+//! emitted and checked on any machine.
+
+mod nvidia;
+mod wgsl;
+
+pub use nvidia::Sm;
+pub use wgsl::Wgsl;
+
+use super::instruction::Instruction;
+use crate::{Error, Result};
+
+/// The language of a target's kernels, and its dialect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Arch {
+    Wgsl(Wgsl),
+    Nvidia(Sm),
+}
+
+/// What one dispatch may hold, on a target that reaches memory through bindings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DispatchLimits {
+    /// The largest binding.
+    pub binding_bytes: u64,
+    /// What a binding's offset must be a multiple of.
+    pub binding_alignment: u32,
+    /// The most blocks along one axis of the grid.
+    pub blocks: u32,
+    /// The multiply-adds that surely finish before a driver's watchdog fires.
+    pub work: u64,
+}
+
+/// A device, as selection sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub arch: Arch,
+    /// Bytes of shared memory that one block may have.
+    pub smem_per_block: u32,
+    pub threads_per_block: u32,
+    /// The fewest and the most threads that a wave may have.
+    pub wave_sizes: [u32; 2],
+    /// Compute units. It is an estimate where the API doesn't tell.
+    pub units: u32,
+    /// The matrix instructions.
+    pub instructions: Vec<Instruction>,
+    /// `None` where kernels take pointers, and a launch may be of any size.
+    pub limits: Option<DispatchLimits>,
+}
+
+impl Target {
+    /// The names that [`Target::named`] knows.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        ["wgsl"].into_iter().chain(Sm::ALL.map(Sm::name))
+    }
+
+    /// A typical device of the architecture that has this name.
+    pub fn named(name: &str) -> Result<Self> {
+        match Sm::ALL.into_iter().find(|sm| sm.name() == name) {
+            Some(sm) => Ok(sm.typical()),
+            None if name == "wgsl" => Ok(Wgsl::typical()),
+            None => Err(Error::unknown("target", name, Self::names())),
+        }
+    }
+
+    pub const fn name(&self) -> &'static str {
+        match self.arch {
+            Arch::Wgsl(_) => "wgsl",
+            Arch::Nvidia(sm) => sm.name(),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The types that a kernel is specialised for, and the formats of the narrow floats.
+
+use crate::{DType, Precision};
+
+/// The type of each matrix of a product.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Types {
+    pub a: DType,
+    pub b: DType,
+    /// `None` if the product has no C.
+    pub c: Option<DType>,
+    pub d: DType,
+    /// The type in which products are summed.
+    pub accumulator: DType,
+    /// Whether f32 inputs may be read as tf32.
+    pub tf32: bool,
+}
+
+impl Types {
+    /// The type in which `alpha · sum + beta · C` is computed. Only an i32 output keeps an integer
+    /// sum in integers, because f32 would lose its low bits.
+    pub fn epilogue(&self) -> DType {
+        match (self.accumulator, self.d) {
+            (DType::I32, d) if d != DType::I32 => DType::F32,
+            (accumulator, _) => accumulator,
+        }
+    }
+
+    /// The preset that describes the inputs best: that of the wider one.
+    pub fn precision(&self) -> Precision {
+        let wider = if self.b.size() > self.a.size() { self.b } else { self.a };
+        match self.accumulator {
+            DType::F64 => Precision::F64,
+            _ if self.tf32 && wider == DType::F32 => Precision::Tf32,
+            _ => Precision::of(wider).unwrap_or(Precision::I8),
+        }
+    }
+}
+
+/// A binary floating-point format narrower than f32. Emitters whose hardware can't convert to one
+/// spell the conversion from these fields.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Minifloat {
+    pub exponent_bits: u32,
+    pub mantissa_bits: u32,
+    /// The code of the largest finite value.
+    pub largest: u32,
+    /// The code of infinity, in a format that has one.
+    pub infinity: Option<u32>,
+    /// Whether a value past the largest becomes the largest, and not infinity.
+    pub saturates: bool,
+}
+
+impl Minifloat {
+    pub const F16: Self = Self::ieee(5, 10);
+    pub const BF16: Self = Self::ieee(8, 7);
+    pub const FP8: Self =
+        Self { largest: 0x7e, infinity: None, saturates: true, ..Self::ieee(4, 3) };
+    pub const BF8: Self = Self { saturates: true, ..Self::ieee(5, 2) };
+
+    const fn ieee(exponent_bits: u32, mantissa_bits: u32) -> Self {
+        let infinity = ((1 << exponent_bits) - 1) << mantissa_bits;
+        let (largest, infinity) = (infinity - 1, Some(infinity));
+        Self { exponent_bits, mantissa_bits, largest, infinity, saturates: false }
+    }
+
+    /// The format of `dtype`, if it is a narrow float.
+    pub const fn of(dtype: DType) -> Option<Self> {
+        match dtype {
+            DType::F16 => Some(Self::F16),
+            DType::Bf16 => Some(Self::BF16),
+            DType::Fp8 => Some(Self::FP8),
+            DType::Bf8 => Some(Self::BF8),
+            DType::F64 | DType::F32 | DType::I8 | DType::I32 => None,
+        }
+    }
+
+    pub const fn bias(&self) -> u32 {
+        (1 << (self.exponent_bits - 1)) - 1
+    }
+
+    pub const fn sign_bit(&self) -> u32 {
+        1 << (self.exponent_bits + self.mantissa_bits)
+    }
+
+    pub const fn nan(&self) -> u32 {
+        self.sign_bit() - 1
+    }
+
+    /// The code of a magnitude that is too large.
+    pub const fn overflow(&self) -> u32 {
+        self.largest + !self.saturates as u32
+    }
+
+    /// The distance between neighbours whose biased exponent is `exponent`.
+    #[inline]
+    fn spacing(&self, exponent: u32) -> f64 {
+        f64::from_bits(u64::from(1023 + exponent - self.bias() - self.mantissa_bits) << 52)
+    }
+
+    #[inline]
+    pub fn decode(&self, bits: u32) -> f64 {
+        let code = bits & self.nan();
+        let magnitude = if code <= self.largest {
+            // Subnormals have the spacing of the first binade.
+            let exponent = (code >> self.mantissa_bits).max(1);
+            f64::from(code - ((exponent - 1) << self.mantissa_bits)) * self.spacing(exponent)
+        } else if Some(code) == self.infinity {
+            f64::INFINITY
+        } else {
+            f64::NAN
+        };
+        if bits & self.sign_bit() == 0 { magnitude } else { -magnitude }
+    }
+
+    #[inline]
+    pub fn encode(&self, value: f64) -> u32 {
+        if value.is_nan() {
+            return self.nan();
+        }
+        let exponent = ((value.abs().to_bits() >> 52) as u32 + self.bias()).saturating_sub(1023);
+        let exponent = exponent.clamp(1, 1 << self.exponent_bits);
+        // A carry out of the mantissa lands in the exponent, which is the right result.
+        let steps = (value.abs() / self.spacing(exponent)).round_ties_even() as u32;
+        let code = steps.saturating_add((exponent - 1) << self.mantissa_bits).min(self.overflow());
+        if value.is_sign_negative() { code | self.sign_bit() } else { code }
+    }
+}

@@ -1,0 +1,74 @@
+//! What a caller may ask of planning.
+
+use crate::Schedule;
+
+/// How the sum over k is shared among blocks. Partial sums go through the workspace and are added
+/// in a fixed order, so every choice gives the same bits each time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Split {
+    /// One block sums the whole of k for each tile.
+    None,
+    /// Split-K: each tile is cut into at most this many slices.
+    Slices(u32),
+    /// Stream-K: the tiles of the last, partly filled wave are shared out evenly among all blocks.
+    Stream,
+}
+
+impl std::fmt::Display for Split {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::None => f.pad("no split"),
+            Self::Slices(slices) => f.pad(&format!("split-K {slices}")),
+            Self::Stream => f.pad("stream-K"),
+        }
+    }
+}
+
+/// Constraints on planning. The default leaves every choice to the cost model.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PlanOptions {
+    pub(crate) schedule: Option<Schedule>,
+    pub(crate) kernel: Option<String>,
+    pub(crate) split: Option<Split>,
+    pub(crate) swapped: Option<bool>,
+    pub(crate) max_workspace: Option<u64>,
+}
+
+impl PlanOptions {
+    /// No constraints.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Considers only kernels with this schedule.
+    #[must_use]
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule: Some(schedule), ..self }
+    }
+
+    /// Considers only the kernel whose [`Description`](crate::Description) has this name.
+    #[must_use]
+    pub fn kernel(self, name: impl Into<String>) -> Self {
+        Self { kernel: Some(name.into()), ..self }
+    }
+
+    /// Shares out the sum over k in this way.
+    #[must_use]
+    pub fn split(self, split: Split) -> Self {
+        Self { split: Some(split), ..self }
+    }
+
+    /// Whether the kernel computes the transposed product, Dᵀ = BᵀAᵀ.
+    #[must_use]
+    pub fn swapped(self, swapped: bool) -> Self {
+        Self { swapped: Some(swapped), ..self }
+    }
+
+    /// Uses at most this many bytes of workspace. Zero is allowed.
+    #[must_use]
+    pub fn max_workspace(self, bytes: u64) -> Self {
+        Self { max_workspace: Some(bytes), ..self }
+    }
+}
