@@ -13,6 +13,10 @@ pub enum Family {
     MmaSync,
     /// NVIDIA's `wgmma`: four waves multiply tiles that are in shared memory, asynchronously.
     Wgmma,
+    /// WGSL's packed dot product: one thread multiplies four pairs of bytes.
+    Dot4,
+    /// WGSL's cooperative matrices: a wave multiplies fragments whose lanes it can't see.
+    Cooperative,
 }
 
 /// An instruction that multiplies.
@@ -21,7 +25,7 @@ pub struct Instruction {
     pub family: Family,
     /// What one instruction multiplies. A target lists `wgmma` with its largest n.
     pub shape: Shape,
-    /// The type in which it reads A. Matrix instructions read f32 as tf32.
+    /// The type in which it reads A. NVIDIA's matrix instructions read f32 as tf32.
     pub a: DType,
     /// The type in which it reads B.
     pub b: DType,
@@ -33,6 +37,21 @@ impl Instruction {
     pub const fn fma(dtype: DType) -> Self {
         let shape = Shape::new(1, 1, 1);
         Self { family: Family::Fma, shape, a: dtype, b: dtype, accumulator: dtype }
+    }
+
+    /// The packed dot product of signed bytes.
+    pub const DOT4: Self = Self {
+        family: Family::Dot4,
+        shape: Shape::new(1, 1, 4),
+        a: DType::I8,
+        b: DType::I8,
+        accumulator: DType::I32,
+    };
+
+    /// The product of square cooperative matrices of `dtype`, summed in f32.
+    pub const fn cooperative(size: u32, dtype: DType) -> Self {
+        let shape = Shape::new(size, size, size);
+        Self { family: Family::Cooperative, shape, a: dtype, b: dtype, accumulator: DType::F32 }
     }
 
     /// Whether this matrix instruction multiplies such inputs as they are, within the contract.
@@ -53,6 +72,8 @@ impl Instruction {
             Family::Fma => "fma",
             Family::MmaSync => "mma",
             Family::Wgmma => "wgmma",
+            Family::Dot4 => "dot4",
+            Family::Cooperative => "coop",
         }
     }
 
@@ -71,6 +92,8 @@ impl Instruction {
                 format!("mma.sync.aligned.m{m}n{n}k{k}.row.col.{sum}.{a}.{b}.{sum}")
             }
             Family::Wgmma => format!("wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{sum}.{a}.{b}"),
+            Family::Dot4 => "dot4I8Packed".into(),
+            Family::Cooperative => "coopMultiplyAdd".into(),
         }
     }
 }

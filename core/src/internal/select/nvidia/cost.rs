@@ -15,9 +15,9 @@ pub(super) fn microseconds(_: Sm, target: &Target, pass: &Pass<Kernel>) -> f64 {
 fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
     let (tile, size) = (policy.tile, f64::from(policy.instruction.a.size()));
     let rate = match policy.instruction.family {
-        Family::Fma => 100.0,
         Family::MmaSync => 4000.0 / size,
         Family::Wgmma => 8192.0 / size,
+        _ => 100.0,
     };
     let rows = f64::from(tile.m / policy.cluster[1] + tile.n / policy.cluster[0]);
     let load = rows * f64::from(tile.k) * size / 24.0;
