@@ -86,6 +86,18 @@ impl SmemTile {
         if self.k_major { self.offset_in_line(row, k) } else { self.offset_in_line(k, row) }
     }
 
+    /// How an offset changes from one element to the one `rows` and `k` further on: it is xor-ed with
+    /// the first number, and the second is added. So a thread computes one offset, and reaches its
+    /// others with constants.
+    ///
+    /// Under `xor` this holds if neither sum carries: not in the low three bits of the line, nor in
+    /// the position within a slab.
+    pub fn displacement(&self, rows: u32, k: u32) -> [u32; 2] {
+        let offset = self.offset(rows, k);
+        let flip = if self.layout == SmemLayout::Xor { offset % self.pitch() } else { 0 };
+        [flip, offset - flip]
+    }
+
     /// The offset, in elements, of the element at `position` along `line`.
     pub fn offset_in_line<I: Int>(&self, line: I, position: I) -> I {
         let (pitch, size) = (self.pitch(), self.dtype.size());

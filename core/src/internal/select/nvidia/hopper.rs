@@ -98,7 +98,8 @@ fn policy(
         a,
         b,
         c: operands.c.access_or_elements(pair(operands.c)),
-        d: operands.d.access_or_elements(Access::vectors(Axis::N, CHUNK_BYTES)),
+        // The kernel stores through TMA in the launches where D allows it.
+        d: Access::elements(operands.d.major()),
         promotes: wgmma.sums_short(),
         partials: false,
         aliasing: true,

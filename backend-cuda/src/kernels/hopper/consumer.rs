@@ -1,0 +1,207 @@
+//! The warpgroups that multiply.
+
+use anygemm_core::Schedule;
+use anygemm_core::internal::instruction::nvidia_accumulator_pair;
+use anygemm_core::internal::smem::SmemTile;
+
+use super::store::Store;
+use super::{Block, Ring, WAVES_PER_GROUP};
+use crate::kernels::epilogue::{Run, finish};
+use crate::kernels::job::Work;
+use crate::ptx::{Type, Value, vector};
+
+/// The rows of one `wgmma`, a *band*. Each wave of the warpgroup holds 16 of them.
+const BAND_ROWS: u32 = 64;
+const WAVE_ROWS: u32 = BAND_ROWS / WAVES_PER_GROUP;
+
+/// `wave` counts from the first consumer's first wave.
+pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
+    let (ptx, consumer) = (block.ptx, Consumer::new(block, wave));
+    ptx.wait_for_previous_kernel();
+    if block.policy.schedule == Schedule::Cooperative {
+        block.for_each_unit(|_, work| consumer.compute(&work, || {}));
+    } else {
+        // Barriers 1 and 2 hand over the tensor cores. They also keep a consumer from waiting on a
+        // stage that is still a lap or more away, which its parity couldn't tell.
+        let group = wave / WAVES_PER_GROUP;
+        let (mine, others) = (group + 1, ptx.u32(2) - group);
+        let turn = ptx.variable(ptx.u32(0));
+        block.for_each_unit(|index, work| {
+            let take_turn = || {
+                ptx.emit_if(index.ne(block.first_unit), format_args!("bar.sync {mine}, 256"));
+                let more = (index + block.clusters).lt(block.job.partition.units);
+                consumer
+                    .compute(&work, || ptx.emit_if(more, format_args!("bar.arrive {others}, 256")));
+            };
+            ptx.either(turn.eq(group), take_turn, || consumer.ring.skip(work.unit.k_tiles));
+            turn.set(turn ^ 1);
+        });
+    }
+    consumer.store.drain();
+}
+
+struct Consumer<'b, 'k> {
+    block: &'b Block<'b, 'k>,
+    ring: Ring<'k>,
+    store: Store<'b, 'k>,
+    /// The descriptors of this warpgroup's rows of A, and of B, in the first stage.
+    descriptors: [Descriptor<'k>; 2],
+    /// The accumulators of each band.
+    sums: Vec<Vec<Value<'k>>>,
+    /// The row and column of the thread's first accumulator, in the cluster's tile.
+    in_tile: [Value<'k>; 2],
+}
+
+impl<'b, 'k> Consumer<'b, 'k> {
+    fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
+        let (ptx, policy) = (block.ptx, block.policy);
+        let first_row = wave / WAVES_PER_GROUP * policy.wave_tile.m % policy.tile.m;
+        let a = ptx.smem() + policy.smem.a.offset(first_row, ptx.u32(0)) * policy.types.a.size();
+        let b = ptx.smem() + policy.smem.offset_b();
+        let per_band = || ptx.registers(Type::of(policy.types.accumulator), policy.tile.n / 2);
+        let (corner, pair) = (block.corner(), nvidia_accumulator_pair(ptx.lane()));
+        Self {
+            block,
+            ring: Ring::new(ptx, policy),
+            store: Store::new(block, wave),
+            descriptors: [Descriptor::new(policy.smem.a, a), Descriptor::new(policy.smem.b, b)],
+            sums: (0..policy.wave_tile.m / BAND_ROWS).map(|_| per_band()).collect(),
+            in_tile: [
+                corner[0] + first_row + wave % WAVES_PER_GROUP * WAVE_ROWS + pair[0],
+                corner[1] + pair[1],
+            ],
+        }
+    }
+
+    /// Does one unit of work. `hand_over` runs once its last product is under way.
+    fn compute(&self, work: &Work<'k>, hand_over: impl Fn()) {
+        let (ptx, job, k_tiles) = (self.block.ptx, &self.block.job, work.unit.k_tiles);
+        let clear = || self.sums.iter().flatten().for_each(|sum| sum.set(0));
+        ptx.comment("Mainloop.");
+        if self.block.policy.promotes {
+            clear();
+            ptx.when(k_tiles.gt(0), || self.promoting_mainloop(k_tiles));
+            hand_over();
+        } else {
+            ptx.either(
+                k_tiles.gt(0),
+                || self.mainloop(k_tiles, &hand_over),
+                || {
+                    clear();
+                    hand_over();
+                },
+            );
+        }
+        // Under stream-K a unit may have no k, and then no tile either.
+        ptx.when(!(work.is_partial & k_tiles.eq(0)), || {
+            let bands: Vec<_> =
+                (0..).zip(&self.sums).map(|(band, sums)| runs(band, sums)).collect();
+            finish(job, work, self.in_tile, &bands.concat(), |first| {
+                self.store.tile(first, &bands)
+            });
+        });
+    }
+
+    /// One k tile's products are always in flight, so a stage is released an iteration late.
+    fn mainloop(&self, k_tiles: Value<'k>, hand_over: impl Fn()) {
+        let (ptx, ring) = (self.block.ptx, &self.ring);
+        let previous = ptx.variable(ring.stage);
+        ptx.count(ptx.u32(0), k_tiles, ptx.u32(1), |k_tile| {
+            let started = k_tile.gt(0);
+            ring.wait_until_full();
+            self.multiply((0..).zip(self.sums.iter().map(Vec::as_slice)).collect(), started);
+            ptx.wgmma_wait(1);
+            ring.release(previous, started);
+            previous.set(ring.stage);
+            ring.advance();
+        });
+        hand_over();
+        ptx.wgmma_wait(0);
+        ring.release(previous, ptx.always());
+    }
+
+    /// Sums each k tile from zero on the tensor cores, and adds it up in true f32. While one consumer
+    /// adds, the other has the tensor cores.
+    fn promoting_mainloop(&self, k_tiles: Value<'k>) {
+        let (ptx, ring) = (self.block.ptx, &self.ring);
+        let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
+        ptx.count(ptx.u32(0), k_tiles, ptx.u32(1), |_| {
+            ring.wait_until_full();
+            for (band, sums) in (0..).zip(&self.sums) {
+                self.multiply(vec![(band, &terms)], !ptx.always());
+                ptx.wgmma_wait(0);
+                if band as usize + 1 == self.sums.len() {
+                    ring.release(ring.stage, ptx.always());
+                }
+                sums.iter().zip(&terms).for_each(|(&sum, &term)| sum.set(sum + term));
+            }
+            ring.advance();
+        });
+    }
+
+    /// Starts the products of the current stage for these bands, each into its registers. Unless
+    /// `keep` holds, they replace what the registers held.
+    fn multiply(&self, bands: Vec<(u32, &[Value<'k>])>, keep: Value<'k>) {
+        let (ptx, policy) = (self.block.ptx, self.block.policy);
+        let [a, b] = self.descriptors.map(|descriptor| descriptor.in_stage(self.ring.stage));
+        // Integers have no operands that negate A and B, and only 16-bit types have those that transpose.
+        let flags = match (policy.types.a.is_integer(), policy.types.a.size()) {
+            (true, _) => String::new(),
+            (false, 2) => {
+                format!(", 1, 1, {}, {}", u8::from(!a.tile.k_major), u8::from(!b.tile.k_major))
+            }
+            (false, _) => ", 1, 1".into(),
+        };
+        let opcode = policy.instruction.mnemonic();
+        ptx.wgmma_fence();
+        for k in (0..policy.slices()).map(|slice| slice * policy.wave_tile.k) {
+            let keep = if k == 0 { keep } else { ptx.always() };
+            for &(band, sums) in &bands {
+                let (a, b) = (a.at(band * BAND_ROWS, k), b.at(0, k));
+                ptx.emit(format_args!("{opcode} {}, {a}, {b}, {keep}{flags}", vector(sums)));
+            }
+        }
+        ptx.wgmma_commit();
+    }
+}
+
+/// A band's accumulators as pairs: two blocks of 8×8 down, then across.
+fn runs<'k>(band: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
+    let run = |(block, pair): (u32, &[Value<'k>])| Run {
+        at: [band * BAND_ROWS + block % 2 * 8, block / 2 * 8],
+        values: pair.to_vec(),
+    };
+    (0..).zip(sums.chunks(2)).map(run).collect()
+}
+
+/// How `wgmma` finds a tile in shared memory: the PTX ISA's "matrix descriptor". Its addresses and
+/// offsets count units of 16 bytes.
+#[derive(Clone, Copy)]
+struct Descriptor<'k> {
+    tile: SmemTile,
+    /// The low word: the address, and the offset from slab to slab.
+    low: Value<'k>,
+}
+
+impl<'k> Descriptor<'k> {
+    fn new(tile: SmemTile, address: Value<'k>) -> Self {
+        // In a cluster, the upper bits of an address name the block.
+        Self { tile, low: ((address & 0x3ffff) >> 4) | ((tile.slab_bytes() >> 4) << 16) }
+    }
+
+    fn in_stage(self, stage: Value<'k>) -> Self {
+        Self { low: self.low + stage * (self.tile.size() >> 4), ..self }
+    }
+
+    /// The descriptor of the part that starts at `row` and `k`.
+    fn at(self, row: u32, k: u32) -> Value<'k> {
+        let (ptx, pitch) = (self.low.ptx, self.tile.pitch_bytes());
+        let low = self.low + ((self.tile.offset(row, k) * self.tile.dtype.size()) >> 4);
+        // The high word: the offset from one group of eight lines to the next, and the swizzle,
+        // which is 1, 2 or 3 for 128, 64 or 32 bytes.
+        let high = ((8 * pitch) >> 4) | ((8 - pitch.ilog2()) << 30);
+        let descriptor = ptx.register(Type::U64);
+        ptx.emit(format_args!("mov.b64 {descriptor}, {}", vector(&[low, ptx.u32(high)])));
+        descriptor
+    }
+}

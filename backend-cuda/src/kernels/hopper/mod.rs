@@ -1,0 +1,95 @@
+//! Hopper's persistent kernels. One warpgroup is the producer: a single thread of it keeps a ring of
+//! stages filled through TMA. The other two are consumers, which multiply from the ring with `wgmma`.
+//!
+//! Under `cooperative`, each consumer takes half the rows of every tile. Under `pingpong` they take
+//! whole tiles in turn, so that one stores while the other multiplies.
+
+mod consumer;
+mod producer;
+mod ring;
+mod store;
+
+use anygemm_core::internal::policy::Policy;
+
+pub(crate) use self::producer::lines_per_block;
+use self::ring::Ring;
+use super::job::{Job, Work};
+use crate::ptx::{Ptx, Type, Value};
+
+/// The parameters that hold the tensor maps of A, B and D.
+pub const MAPS: [&str; 3] = ["map_a", "map_b", "map_d"];
+
+const WAVES_PER_GROUP: u32 = 4;
+/// The block starts with 168 registers a thread. The producer gives up what the consumers gain.
+const PRODUCER_REGISTERS: u32 = 40;
+const CONSUMER_REGISTERS: u32 = 232;
+
+pub fn kernel(ptx: &Ptx, policy: &Policy) {
+    let block = Block::new(ptx, policy);
+    let wave = ptx.wave();
+
+    ptx.comment("Set up, while the previous kernel ends.");
+    ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || Ring::init(ptx, policy)));
+    ptx.when(wave.eq(1), || {
+        ptx.when(ptx.elect(), || {
+            block.maps.into_iter().for_each(|map| ptx.prefetch_tensor_map(map))
+        })
+    });
+    if policy.cluster_size() > 1 {
+        ptx.cluster_barrier()
+    } else {
+        ptx.barrier()
+    }
+    ptx.admit_next_kernel();
+
+    let produce = || {
+        ptx.comment("Producer.");
+        ptx.emit(format_args!("setmaxnreg.dec.sync.aligned.u32 {PRODUCER_REGISTERS}"));
+        ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || producer::run(&block)));
+    };
+    let consume = || {
+        ptx.comment("Consumers.");
+        ptx.emit(format_args!("setmaxnreg.inc.sync.aligned.u32 {CONSUMER_REGISTERS}"));
+        consumer::run(&block, wave - WAVES_PER_GROUP);
+    };
+    ptx.either(wave.lt(WAVES_PER_GROUP), produce, consume);
+}
+
+/// What the producer and the consumers of a block have in common.
+struct Block<'p, 'k> {
+    ptx: &'k Ptx,
+    policy: &'p Policy,
+    job: Job<'k>,
+    maps: [Value<'k>; 3],
+    /// The block's row and column in its cluster.
+    in_cluster: [Value<'k>; 2],
+    /// The index of the cluster's first unit of work, and the step to its next.
+    first_unit: Value<'k>,
+    clusters: Value<'k>,
+}
+
+impl<'p, 'k> Block<'p, 'k> {
+    fn new(ptx: &'k Ptx, policy: &'p Policy) -> Self {
+        let rank = ptx.block() % policy.cluster_size();
+        Self {
+            ptx,
+            policy,
+            job: Job::load(ptx, policy.types),
+            maps: MAPS.map(|name| ptx.tensor_map(name)),
+            in_cluster: [rank % policy.cluster[0], rank / policy.cluster[0] % policy.cluster[1]],
+            first_unit: ptx.block() / policy.cluster_size(),
+            clusters: ptx.named(Type::U32, "%nctaid.x") / policy.cluster_size(),
+        }
+    }
+
+    /// The row and column at which the block's tile starts, in the cluster's.
+    fn corner(&self) -> [Value<'k>; 2] {
+        [self.in_cluster[0] * self.policy.tile.m, self.in_cluster[1] * self.policy.tile.n]
+    }
+
+    /// Runs `body` on each of the cluster's units of work, with its index.
+    fn for_each_unit(&self, body: impl FnOnce(Value<'k>, Work<'k>)) {
+        let each = |index| body(index, self.job.work(self.policy, index));
+        self.ptx.count(self.first_unit, self.job.partition.units, self.clusters, each);
+    }
+}

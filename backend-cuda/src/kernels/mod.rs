@@ -1,0 +1,112 @@
+//! The kernels. Each has the same parts: its arguments, a mainloop, and the epilogue.
+
+mod epilogue;
+mod hopper;
+mod job;
+mod reduce;
+mod repack;
+mod shared;
+mod tiled;
+
+use anygemm_core::internal::instruction::Family;
+use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::target::{Arch, Sm, Target};
+use anygemm_core::{Error, Result};
+
+pub(crate) use self::hopper::lines_per_block;
+use crate::arguments::{ProductArguments, RepackArguments};
+use crate::ptx::Ptx;
+
+/// The PTX of a kernel that core chose for `target`.
+pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
+    let Arch::Nvidia(sm) = target.arch else {
+        return Err(Error::InvalidArgument(format!("{} isn't a PTX target", target.name())));
+    };
+    let ptx = Ptx::new(sm);
+    match kernel {
+        Kernel::Repack(repack) => repack::kernel(&ptx, repack),
+        Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
+        Kernel::Product(policy) if policy.is_persistent() => hopper::kernel(&ptx, policy),
+        Kernel::Product(policy) => tiled::kernel(&ptx, policy),
+    }
+    ptx.emit("ret");
+    let (comment, version) = (comment(target, kernel), version(sm, kernel));
+    let (entry, body) = (entry(kernel), ptx.finish());
+    Ok(format!(
+        "{comment}\n.version {version}\n.target {}\n.address_size 64\n\n{entry}{{\n{body}}}\n",
+        sm.name()
+    ))
+}
+
+/// The name of the kernel's function, which profilers show.
+pub(crate) fn entry_name(kernel: &Kernel) -> String {
+    match kernel {
+        Kernel::Repack(_) => "anygemm_repack".into(),
+        Kernel::Reduce(_) => "anygemm_reduce".into(),
+        Kernel::Product(policy) => format!("anygemm_{}", policy.name().replace('-', "_")),
+    }
+}
+
+fn comment(target: &Target, kernel: &Kernel) -> String {
+    match kernel {
+        Kernel::Repack(repack) => {
+            format!(
+                "// Copies a matrix of {}-byte elements into aligned rows.\n",
+                repack.element_bytes
+            )
+        }
+        Kernel::Reduce(reduce) => {
+            format!(
+                "// Adds up partial sums of {}×{} tiles, in order.\n",
+                reduce.tile[0], reduce.tile[1]
+            )
+        }
+        Kernel::Product(policy) => {
+            let (types, description) = (policy.types, policy.describe(target));
+            let c = types.c.map(|c| format!(", C is {c}")).unwrap_or_default();
+            format!(
+                "// {description}.\n// A is {} along {:?}, B is {} along {:?}{c}, and D is {}.\n",
+                types.a, policy.a.along, types.b, policy.b.along, types.d
+            )
+        }
+    }
+}
+
+/// The oldest PTX version that has all that the kernel uses, so that old drivers accept it.
+fn version(sm: Sm, kernel: &Kernel) -> &'static str {
+    let eight_bit_mma = matches!(kernel, Kernel::Product(policy)
+        if policy.instruction.family == Family::MmaSync && policy.instruction.sums_short());
+    match sm {
+        _ if eight_bit_mma => "8.4",
+        Sm::Sm75 => "6.5",
+        Sm::Sm80 => "7.0",
+        Sm::Sm89 => "8.1",
+        Sm::Sm90a => "8.0",
+    }
+}
+
+/// The declaration of shared memory, and the kernel's signature.
+fn entry(kernel: &Kernel) -> String {
+    let (mut smem, mut maps, mut launch) = (String::new(), String::new(), String::new());
+    if let Kernel::Product(policy) = kernel {
+        let (alignment, size) = (policy.smem.alignment(), policy.smem.size());
+        smem = format!(".extern .shared .align {alignment} .b8 smem[]; // {size} bytes\n\n");
+        launch = format!(".minnctapersm {}\n", policy.blocks_per_unit);
+        if policy.is_persistent() {
+            maps =
+                hopper::MAPS.map(|name| format!("  .param .align 64 .b8 {name}[128],\n")).concat();
+        }
+        if policy.cluster_size() > 1 {
+            launch +=
+                &format!(".explicitcluster\n.reqnctapercluster {}, 1, 1\n", policy.cluster_size());
+        }
+    }
+    let bytes = match kernel {
+        Kernel::Repack(_) => size_of::<RepackArguments>(),
+        Kernel::Product(_) | Kernel::Reduce(_) => size_of::<ProductArguments>(),
+    };
+    let (name, threads) = (entry_name(kernel), kernel.threads());
+    format!(
+        "{smem}.visible .entry {name}(\n{maps}  .param .align 8 .b8 arguments[{bytes}]\n)\n.reqntid {threads}, 1, 1\n{launch}"
+    )
+}

@@ -1,0 +1,43 @@
+//! The second pass of split-K and stream-K: adds up each tile's partial sums, always in one order.
+
+use anygemm_core::internal::plan::Reduce;
+
+use super::epilogue::{Epilogue, Run};
+use super::job::Job;
+use crate::ptx::{Address, Ptx, Type};
+
+/// Slots whose loads are in flight together.
+const SLOTS_PER_BATCH: u32 = 12;
+
+pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
+    let job = Job::load(ptx, reduce.types);
+    let (ty, size) = (Type::of(reduce.types.accumulator), reduce.types.accumulator.size());
+    let [tile, element] = reduce.position(ptx.block(), ptx.thread());
+    let [first_slot, slots] = job.partition.slots_of(tile);
+    let origin = job.origin(job.partition.whole + tile, reduce.tile);
+    let in_tile = [element / reduce.tile[1], element % reduce.tile[1]];
+    let partials = job.slot(first_slot, reduce.tile, origin).from(in_tile);
+    ptx.admit_next_kernel();
+    ptx.wait_for_previous_kernel();
+
+    ptx.when(element.lt(reduce.slot_elements()) & partials.has([0, 0]), || {
+        let sums = ptx.zeros(ty, Reduce::WIDTH);
+        let slot_bytes = reduce.slot_elements() * size;
+        ptx.count(ptx.u32(0), slots, ptx.u32(SLOTS_PER_BATCH), |done| {
+            let batch = Address::global(partials.address + done.wide() * slot_bytes);
+            let load = |slot| {
+                batch.plus(slot * slot_bytes).load(
+                    ty,
+                    Reduce::WIDTH * size,
+                    (slots - done).gt(slot),
+                )
+            };
+            for terms in (0..SLOTS_PER_BATCH).map(load).collect::<Vec<_>>() {
+                sums.iter().zip(terms).for_each(|(&sum, term)| sum.set(sum + term));
+            }
+        });
+        let first = [origin[0] + in_tile[0], origin[1] + in_tile[1]];
+        Epilogue { job: &job, c: reduce.c, first }
+            .store(&[Run { at: [0, 0], values: sums }], reduce.d);
+    });
+}

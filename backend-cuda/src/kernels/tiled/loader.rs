@@ -1,0 +1,126 @@
+//! Brings the tiles of one operand from global memory to shared memory.
+
+use anygemm_core::DType;
+use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::policy::Access;
+use anygemm_core::internal::smem::SmemTile;
+
+use crate::kernels::job::Matrix;
+use crate::kernels::shared::Cursor;
+use crate::ptx::{Type, Value, join, split};
+
+/// A thread's part in loading one operand. Threads stand side by side along the operand's lines in
+/// global memory, a pack each, and step down the lines together. What is outside the operand is zero.
+pub struct Loader<'k> {
+    /// The operand as rows by k, from the thread's first pack in the next tile. Its address is a variable.
+    matrix: Matrix<'k>,
+    dtype: DType,
+    tile: SmemTile,
+    along_k: bool,
+    /// Elements that move together.
+    pack: u32,
+    /// The k of the thread's first pack in a tile, and its place in shared memory.
+    first_k: Value<'k>,
+    cursor: Cursor<'k>,
+    /// The rows and k from the thread's first pack to each of its packs.
+    places: Vec<[u32; 2]>,
+    /// For each slot, the registers of each pack.
+    slots: Vec<Vec<Vec<Value<'k>>>>,
+}
+
+impl<'k> Loader<'k> {
+    /// `matrix` starts at the block's first tile.
+    pub fn new(
+        matrix: Matrix<'k>,
+        dtype: DType,
+        access: Access,
+        tile: SmemTile,
+        threads: u32,
+        slots: u32,
+    ) -> Self {
+        let (ptx, along_k, ty) = (matrix.address.ptx, access.along == Axis::K, Type::of(dtype));
+        let pack = access.vector_bytes.map_or(1, |bytes| bytes / dtype.size());
+        let [lines, length] =
+            if along_k { [tile.rows, tile.depth] } else { [tile.depth, tile.rows] };
+        let (packs_per_line, lines_per_step) = (length / pack, threads * pack / length);
+        debug_assert!(
+            lines_per_step > 0 && lines % lines_per_step == 0,
+            "threads don't tile the operand"
+        );
+
+        let (line, position) =
+            (ptx.thread() / packs_per_line, ptx.thread() % packs_per_line * pack);
+        let first = if along_k { [line, position] } else { [position, line] };
+        let steps = (0..lines).step_by(lines_per_step as usize);
+        let places: Vec<_> =
+            steps.map(|line| if along_k { [line, 0] } else { [0, line] }).collect();
+        let words = (pack * dtype.size()).div_ceil(ty.bytes());
+        let slots =
+            (0..slots).map(|_| places.iter().map(|_| ptx.registers(ty, words)).collect()).collect();
+        let matrix = matrix.from(first);
+        let matrix = Matrix { address: ptx.variable(matrix.address), ..matrix };
+        Self {
+            matrix,
+            dtype,
+            tile,
+            along_k,
+            pack,
+            first_k: first[1],
+            cursor: Cursor::new(tile, first),
+            places,
+            slots,
+        }
+    }
+
+    /// The next tile, from the thread's first pack on, when `k_left` is left from its start.
+    fn take_tile(&self, k_left: Value<'k>) -> Matrix<'k> {
+        let (address, extents) =
+            (self.matrix.address.get(), [self.matrix.extents[0], k_left.beyond(self.first_k)]);
+        self.matrix.address.set(address + self.matrix.strides[1] * self.tile.depth);
+        Matrix { address, extents, ..self.matrix }
+    }
+
+    /// Loads the next tile into a slot of registers.
+    pub fn load(&self, slot: usize, k_left: Value<'k>) {
+        let tile = self.take_tile(k_left);
+        for (&at, words) in self.places.iter().zip(&self.slots[slot]) {
+            words.iter().for_each(|word| word.set(0));
+            tile.at(at).load_into(words, self.pack * self.dtype.size(), tile.has(at));
+        }
+    }
+
+    /// Stores a slot into the stage at `stage`, converting and transposing as the tile there needs.
+    pub fn store(&self, slot: usize, stage: Value<'k>) {
+        let (always, wide) = (stage.ptx.always(), self.tile.dtype);
+        for (&[row, k], words) in self.places.iter().zip(&self.slots[slot]) {
+            let elements = || {
+                split(words, self.dtype, self.pack).into_iter().map(|it| it.widen(self.dtype, wide))
+            };
+            if self.along_k == self.tile.k_major {
+                let words = if wide == self.dtype {
+                    words.clone()
+                } else {
+                    join(&elements().collect::<Vec<_>>(), 8 * wide.size())
+                };
+                self.cursor.at(stage, [row, k]).store(&words, self.pack * wide.size(), always);
+            } else {
+                for (index, element) in (0..).zip(elements()) {
+                    let at = if self.along_k { [row, k + index] } else { [row + index, k] };
+                    self.cursor.at(stage, at).store(&[element], wide.size(), always);
+                }
+            }
+        }
+    }
+
+    /// Starts copying the next tile into the stage at `stage`.
+    pub fn copy(&self, stage: Value<'k>, k_left: Value<'k>) {
+        let tile = self.take_tile(k_left);
+        let (along, across) = (usize::from(self.along_k), usize::from(!self.along_k));
+        let bytes_in_line =
+            tile.extents[along].at_most(stage.constant(self.pack)) * self.dtype.size();
+        for &at in &self.places {
+            let valid = tile.extents[across].gt(at[across]).select(bytes_in_line, 0);
+            self.cursor.at(stage, at).copy_async(tile.at(at), valid);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Hopper's asynchronous machinery: barriers in shared memory, TMA, clusters and `wgmma`.
+
+use super::{Address, Ptx, Type, Value};
+
+/// A barrier in shared memory. A phase ends when its count of arrivals is reached and the bytes that
+/// they announced have landed.
+#[derive(Clone, Copy)]
+pub struct Mbarrier<'k>(pub Address<'k>);
+
+impl<'k> Mbarrier<'k> {
+    fn ptx(self) -> &'k Ptx {
+        self.0.base.ptx
+    }
+
+    pub fn init(self, arrivals: u32) {
+        self.ptx().emit(format_args!("mbarrier.init.shared::cta.b64 {}, {arrivals}", self.0));
+    }
+
+    /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.
+    pub fn wait(self, parity: Value<'k>) {
+        let (ptx, done) = (self.ptx(), self.ptx().register(Type::Pred));
+        ptx.repeat(|exit| {
+            ptx.emit(format_args!(
+                "mbarrier.try_wait.parity.shared::cta.b64 {done}, {}, {parity}",
+                self.0
+            ));
+            exit.leave_if(done);
+        });
+    }
+
+    /// Arrives, and makes the phase wait for `bytes` from TMA as well.
+    pub fn arrive_expecting(self, bytes: u32) {
+        self.ptx()
+            .emit(format_args!("mbarrier.arrive.expect_tx.shared::cta.b64 _, {}, {bytes}", self.0));
+    }
+
+    pub fn arrive(self, guard: Value<'k>) {
+        self.ptx().emit_if(guard, format_args!("mbarrier.arrive.shared::cta.b64 _, {}", self.0));
+    }
+
+    /// Arrives on this barrier of the block that has `rank` in the cluster.
+    pub fn arrive_in(self, rank: Value<'k>, guard: Value<'k>) {
+        let base = self.ptx().compute(Type::U32, "mapa.shared::cluster.u32", &[self.0.base, rank]);
+        let remote = Address { base, ..self.0 };
+        self.ptx().emit_if(guard, format_args!("mbarrier.arrive.shared::cluster.b64 _, {remote}"));
+    }
+}
+
+impl Ptx {
+    /// The address of the tensor map that is the kernel's parameter `name`.
+    pub fn tensor_map(&self, name: &str) -> Value<'_> {
+        self.compute(Type::U64, "cvta.param.u64", &[self.named(Type::U64, name)])
+    }
+
+    pub fn prefetch_tensor_map(&self, map: Value<'_>) {
+        self.emit(format_args!("prefetch.tensormap [{map}]"));
+    }
+
+    /// Starts loading the box at position `x` of line `y`. It lands at `to`, and counts on `barrier`,
+    /// in each of the cluster's first `blocks` blocks, or in this block if there is just one.
+    pub fn tma_load(
+        &self,
+        to: Address<'_>,
+        map: Value<'_>,
+        [x, y]: [Value<'_>; 2],
+        barrier: Mbarrier<'_>,
+        blocks: u32,
+    ) {
+        let opcode = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes";
+        let operands = format!("{to}, [{map}, {{{x}, {y}}}], {}", barrier.0);
+        match blocks {
+            1 => self.emit(format_args!("{opcode} {operands}")),
+            _ => self.emit(format_args!(
+                "{opcode}.multicast::cluster {operands}, {}",
+                (1 << blocks) - 1
+            )),
+        }
+    }
+
+    /// Starts storing the box at position `x` of line `y`.
+    pub fn tma_store(
+        &self,
+        map: Value<'_>,
+        [x, y]: [Value<'_>; 2],
+        from: Address<'_>,
+        guard: Value<'_>,
+    ) {
+        let opcode = "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group";
+        self.emit_if(guard, format_args!("{opcode} [{map}, {{{x}, {y}}}], {from}"));
+    }
+
+    /// Closes the group of this thread's TMA stores.
+    pub fn commit_stores(&self) {
+        self.emit("cp.async.bulk.commit_group");
+    }
+
+    /// Waits until at most `pending` of this thread's groups are still reading shared memory.
+    pub fn wait_for_stores(&self, pending: u32) {
+        self.emit(format_args!("cp.async.bulk.wait_group.read {pending}"));
+    }
+
+    /// Makes this thread's writes to shared memory visible to TMA.
+    pub fn fence_for_tma(&self) {
+        self.emit("fence.proxy.async.shared::cta");
+    }
+
+    /// Makes newly initialised barriers visible to the cluster, and waits for all of it.
+    pub fn cluster_barrier(&self) {
+        self.emit("fence.mbarrier_init.release.cluster");
+        self.emit("barrier.cluster.arrive.relaxed.aligned");
+        self.emit("barrier.cluster.wait.aligned");
+    }
+
+    /// Holds in one lane of the wave, always the same.
+    pub fn elect(&self) -> Value<'_> {
+        let elected = self.register(Type::Pred);
+        self.emit(format_args!("elect.sync _|{elected}, 0xffffffff"));
+        elected
+    }
+
+    /// Orders earlier uses of the accumulators before the `wgmma`s that follow.
+    pub fn wgmma_fence(&self) {
+        self.emit("wgmma.fence.sync.aligned");
+    }
+
+    pub fn wgmma_commit(&self) {
+        self.emit("wgmma.commit_group.sync.aligned");
+    }
+
+    /// Waits until at most `pending` of this wave's groups of `wgmma`s are unfinished.
+    pub fn wgmma_wait(&self, pending: u32) {
+        self.emit(format_args!("wgmma.wait_group.sync.aligned {pending}"));
+    }
+}

@@ -1,0 +1,199 @@
+//! Compiling a plan's kernels, and launching its passes.
+
+use std::ffi::c_void;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::plan::{Kernel, Pass, Plan, Product, Task};
+use anygemm_core::internal::policy::{Placed, Policy};
+use anygemm_core::internal::target::{Arch, Sm, Target};
+use anygemm_core::{DType, Result};
+use cudarc::driver::sys::{self, CUfunction_attribute, CUstream, CUtensorMap};
+use cudarc::driver::{CudaContext, CudaFunction};
+use cudarc::nvrtc::Ptx;
+use lru::LruCache;
+
+use super::driver::{self, Checked};
+use super::tensor_map;
+use crate::arguments::{ProductArguments, RepackArguments};
+use crate::kernels::{emit, entry_name};
+
+/// Kernels that stay compiled when no plan holds them.
+const CACHED_KERNELS: NonZero<usize> = NonZero::new(512).unwrap();
+
+/// A kernel that is compiled, or that one thread is compiling while others wait.
+type Compiled = Arc<OnceLock<Result<CudaFunction>>>;
+
+/// The compiled kernels of one context and target.
+#[derive(Debug)]
+pub(super) struct Compiler {
+    cache: Mutex<LruCache<Kernel, Compiled>>,
+    compilations: AtomicU64,
+}
+
+impl Default for Compiler {
+    fn default() -> Self {
+        Self { cache: Mutex::new(LruCache::new(CACHED_KERNELS)), compilations: AtomicU64::new(0) }
+    }
+}
+
+impl Compiler {
+    pub fn compilations(&self) -> u64 {
+        self.compilations.load(Ordering::Relaxed)
+    }
+
+    pub fn compile(&self, context: &Arc<CudaContext>, plan: Plan) -> Result<Program> {
+        let functions =
+            plan.kernels().iter().map(|kernel| self.function(context, plan.target(), kernel));
+        let functions = functions.collect::<Result<_>>()?;
+        // Graphs have had edges for dependent launches since CUDA 12.3.
+        let overlaps =
+            plan.target().arch == Arch::Nvidia(Sm::Sm90a) && driver::version()? >= (12, 3);
+        Ok(Program { plan, functions, context: context.clone(), overlaps })
+    }
+
+    fn function(
+        &self,
+        context: &Arc<CudaContext>,
+        target: &Target,
+        kernel: &Kernel,
+    ) -> Result<CudaFunction> {
+        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = cache().get_or_insert(*kernel, Compiled::default).clone();
+        let compile = || {
+            self.compilations.fetch_add(1, Ordering::Relaxed);
+            log::debug!("compiling {}", entry_name(kernel));
+            let module = context.load_module(Ptx::from_src(emit(target, kernel)?)).checked()?;
+            let function = module.load_function(&entry_name(kernel)).checked()?;
+            let smem = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            function.set_attribute(smem, smem_bytes(kernel) as i32).checked()?;
+            Ok(function)
+        };
+        // A failure may be a passing lack of memory, so it isn't kept.
+        entry.get_or_init(compile).clone().inspect_err(|_| drop(cache().pop(kernel)))
+    }
+}
+
+fn smem_bytes(kernel: &Kernel) -> u32 {
+    if let Kernel::Product(policy) = kernel { policy.smem.size() } else { 0 }
+}
+
+/// A plan whose kernels are compiled.
+#[derive(Debug, Clone)]
+pub struct Program {
+    plan: Plan,
+    functions: Vec<CudaFunction>,
+    context: Arc<CudaContext>,
+    /// Whether a kernel may start while the one before it ends. It then waits for that one by
+    /// itself, before it touches global memory.
+    overlaps: bool,
+}
+
+impl Program {
+    /// The plan.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The context that the kernels are loaded in.
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.context
+    }
+
+    /// Validates a launch and queues its passes on `stream`. It never waits, compiles or allocates
+    /// device memory, so it can be captured in a graph.
+    ///
+    /// # Safety
+    ///
+    /// `stream` belongs to the program's context. Each region is memory that the context can reach,
+    /// and stays so until the passes have run. Nothing else writes the inputs, or touches D or the
+    /// workspace, meanwhile.
+    pub unsafe fn launch(&self, stream: CUstream, launch: &Launch<Region>) -> Result<()> {
+        let passes = self.plan.passes(launch)?;
+        self.context.bind_to_thread().checked()?;
+        for pass in &passes {
+            let kernel = &self.plan.kernels()[pass.kernel];
+            // SAFETY: each list is that of the kernel's entry. Validation keeps the pass inside the
+            // regions, for which the caller vouches.
+            let queue =
+                |parameters: &mut [*mut c_void]| unsafe { self.queue(stream, pass, parameters) };
+            match &pass.task {
+                Task::Copy { from, to } => {
+                    queue(&mut [pointer(&RepackArguments::new(*from, *to, launch))])
+                }
+                Task::Multiply(tiled) => {
+                    let scalar = kernel.scalar_type().unwrap_or(DType::F32);
+                    let arguments = ProductArguments::new(tiled, scalar, launch);
+                    match kernel {
+                        Kernel::Product(policy) if policy.is_persistent() => {
+                            let [a, b, d] = &tensor_maps(policy, &tiled.product, &arguments)?;
+                            queue(&mut [pointer(a), pointer(b), pointer(d), pointer(&arguments)])
+                        }
+                        _ => queue(&mut [pointer(&arguments)]),
+                    }
+                }
+            }?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `parameters` point to the kernel's parameters, and running it is sound.
+    unsafe fn queue(
+        &self,
+        stream: CUstream,
+        pass: &Pass,
+        parameters: &mut [*mut c_void],
+    ) -> Result<()> {
+        let kernel = &self.plan.kernels()[pass.kernel];
+        // SAFETY: the attribute is plain data, for which all zeros are valid.
+        let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        overlap.id =
+            sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        overlap.value.programmaticStreamSerializationAllowed = 1;
+        let config = sys::CUlaunchConfig {
+            gridDimX: pass.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: kernel.threads(),
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: smem_bytes(kernel),
+            hStream: stream,
+            attrs: &mut overlap,
+            numAttrs: self.overlaps.into(),
+        };
+        let function = self.functions[pass.kernel].cu_function();
+        // SAFETY: the driver copies the parameters before it returns; the caller vouches for the rest.
+        let status = unsafe {
+            sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), std::ptr::null_mut())
+        };
+        status.result().checked()
+    }
+}
+
+fn pointer<T>(parameter: &T) -> *mut c_void {
+    std::ptr::from_ref(parameter).cast_mut().cast()
+}
+
+/// The maps of A, B and D for a Hopper kernel.
+fn tensor_maps(
+    policy: &Policy,
+    product: &Product,
+    arguments: &ProductArguments,
+) -> Result<[CUtensorMap; 3]> {
+    let (smem, [a_lines, b_lines]) = (&policy.smem, crate::kernels::lines_per_block(policy));
+    let a = Placed::a(product.a.layout).lines(policy.a.along);
+    let b = Placed::b(product.b.layout).lines(policy.b.along);
+    let staging = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|staging| staging.tile);
+    let store =
+        |tile| tensor_map::encode(arguments.d.address, product.d.layout, &tile, tile.rows, false);
+    Ok([
+        tensor_map::encode(arguments.a.address, a, &smem.a, a_lines, true)?,
+        tensor_map::encode(arguments.b.address, b, &smem.b, b_lines, true)?,
+        staging.map_or(Ok(tensor_map::UNUSED), store)?,
+    ])
+}

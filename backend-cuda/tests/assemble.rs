@@ -1,0 +1,132 @@
+//! Assembles a covering set of kernels with ptxas, and reads the machine code.
+//!
+//! `ANYGEMM_PTXAS_DIR` names the folder that holds ptxas and nvdisasm; `tests/run` sets it.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anygemm_core::internal::instruction::Family;
+use anygemm_core::internal::plan::{Kernel, Plan};
+use anygemm_core::internal::select;
+use anygemm_core::internal::target::Target;
+use anygemm_core::{DType, Layout, PlanOptions, Precision, Problem, Schedule, Split};
+
+/// The `turn`th of many problems, which go through layouts, alignments, output types and C.
+fn problem(precision: Precision, turn: usize) -> Problem {
+    let types = precision.types();
+    let size = if turn % 5 == 4 { 1001 } else { 1024 };
+    let matrix = |dtype, flipped| match flipped {
+        true => Layout::col_major(dtype, size, size),
+        false => Layout::row_major(dtype, size, size),
+    };
+    let others = [DType::F32, DType::Fp8, DType::Bf16, DType::I8, DType::F16, DType::Bf8];
+    let output = if turn % 3 == 2 { others[turn / 3 % others.len()] } else { types.output };
+    let (a, b) = (matrix(types.a, turn & 1 == 1), matrix(types.b, turn & 2 == 0));
+    let d = matrix(output, turn % 7 == 6);
+    let problem = Problem::new(a, b, d).unwrap().with_tf32(precision == Precision::Tf32);
+    if turn % 11 < 4 { problem.with_c(d).unwrap() } else { problem }
+}
+
+/// Each geometry of each precision once, with the helpers that its plan uses.
+fn covering_set(target: &Target) -> Vec<Kernel> {
+    let (mut kernels, mut turn) = (Vec::new(), 0);
+    for &precision in Precision::ALL {
+        let policies = select::kernels(target, &problem(precision, 0)).unwrap();
+        for shapes in policies.chunk_by(|x, y| (x.schedule, x.tile) == (y.schedule, y.tile)) {
+            turn += 1;
+            let split = if turn % 4 == 1 { Split::Slices(2) } else { Split::None };
+            let name = shapes[turn % shapes.len()].name();
+            let options = PlanOptions::new().kernel(name).split(split).swapped(false);
+            let plan = Plan::exact(target, &problem(precision, turn), &options).unwrap();
+            kernels.extend_from_slice(plan.kernels());
+        }
+        let general = select::general(target, &problem(precision, turn)).unwrap();
+        kernels.push(Kernel::Product(general.policy));
+    }
+    let matrix = |dtype| Layout::row_major(dtype, 256, 256);
+    for (a, b) in [(DType::F32, DType::Bf16), (DType::Fp8, DType::Bf8), (DType::I8, DType::F64)] {
+        let mixed = Problem::new(matrix(a), matrix(b), matrix(DType::F16)).unwrap();
+        kernels
+            .extend_from_slice(Plan::new(target, &mixed, &PlanOptions::new()).unwrap().kernels());
+    }
+    let mut seen = HashSet::new();
+    kernels.retain(|kernel| seen.insert(*kernel));
+    kernels
+}
+
+/// The machine instructions that the kernel is meant to have.
+fn intended(kernel: &Kernel) -> Vec<&'static str> {
+    let Kernel::Product(policy) = kernel else { return vec!["LDG", "STG"] };
+    let multiply = match (policy.instruction.family, policy.instruction.a) {
+        (Family::Wgmma, DType::Fp8 | DType::Bf8) => "QGMMA",
+        (Family::Wgmma, DType::I8) => "IGMMA",
+        (Family::Wgmma, _) => "HGMMA",
+        (Family::MmaSync, DType::F64) => "DMMA",
+        (Family::MmaSync, DType::I8) => "IMMA",
+        // QMMA on Ada. Hopper widens to f16 and uses HMMA.
+        (Family::MmaSync, DType::Fp8 | DType::Bf8) => "MMA",
+        (Family::MmaSync, _) => "HMMA",
+        (_, DType::F64) => "DFMA",
+        (_, DType::I32) => "IMAD",
+        _ => "FFMA",
+    };
+    match policy.schedule {
+        Schedule::Cooperative | Schedule::Pingpong => {
+            vec![multiply, "UTMALDG", "UTMASTG", "USETMAXREG"]
+        }
+        Schedule::Multistage => vec![multiply, "LDGSTS"],
+        _ => vec![multiply],
+    }
+}
+
+fn run(tool: &str, arguments: &[&str]) -> Result<String, String> {
+    let folder = std::env::var_os("ANYGEMM_PTXAS_DIR").expect("ANYGEMM_PTXAS_DIR isn't set");
+    let output = Command::new(PathBuf::from(folder).join(tool)).args(arguments).output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(text) } else { Err(text) }
+}
+
+fn check(target: &Target, kernel: &Kernel, source: &str) -> Result<(), String> {
+    let folder = tempfile::tempdir().unwrap();
+    let [ptx, cubin] =
+        ["k.ptx", "k.cubin"].map(|name| folder.path().join(name).display().to_string());
+    std::fs::write(&ptx, source).unwrap();
+    let report = run("ptxas", &["-v", "-arch", target.name(), &ptx, "-o", &cubin])?;
+    // ptxas reports a serialised `wgmma` or an ignored `setmaxnreg` as a performance loss.
+    let clean = report.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
+    if !clean || report.contains("Performance Loss") || report.contains("warning") {
+        return Err(report);
+    }
+    let code = run("nvdisasm", &["-c", "-ndf", &cubin])?;
+    match intended(kernel).into_iter().find(|opcode| !code.contains(opcode)) {
+        Some(opcode) => Err(format!("it has no {opcode}")),
+        None => Ok(()),
+    }
+}
+
+fn assemble(name: &str) {
+    let target = Target::named(name).unwrap();
+    let (kernels, mut failures) = (covering_set(&target), 0);
+    for kernel in &kernels {
+        let source = anygemm_cuda::emit(&target, kernel).unwrap();
+        if let Err(report) = check(&target, kernel, &source) {
+            let header = source.split("\n\n").next().unwrap();
+            eprintln!("{header}\n{}\n", report.lines().take(8).collect::<Vec<_>>().join("\n"));
+            failures += 1;
+        }
+    }
+    assert!(kernels.len() > 30);
+    assert_eq!(failures, 0, "of {} kernels", kernels.len());
+}
+
+macro_rules! targets {
+    ($($name:ident),+) => {$(
+        #[test]
+        #[ignore = "needs ptxas and nvdisasm"]
+        fn $name() {
+            assemble(stringify!($name));
+        }
+    )+};
+}
+targets!(sm_75, sm_80, sm_89, sm_90a);
