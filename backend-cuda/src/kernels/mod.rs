@@ -30,7 +30,8 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Product(policy) => tiled::kernel(&ptx, policy),
     }
     ptx.emit("ret");
-    let (comment, version) = (comment(target, kernel), version(sm, kernel));
+    // PTX is ASCII, even in its comments.
+    let (comment, version) = (comment(target, kernel).replace('×', "x"), version(sm, kernel));
     let (entry, body) = (entry(kernel), ptx.finish());
     Ok(format!(
         "{comment}\n.version {version}\n.target {}\n.address_size 64\n\n{entry}{{\n{body}}}\n",

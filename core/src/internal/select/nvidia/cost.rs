@@ -18,7 +18,6 @@ fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
         Family::MmaSync => 4000.0 / size,
         Family::Wgmma => 8192.0 / size,
         _ => 100.0,
-        _ => 100.0,
     };
     let rows = f64::from(tile.m / policy.cluster[1] + tile.n / policy.cluster[0]);
     let load = rows * f64::from(tile.k) * size / 24.0;
