@@ -79,16 +79,16 @@ impl<'k> Epilogue<'_, 'k> {
     }
 }
 
-/// Ends a unit of work, for a thread whose first element is at `in_tile`. Its `sums` go to the unit's
-/// slot if they are partial. Otherwise `store` is called with the place of that element in D.
+/// Ends a unit of work, for a thread whose first element is at `in_tile` in the tile at `origin`. Its
+/// `sums` go to the unit's slot if they are partial. Otherwise `store` gets that element's place in D.
 pub fn finish<'k>(
     job: &Job<'k>,
     work: &Work<'k>,
+    origin: [Value<'k>; 2],
     in_tile: [Value<'k>; 2],
     sums: &[Run<'k>],
     store: impl FnOnce([Value<'k>; 2]),
 ) {
-    let origin = work.origin(job);
     let store_partial = || {
         job.ptx.comment("Partial sums, for the reduce pass.");
         let slot = job.slot(work.unit.slot, work.tile, origin).from(in_tile);

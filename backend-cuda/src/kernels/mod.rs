@@ -7,11 +7,12 @@ mod reduce;
 mod repack;
 mod shared;
 mod tiled;
+mod vector;
 
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::target::{Arch, Sm, Target};
-use anygemm_core::{Error, Result};
+use anygemm_core::{Error, Result, Schedule};
 
 pub(crate) use self::hopper::lines_per_block;
 use crate::arguments::{ProductArguments, RepackArguments};
@@ -27,6 +28,9 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Repack(repack) => repack::kernel(&ptx, repack),
         Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
         Kernel::Product(policy) if policy.is_persistent() => hopper::kernel(&ptx, policy),
+        Kernel::Product(policy) if policy.schedule == Schedule::Vector => {
+            vector::kernel(&ptx, policy)
+        }
         Kernel::Product(policy) => tiled::kernel(&ptx, policy),
     }
     ptx.emit("ret");

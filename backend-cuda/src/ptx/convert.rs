@@ -7,16 +7,17 @@ use anygemm_core::internal::types::Minifloat;
 
 use super::{Type, Value};
 
-/// The first `count` elements of `dtype` in `words`, each in a register of its own.
-pub fn split<'k>(words: &[Value<'k>], dtype: DType, count: u32) -> Vec<Value<'k>> {
-    let bits = 8 * dtype.size();
-    if bits >= 32 || count == 1 {
-        return words.to_vec();
+/// The element at `index` among those of `dtype` in `words`, in a register of its own.
+pub fn element<'k>(words: &[Value<'k>], dtype: DType, index: u32) -> Value<'k> {
+    match 8 * dtype.size() {
+        32.. => words[index as usize],
+        bits => (words[(index * bits / 32) as usize] >> (index * bits % 32)) & ((1 << bits) - 1),
     }
-    let element = |index: u32| {
-        (words[(index * bits / 32) as usize] >> (index * bits % 32)) & ((1 << bits) - 1)
-    };
-    (0..count).map(element).collect()
+}
+
+/// The first `count` elements of `dtype` in `words`.
+pub fn split<'k>(words: &[Value<'k>], dtype: DType, count: u32) -> Vec<Value<'k>> {
+    (0..count).map(|index| element(words, dtype, index)).collect()
 }
 
 /// The words that hold `pieces` of `bits` each, the first lowest.

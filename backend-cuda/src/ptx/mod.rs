@@ -16,7 +16,7 @@ use std::fmt::{Display, Write};
 
 use anygemm_core::internal::target::Sm;
 
-pub use self::convert::{join, split};
+pub use self::convert::{element, join, split};
 pub use self::hopper::Mbarrier;
 pub use self::memory::Address;
 use self::value::Form;
@@ -165,6 +165,23 @@ impl Ptx {
             "shfl.sync.idx.b32",
             &[value, self.u32(0), self.u32(31), self.u32(!0)],
         )
+    }
+
+    /// `value` as the lane has it whose index differs from this one's by `mask`.
+    pub fn lane_xor<'k>(&'k self, value: Value<'k>, mask: u32) -> Value<'k> {
+        let word = |word| {
+            self.compute(
+                Type::U32,
+                "shfl.sync.bfly.b32",
+                &[word, self.u32(mask), self.u32(31), self.u32(!0)],
+            )
+        };
+        if value.ty.bytes() == 4 {
+            return word(value).cast(value.ty);
+        }
+        let bits = value.cast(Type::U64);
+        let [low, high] = [bits, bits >> 32].map(|half| word(half.resize(Type::U32)).wide());
+        (low | (high << 32)).cast(value.ty)
     }
 
     pub fn wave(&self) -> Value<'_> {

@@ -77,6 +77,12 @@ impl<'b, 'k> Consumer<'b, 'k> {
     fn compute(&self, work: &Work<'k>, hand_over: impl Fn()) {
         let (ptx, job, k_tiles) = (self.block.ptx, &self.block.job, work.unit.k_tiles);
         let clear = || self.sums.iter().flatten().for_each(|sum| sum.set(0));
+        // The last products also hide the divisions that find the tile.
+        let origin = [(); 2].map(|()| ptx.register(Type::U32));
+        let hand_over = || {
+            hand_over();
+            origin.iter().zip(work.origin(job)).for_each(|(variable, value)| variable.set(value));
+        };
         ptx.comment("Mainloop.");
         if self.block.policy.promotes {
             clear();
@@ -85,7 +91,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         } else {
             ptx.either(
                 k_tiles.gt(0),
-                || self.mainloop(k_tiles, &hand_over),
+                || self.mainloop(k_tiles, hand_over),
                 || {
                     clear();
                     hand_over();
@@ -96,7 +102,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         ptx.when(!(work.is_partial & k_tiles.eq(0)), || {
             let bands: Vec<_> =
                 (0..).zip(&self.sums).map(|(band, sums)| runs(band, sums)).collect();
-            finish(job, work, self.in_tile, &bands.concat(), |first| {
+            finish(job, work, origin, self.in_tile, &bands.concat(), |first| {
                 self.store.tile(first, &bands)
             });
         });

@@ -21,8 +21,8 @@ pub const MAPS: [&str; 3] = ["map_a", "map_b", "map_d"];
 
 const WAVES_PER_GROUP: u32 = 4;
 /// The block starts with 168 registers a thread. The producer gives up what the consumers gain.
-const PRODUCER_REGISTERS: u32 = 40;
-const CONSUMER_REGISTERS: u32 = 232;
+const PRODUCER_REGISTERS: u32 = 24;
+const CONSUMER_REGISTERS: u32 = 240;
 
 pub fn kernel(ptx: &Ptx, policy: &Policy) {
     let block = Block::new(ptx, policy);

@@ -7,7 +7,7 @@ use anygemm_core::internal::smem::SmemTile;
 
 use crate::kernels::job::Matrix;
 use crate::kernels::shared::Cursor;
-use crate::ptx::{Type, Value, join, split};
+use crate::ptx::{Address, Type, Value, join, split};
 
 /// A thread's part in loading one operand. Threads stand side by side along the operand's lines in
 /// global memory, a pack each, and step down the lines together. What is outside the operand is zero.
@@ -80,12 +80,22 @@ impl<'k> Loader<'k> {
         Matrix { address, extents, ..self.matrix }
     }
 
+    /// The place and the address of each of the thread's packs in `tile`. Each address comes from the
+    /// one before, so that ptxas keeps one stride in registers, and not every multiple of it.
+    fn packs(&self, tile: Matrix<'k>) -> impl Iterator<Item = ([u32; 2], Address<'k>)> {
+        let across = usize::from(!self.along_k);
+        let step = tile.strides[across] * self.places.get(1).map_or(0, |second| second[across]);
+        let addresses =
+            std::iter::successors(Some(tile.address), move |&address| Some(address + step));
+        self.places.iter().copied().zip(addresses.map(Address::global))
+    }
+
     /// Loads the next tile into a slot of registers.
     pub fn load(&self, slot: usize, k_left: Value<'k>) {
         let tile = self.take_tile(k_left);
-        for (&at, words) in self.places.iter().zip(&self.slots[slot]) {
+        for ((at, address), words) in self.packs(tile).zip(&self.slots[slot]) {
             words.iter().for_each(|word| word.set(0));
-            tile.at(at).load_into(words, self.pack * self.dtype.size(), tile.has(at));
+            address.load_into(words, self.pack * self.dtype.size(), tile.has(at));
         }
     }
 
@@ -118,9 +128,9 @@ impl<'k> Loader<'k> {
         let (along, across) = (usize::from(self.along_k), usize::from(!self.along_k));
         let bytes_in_line =
             tile.extents[along].at_most(stage.constant(self.pack)) * self.dtype.size();
-        for &at in &self.places {
+        for (at, address) in self.packs(tile) {
             let valid = tile.extents[across].gt(at[across]).select(bytes_in_line, 0);
-            self.cursor.at(stage, at).copy_async(tile.at(at), valid);
+            self.cursor.at(stage, at).copy_async(address, valid);
         }
     }
 }

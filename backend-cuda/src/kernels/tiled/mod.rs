@@ -52,7 +52,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
     ptx.admit_next_kernel();
 
     let (in_tile, sums) = multiplier.sums();
-    finish(&job, &work, in_tile, &sums, |first| {
+    finish(&job, &work, work.origin(&job), in_tile, &sums, |first| {
         Epilogue { job: &job, c: policy.c, first }.store(&sums, policy.d)
     });
 }

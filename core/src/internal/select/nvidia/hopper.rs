@@ -13,7 +13,7 @@ use crate::{Schedule, SmemLayout};
 const THREADS: u32 = 3 * 128;
 /// Each of the consumers' eight waves stages its 16 rows by itself, in two buffers.
 const STAGING_BUFFERS: u32 = 8 * 2;
-/// Of a consumer thread's 232 registers, what is left for sums.
+/// Of a consumer thread's 240 registers, what is left for sums.
 const MOST_ACCUMULATORS: u32 = 192;
 /// More stages hide no more latency.
 const MOST_STAGES: u32 = 16;

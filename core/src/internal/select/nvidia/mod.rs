@@ -3,6 +3,7 @@
 mod cost;
 mod hopper;
 mod tiled;
+mod vector;
 
 use super::{Catalogue, Operands};
 use crate::Result;
@@ -17,7 +18,8 @@ impl Catalogue for Sm {
     }
 
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
-        [hopper::policies(target, operands), tiled::policies(*self, target, operands)].concat()
+        let tiled = tiled::policies(*self, target, operands);
+        [hopper::policies(target, operands), tiled, vector::policies(operands)].concat()
     }
 
     fn splits(&self, _: &Policy) -> bool {

@@ -1,0 +1,76 @@
+//! The kernels that stream B past a few rows of A.
+
+use crate::internal::index::{Axis, Shape};
+use crate::internal::instruction::Instruction;
+use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::select::Operands;
+use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile};
+use crate::{Schedule, SmemLayout};
+
+const WAVES: u32 = 4;
+/// The loads of B that a thread has in flight.
+const LOADS: u32 = 8;
+
+/// For one row and for four, a kernel that reads B along k, and one that reads it along n.
+pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
+    let geometries = [(1, Axis::K), (4, Axis::K), (1, Axis::N), (4, Axis::N)];
+    geometries.map(|(rows, along)| policy(operands, rows, along)).into()
+}
+
+fn policy(operands: &Operands, rows: u32, along: Axis) -> Policy {
+    let types = operands.types;
+    // A load takes a chunk of the wider input, and at most 8 elements, which bounds the registers.
+    let pack = CHUNK_BYTES / types.a.size().max(types.b.size()).max(types.accumulator.size() / 2);
+    let (cols, wave_tile, slices) = if along == Axis::K {
+        // All lanes along k. More rows of A are worth sharing among more columns.
+        let cols = if rows == 1 { 2 } else { 4 };
+        (cols, Shape::new(rows, cols, 32 * pack), LOADS / cols)
+    } else {
+        // Eight lanes along a line of B, on four lines.
+        (pack, Shape::new(rows, 8 * pack, 4), LOADS)
+    };
+    let access = |operand: Placed, along: Axis, pack: u32| {
+        let vectors = Access::vectors(along, pack * operand.layout.dtype().size());
+        if pack > 1 && operand.allows(vectors, 0) { vectors } else { Access::elements(along) }
+    };
+    let (a, b) = (
+        access(operands.a, Axis::K, if along == Axis::K { pack } else { 1 }),
+        access(operands.b, along, pack),
+    );
+    let nothing = |dtype: crate::DType| SmemTile {
+        layout: SmemLayout::Plain,
+        dtype,
+        rows: 0,
+        depth: 1,
+        k_major: true,
+        vector_bytes: pack * dtype.size(),
+    };
+    // Single elements take a register each.
+    let gathers = b.vector_bytes.is_none() || (along == Axis::K && a.vector_bytes.is_none());
+    Policy {
+        schedule: Schedule::Vector,
+        types,
+        instruction: Instruction::fma(types.accumulator),
+        tile: Shape::new(rows, WAVES * wave_tile.n, slices * wave_tile.k),
+        wave_tile,
+        thread_tile: [rows, cols],
+        threads: 32 * WAVES,
+        blocks_per_unit: if gathers {
+            2
+        } else if rows == 1 {
+            5
+        } else {
+            3
+        },
+        cluster: [1, 1],
+        smem: Smem::new(nothing(types.a), nothing(types.b), 0),
+        prefetch: 0,
+        a,
+        b,
+        c: Access::elements(Axis::N),
+        d: Access::elements(Axis::N),
+        promotes: false,
+        partials: false,
+        aliasing: true,
+    }
+}
