@@ -1,1 +1,69 @@
-//! Matrix multiplication for every GPU.
+//! Matrix multiplication for every GPU: `D = alpha · A·B + beta · C`, with A m×k and B k×n.
+//!
+//! # One call
+//!
+//! ```
+//! use anygemm::{Device, MatrixView};
+//!
+//! let device = Device::auto()?;
+//! let a = MatrixView::row_major(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0], 2, 3)?;
+//! let d = device.matmul(a, a.transposed())?;
+//! assert_eq!(d.as_slice(), [14.0, 32.0, 32.0, 77.0]);
+//! # Ok::<(), anygemm::Error>(())
+//! ```
+//!
+//! # Resident matrices
+//!
+//! Upload once, plan once, launch many times, and download when the result is wanted.
+//!
+//! ```
+//! use anygemm::{Args, DType, Device, MatrixView, Problem};
+//!
+//! let device = Device::auto()?;
+//! let a = device.upload(MatrixView::row_major(&[1.0_f32, 2.0, 3.0, 4.0], 2, 2)?)?;
+//! let d = device.zeros(DType::F32, 2, 2)?;
+//! let problem = Problem::new(a.layout(), a.layout(), d.layout())?.with_c(d.layout())?;
+//! let plan = device.plan(&problem)?;
+//! for _ in 0..10 {
+//!     plan.launch(Args::new(&a, &a, &d).c(&d).beta(1.0))?;
+//! }
+//! assert_eq!(d.download::<f32>()?.as_slice(), [70.0, 100.0, 150.0, 220.0]);
+//! # Ok::<(), anygemm::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! Each [`Backend`] is a feature: `wgpu` and `cpu` are on by default, and `cuda` is not. All build
+//! with Rust alone, and find their drivers at run time.
+
+mod buffer;
+mod builder;
+mod catalogue;
+#[cfg(feature = "cpu")]
+mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod device;
+mod element;
+mod engine;
+mod host;
+mod matmul;
+mod plan;
+mod resident;
+
+#[doc(hidden)]
+pub mod internal;
+
+pub use anygemm_core::{
+    Backend, Candidate, DType, Description, Error, Layout, PlanOptions, Precision, Problem, Result,
+    Schedule, SmemDescription, SmemLayout, Split, TypeConfig,
+};
+pub use buffer::Buffer;
+pub use builder::DeviceBuilder;
+pub use catalogue::{emit, kernels, targets};
+pub use device::Device;
+pub use element::{Bf8, Element, Fp8};
+pub use half::{bf16, f16};
+pub use host::{Matrix, MatrixView};
+pub use plan::{Args, Plan};
+pub use resident::DeviceMatrix;

@@ -75,4 +75,32 @@ impl DType {
             Self::I32 => (value.round_ties_even() as i32 as u32).into(),
         }
     }
+
+    /// The value of element `index` of little-endian `bytes`, which must hold it.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn load(self, bytes: &[u8], index: u64) -> f64 {
+        fn word<const N: usize>(bytes: &[u8], index: u64) -> [u8; N] {
+            bytes.as_chunks().0[index as usize]
+        }
+        self.decode(match self.size() {
+            1 => bytes[index as usize].into(),
+            2 => u16::from_le_bytes(word(bytes, index)).into(),
+            4 => u32::from_le_bytes(word(bytes, index)).into(),
+            _ => u64::from_le_bytes(word(bytes, index)),
+        })
+    }
+
+    /// Rounds `value` into element `index` of little-endian `bytes`, which must hold it.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn store(self, bytes: &mut [u8], index: u64, value: f64) {
+        let (index, bits) = (index as usize, self.encode(value));
+        match self.size() {
+            1 => bytes[index] = bits as u8,
+            2 => bytes.as_chunks_mut().0[index] = (bits as u16).to_le_bytes(),
+            4 => bytes.as_chunks_mut().0[index] = (bits as u32).to_le_bytes(),
+            _ => bytes.as_chunks_mut().0[index] = bits.to_le_bytes(),
+        }
+    }
 }

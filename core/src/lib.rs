@@ -7,6 +7,7 @@
 //! The items at the top level are re-exported by the `anygemm` crate. [`internal`] holds what only
 //! emitters and runners need.
 
+mod backend;
 mod description;
 mod dtype;
 mod error;
@@ -19,6 +20,7 @@ mod problem;
 #[doc(hidden)]
 pub mod internal;
 
+pub use backend::Backend;
 pub use description::{Candidate, Description, Schedule, SmemDescription, SmemLayout};
 pub use dtype::DType;
 pub use error::{Error, Result};

@@ -71,4 +71,10 @@ impl PlanOptions {
     pub fn max_workspace(self, bytes: u64) -> Self {
         Self { max_workspace: Some(bytes), ..self }
     }
+
+    /// Whether a kernel or a schedule was asked for.
+    #[doc(hidden)]
+    pub fn names_kernel(&self) -> bool {
+        self.kernel.is_some() || self.schedule.is_some()
+    }
 }

@@ -1,0 +1,117 @@
+//! Arguments that several commands share.
+
+use anygemm::{Backend, Device, DeviceBuilder, PlanOptions, Schedule};
+use anyhow::Result;
+
+/// A mistake in the command line, for which the exit code is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongCall(pub String);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceArgs {
+    /// auto, cuda, wgpu or cpu [default: ANYGEMM_BACKEND, or auto]
+    #[arg(long, value_parser = backend)]
+    backend: Option<BackendChoice>,
+    /// On CUDA: which card, counted from 0
+    #[arg(long = "device", value_name = "N", default_value_t = 0)]
+    ordinal: usize,
+    /// On CUDA: run the kernels of an older target, such as sm_80, on this card
+    #[arg(long, value_parser = target, conflicts_with = "minimal")]
+    target: Option<String>,
+    /// On wgpu: ask for WebGPU's default limits and no optional feature
+    #[arg(long)]
+    minimal: bool,
+}
+
+/// `None` is `auto`.
+#[derive(Clone, Copy)]
+struct BackendChoice(Option<Backend>);
+
+fn backend(name: &str) -> Result<BackendChoice, String> {
+    match name {
+        "auto" => Ok(BackendChoice(None)),
+        _ => name.parse().map(|it| BackendChoice(Some(it))).map_err(|it| format!("{it}, or auto")),
+    }
+}
+
+pub fn target(name: &str) -> Result<String, String> {
+    let known: Vec<_> = anygemm::targets().collect();
+    if known.contains(&name) {
+        Ok(name.into())
+    } else {
+        Err(format!("expected one of {}", known.join(", ")))
+    }
+}
+
+impl DeviceArgs {
+    /// The backend that the flags name or imply.
+    fn backend(&self) -> Option<Backend> {
+        let implied = match self.target.as_deref() {
+            Some("wgsl") => Some(Backend::Wgpu),
+            Some(_) => Some(Backend::Cuda),
+            None if self.minimal => Some(Backend::Wgpu),
+            None => (self.ordinal > 0).then_some(Backend::Cuda),
+        };
+        self.backend.and_then(|choice| choice.0).or(implied)
+    }
+
+    pub fn builder(&self) -> DeviceBuilder {
+        let mut builder = Device::builder().ordinal(self.ordinal).minimal(self.minimal);
+        if let Some(target) = &self.target {
+            builder = builder.cuda_target(target);
+        }
+        self.backend().map_or(builder.clone(), |backend| builder.backend(backend))
+    }
+
+    pub fn open(&self) -> Result<Device> {
+        let for_cuda = self.ordinal > 0 || self.target.as_ref().is_some_and(|it| it != "wgsl");
+        let for_wgpu = self.minimal || self.target.as_ref().is_some_and(|it| it == "wgsl");
+        for (given, backend, flags) in [
+            (for_cuda, Backend::Cuda, "--device and the sm_ targets are"),
+            (for_wgpu, Backend::Wgpu, "--minimal and the wgsl target are"),
+        ] {
+            if given && self.backend() != Some(backend) {
+                return Err(WrongCall(format!("{flags} for the {backend} backend")).into());
+            }
+        }
+        let device = self.builder().open()?;
+        if device.backend() == Backend::Cpu && !device.passed_over().is_empty() {
+            eprintln!("no GPU can be used, so this runs on the CPU");
+            device.passed_over().iter().for_each(|(backend, why)| eprintln!("  {backend}: {why}"));
+        }
+        Ok(device)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kernel")]
+pub struct KernelArgs {
+    /// Consider only kernels with this schedule
+    #[arg(long)]
+    schedule: Option<Schedule>,
+    /// Consider only this kernel: `anygemm kernels` has the names
+    #[arg(long, value_name = "NAME")]
+    kernel: Option<String>,
+}
+
+impl KernelArgs {
+    pub fn options(&self) -> PlanOptions {
+        let options = self.schedule.map(|it| PlanOptions::new().schedule(it)).unwrap_or_default();
+        self.kernel.iter().fold(options, PlanOptions::kernel)
+    }
+}
+
+/// The m, n and k of `MxNxK`.
+pub fn size(text: &str) -> Result<[usize; 3], String> {
+    let extents: Result<Vec<usize>, _> = text.split(['x', 'X', '×']).map(str::parse).collect();
+    let size: Option<[usize; 3]> = extents.ok().and_then(|it| it.try_into().ok());
+    let size = size.ok_or("expected MxNxK, such as 2048x2048x2048")?;
+    let most = anygemm::Layout::MAX_EXTENT;
+    if size.iter().all(|&it| it <= most) {
+        Ok(size)
+    } else {
+        Err(format!("m, n and k may each be at most {most}"))
+    }
+}

@@ -1,0 +1,252 @@
+//! `anygemm bench`: the default plan against cuBLASLt, by the method of docs/cli.md.
+
+#[cfg(feature = "cuda")]
+mod cublaslt;
+#[cfg(feature = "cuda")]
+mod peer;
+mod rig;
+mod shapes;
+mod suites;
+mod timing;
+mod tune;
+
+use std::time::Instant;
+
+use anygemm::internal::compilations;
+use anygemm::{Backend, Description, Error, Plan, Precision};
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use self::peer::Peer;
+use self::rig::{Rig, Sets};
+use self::suites::{Case, CaseArgs};
+use self::timing::{Timer, median, race};
+pub use self::tune::Tune;
+use crate::args::{DeviceArgs, KernelArgs};
+use crate::report::{self, label, say};
+
+#[cfg(not(feature = "cuda"))]
+mod peer {
+    pub enum Peer {}
+
+    impl Peer {
+        pub const WORKSPACE_BYTES: u64 = 0;
+
+        pub fn beside(_: &anygemm::Device) -> anyhow::Result<Self> {
+            anyhow::bail!("this command was built without its `cuda` feature")
+        }
+
+        pub fn fastest(&mut self, _: &super::Sets<'_>) -> anyhow::Result<super::Timer> {
+            match *self {}
+        }
+    }
+}
+
+/// Time products, beside cuBLASLt where the card has it
+#[derive(clap::Args)]
+pub struct Bench {
+    #[command(flatten)]
+    cases: CaseArgs,
+    /// How long the rounds of each case take
+    #[arg(long, value_name = "MS", default_value_t = 150)]
+    millis: u32,
+    /// Leave cuBLASLt out
+    #[arg(long)]
+    no_peer: bool,
+    /// Print the results as JSON, and the table on standard error
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    kernel: KernelArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+/// The fields that say which case a result is for.
+#[derive(Serialize)]
+struct Subject {
+    suite: &'static str,
+    backend: Backend,
+    device: String,
+    precision: Precision,
+    batch: usize,
+    m: usize,
+    n: usize,
+    k: usize,
+    layout: String,
+}
+
+impl Subject {
+    fn new(case: &Case, rig: &Rig) -> Self {
+        let Case { suite, precision, size: [m, n, k], .. } = *case;
+        let (backend, device) = (rig.device.backend(), rig.device.name().into());
+        Self { suite, backend, device, precision, batch: 1, m, n, k, layout: case.layout() }
+    }
+}
+
+#[derive(Serialize)]
+struct Measurement {
+    #[serde(flatten)]
+    subject: Subject,
+    kernel: Option<Description>,
+    us: f64,
+    tflops: f64,
+    gb_per_s: f64,
+    peer: Option<&'static str>,
+    peer_us: Option<f64>,
+    ratio: Option<f64>,
+    /// Planning, which compiled this many kernels that the process hadn't yet.
+    plan_ms: f64,
+    compiled: u64,
+    /// The host's time in one launch. The CPU has none apart from the product's.
+    launch_us: Option<f64>,
+    workspace: u64,
+}
+
+/// Measures every case that the device can run. A case that fails has no figure, and is counted.
+fn measure_all<T>(
+    cases: &[Case],
+    progress: &indicatif::ProgressBar,
+    mut measure: impl FnMut(&Case) -> Result<T>,
+) -> (Vec<T>, usize) {
+    let (mut results, mut failures) = (Vec::new(), 0);
+    for case in cases {
+        progress.set_message(case.to_string());
+        match measure(case) {
+            Ok(result) => results.push(result),
+            Err(error) => {
+                progress.suspend(|| eprintln!("{case}: {error:#}"));
+                failures += 1;
+                if error.is::<std::io::Error>()
+                    || matches!(error.downcast_ref(), Some(Error::DeviceLost(_)))
+                {
+                    break;
+                }
+            }
+        }
+        progress.inc(1);
+    }
+    progress.finish_and_clear();
+    (results, failures)
+}
+
+/// A line of a table: on standard output, unless JSON goes there.
+fn show(json: bool, line: &str) -> Result<()> {
+    if json {
+        eprintln!("{line}");
+        return Ok(());
+    }
+    say!("{line}")
+}
+
+impl Bench {
+    pub fn run(&self) -> Result<()> {
+        let (cases, mut rig) = (self.cases.cases()?, Rig::new(self.device.open()?)?);
+        let wanted = !self.no_peer && rig.device.backend() != Backend::Cpu;
+        let peer = wanted.then(|| Peer::beside(&rig.device));
+        let mut peer = peer.and_then(|it| it.inspect_err(|why| eprintln!("no peer: {why:#}")).ok());
+        show(self.json, &rig.device.to_string())?;
+        show(
+            self.json,
+            &row(["case", "µs", "TFLOP/s", "GB/s", "peer µs", "ratio", "kernel"].map(Into::into)),
+        )?;
+        let progress = report::progress(cases.len());
+        let (results, failures) = measure_all(&cases, &progress, |case| {
+            let result = self.measure(case, &mut rig, peer.as_mut())?;
+            progress.suspend(|| show(self.json, &result.row(case)))?;
+            Ok(result)
+        });
+        for suite in results.chunk_by(|x, y| x.subject.suite == y.subject.suite) {
+            summary(suite).map_or(Ok(()), |line| show(self.json, &line))?;
+        }
+        if self.json {
+            report::json(&results)?;
+        }
+        ensure!(
+            failures == 0,
+            "{} of {} cases have no figure",
+            cases.len() - results.len(),
+            cases.len()
+        );
+        Ok(())
+    }
+
+    fn measure(&self, case: &Case, rig: &mut Rig, peer: Option<&mut Peer>) -> Result<Measurement> {
+        let (problem, subject) = (case.problem()?, Subject::new(case, rig));
+        let (start, before) = (Instant::now(), compilations(&rig.device));
+        let plan = rig.device.plan_with(&problem, &self.kernel.options())?;
+        let (plan_ms, compiled) =
+            (1e3 * start.elapsed().as_secs_f64(), compilations(&rig.device) - before);
+
+        let for_peer = if peer.is_some() { Peer::WORKSPACE_BYTES } else { 0 };
+        let sets = rig.prepare(&problem, plan.workspace().max(for_peer))?;
+        sets.check_plan(&plan)?;
+        let ours = Timer::new(sets.matrices.len(), |launches| sets.record(&plan, launches))?;
+        let theirs = peer.and_then(|peer| {
+            peer.fastest(&sets).inspect_err(|why| log::warn!("{case} has no peer: {why:#}")).ok()
+        });
+        let timers: Vec<_> = [&ours].into_iter().chain(&theirs).collect();
+        let times = race(&timers, f64::from(self.millis) / 1e3)?;
+        let (us, peer_us) = (times[0], times.get(1).copied());
+
+        let bytes = |it: anygemm::Layout| it.span().map_or(0.0, |span| span.end as f64);
+        Ok(Measurement {
+            subject,
+            kernel: plan.description().cloned(),
+            us,
+            tflops: 2.0 * case.size.iter().map(|&it| it as f64).product::<f64>() / us / 1e6,
+            gb_per_s: (bytes(problem.a()) + bytes(problem.b()) + bytes(problem.d())) / us / 1e3,
+            peer: peer_us.map(|_| "cublaslt"),
+            peer_us,
+            ratio: peer_us.map(|peer_us| peer_us / us),
+            plan_ms,
+            compiled,
+            launch_us: plan.description().map(|_| launch_us(&plan, &sets, us)).transpose()?,
+            workspace: plan.workspace(),
+        })
+    }
+}
+
+/// The median time that the host spends in a launch, as the matrices change.
+fn launch_us(plan: &Plan, sets: &Sets<'_>, device_us: f64) -> Result<f64> {
+    let timed = |args| {
+        let start = Instant::now();
+        plan.launch(args).map(|()| 1e6 * start.elapsed().as_secs_f64())
+    };
+    let launches = ((10_000.0 / device_us) as usize).clamp(5, 101);
+    let times = sets.args(launches).into_iter().map(timed).collect::<Result<_, _>>()?;
+    plan.device().finish()?;
+    Ok(median(times))
+}
+
+fn row([case, us, tflops, bandwidth, peer, ratio, kernel]: [String; 7]) -> String {
+    format!("{case:<28} {us:>10} {tflops:>8} {bandwidth:>7} {peer:>10} {ratio:>6}  {kernel}")
+}
+
+impl Measurement {
+    fn row(&self, case: &Case) -> String {
+        let number =
+            |value: Option<f64>, digits| value.map_or("-".into(), |it| format!("{it:.digits$}"));
+        row([
+            case.to_string(),
+            number(Some(self.us), 1),
+            number(Some(self.tflops), if self.tflops < 10.0 { 3 } else { 1 }),
+            number(Some(self.gb_per_s), 1),
+            number(self.peer_us, 1),
+            number(self.ratio, 3),
+            self.kernel.as_ref().map_or("-".into(), label),
+        ])
+    }
+}
+
+/// The geometric mean and the worst of a suite's ratios, if it has any.
+fn summary(suite: &[Measurement]) -> Option<String> {
+    let rated: Vec<_> = suite.iter().filter_map(|it| Some((it.ratio?, &it.subject))).collect();
+    let (worst, Subject { suite, precision, m, n, k, layout, .. }) =
+        *rated.iter().min_by(|x, y| x.0.total_cmp(&y.0))?;
+    let count = rated.len();
+    let mean = (rated.iter().map(|it| it.0.ln()).sum::<f64>() / count as f64).exp();
+    Some(format!(
+        "{suite}: geometric mean {mean:.3} over {count} cases, worst {worst:.3} at {precision} {m}x{n}x{k} {layout}"
+    ))
+}

@@ -1,0 +1,138 @@
+//! The CSV files of `--shapes`.
+
+use std::path::Path;
+
+use anygemm::Layout;
+use anyhow::{Context, Result, bail, ensure};
+use csv::StringRecord;
+
+use super::suites::{LINEAR, Orders};
+
+const COLUMNS: [&str; 5] = ["m", "n", "k", "a_t", "b_t"];
+
+pub fn read(path: &Path) -> Result<Vec<([usize; 3], Orders)>> {
+    let shapes = std::fs::read(path).map_err(Into::into).and_then(|bytes| parse(&bytes));
+    shapes.with_context(|| path.display().to_string())
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<([usize; 3], Orders)>> {
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    // The delimiter is whichever makes some line a header. Titles may stand above that line.
+    for delimiter in *b",;\t|" {
+        let mut reader = csv::ReaderBuilder::new();
+        reader.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
+        let mut records = reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
+        let Some((header, columns)) = records.find_map(|it| columns(&it).map(|found| (it, found)))
+        else {
+            continue;
+        };
+        for name in COLUMNS {
+            ensure!(
+                header.iter().filter(|it| is_named(it, name)).count() < 2,
+                "two columns are named {name}"
+            );
+        }
+        let is_data = |record: &StringRecord| {
+            let comment = record.get(0).is_some_and(|first| first.starts_with('#'));
+            !(comment || record.iter().all(str::is_empty) || *record == header)
+        };
+        let shape = |record: StringRecord| {
+            let line = record.position().map_or(0, |position| position.line());
+            shape(&record, header.len(), columns).with_context(|| format!("line {line}"))
+        };
+        let shapes = records.filter(is_data).map(shape).collect::<Result<Vec<_>>>()?;
+        ensure!(!shapes.is_empty(), "no shape follows the header");
+        return Ok(shapes);
+    }
+    bail!("no line names the columns m, n and k")
+}
+
+/// Case, spaces and punctuation don't count: `A T` is `a_t`.
+fn is_named(cell: &str, name: &str) -> bool {
+    let letters = |text: &str| text.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
+    letters(cell) == letters(name)
+}
+
+/// Where each of [`COLUMNS`] is, if this is the header.
+fn columns(record: &StringRecord) -> Option<[Option<usize>; 5]> {
+    let found = COLUMNS.map(|name| record.iter().position(|cell| is_named(cell, name)));
+    found[..3].iter().all(Option::is_some).then_some(found)
+}
+
+fn shape(
+    record: &StringRecord,
+    width: usize,
+    columns: [Option<usize>; 5],
+) -> Result<([usize; 3], Orders)> {
+    ensure!(record.iter().skip(width).all(str::is_empty), "it has more cells than the header");
+    let cell = |index: usize| columns[index].map(|column| record.get(column).unwrap_or(""));
+    let size = |index: usize| {
+        let (name, text, most) = (COLUMNS[index], cell(index).unwrap_or(""), Layout::MAX_EXTENT);
+        whole_number(text).filter(|size| (1..=most).contains(size)).with_context(|| {
+            format!("{name} is {text:?}: write a whole number from 1 to {most}, in digits alone")
+        })
+    };
+    let transposed = |index: usize| match cell(index).unwrap_or("0").to_lowercase().as_str() {
+        "false" | "no" | "n" => Ok(false),
+        "true" | "yes" | "t" | "y" => Ok(true),
+        text => match whole_number(text) {
+            Some(flag @ (0 | 1)) => Ok(flag == 1),
+            _ => bail!("{} is {text:?}: write 0 or 1", COLUMNS[index]),
+        },
+    };
+    // In BLAS every matrix is column-major, so a transposed one is row-major.
+    let blas = cell(3).or(cell(4)).is_some();
+    let orders = if blas { [!transposed(3)?, !transposed(4)?, true] } else { LINEAR };
+    Ok(([size(0)?, size(1)?, size(2)?], orders))
+}
+
+/// Digits, which a spreadsheet may have grouped in threes or given one or two zero decimals. Sizes are
+/// whole, so `1.760` is 1760. `1.000` could be 1 or 1000, and is refused.
+fn whole_number(text: &str) -> Option<usize> {
+    let decimals = [".0", ".00", ",0", ",00"].into_iter().find_map(|it| text.strip_suffix(it));
+    let mut groups =
+        decimals.unwrap_or(text).split([',', '.', '\'', '’', ' ', '\u{a0}', '\u{202f}']);
+    let (first, rest) = (groups.next()?, groups.collect::<Vec<_>>());
+    let grouped = (1..=3).contains(&first.len()) && rest.iter().all(|group| group.len() == 3);
+    let ambiguous = rest == ["000"] && text.contains(['.', ',']);
+    (rest.is_empty() || (grouped && !ambiguous))
+        .then(|| (first.to_owned() + &rest.concat()).parse().ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_as_spreadsheets_save_them_read_alike() {
+        let utf16 = "\u{feff}m\tn\tk\ta_t\tb_t\r\n1760\t16\t8\t1\t0\r\n".encode_utf16();
+        let files = [
+            b"m,n,k,a_t,b_t\n1760,16,8,1,0".to_vec(),
+            "\u{feff}Shapes;;\r\n\r\nK; M; N; A T; B T; note\r\n8;1.760;16,0;TRUE;FALSE;x\r\n;;;;\r\n".into(),
+            b"m,n,k,a_t,b_t,\r\"1,760\",16.00,8,T,N,\r".to_vec(),
+            utf16.flat_map(u16::to_le_bytes).collect(),
+        ];
+        for file in files {
+            assert_eq!(parse(&file).unwrap(), [([1760, 16, 8], [false, true, true])]);
+        }
+        assert_eq!(parse(b"m,n,k\n1,2,3\n").unwrap(), [([1, 2, 3], LINEAR)]);
+    }
+
+    #[test]
+    fn bad_files_name_the_cause() {
+        for (file, cause) in [
+            ("1,2,3\n", "no line names the columns"),
+            ("m,n,k\n", "no shape"),
+            ("m,n,k,m\n1,2,3,4\n", "two columns are named m"),
+            ("m,n,k\n1,2,3\n4,5\n", "line 3: k is \"\""),
+            ("m,n,k\n1,760,2,3\n", "line 2: it has more cells"),
+            ("m,n,k\n1.5,2,3\n", "m is \"1.5\""),
+            ("m,n,k\n16.000,2,3\n", "m is \"16.000\""),
+            ("m,n,k\n1,0,3\n", "n is \"0\""),
+            ("m,n,k,a_t\n1,2,3,2\n", "a_t is \"2\""),
+        ] {
+            let message = format!("{:#}", parse(file.as_bytes()).unwrap_err());
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

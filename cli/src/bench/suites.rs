@@ -1,0 +1,154 @@
+//! What is measured: the suites, and the sizes that a user gives.
+
+use std::path::PathBuf;
+
+use anygemm::{Layout, Precision, Problem};
+use anyhow::{Result, ensure};
+
+use super::shapes;
+use crate::args::{self, WrongCall};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Suite {
+    Large,
+    Ragged,
+    Skinny,
+    Types,
+    Portable,
+}
+
+/// Whether A, B and D are column-major.
+pub type Orders = [bool; 3];
+
+/// A and D are row-major and B is stored [n, k], as in a model's linear layer.
+pub const LINEAR: Orders = [false, true, false];
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub suite: &'static str,
+    pub precision: Precision,
+    pub size: [usize; 3],
+    pub orders: Orders,
+}
+
+impl Case {
+    pub fn problem(&self) -> Result<Problem> {
+        let ([m, n, k], types) = (self.size, self.precision.types());
+        let layout =
+            |index: usize| if self.orders[index] { Layout::col_major } else { Layout::row_major };
+        let (a, b, d) =
+            (layout(0)(types.a, m, k), layout(1)(types.b, k, n), layout(2)(types.output, m, n));
+        Ok(Problem::new(a, b, d)?.with_tf32(self.precision == Precision::Tf32))
+    }
+
+    /// `r` or `c` for the order of each of A, B and D.
+    pub fn layout(&self) -> String {
+        self.orders.iter().map(|&col_major| if col_major { 'c' } else { 'r' }).collect()
+    }
+}
+
+impl std::fmt::Display for Case {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [m, n, k] = self.size;
+        f.pad(&format!("{} {m}x{n}x{k} {}", self.precision, self.layout()))
+    }
+}
+
+impl Suite {
+    fn cases(self) -> Vec<Case> {
+        use Precision::*;
+        let cube = |side| [side; 3];
+        let rows = |m| [m, 14_336, 4096];
+        let (suite, precisions, sizes): (_, &[_], &[_]) = match self {
+            Self::Large => (
+                "large",
+                &[Bf16],
+                &[cube(1024), cube(2048), cube(4096), cube(8192), rows(2048), [2048, 4096, 14_336]],
+            ),
+            Self::Ragged => (
+                "ragged",
+                &[Bf16],
+                &[[4095, 4097, 4093], [2048, 50_257, 768], [3000, 3001, 3002], cube(1023)],
+            ),
+            Self::Skinny => (
+                "skinny",
+                &[Bf16],
+                &[
+                    rows(1),
+                    rows(16),
+                    rows(64),
+                    [1, 4096, 4096],
+                    [128, 4096, 4096],
+                    [256, 256, 65_536],
+                    cube(512),
+                ],
+            ),
+            Self::Types => ("types", &[F16, F32, Tf32, F64, Fp8, I8], &[cube(4096)]),
+            Self::Portable => (
+                "portable",
+                &[F32, F16],
+                &[cube(1024), cube(4096), [4095, 4097, 4093], rows(1), rows(16), rows(128)],
+            ),
+        };
+        let in_precision = |&precision| {
+            sizes.iter().map(move |&size| Case { suite, precision, size, orders: LINEAR })
+        };
+        let mut cases: Vec<Case> = precisions.iter().flat_map(in_precision).collect();
+        if let Self::Large = self {
+            let others = [[false, false, false], [true, true, false], [true, false, false]];
+            cases.extend(others.map(|orders| Case {
+                suite,
+                precision: Bf16,
+                size: cube(4096),
+                orders,
+            }));
+        }
+        cases
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CaseArgs {
+    /// Sizes, with A row-major and B stored [n, k]
+    #[arg(value_name = "MxNxK", value_parser = args::size)]
+    sizes: Vec<[usize; 3]>,
+    /// Suites, separated by commas
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    suite: Vec<Suite>,
+    /// A CSV file with columns m, n and k, and perhaps a_t and b_t as in BLAS
+    #[arg(long, value_name = "FILE.csv")]
+    shapes: Option<PathBuf>,
+    /// The precision of the sizes and shapes [default: bf16]. A suite of several precisions keeps
+    /// this one, and a suite of one is run in it
+    #[arg(long)]
+    precision: Option<Precision>,
+}
+
+impl CaseArgs {
+    pub fn cases(&self) -> Result<Vec<Case>> {
+        let precision = self.precision.unwrap_or(Precision::Bf16);
+        let given = |suite, size, orders| Case { suite, precision, size, orders };
+        let mut cases: Vec<_> = self.sizes.iter().map(|&it| given("sizes", it, LINEAR)).collect();
+        if self.sizes.iter().flatten().any(|&extent| extent == 0) {
+            return Err(WrongCall("a product with a size of 0 has nothing to time".into()).into());
+        }
+        for suite in &self.suite {
+            let mut of_suite = suite.cases();
+            if self.precision.is_some() {
+                let first = of_suite[0].precision;
+                of_suite.retain(|case| case.precision == first);
+                of_suite.iter_mut().for_each(|case| case.precision = precision);
+            }
+            cases.extend(of_suite);
+        }
+        if let Some(path) = &self.shapes {
+            let shapes = shapes::read(path)?.into_iter();
+            cases.extend(shapes.map(|(size, orders)| given("shapes", size, orders)));
+        }
+        ensure!(
+            !cases.is_empty(),
+            WrongCall("give sizes, --suite NAME or --shapes FILE.csv".into())
+        );
+        Ok(cases)
+    }
+}

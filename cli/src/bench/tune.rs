@@ -1,0 +1,130 @@
+//! `anygemm tune`: times the cost model's best candidates.
+
+use anygemm::internal::plan_exact;
+use anygemm::{Backend, Description, Plan};
+use anyhow::{Result, ensure};
+use pollster::block_on;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::rig::Rig;
+use super::suites::{Case, CaseArgs};
+use super::timing::{Timer, race};
+use super::{Subject, measure_all, show};
+use crate::args::{DeviceArgs, KernelArgs};
+use crate::report::{self, label};
+
+/// How long the candidates of one case take turns, besides their first rounds.
+const RACE_SECONDS: f64 = 0.1;
+
+/// Time the candidates for each product, and keep the fastest for later plans
+#[derive(clap::Args)]
+pub struct Tune {
+    #[command(flatten)]
+    cases: CaseArgs,
+    /// How many candidates to time, from the lowest estimate up
+    #[arg(long, value_name = "N", default_value = "24")]
+    top: std::num::NonZero<usize>,
+    /// Print every timed candidate as JSON, and the table on standard error
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    kernel: KernelArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+#[derive(Serialize)]
+struct Tuned {
+    #[serde(flatten)]
+    subject: Subject,
+    /// The winner.
+    kernel: Description,
+    us: f64,
+    /// From the lowest estimate up.
+    candidates: Vec<Timed>,
+}
+
+#[derive(Serialize)]
+struct Timed {
+    kernel: Description,
+    estimate_us: f64,
+    us: f64,
+    workspace: u64,
+}
+
+impl Tune {
+    pub fn run(&self) -> Result<()> {
+        let (cases, mut rig) = (self.cases.cases()?, Rig::new(self.device.open()?)?);
+        ensure!(rig.device.backend() != Backend::Cpu, "the CPU has no kernels to choose among");
+        show(self.json, &rig.device.to_string())?;
+        let (progress, mut wrong) = (report::progress(cases.len()), 0);
+        let (results, failures) = measure_all(&cases, &progress, |case| {
+            let tuned = self.tune(case, &mut rig, &mut wrong)?;
+            let (us, first, winner) = (tuned.us, tuned.candidates[0].us, label(&tuned.kernel));
+            let line =
+                format!("{case:<28} {us:>10.1} µs, {:.3}× the first choice  {winner}", first / us);
+            progress.suspend(|| show(self.json, &line))?;
+            Ok(tuned)
+        });
+        if self.json {
+            report::json(&results)?;
+        }
+        ensure!(
+            failures == 0,
+            "{} of {} cases weren't tuned",
+            cases.len() - results.len(),
+            cases.len()
+        );
+        ensure!(wrong == 0, "{wrong} candidates failed");
+        Ok(())
+    }
+
+    /// Candidates that fail are reported, counted in `wrong` and left out.
+    fn tune(&self, case: &Case, rig: &mut Rig, wrong: &mut usize) -> Result<Tuned> {
+        let (problem, subject, device) = (case.problem()?, Subject::new(case, rig), &rig.device);
+        let mut candidates = device.candidates(&problem, &self.kernel.options())?;
+        if let Some(refusal) = candidates.first().and_then(|best| best.refusal.as_ref()) {
+            anyhow::bail!("no candidate can serve: {refusal}");
+        }
+        candidates.retain(|candidate| candidate.refusal.is_none());
+        candidates.truncate(self.top.get());
+        let plan = |kernel: &Description| block_on(plan_exact(device, &problem, &kernel.options()));
+        let plans: Vec<_> = candidates.par_iter().map(|it| plan(&it.kernel)).collect();
+
+        let workspace = plans.iter().flatten().map(Plan::workspace).max().unwrap_or(0);
+        let sets = rig.prepare(&problem, workspace)?;
+        let (mut timed, mut timers) = (Vec::new(), Vec::new());
+        for (candidate, plan) in candidates.into_iter().zip(plans) {
+            let prepared = plan.map_err(anyhow::Error::from).and_then(|plan| {
+                sets.check_plan(&plan)?;
+                let timer =
+                    Timer::new(sets.matrices.len(), |launches| sets.record(&plan, launches))?;
+                Ok((timer, plan.workspace()))
+            });
+            match prepared {
+                Ok((timer, workspace)) => {
+                    let estimate_us = candidate.estimate_us.unwrap_or_default();
+                    timed.push(Timed {
+                        kernel: candidate.kernel,
+                        estimate_us,
+                        us: timer.rough_us(),
+                        workspace,
+                    });
+                    timers.push(timer);
+                }
+                Err(error) => {
+                    log::error!("{case}: {}: {error:#}", label(&candidate.kernel));
+                    *wrong += 1;
+                    // Stops here if the device was lost.
+                    sets.rig.device.finish()?;
+                }
+            }
+        }
+        let times = race(&timers.iter().collect::<Vec<_>>(), RACE_SECONDS)?;
+        timed.iter_mut().zip(times).for_each(|(timed, us)| timed.us = us);
+        let winner = timed.iter().min_by(|x, y| x.us.total_cmp(&y.us));
+        let winner = winner.ok_or_else(|| anyhow::anyhow!("every candidate failed"))?;
+        Ok(Tuned { subject, kernel: winner.kernel.clone(), us: winner.us, candidates: timed })
+    }
+}

@@ -1,0 +1,37 @@
+//! What the commands print.
+
+use std::io::Write;
+
+use anygemm::{Description, Split};
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// `println!` that returns an error, since a closed pipe is no reason to panic.
+macro_rules! say {
+    ($($format:tt)*) => { $crate::report::line(format_args!($($format)*)) };
+}
+pub(crate) use say;
+
+pub fn line(text: std::fmt::Arguments<'_>) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    say!("{}", serde_json::to_string_pretty(value)?)
+}
+
+/// A bar on standard error, if that is a terminal.
+pub fn progress(steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
+    ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"))
+}
+
+/// A kernel's name, with its orientation and its split.
+pub fn label(kernel: &Description) -> String {
+    let split = match kernel.split {
+        Split::None => String::new(),
+        Split::Slices(slices) => format!("+split{slices}"),
+        _ => "+stream".into(),
+    };
+    format!("{}{}{split}", kernel.name, if kernel.swapped { "+swapped" } else { "" })
+}

@@ -1,0 +1,95 @@
+//! Choosing and opening a device.
+
+use crate::engine::Engine;
+use crate::{Backend, Device, Error, Result};
+
+/// The variable that names a backend, or says `auto`.
+const BACKEND_VARIABLE: &str = "ANYGEMM_BACKEND";
+
+/// Which device to open, and how. A setting is ignored by the backends that it isn't for.
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(not(all(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+pub struct DeviceBuilder {
+    backend: Option<Backend>,
+    pub(crate) ordinal: usize,
+    pub(crate) minimal: bool,
+    pub(crate) cuda_target: Option<String>,
+}
+
+impl DeviceBuilder {
+    /// Opens this backend or fails, whatever `ANYGEMM_BACKEND` says. Asked for by name, `wgpu`
+    /// accepts a software adapter.
+    #[must_use]
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend: Some(backend), ..self }
+    }
+
+    /// On CUDA: which card, counted from 0.
+    #[must_use]
+    pub fn ordinal(self, ordinal: usize) -> Self {
+        Self { ordinal, ..self }
+    }
+
+    /// On CUDA: runs the kernels of an older target, such as `sm_80`, on this card.
+    #[must_use]
+    pub fn cuda_target(self, target: impl Into<String>) -> Self {
+        Self { cuda_target: Some(target.into()), ..self }
+    }
+
+    /// On wgpu: asks for WebGPU's default limits and no optional feature.
+    #[must_use]
+    pub fn minimal(self, minimal: bool) -> Self {
+        Self { minimal, ..self }
+    }
+
+    /// Opens the backend that was named, here or in `ANYGEMM_BACKEND`. If none was, opens the first
+    /// that works of CUDA, a hardware wgpu adapter and the CPU.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn open(&self) -> Result<Device> {
+        pollster::block_on(self.open_async())
+    }
+
+    /// [`open`](Self::open), without blocking.
+    pub async fn open_async(&self) -> Result<Device> {
+        if let Some(backend) = self.named_backend()? {
+            return Ok(Device::over(backend, self.engine(backend, true).await?, None));
+        }
+        let mut passed_over = Vec::new();
+        for &backend in Backend::ALL {
+            match self.engine(backend, false).await {
+                Ok(engine) => return Ok(Device::over(backend, engine, Some(passed_over))),
+                Err(reason) => {
+                    log::info!("passing over {backend}: {reason}");
+                    passed_over.push((backend, reason));
+                }
+            }
+        }
+        let reasons = passed_over.iter().map(|(backend, reason)| format!("{backend}: {reason}"));
+        let reasons = reasons.collect::<Vec<_>>().join("; ");
+        Err(Error::Unavailable(format!("no backend has a device ({reasons})")))
+    }
+
+    fn named_backend(&self) -> Result<Option<Backend>> {
+        let name = std::env::var_os(BACKEND_VARIABLE).unwrap_or_default();
+        let name = name.to_string_lossy();
+        if self.backend.is_some() || name.is_empty() || name.eq_ignore_ascii_case("auto") {
+            return Ok(self.backend);
+        }
+        let blame = |error| Error::InvalidArgument(format!("{BACKEND_VARIABLE}: {error}, or auto"));
+        name.parse().map(Some).map_err(blame)
+    }
+
+    async fn engine(&self, backend: Backend, by_name: bool) -> Result<Box<dyn Engine>> {
+        match (backend, by_name) {
+            #[cfg(feature = "cuda")]
+            (Backend::Cuda, _) => crate::cuda::open(self),
+            #[cfg(feature = "cpu")]
+            (Backend::Cpu, _) => Ok(Box::new(crate::cpu::Cpu::new())),
+            _ => Err(not_built(backend)),
+        }
+    }
+}
+
+pub(crate) fn not_built(backend: Backend) -> Error {
+    Error::Unavailable(format!("anygemm was built without its `{backend}` feature"))
+}

@@ -1,0 +1,49 @@
+//! The kernels that a device or a named target has, and their source.
+
+use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::select;
+use anygemm_core::internal::target::{Arch, Target};
+
+use crate::{Candidate, Description, Device, PlanOptions, Problem, Result};
+
+/// The names of the targets. Their kernels can be listed and emitted without the hardware.
+pub fn targets() -> impl Iterator<Item = &'static str> {
+    Target::names()
+}
+
+/// The kernels that a typical device of `target` has for the types of `problem`.
+pub fn kernels(target: &str, problem: &Problem) -> Result<Vec<Description>> {
+    describe(&Target::named(target)?, problem)
+}
+
+/// The source of the product kernel that `target` would use for `problem`: WGSL, which needs the
+/// `wgpu` feature, or PTX, which needs `cuda`.
+pub fn emit(target: &str, problem: &Problem, options: &PlanOptions) -> Result<String> {
+    let target = Target::named(target)?;
+    let kernel = Kernel::Product(select::best(&target, problem, options)?.policy);
+    match (target.arch, kernel) {
+        (Arch::Wgsl(_), _) => Err(crate::builder::not_built(crate::Backend::Wgpu)),
+        #[cfg(feature = "cuda")]
+        (Arch::Nvidia(_), kernel) => anygemm_cuda::emit(&target, &kernel),
+        #[cfg(not(feature = "cuda"))]
+        (Arch::Nvidia(_), _) => Err(crate::builder::not_built(crate::Backend::Cuda)),
+    }
+}
+
+impl Device {
+    /// The kernels that it has for the types of `problem`, or why it can't compute them. The CPU
+    /// computes every type, and lists nothing.
+    pub fn kernels(&self, problem: &Problem) -> Result<Vec<Description>> {
+        self.engine().target().map_or(Ok(Vec::new()), |target| describe(target, problem))
+    }
+
+    /// All that planning considers for `problem`, the lowest estimate first and the refusals last.
+    pub fn candidates(&self, problem: &Problem, options: &PlanOptions) -> Result<Vec<Candidate>> {
+        let of = |target| select::candidates(target, problem, options);
+        self.engine().target().map_or(Ok(Vec::new()), of)
+    }
+}
+
+fn describe(target: &Target, problem: &Problem) -> Result<Vec<Description>> {
+    Ok(select::kernels(target, problem)?.iter().map(|policy| policy.describe(target)).collect())
+}

@@ -1,0 +1,138 @@
+//! The CPU as a device. Its queue is the calling thread: a launch returns when it is done.
+
+mod multiply;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::target::Target;
+
+use self::multiply::multiply;
+use crate::engine::{Engine, Handle, Pending, Recorded, Timing, downcast};
+use crate::host::{copy_elements, zeroed};
+use crate::matmul::HostProduct;
+use crate::{Layout, Problem, Result};
+
+pub(crate) struct Cpu {
+    name: String,
+}
+
+impl Cpu {
+    pub fn new() -> Self {
+        let threads = rayon::current_num_threads();
+        Self { name: format!("CPU, {threads} thread{}", if threads == 1 { "" } else { "s" }) }
+    }
+}
+
+/// A buffer. Readers work on a snapshot, so no thread ever holds two locks, and A may lie in D's
+/// buffer. A writer copies the bytes only if another thread is reading them at that moment.
+struct Memory(Mutex<Arc<Vec<u8>>>);
+
+impl Memory {
+    fn lock(&self) -> MutexGuard<'_, Arc<Vec<u8>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn snapshot(&self) -> Arc<Vec<u8>> {
+        self.lock().clone()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut [u8])) {
+        change(Arc::make_mut(&mut self.lock()).as_mut_slice());
+    }
+
+    fn region(&self) -> Region {
+        let space = std::ptr::from_ref(self).addr() as u64;
+        Region { space, address: 0, bytes: self.lock().len() as u64 }
+    }
+}
+
+/// A program, and its launches.
+type Recording = (Handle, Vec<Launch<Handle>>);
+
+// `Buffer` has checked the ranges of writes, reads and copies.
+impl Engine for Cpu {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn target(&self) -> Option<&Target> {
+        None
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Handle> {
+        Ok(Handle::new(Memory(Mutex::new(Arc::new(zeroed(bytes)?)))))
+    }
+
+    fn write(&self, buffer: &Handle, offset: u64, data: &[u8]) -> Result<()> {
+        let memory: &Memory = buffer.get()?;
+        memory.change(|bytes| bytes[offset as usize..][..data.len()].copy_from_slice(data));
+        Ok(())
+    }
+
+    fn read<'a>(&'a self, buffer: &'a Handle, offset: u64, data: &'a mut [u8]) -> Pending<'a, ()> {
+        Box::pin(async move {
+            data.copy_from_slice(&buffer.get::<Memory>()?.lock()[offset as usize..][..data.len()]);
+            Ok(())
+        })
+    }
+
+    fn copy(&self, from: (&Handle, u64), to: (&Handle, u64), bytes: u64) -> Result<()> {
+        let source = from.0.get::<Memory>()?.snapshot();
+        self.write(to.0, to.1, &source[from.1 as usize..][..bytes as usize])
+    }
+
+    fn compile(&self, bounds: Problem, _: Option<Plan>) -> Pending<'_, Handle> {
+        Box::pin(async move { Ok(Handle::new(bounds)) })
+    }
+
+    fn compilations(&self) -> u64 {
+        0
+    }
+
+    fn launch(&self, program: &Handle, launch: &Launch<&Handle>) -> Result<()> {
+        let launch = Handle::buffers::<Memory>(launch)?;
+        launch.map(|memory| memory.region()).validate(program.get()?, 0)?;
+        let Launch { problem, alpha, beta, .. } = launch;
+        let gapless = Layout::row_major(problem.d().dtype(), problem.m(), problem.n());
+        let mut d = zeroed(gapless.span()?.end)?;
+        {
+            let (a, b) = (launch.a.snapshot(), launch.b.snapshot());
+            let c = launch.c.map(Memory::snapshot).unwrap_or_default();
+            multiply(&HostProduct { problem, alpha, beta, a: &a, b: &b, c: &c }, &mut d);
+        }
+        launch.d.change(|bytes| copy_elements((&d, gapless), (bytes, problem.d())));
+        Ok(())
+    }
+
+    fn finish(&self) -> Pending<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn record(&self, program: &Handle, launches: &[Launch<&Handle>]) -> Result<Recorded> {
+        let launches = launches.iter().map(|launch| launch.map(|&buffer| buffer.clone()));
+        let recording: Recording = (program.clone(), launches.collect());
+        Ok(Box::new(recording))
+    }
+
+    fn time<'a>(&'a self, recording: &'a dyn std::any::Any) -> Timing<'a> {
+        Box::pin(async move {
+            let ((program, launches), start) = (downcast::<Recording>(recording)?, Instant::now());
+            launches.iter().try_for_each(|launch| self.launch(program, &launch.map(|it| it)))?;
+            Ok(start.elapsed().as_secs_f64())
+        })
+    }
+}
+
+/// Validates a product of host matrices, and computes it with no buffers between.
+pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
+    let HostProduct { problem, alpha, beta, a, b, c } = *product;
+    let region = |space, bytes: &[u8]| Region { space, address: 0, bytes: bytes.len() as u64 };
+    let (a, b, c) = (region(0, a), region(1, b), problem.c().map(|_| region(2, c)));
+    Launch { problem, alpha, beta, a, b, c, d: region(3, d), workspace: None }
+        .validate(&problem, 0)?;
+    multiply(product, d);
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! Plans, and their launches.
+
+use std::sync::{Mutex, PoisonError};
+
+use anygemm_core::internal::launch::Launch;
+use anygemm_core::internal::plan::Plan as CorePlan;
+use anygemm_core::internal::target::Target;
+
+use crate::engine::Handle;
+use crate::{Buffer, Description, Device, DeviceMatrix, Error, PlanOptions, Problem, Result};
+
+/// Compiled kernels for a [`Problem`], and for any smaller one of the same types.
+///
+/// It is fastest with the layouts and alignment that it was planned for. Others run on a general
+/// kernel, unless the plan was made for one kernel or schedule: then they may be refused.
+pub struct Plan {
+    device: Device,
+    bounds: Problem,
+    description: Option<Description>,
+    workspace: u64,
+    pub(crate) program: Handle,
+    /// For launches that bring no workspace. The lock keeps their passes apart on the queue.
+    own_workspace: Mutex<Option<Buffer>>,
+}
+
+/// Core's `Plan::new` or `Plan::exact`.
+pub(crate) type Planner = fn(&Target, &Problem, &PlanOptions) -> Result<CorePlan>;
+
+impl Device {
+    /// Chooses and compiles the kernels for `problem`, whose sizes are upper bounds for launches.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn plan(&self, problem: &Problem) -> Result<Plan> {
+        self.plan_with(problem, &PlanOptions::new())
+    }
+
+    /// [`plan`](Self::plan), under constraints.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn plan_with(&self, problem: &Problem, options: &PlanOptions) -> Result<Plan> {
+        pollster::block_on(self.plan_async(problem, options))
+    }
+
+    /// [`plan_with`](Self::plan_with), without blocking.
+    pub async fn plan_async(&self, problem: &Problem, options: &PlanOptions) -> Result<Plan> {
+        self.plan_by(CorePlan::new, problem, options).await
+    }
+
+    pub(crate) async fn plan_by(
+        &self,
+        planner: Planner,
+        problem: &Problem,
+        options: &PlanOptions,
+    ) -> Result<Plan> {
+        let plan = match self.engine().target() {
+            Some(target) => Some(planner(target, problem, options)?),
+            None => check_cpu_options(options).map(|()| None)?,
+        };
+        Ok(Plan {
+            device: self.clone(),
+            bounds: *problem,
+            description: plan.as_ref().map(CorePlan::description),
+            workspace: plan.as_ref().map_or(0, CorePlan::workspace),
+            program: self.engine().compile(*problem, plan).await?,
+            own_workspace: Mutex::new(None),
+        })
+    }
+}
+
+pub(crate) fn check_cpu_options(options: &PlanOptions) -> Result<()> {
+    if options.names_kernel() {
+        return Err(Error::Unsupported("the CPU has no kernels or schedules to ask for".into()));
+    }
+    Ok(())
+}
+
+impl Plan {
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The problem that it was made for.
+    pub fn problem(&self) -> &Problem {
+        &self.bounds
+    }
+
+    /// The kernel that was chosen. The CPU has none.
+    pub fn description(&self) -> Option<&Description> {
+        self.description.as_ref()
+    }
+
+    /// Bytes of workspace that a launch uses.
+    pub fn workspace(&self) -> u64 {
+        self.workspace
+    }
+
+    /// Validates the arguments and queues the product, without waiting or compiling.
+    ///
+    /// The first launch that needs a workspace and brings none allocates one, which the plan keeps.
+    /// Any number of threads may launch one plan.
+    pub fn launch(&self, args: Args<'_>) -> Result<()> {
+        let (engine, launch) = (self.device.engine(), self.resolve(&args)?);
+        if self.workspace == 0 || launch.workspace.is_some() {
+            return engine.launch(&self.program, &launch);
+        }
+        let mut own = self.own_workspace.lock().unwrap_or_else(PoisonError::into_inner);
+        let workspace = match &mut *own {
+            Some(workspace) => workspace,
+            none => none.insert(self.device.allocate(self.workspace)?),
+        };
+        engine.launch(&self.program, &Launch { workspace: Some(&workspace.handle), ..launch })
+    }
+
+    pub(crate) fn resolve<'a>(&self, args: &Args<'a>) -> Result<Launch<&'a Handle>> {
+        let Args { a, b, c, d, alpha, beta, workspace } = *args;
+        let problem = Problem::new(a.layout(), b.layout(), d.layout())?;
+        let problem = c.map_or(Ok(problem), |c| problem.with_c(c.layout()))?;
+        let device = &self.device;
+        Ok(Launch {
+            problem: problem.with_tf32(self.bounds.tf32()),
+            alpha,
+            beta,
+            a: a.buffer().on(device, "A")?,
+            b: b.buffer().on(device, "B")?,
+            c: c.map(|c| c.buffer().on(device, "C")).transpose()?,
+            d: d.buffer().on(device, "D")?,
+            workspace: workspace.map(|it| it.on(device, "the workspace")).transpose()?,
+        })
+    }
+}
+
+impl std::fmt::Debug for Plan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Plan")
+            .field("device", &self.device)
+            .field("problem", &self.bounds)
+            .field("description", &self.description)
+            .field("workspace", &self.workspace)
+            .finish()
+    }
+}
+
+/// The arguments of one launch: `D = alpha · A·B + beta · C`.
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct Args<'a> {
+    a: &'a DeviceMatrix,
+    b: &'a DeviceMatrix,
+    c: Option<&'a DeviceMatrix>,
+    d: &'a DeviceMatrix,
+    alpha: f64,
+    beta: f64,
+    workspace: Option<&'a Buffer>,
+}
+
+impl<'a> Args<'a> {
+    /// `D = A·B`: alpha is 1 and beta is 0.
+    pub fn new(a: &'a DeviceMatrix, b: &'a DeviceMatrix, d: &'a DeviceMatrix) -> Self {
+        Self { a, b, c: None, d, alpha: 1.0, beta: 0.0, workspace: None }
+    }
+
+    /// Scales the product. If it is 0, A and B aren't read.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Scales C. If it is 0, C isn't read.
+    pub fn beta(self, beta: f64) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// The matrix that [`beta`](Self::beta) scales. It may be D itself. The plan's problem must have
+    /// a C.
+    pub fn c(self, c: &'a DeviceMatrix) -> Self {
+        Self { c: Some(c), ..self }
+    }
+
+    /// Scratch memory of at least [`Plan::workspace`] bytes, in place of the plan's own. It may hold
+    /// anything, and may serve many plans, but only one thread's launches at a time.
+    pub fn workspace(self, workspace: &'a Buffer) -> Self {
+        Self { workspace: Some(workspace), ..self }
+    }
+}

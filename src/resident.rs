@@ -1,0 +1,91 @@
+//! Matrices that stay on a device.
+
+use std::ops::Range;
+
+use crate::host::{copy_elements, cropped, span_within, zeroed};
+use crate::{Buffer, DType, Device, Element, Error, Layout, Matrix, MatrixView, Result};
+
+/// A matrix in a device's [`Buffer`]. Clones, blocks and transposes share the buffer.
+#[derive(Debug, Clone)]
+pub struct DeviceMatrix {
+    buffer: Buffer,
+    layout: Layout,
+}
+
+impl Device {
+    /// Copies a matrix to the device. It keeps its strides, so what lies between its elements is
+    /// copied too.
+    pub fn upload<T: Element>(&self, matrix: MatrixView<'_, T>) -> Result<DeviceMatrix> {
+        self.upload_bytes(matrix.bytes(), matrix.layout())
+    }
+
+    /// [`upload`](Self::upload), for a type that is known only at run time. The bytes are
+    /// little-endian, and need no alignment.
+    pub fn upload_bytes(&self, bytes: &[u8], layout: Layout) -> Result<DeviceMatrix> {
+        let (span, layout) = cropped(layout, bytes.len() as u64)?;
+        let buffer = self.allocate(span.end - span.start)?;
+        buffer.write(0, &bytes[span.start as usize..span.end as usize])?;
+        Ok(DeviceMatrix { buffer, layout })
+    }
+
+    /// A row-major matrix of zeros.
+    pub fn zeros(&self, dtype: DType, rows: usize, cols: usize) -> Result<DeviceMatrix> {
+        let layout = Layout::row_major(dtype, rows, cols);
+        Ok(DeviceMatrix { buffer: self.allocate(layout.span()?.end)?, layout })
+    }
+}
+
+impl DeviceMatrix {
+    /// The matrix that has this layout in `buffer`.
+    pub fn new(buffer: &Buffer, layout: Layout) -> Result<Self> {
+        span_within(layout, buffer.bytes())?;
+        Ok(Self { buffer: buffer.clone(), layout })
+    }
+
+    /// The buffer that holds it.
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    /// Its type and shape, and where its elements lie in the buffer.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The transpose, over the same elements.
+    #[must_use]
+    pub fn transposed(&self) -> Self {
+        Self { buffer: self.buffer.clone(), layout: self.layout.transposed() }
+    }
+
+    /// The block of these rows and columns.
+    pub fn block(&self, rows: Range<usize>, cols: Range<usize>) -> Result<Self> {
+        Ok(Self { buffer: self.buffer.clone(), layout: self.layout.block(rows, cols)? })
+    }
+
+    /// Waits for all that was queued, and copies the matrix to the host. `T` is its type.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn download<T: Element>(&self) -> Result<Matrix<T>> {
+        pollster::block_on(self.download_async())
+    }
+
+    /// [`download`](Self::download), without blocking.
+    pub async fn download_async<T: Element>(&self) -> Result<Matrix<T>> {
+        let (dtype, rows, cols) = (self.layout.dtype(), self.layout.rows(), self.layout.cols());
+        if dtype != T::DTYPE {
+            let wanted = T::DTYPE;
+            return Err(Error::InvalidArgument(format!("the matrix is {dtype}, not {wanted}")));
+        }
+        let mut matrix = Matrix::<T>::zeros(rows, cols, self.buffer.device().backend())?;
+        let (span, layout) = cropped(self.layout, self.buffer.bytes())?;
+        let gapless = Layout::row_major(dtype, rows, cols);
+        if layout == gapless {
+            self.buffer.read_async(span.start, matrix.bytes_mut()).await?;
+        } else {
+            let mut bytes = zeroed(span.end - span.start)?;
+            self.buffer.read_async(span.start, &mut bytes).await?;
+            copy_elements((&bytes, layout), (matrix.bytes_mut(), gapless));
+        }
+        Ok(matrix)
+    }
+}
