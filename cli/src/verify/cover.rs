@@ -217,7 +217,7 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     let plan = device.plan_with(&whole.judge.problem, &options)?;
     whole.run_on(&plan)?;
     // The same plan, on less and elsewhere.
-    recipe.trial(oriented([m + 3, n + 21, 2 * k + 9]), Fill::Random, 3)?.run_on(&plan)?;
+    recipe.trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, 3)?.run_on(&plan)?;
 
     let Some(kernel) = kernel else { return Ok(()) };
     if kernel.split == Split::Stream {
