@@ -78,17 +78,25 @@ impl ProductArguments {
     }
 }
 
-/// For the repack kernel.
+/// For the repack kernel, which makes two copies in one launch. A launch costs more than a small copy.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub struct RepackArguments {
+    pub copies: [CopyArguments; 2],
+    /// The blocks that make the first copy. Any others make the second.
+    pub first_blocks: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub struct CopyArguments {
     pub from: MatrixArguments,
     pub to: MatrixArguments,
     pub rows: u32,
     pub cols: u32,
 }
 
-impl RepackArguments {
+impl CopyArguments {
     pub fn new(from: Operand, to: Operand, launch: &Launch<Region>) -> Self {
         Self {
             from: MatrixArguments::new(from, launch),

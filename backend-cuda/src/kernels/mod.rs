@@ -11,6 +11,7 @@ mod vector;
 
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{Error, Result, Schedule};
 
@@ -41,6 +42,14 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         "{comment}\n.version {version}\n.target {}\n.address_size 64\n\n{entry}{{\n{body}}}\n",
         sm.name()
     ))
+}
+
+/// Lets the kernel after a product start early, unless it is the reduce pass. Its small blocks would
+/// all crowd onto the first few multiprocessors that come free.
+fn admit_next_kernel(ptx: &Ptx, policy: &Policy) {
+    if !policy.partials {
+        ptx.admit_next_kernel();
+    }
 }
 
 /// The name of the kernel's function, which profilers show.

@@ -17,7 +17,6 @@ pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
     let origin = job.origin(job.partition.whole + tile, reduce.tile);
     let in_tile = [element / reduce.tile[1], element % reduce.tile[1]];
     let partials = job.slot(first_slot, reduce.tile, origin).from(in_tile);
-    ptx.admit_next_kernel();
     ptx.wait_for_previous_kernel();
 
     ptx.when(element.lt(reduce.slot_elements()) & partials.has([0, 0]), || {

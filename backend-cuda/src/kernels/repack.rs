@@ -6,16 +6,29 @@ use anygemm_core::internal::plan::Repack;
 use anygemm_core::internal::smem::CHUNK_BYTES;
 
 use super::job::Matrix;
-use crate::arguments::RepackArguments;
+use crate::arguments::{CopyArguments, RepackArguments};
 use crate::ptx::{Address, Ptx, Type, Value, join};
 
 pub fn kernel(ptx: &Ptx, repack: &Repack) {
-    let rows = ptx.argument(Type::U32, offset_of!(RepackArguments, rows), "rows");
-    let cols = ptx.argument(Type::U32, offset_of!(RepackArguments, cols), "cols");
-    let from = Matrix::load(ptx, offset_of!(RepackArguments, from), "from", [rows, cols]);
-    let to = Matrix::load(ptx, offset_of!(RepackArguments, to), "to", [rows, cols]);
+    let first_blocks =
+        ptx.argument(Type::U32, offset_of!(RepackArguments, first_blocks), "first_blocks");
+    let record = |index| offset_of!(RepackArguments, copies) + index * size_of::<CopyArguments>();
+    ptx.either(
+        ptx.block().lt(first_blocks),
+        || copy(repack, record(0), ptx.block()),
+        || copy(repack, record(1), ptx.block() - first_blocks),
+    );
+}
+
+/// One block's part of the copy whose record lies at `record` in the arguments.
+fn copy(repack: &Repack, record: usize, block: Value<'_>) {
+    let ptx = block.ptx;
+    let rows = ptx.argument(Type::U32, record + offset_of!(CopyArguments, rows), "rows");
+    let cols = ptx.argument(Type::U32, record + offset_of!(CopyArguments, cols), "cols");
+    let from = Matrix::load(ptx, record + offset_of!(CopyArguments, from), "from", [rows, cols]);
+    let to = Matrix::load(ptx, record + offset_of!(CopyArguments, to), "to", [rows, cols]);
     let chunks_per_row = (cols + (repack.pack() - 1)) / repack.pack();
-    let first = ptx.block() * (Repack::THREADS * Repack::CHUNKS_PER_THREAD) + ptx.thread();
+    let first = block * (Repack::THREADS * Repack::CHUNKS_PER_THREAD) + ptx.thread();
     let position = |index| repack.position(first + index * Repack::THREADS, rows, chunks_per_row);
     let positions: Vec<_> = (0..Repack::CHUNKS_PER_THREAD).map(position).collect();
     ptx.admit_next_kernel();

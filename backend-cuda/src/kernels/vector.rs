@@ -46,7 +46,7 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
             }
         }
     });
-    ptx.admit_next_kernel();
+    super::admit_next_kernel(ptx, policy);
 
     let total = |&sum: &Value<'k>| {
         (0..lanes_k.ilog2()).fold(sum, |sum, step| sum + ptx.lane_xor(sum, lanes_n << step))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anygemm_core::internal::launch::{Launch, Region};
-use anygemm_core::internal::plan::{Kernel, Pass, Plan, Product, Task};
+use anygemm_core::internal::plan::{Kernel, Plan, Product, Task};
 use anygemm_core::internal::policy::{Placed, Policy};
 use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{DType, Result};
@@ -17,7 +17,7 @@ use lru::LruCache;
 
 use super::driver::{self, Checked};
 use super::tensor_map;
-use crate::arguments::{ProductArguments, RepackArguments};
+use crate::arguments::{CopyArguments, ProductArguments, RepackArguments};
 use crate::kernels::{emit, entry_name};
 
 /// Kernels that stay compiled when no plan holds them.
@@ -113,15 +113,29 @@ impl Program {
     pub unsafe fn launch(&self, stream: CUstream, launch: &Launch<Region>) -> Result<()> {
         let passes = self.plan.passes(launch)?;
         self.context.bind_to_thread().checked()?;
-        for pass in &passes {
+        let mut passes = passes.iter().peekable();
+        while let Some(pass) = passes.next() {
             let kernel = &self.plan.kernels()[pass.kernel];
+            // The copies of A and of B don't depend on each other.
+            let twin = passes
+                .next_if(|next| next.kernel == pass.kernel && matches!(kernel, Kernel::Repack(_)));
+            let blocks = pass.blocks + twin.map_or(0, |twin| twin.blocks);
             // SAFETY: each list is that of the kernel's entry. Validation keeps the pass inside the
             // regions, for which the caller vouches.
-            let queue =
-                |parameters: &mut [*mut c_void]| unsafe { self.queue(stream, pass, parameters) };
+            let queue = |parameters: &mut [*mut c_void]| unsafe {
+                self.queue(stream, pass.kernel, blocks, parameters)
+            };
             match &pass.task {
                 Task::Copy { from, to } => {
-                    queue(&mut [pointer(&RepackArguments::new(*from, *to, launch))])
+                    let first = CopyArguments::new(*from, *to, launch);
+                    let second = match twin.map(|twin| twin.task) {
+                        Some(Task::Copy { from, to }) => CopyArguments::new(from, to, launch),
+                        _ => first,
+                    };
+                    queue(&mut [pointer(&RepackArguments {
+                        copies: [first, second],
+                        first_blocks: pass.blocks,
+                    })])
                 }
                 Task::Multiply(tiled) => {
                     let scalar = kernel.scalar_type().unwrap_or(DType::F32);
@@ -145,17 +159,19 @@ impl Program {
     unsafe fn queue(
         &self,
         stream: CUstream,
-        pass: &Pass,
+        kernel: usize,
+        blocks: u32,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
-        let kernel = &self.plan.kernels()[pass.kernel];
+        let (function, kernel) =
+            (self.functions[kernel].cu_function(), &self.plan.kernels()[kernel]);
         // SAFETY: the attribute is plain data, for which all zeros are valid.
         let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
         overlap.id =
             sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         overlap.value.programmaticStreamSerializationAllowed = 1;
         let config = sys::CUlaunchConfig {
-            gridDimX: pass.blocks,
+            gridDimX: blocks,
             gridDimY: 1,
             gridDimZ: 1,
             blockDimX: kernel.threads(),
@@ -166,7 +182,6 @@ impl Program {
             attrs: &mut overlap,
             numAttrs: self.overlaps.into(),
         };
-        let function = self.functions[pass.kernel].cu_function();
         // SAFETY: the driver copies the parameters before it returns; the caller vouches for the rest.
         let status = unsafe {
             sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), std::ptr::null_mut())

@@ -40,7 +40,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
     } else {
         ptx.barrier()
     }
-    ptx.admit_next_kernel();
+    super::admit_next_kernel(ptx, policy);
 
     let produce = || {
         ptx.comment("Producer.");

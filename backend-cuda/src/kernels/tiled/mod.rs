@@ -49,7 +49,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
 
     ptx.wait_for_previous_kernel();
     ptx.when(work.unit.k_tiles.gt(0), || mainloop.run(&pipeline));
-    ptx.admit_next_kernel();
+    super::admit_next_kernel(ptx, policy);
 
     let (in_tile, sums) = multiplier.sums();
     finish(&job, &work, work.origin(&job), in_tile, &sums, |first| {

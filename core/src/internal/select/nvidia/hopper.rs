@@ -24,7 +24,7 @@ const TILES: [(Schedule, u32, &[u32]); 4] = [
     (Schedule::Cooperative, 128, &[256, 224, 192, 160, 128, 96, 64, 32, 16]),
     (Schedule::Cooperative, 256, &[128, 192]),
     (Schedule::Pingpong, 128, &[128, 192]),
-    (Schedule::Pingpong, 64, &[256, 128, 112, 64, 32, 16]),
+    (Schedule::Pingpong, 64, &[256, 192, 128, 112, 96, 64, 48, 32, 16]),
 ];
 
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {

@@ -63,8 +63,8 @@ const MMA_WIDE_SUMS: &[Row] = &[
 /// A wave's 32 threads stand in 8 rows of 4.
 const FMA: &[Row] = &[
     row(DoubleBuffer, [64, 64], [32, 16], 64, 2, 2),
-    row(DoubleBuffer, [128, 256], [64, 64], 32, 2, 1),
-    row(DoubleBuffer, [128, 128], [64, 32], 32, 2, 2),
+    row(DoubleBuffer, [128, 128], [64, 32], 64, 2, 2),
+    row(DoubleBuffer, [128, 64], [64, 32], 64, 2, 3),
     row(DoubleBuffer, [64, 16], [32, 16], 64, 2, 4),
     row(Basic, [64, 64], [32, 16], 64, 1, 2),
 ];
