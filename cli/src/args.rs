@@ -17,9 +17,9 @@ pub struct DeviceArgs {
     /// On CUDA: which card, counted from 0
     #[arg(long = "device", value_name = "N", default_value_t = 0)]
     ordinal: usize,
-    /// On CUDA: run the kernels of an older target, such as sm_80, on this card
+    /// Use the kernels of this target: wgsl, or sm_75, sm_80, sm_89 or sm_90a on a card that runs them
     #[arg(long, value_parser = target, conflicts_with = "minimal")]
-    target: Option<String>,
+    pub target: Option<String>,
     /// On wgpu: ask for WebGPU's default limits and no optional feature
     #[arg(long)]
     minimal: bool,
@@ -27,9 +27,9 @@ pub struct DeviceArgs {
 
 /// `None` is `auto`.
 #[derive(Clone, Copy)]
-struct BackendChoice(Option<Backend>);
+pub struct BackendChoice(pub Option<Backend>);
 
-fn backend(name: &str) -> Result<BackendChoice, String> {
+pub fn backend(name: &str) -> Result<BackendChoice, String> {
     match name {
         "auto" => Ok(BackendChoice(None)),
         _ => name.parse().map(|it| BackendChoice(Some(it))).map_err(|it| format!("{it}, or auto")),

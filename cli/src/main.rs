@@ -2,8 +2,11 @@
 
 mod args;
 mod bench;
+mod devices;
 mod judge;
+mod kernels;
 mod report;
+mod run;
 mod verify;
 
 use std::io::{ErrorKind, Write};
@@ -15,6 +18,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "anygemm", version)]
 enum Command {
+    Devices(devices::Devices),
+    Run(run::Run),
+    Kernels(kernels::Kernels),
+    Emit(kernels::Emit),
     Verify(verify::Verify),
     Bench(bench::Bench),
     Tune(bench::Tune),
@@ -27,6 +34,10 @@ fn main() -> ExitCode {
         })
         .init();
     let outcome = match Command::parse() {
+        Command::Devices(command) => command.run(),
+        Command::Run(command) => command.run(),
+        Command::Kernels(command) => command.run(),
+        Command::Emit(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Tune(command) => command.run(),

@@ -19,6 +19,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use crate::args::{DeviceArgs, WrongCall};
+use crate::devices::lacks;
 use crate::report::{self, say};
 
 /// Check this device against the numerical contract, with each kind of kernel in turn
@@ -112,11 +113,6 @@ struct Outcome {
     status: Status,
     reason: Option<String>,
     seconds: f64,
-}
-
-/// Why the device can't compute a precision, if it can't.
-fn lacks(device: &Device, precision: Precision) -> Option<Error> {
-    Problem::packed(precision, 1, 1, 1).and_then(|problem| device.kernels(&problem)).err()
 }
 
 impl Verify {

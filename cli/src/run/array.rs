@@ -1,0 +1,149 @@
+//! An operand of `run`: a gapless array of any number of axes, in a file or in memory.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+
+use anygemm::{DType, Layout};
+use anyhow::{Context, Result, bail, ensure};
+use memmap2::Mmap;
+
+use super::{npy, tensors};
+use crate::judge::random_bytes;
+
+/// What a file's header says of an array.
+pub struct Header {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub col_major: bool,
+    pub big_endian: bool,
+    /// The byte of the file at which the elements start.
+    pub start: usize,
+}
+
+pub struct Array {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    col_major: bool,
+    /// Little-endian.
+    data: Data,
+}
+
+enum Data {
+    Mapped(Mmap, Range<usize>),
+    Owned(Vec<u8>),
+}
+
+/// Random arrays repeat so many values: a prime, so that no two rows are alike.
+const RANDOM_PERIOD: u64 = 1_000_003;
+
+impl Array {
+    /// Opens `file.npy` or `file.safetensors:tensor`.
+    pub fn open(operand: &Path) -> Result<Self> {
+        let (path, tensor) = split_tensor_name(operand);
+        Self::from_file(path, tensor).with_context(|| path.display().to_string())
+    }
+
+    fn from_file(path: &Path, tensor: Option<&str>) -> Result<Self> {
+        ensure!(path.metadata()?.is_file(), "it isn't a regular file");
+        // SAFETY: the map is only read. As with any mapped input, the file must not change meanwhile.
+        let file = unsafe { Mmap::map(&File::open(path)?) }?;
+        let header = match &file[..] {
+            [] => bail!("the file is empty"),
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] if tensor.is_none() => npy::header(&file)?,
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => bail!("a .npy file has no named tensors"),
+            [b'P', b'K', 3, 4, ..] => {
+                bail!("it is a zip archive, such as .npz or .pt: save the array with numpy.save")
+            }
+            [_, _, _, _, _, _, _, _, b'{', ..] => tensors::header(&file, tensor)?,
+            _ => bail!("it is neither a .npy nor a safetensors file"),
+        };
+        let Header { dtype, shape, col_major, big_endian, start } = header;
+        let size = dtype.size() as usize;
+        let needed = shape.iter().try_fold(size, |bytes, &extent| bytes.checked_mul(extent));
+        let (needed, present) =
+            (needed.context("its shape is impossibly large")?, file.len() - start);
+        ensure!(
+            needed <= present,
+            "the file is truncated: {} of {dtype} takes {needed} bytes, and {present} follow the header",
+            show_shape(&shape)
+        );
+        let data = if big_endian && size > 1 {
+            let mut bytes = zeroed(needed as u64)?;
+            bytes.copy_from_slice(&file[start..start + needed]);
+            bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+            Data::Owned(bytes)
+        } else {
+            Data::Mapped(file, start..start + needed)
+        };
+        Ok(Self { dtype, shape, col_major, data })
+    }
+
+    pub fn random(dtype: DType, [rows, cols]: [usize; 2], seed: u64) -> Result<Self> {
+        let mut bytes = zeroed(Layout::row_major(dtype, rows, cols).span()?.end)?;
+        let period = random_bytes(dtype, RANDOM_PERIOD.min(bytes.len() as u64 + 1), seed);
+        bytes.chunks_mut(period.len()).for_each(|run| run.copy_from_slice(&period[..run.len()]));
+        Ok(Self { dtype, shape: vec![rows, cols], col_major: false, data: Data::Owned(bytes) })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match &self.data {
+            Data::Mapped(file, range) => &file[range.clone()],
+            Data::Owned(bytes) => bytes,
+        }
+    }
+
+    /// Rounds the elements to `dtype`. Where one would be lost rather than rounded, it fails.
+    pub fn converted(self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype {
+            return Ok(self);
+        }
+        let (from, source) = (self.dtype, self.bytes());
+        let count = source.len() as u64 / u64::from(from.size());
+        let mut bytes = zeroed(count * u64::from(dtype.size()))?;
+        for index in 0..count {
+            let value = from.load(source, index);
+            dtype.store(&mut bytes, index, value);
+            let kept = dtype.load(&bytes, index);
+            // No float type rounds by more than an eighth, except near zero.
+            let close = (kept - value).abs() <= value.abs().max(1.0) / 8.0 && !dtype.is_integer();
+            ensure!(
+                kept == value || close || (kept.is_nan() && value.is_nan()),
+                "{dtype} can't hold its value {value}"
+            );
+        }
+        Ok(Self { dtype, data: Data::Owned(bytes), ..self })
+    }
+
+    /// Elements from one to the next along each axis.
+    pub fn strides(&self) -> Vec<i64> {
+        match self.shape[..] {
+            [rows, _] if self.col_major => vec![1, rows as i64],
+            [_, cols] => vec![cols as i64, 1],
+            _ => vec![1; self.shape.len()],
+        }
+    }
+}
+
+/// Splits at the first colon that follows the name of a file, unless the whole is one.
+fn split_tensor_name(operand: &Path) -> (&Path, Option<&str>) {
+    let text = operand.to_str().filter(|_| !operand.exists()).unwrap_or("");
+    let splits = text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), &text[at + 1..]));
+    let is_file =
+        |path: &Path| path.is_file() || path.extension().is_some_and(|it| it == "safetensors");
+    splits
+        .into_iter()
+        .find(|(path, _)| is_file(path))
+        .map_or((operand, None), |(path, name)| (path, Some(name)))
+}
+
+/// As NumPy prints it.
+pub fn show_shape(shape: &[usize]) -> String {
+    let extents: Vec<_> = shape.iter().map(usize::to_string).collect();
+    format!("({}{})", extents.join(", "), if shape.len() == 1 { "," } else { "" })
+}
+
+pub fn zeroed(bytes: u64) -> Result<Vec<u8>> {
+    let zeros = usize::try_from(bytes).ok().and_then(|it| bytemuck::try_zeroed_vec(it).ok());
+    zeros.with_context(|| format!("out of memory: the host can't allocate {bytes} bytes"))
+}
