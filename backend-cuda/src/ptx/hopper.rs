@@ -29,7 +29,7 @@ impl<'k> Mbarrier<'k> {
     }
 
     /// Arrives, and makes the phase wait for `bytes` from TMA as well.
-    pub fn arrive_expecting(self, bytes: u32) {
+    pub fn arrive_expecting(self, bytes: Value<'k>) {
         self.ptx()
             .emit(format_args!("mbarrier.arrive.expect_tx.shared::cta.b64 _, {}, {bytes}", self.0));
     }

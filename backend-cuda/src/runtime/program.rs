@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anygemm_core::internal::launch::{Launch, Region};
-use anygemm_core::internal::plan::{Kernel, Plan, Product, Task};
-use anygemm_core::internal::policy::{Placed, Policy};
+use anygemm_core::internal::plan::{Kernel, Plan, Task};
 use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{DType, Result};
-use cudarc::driver::sys::{self, CUfunction_attribute, CUstream, CUtensorMap};
+use cudarc::driver::sys::{self, CUfunction_attribute, CUstream};
 use cudarc::driver::{CudaContext, CudaFunction};
 use cudarc::nvrtc::Ptx;
 use lru::LruCache;
@@ -142,8 +141,9 @@ impl Program {
                     let arguments = ProductArguments::new(tiled, scalar, launch);
                     match kernel {
                         Kernel::Product(policy) if policy.is_persistent() => {
-                            let [a, b, d] = &tensor_maps(policy, &tiled.product, &arguments)?;
-                            queue(&mut [pointer(a), pointer(b), pointer(d), pointer(&arguments)])
+                            let maps = tensor_map::all(policy, &tiled.product, &arguments)?;
+                            let [a, a_edge, b, b_edge, d] = maps.each_ref().map(pointer);
+                            queue(&mut [a, a_edge, b, b_edge, d, pointer(&arguments)])
                         }
                         _ => queue(&mut [pointer(&arguments)]),
                     }
@@ -192,23 +192,4 @@ impl Program {
 
 fn pointer<T>(parameter: &T) -> *mut c_void {
     std::ptr::from_ref(parameter).cast_mut().cast()
-}
-
-/// The maps of A, B and D for a Hopper kernel.
-fn tensor_maps(
-    policy: &Policy,
-    product: &Product,
-    arguments: &ProductArguments,
-) -> Result<[CUtensorMap; 3]> {
-    let (smem, [a_lines, b_lines]) = (&policy.smem, crate::kernels::lines_per_block(policy));
-    let a = Placed::a(product.a.layout).lines(policy.a.along);
-    let b = Placed::b(product.b.layout).lines(policy.b.along);
-    let staging = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|staging| staging.tile);
-    let store =
-        |tile| tensor_map::encode(arguments.d.address, product.d.layout, &tile, tile.rows, false);
-    Ok([
-        tensor_map::encode(arguments.a.address, a, &smem.a, a_lines, true)?,
-        tensor_map::encode(arguments.b.address, b, &smem.b, b_lines, true)?,
-        staging.map_or(Ok(tensor_map::UNUSED), store)?,
-    ])
 }

@@ -16,8 +16,15 @@ use self::ring::Ring;
 use super::job::{Job, Work};
 use crate::ptx::{Ptx, Type, Value};
 
-/// The parameters that hold the tensor maps of A, B and D.
-pub const MAPS: [&str; 3] = ["map_a", "map_b", "map_d"];
+/// The parameters that hold tensor maps. The box of an *edge* map has only the rows that are left
+/// over at the end of a k-major operand.
+pub const MAPS: [&str; 5] = ["map_a", "map_a_edge", "map_b", "map_b_edge", "map_d"];
+
+/// The addresses of [`MAPS`].
+struct Maps<'k> {
+    inputs: [[Value<'k>; 2]; 2],
+    d: Value<'k>,
+}
 
 const WAVES_PER_GROUP: u32 = 4;
 /// The block starts with 168 registers a thread. The producer gives up what the consumers gain.
@@ -32,7 +39,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
     ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || Ring::init(ptx, policy)));
     ptx.when(wave.eq(1), || {
         ptx.when(ptx.elect(), || {
-            block.maps.into_iter().for_each(|map| ptx.prefetch_tensor_map(map))
+            MAPS.iter().for_each(|name| ptx.prefetch_tensor_map(ptx.tensor_map(name)))
         })
     });
     if policy.cluster_size() > 1 {
@@ -60,7 +67,7 @@ struct Block<'p, 'k> {
     ptx: &'k Ptx,
     policy: &'p Policy,
     job: Job<'k>,
-    maps: [Value<'k>; 3],
+    maps: Maps<'k>,
     /// The block's row and column in its cluster.
     in_cluster: [Value<'k>; 2],
     /// The index of the cluster's first unit of work, and the step to its next.
@@ -70,12 +77,13 @@ struct Block<'p, 'k> {
 
 impl<'p, 'k> Block<'p, 'k> {
     fn new(ptx: &'k Ptx, policy: &'p Policy) -> Self {
+        let [a, a_edge, b, b_edge, d] = MAPS.map(|name| ptx.tensor_map(name));
         let rank = ptx.block() % policy.cluster_size();
         Self {
             ptx,
             policy,
             job: Job::load(ptx, policy.types),
-            maps: MAPS.map(|name| ptx.tensor_map(name)),
+            maps: Maps { inputs: [[a, a_edge], [b, b_edge]], d },
             in_cluster: [rank % policy.cluster[0], rank / policy.cluster[0] % policy.cluster[1]],
             first_unit: ptx.block() / policy.cluster_size(),
             clusters: ptx.named(Type::U32, "%nctaid.x") / policy.cluster_size(),

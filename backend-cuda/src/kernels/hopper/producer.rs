@@ -1,5 +1,10 @@
 //! The thread that keeps the ring full.
+//!
+//! It never loads rows past the end of A or B. TMA would fill them with zeros, but an H100 makes
+//! only about eight such lines a nanosecond in all, a tenth of the rate at which it reads real ones.
+//! Whatever the stage holds there instead reaches only elements outside D.
 
+use anygemm_core::internal::index::Int;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
 
@@ -13,31 +18,22 @@ pub fn lines_per_block(policy: &Policy) -> [u32; 2] {
 }
 
 pub(super) fn run(block: &Block<'_, '_>) {
-    let Block { ptx, policy, job, maps, in_cluster, .. } = block;
-    let (smem, ring) = (&policy.smem, Ring::new(ptx, policy));
-    let [a_lines, b_lines] = lines_per_block(policy);
-    let a = Part { map: maps[0], tile: smem.a, offset: 0, lines: a_lines, index: in_cluster[1] };
-    let b = Part {
-        map: maps[1],
-        tile: smem.b,
-        offset: smem.offset_b(),
-        lines: b_lines,
-        index: in_cluster[0],
-    };
+    let Block { ptx, policy, job, .. } = block;
+    let ring = Ring::new(ptx, policy);
 
     block.for_each_unit(|_, work| {
         ptx.when(work.unit.k_tiles.gt(0), || {
-            let (origin, corner) = (work.origin(job), block.corner());
-            let (row, col) = (origin[0] + corner[0], origin[1] + corner[1]);
-            let first = work.unit.first_k_tile;
+            let origin = work.origin(job);
+            let [a, b] = [0, 1].map(|operand| Part::new(block, operand, origin));
+            let (first, bytes) = (work.unit.first_k_tile, a.tile_bytes + b.tile_bytes);
             // As late as can be, with the divisions behind. After the first unit it costs nothing.
             ptx.wait_for_previous_kernel();
             ptx.count(first, first + work.unit.k_tiles, ptx.u32(1), |k_tile| {
                 ring.wait_until_empty();
                 let (full, k) = (ring.full(ring.stage), k_tile * policy.tile.k);
-                full.arrive_expecting(smem.size_a() + smem.size_b());
-                a.load(ring.stage, row, k, full);
-                b.load(ring.stage, col, k, full);
+                full.arrive_expecting(bytes);
+                a.load(ring.stage, k, full);
+                b.load(ring.stage, k, full);
                 ring.advance();
             });
         });
@@ -45,42 +41,65 @@ pub(super) fn run(block: &Block<'_, '_>) {
 
     if policy.cluster_size() > 1 {
         ptx.comment("The block must outlive its neighbours' last arrivals on its barriers.");
-        ptx.count(ptx.u32(0), ptx.u32(smem.stages), ptx.u32(1), |_| {
+        ptx.count(ptx.u32(0), ptx.u32(policy.smem.stages), ptx.u32(1), |_| {
             ring.wait_until_empty();
             ring.advance();
         });
     }
 }
 
-/// This block's part in loading one operand.
+/// This block's part in loading one operand, for one tile of D: some lines of each slab.
 struct Part<'k> {
-    map: Value<'k>,
     tile: SmemTile,
-    /// Where the operand's first stage lies in shared memory.
-    offset: u32,
     lines: u32,
-    /// Which of the tile's parts it is.
-    index: Value<'k>,
+    first_line: Value<'k>,
+    /// Where the part lies in the first stage.
+    start: Address<'k>,
+    map: Value<'k>,
+    /// The row of the operand at which the part starts, and the rows that it has from there on.
+    row: Value<'k>,
+    rows_left: Value<'k>,
+    /// The bytes that land in a stage, from all the blocks that share the tile.
+    tile_bytes: Value<'k>,
 }
 
 impl<'k> Part<'k> {
-    /// Loads the part of the tile at `row` and `k` into `stage`: one box for each slab.
-    fn load(&self, stage: Value<'k>, row: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
+    /// `operand` is 0 for A and 1 for B. The cluster's tile of D starts at `origin`.
+    fn new(block: &Block<'_, 'k>, operand: usize, origin: [Value<'k>; 2]) -> Self {
+        let (ptx, smem) = (block.ptx, &block.policy.smem);
+        let (tile, offset) = [(smem.a, 0), (smem.b, smem.offset_b())][operand];
+        let lines = lines_per_block(block.policy)[operand];
+        let first_line = block.in_cluster[1 - operand] * lines;
+        let (rows, tile_row) =
+            (block.job.extents()[operand], origin[operand] + block.corner()[operand]);
+        let tile_rows = rows.beyond(tile_row).at_most(ptx.u32(tile.rows));
+        let row = if tile.k_major { tile_row + first_line } else { tile_row };
+        let (rows_left, [whole, edge]) = (rows.beyond(row), block.maps.inputs[operand]);
+        let (map, tile_bytes) = if tile.k_major {
+            (rows_left.lt(lines).select(edge, whole), tile_rows * tile.pitch_bytes())
+        } else {
+            // A box can't be narrower than its swizzle, so the last slab is loaded whole.
+            (whole, (tile_rows + (tile.pitch() - 1)) / tile.pitch() * tile.slab_bytes())
+        };
+        let start = Address::shared(ptx.smem() + first_line * tile.pitch_bytes()).plus(offset);
+        Self { tile, lines, first_line, start, map, row, rows_left, tile_bytes }
+    }
+
+    /// Loads the part at `k` into `stage`.
+    fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
         let (ptx, tile) = (stage.ptx, &self.tile);
-        let [line, position] = if tile.k_major { [row, k] } else { [k, row] };
-        let first_line = self.index * self.lines;
-        let start =
-            Address::shared(ptx.smem() + first_line * tile.pitch_bytes() + stage * tile.size())
-                .plus(self.offset);
+        let start = Address { base: self.start.base + stage * tile.size(), ..self.start };
+        // A k-major tile is one slab. The slabs of the others follow each other along the rows.
         for slab in 0..tile.slabs() {
-            let corner = [position + slab * tile.pitch(), line + first_line];
-            ptx.tma_load(
-                start.plus(slab * tile.slab_bytes()),
-                self.map,
-                corner,
-                full,
-                tile.lines() / self.lines,
-            );
+            let (to, skipped) = (start.plus(slab * tile.slab_bytes()), slab * tile.pitch());
+            let corner = if tile.k_major {
+                [k, self.row]
+            } else {
+                [self.row + skipped, k + self.first_line]
+            };
+            ptx.when(self.rows_left.gt(skipped), || {
+                ptx.tma_load(to, self.map, corner, full, tile.lines() / self.lines)
+            });
         }
     }
 }

@@ -94,7 +94,7 @@ impl<'b, 'k> Store<'b, 'k> {
         // TMA clips the box, but takes signed coordinates, which a corner past 2³¹ isn't.
         let [m, n] = job.extents();
         ptx.when(self.leader, || {
-            ptx.tma_store(maps[2], [col, row], Address::shared(buffer), row.lt(m) & col.lt(n));
+            ptx.tma_store(maps.d, [col, row], Address::shared(buffer), row.lt(m) & col.lt(n));
             ptx.commit_stores();
         });
     }

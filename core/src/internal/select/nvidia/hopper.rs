@@ -21,10 +21,10 @@ const MOST_STAGES: u32 = 16;
 /// The schedule, the rows of a tile, and its widths. Widths that aren't powers of two fill the last
 /// wave better.
 const TILES: [(Schedule, u32, &[u32]); 4] = [
-    (Schedule::Cooperative, 128, &[256, 224, 192, 160, 128, 96, 64, 32, 16]),
-    (Schedule::Cooperative, 256, &[128, 192]),
+    (Schedule::Cooperative, 128, &[256, 224, 192, 160, 128, 64]),
+    (Schedule::Cooperative, 256, &[128]),
     (Schedule::Pingpong, 128, &[128, 192]),
-    (Schedule::Pingpong, 64, &[256, 192, 128, 112, 96, 64, 48, 32, 16]),
+    (Schedule::Pingpong, 64, &[192, 128, 112, 96, 64, 48, 32, 16]),
 ];
 
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
@@ -37,8 +37,9 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
             let rows = alone.wave_tile.m + if alone.promotes { wgmma.shape.m } else { 0 };
             if rows * n / 128 <= MOST_ACCUMULATORS {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
-                policies
-                    .extend([[2, 1], [1, 2], [1, 1]].map(|cluster| Policy { cluster, ..alone }));
+                // Sharing the wide B of a 64-row tile is measurably slower than sharing its A.
+                let clusters = [[2, 1], [1, 2], [1, 1]].into_iter().skip((m == 64 && n > m).into());
+                policies.extend(clusters.map(|cluster| Policy { cluster, ..alone }));
             }
         }
     }
