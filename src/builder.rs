@@ -1,6 +1,9 @@
 //! Choosing and opening a device.
 
+use std::path::PathBuf;
+
 use crate::engine::Engine;
+use crate::tuning::{self, Tuning};
 use crate::{Backend, Device, Error, Result};
 
 /// The variable that names a backend, or says `auto`.
@@ -14,6 +17,8 @@ pub struct DeviceBuilder {
     pub(crate) ordinal: usize,
     pub(crate) minimal: bool,
     pub(crate) cuda_target: Option<String>,
+    /// `None` leaves it to the environment.
+    tuning_file: Option<Option<PathBuf>>,
 }
 
 impl DeviceBuilder {
@@ -42,6 +47,13 @@ impl DeviceBuilder {
         Self { minimal, ..self }
     }
 
+    /// The file of `anygemm tune` that plans follow, or `None` for the cost model alone. The default
+    /// is the file that `ANYGEMM_TUNING` names, or else `~/.cache/anygemm/tuning.json`.
+    #[must_use]
+    pub fn tuning_file(self, path: Option<PathBuf>) -> Self {
+        Self { tuning_file: Some(path), ..self }
+    }
+
     /// Opens the backend that was named, here or in `ANYGEMM_BACKEND`. If none was, opens the first
     /// that works of CUDA, a hardware wgpu adapter and the CPU.
     #[cfg(not(target_family = "wasm"))]
@@ -52,12 +64,12 @@ impl DeviceBuilder {
     /// [`open`](Self::open), without blocking.
     pub async fn open_async(&self) -> Result<Device> {
         if let Some(backend) = self.named_backend()? {
-            return Ok(Device::over(backend, self.engine(backend, true).await?, None));
+            return Ok(Device::built(self, backend, self.engine(backend, true).await?, None));
         }
         let mut passed_over = Vec::new();
         for &backend in Backend::ALL {
             match self.engine(backend, false).await {
-                Ok(engine) => return Ok(Device::over(backend, engine, Some(passed_over))),
+                Ok(engine) => return Ok(Device::built(self, backend, engine, Some(passed_over))),
                 Err(reason) => {
                     log::info!("passing over {backend}: {reason}");
                     passed_over.push((backend, reason));
@@ -67,6 +79,13 @@ impl DeviceBuilder {
         let reasons = passed_over.iter().map(|(backend, reason)| format!("{backend}: {reason}"));
         let reasons = reasons.collect::<Vec<_>>().join("; ");
         Err(Error::Unavailable(format!("no backend has a device ({reasons})")))
+    }
+
+    pub(crate) fn tuning(&self, backend: Backend, engine: &dyn Engine) -> Option<Tuning> {
+        let target = engine.target()?.name();
+        let minimal = if self.minimal && backend == Backend::Wgpu { ", minimal" } else { "" };
+        let path = self.tuning_file.clone().unwrap_or_else(tuning::default_path)?;
+        Some(Tuning::new(path, format!("{} ({backend}, {target}{minimal})", engine.name())))
     }
 
     fn named_backend(&self) -> Result<Option<Backend>> {

@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use crate::engine::{Engine, Shared};
+use crate::tuning::Tuning;
 use crate::{Backend, DeviceBuilder, Error, Result};
 
 /// A GPU or the CPU, with one queue: uploads, launches and downloads take effect in the order of
@@ -18,6 +19,7 @@ struct Inner {
     engine: Box<dyn Engine>,
     /// `None` if the backend was asked for by name.
     passed_over: Option<Vec<(Backend, Error)>>,
+    tuning: Option<Tuning>,
 }
 
 impl Device {
@@ -75,12 +77,18 @@ impl Device {
         self.engine().finish().await
     }
 
-    pub(crate) fn over(
+    pub(crate) fn built(
+        builder: &DeviceBuilder,
         backend: Backend,
         engine: Box<dyn Engine>,
         passed_over: Option<Vec<(Backend, Error)>>,
     ) -> Self {
-        Self(Shared::new(Inner { backend, engine, passed_over }))
+        let tuning = builder.tuning(backend, &*engine);
+        Self(Shared::new(Inner { backend, engine, passed_over, tuning }))
+    }
+
+    pub(crate) fn tuning(&self) -> Option<&Tuning> {
+        self.0.tuning.as_ref()
     }
 
     pub(crate) fn engine(&self) -> &dyn Engine {

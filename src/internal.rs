@@ -8,11 +8,17 @@ use anygemm_core::internal::plan::Plan as CorePlan;
 pub use crate::cuda::capture;
 use crate::engine::Recorded;
 pub use crate::matmul::{HostProduct, Uploaded};
+pub use crate::tuning::Tuning;
 use crate::{Args, Buffer, Device, Plan, PlanOptions, Problem, Result};
 
 /// A plan without the general kernel: for the layouts of `problem`, over separate buffers.
 pub async fn plan_exact(device: &Device, problem: &Problem, options: &PlanOptions) -> Result<Plan> {
     device.plan_by(CorePlan::exact, problem, options).await
+}
+
+/// The device's part of its tuning file, if it has one.
+pub fn tuning(device: &Device) -> Option<&Tuning> {
+    device.tuning()
 }
 
 /// How many kernels the device has compiled.

@@ -50,6 +50,7 @@ mod host;
 mod matmul;
 mod plan;
 mod resident;
+mod tuning;
 
 #[doc(hidden)]
 pub mod internal;
@@ -67,3 +68,9 @@ pub use half::{bf16, f16};
 pub use host::{Matrix, MatrixView};
 pub use plan::{Args, Plan};
 pub use resident::DeviceMatrix;
+
+/// The examples of the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/api.md")]
+struct Manual;

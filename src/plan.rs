@@ -50,6 +50,8 @@ impl Device {
         problem: &Problem,
         options: &PlanOptions,
     ) -> Result<Plan> {
+        let tuned = self.tuning().and_then(|tuning| tuning.apply(problem, options));
+        let options = tuned.as_ref().unwrap_or(options);
         let plan = match self.engine().target() {
             Some(target) => Some(planner(target, problem, options)?),
             None => check_cpu_options(options).map(|()| None)?,

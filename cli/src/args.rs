@@ -65,7 +65,16 @@ impl DeviceArgs {
         self.backend().map_or(builder.clone(), |backend| builder.backend(backend))
     }
 
+    /// The device, whose plans follow the tuning file.
     pub fn open(&self) -> Result<Device> {
+        self.open_from(self.builder())
+    }
+
+    pub fn open_untuned(&self) -> Result<Device> {
+        self.open_from(self.builder().tuning_file(None))
+    }
+
+    fn open_from(&self, builder: DeviceBuilder) -> Result<Device> {
         let for_cuda = self.ordinal > 0 || self.target.as_ref().is_some_and(|it| it != "wgsl");
         let for_wgpu = self.minimal || self.target.as_ref().is_some_and(|it| it == "wgsl");
         for (given, backend, flags) in [
@@ -76,7 +85,7 @@ impl DeviceArgs {
                 return Err(WrongCall(format!("{flags} for the {backend} backend")).into());
             }
         }
-        let device = self.builder().open()?;
+        let device = builder.open()?;
         if device.backend() == Backend::Cpu && !device.passed_over().is_empty() {
             eprintln!("no GPU can be used, so this runs on the CPU");
             device.passed_over().iter().for_each(|(backend, why)| eprintln!("  {backend}: {why}"));

@@ -34,6 +34,8 @@ pub struct PlanOptions {
     pub(crate) split: Option<Split>,
     pub(crate) swapped: Option<bool>,
     pub(crate) max_workspace: Option<u64>,
+    /// A kernel's name, orientation and split.
+    pub(crate) preferred: Option<(String, bool, Split)>,
 }
 
 impl PlanOptions {
@@ -70,6 +72,13 @@ impl PlanOptions {
     #[must_use]
     pub fn max_workspace(self, bytes: u64) -> Self {
         Self { max_workspace: Some(bytes), ..self }
+    }
+
+    /// Chooses this candidate whatever its estimate, if it is among those that can serve.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn prefer(self, kernel: &str, swapped: bool, split: Split) -> Self {
+        Self { preferred: Some((kernel.into(), swapped, split)), ..self }
     }
 
     /// Whether a kernel or a schedule was asked for.

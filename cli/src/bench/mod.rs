@@ -50,6 +50,12 @@ pub struct Bench {
     /// How long the rounds of each case take
     #[arg(long, value_name = "MS", default_value_t = 150)]
     millis: u32,
+    /// Print the cases, and time none
+    #[arg(long, conflicts_with = "json")]
+    list: bool,
+    /// Follow the tuning file, and not the cost model alone
+    #[arg(long)]
+    tuned: bool,
     /// Leave cuBLASLt out
     #[arg(long)]
     no_peer: bool,
@@ -141,7 +147,12 @@ fn show(json: bool, line: &str) -> Result<()> {
 
 impl Bench {
     pub fn run(&self) -> Result<()> {
-        let (cases, mut rig) = (self.cases.cases()?, Rig::new(self.device.open()?)?);
+        let cases = self.cases.cases()?;
+        if self.list {
+            return cases.iter().try_for_each(|case| say!("{case}"));
+        }
+        let device = if self.tuned { self.device.open() } else { self.device.open_untuned() };
+        let mut rig = Rig::new(device?)?;
         let wanted = !self.no_peer && rig.device.backend() != Backend::Cpu;
         let peer = wanted.then(|| Peer::beside(&rig.device));
         let mut peer = peer.and_then(|it| it.inspect_err(|why| eprintln!("no peer: {why:#}")).ok());

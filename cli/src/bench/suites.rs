@@ -109,26 +109,35 @@ impl Suite {
 
 #[derive(clap::Args)]
 pub struct CaseArgs {
-    /// Sizes, with A row-major and B stored [n, k]
+    /// Sizes of products
     #[arg(value_name = "MxNxK", value_parser = args::size)]
     sizes: Vec<[usize; 3]>,
+    /// For the sizes: whether each of A, B and D is row-major or column-major
+    #[arg(long, value_parser = orders, default_value = "rcr")]
+    layout: Orders,
     /// Suites, separated by commas
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     suite: Vec<Suite>,
     /// A CSV file with columns m, n and k, and perhaps a_t and b_t as in BLAS
     #[arg(long, value_name = "FILE.csv")]
     shapes: Option<PathBuf>,
-    /// The precision of the sizes and shapes [default: bf16]. A suite of several precisions keeps
-    /// this one, and a suite of one is run in it
+    /// Run every case in this precision [default: a suite's own, or bf16]
     #[arg(long)]
     precision: Option<Precision>,
+}
+
+fn orders(text: &str) -> Result<Orders, &'static str> {
+    let col_major = |letter| "rc".find(letter).map(|index| index == 1);
+    let orders: Option<Vec<_>> = text.chars().map(col_major).collect();
+    orders.and_then(|it| it.try_into().ok()).ok_or("expected three letters, each r or c")
 }
 
 impl CaseArgs {
     pub fn cases(&self) -> Result<Vec<Case>> {
         let precision = self.precision.unwrap_or(Precision::Bf16);
         let given = |suite, size, orders| Case { suite, precision, size, orders };
-        let mut cases: Vec<_> = self.sizes.iter().map(|&it| given("sizes", it, LINEAR)).collect();
+        let mut cases: Vec<_> =
+            self.sizes.iter().map(|&it| given("sizes", it, self.layout)).collect();
         if self.sizes.iter().flatten().any(|&extent| extent == 0) {
             return Err(WrongCall("a product with a size of 0 has nothing to time".into()).into());
         }

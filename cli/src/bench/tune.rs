@@ -1,8 +1,8 @@
 //! `anygemm tune`: times the cost model's best candidates.
 
-use anygemm::internal::plan_exact;
+use anygemm::internal::{plan_exact, tuning};
 use anygemm::{Backend, Description, Plan};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use pollster::block_on;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -58,17 +58,30 @@ impl Tune {
         let (cases, mut rig) = (self.cases.cases()?, Rig::new(self.device.open()?)?);
         ensure!(rig.device.backend() != Backend::Cpu, "the CPU has no kernels to choose among");
         show(self.json, &rig.device.to_string())?;
-        let (progress, mut wrong) = (report::progress(cases.len()), 0);
+        let device = rig.device.clone();
+        let (file, progress) = (tuning(&device), report::progress(cases.len()));
+        let (mut wrong, mut unsaved) = (0, None);
         let (results, failures) = measure_all(&cases, &progress, |case| {
             let tuned = self.tune(case, &mut rig, &mut wrong)?;
             let (us, first, winner) = (tuned.us, tuned.candidates[0].us, label(&tuned.kernel));
             let line =
                 format!("{case:<28} {us:>10.1} µs, {:.3}× the first choice  {winner}", first / us);
             progress.suspend(|| show(self.json, &line))?;
+            if let Some(file) = file {
+                let kept = file.keep(&case.problem()?, &tuned.kernel, us);
+                unsaved = kept.err().or(unsaved.take());
+            }
             Ok(tuned)
         });
         if self.json {
             report::json(&results)?;
+        }
+        match file.map(|file| file.path().display()) {
+            Some(path) => {
+                unsaved.map_or(Ok(()), Err).with_context(|| format!("can't write {path}"))?;
+                eprintln!("the winners are kept in {path}");
+            }
+            None => eprintln!("the winners aren't kept: set ANYGEMM_TUNING to the path of a file"),
         }
         ensure!(
             failures == 0,
@@ -124,7 +137,7 @@ impl Tune {
         let times = race(&timers.iter().collect::<Vec<_>>(), RACE_SECONDS)?;
         timed.iter_mut().zip(times).for_each(|(timed, us)| timed.us = us);
         let winner = timed.iter().min_by(|x, y| x.us.total_cmp(&y.us));
-        let winner = winner.ok_or_else(|| anyhow::anyhow!("every candidate failed"))?;
+        let winner = winner.context("every candidate failed")?;
         Ok(Tuned { subject, kernel: winner.kernel.clone(), us: winner.us, candidates: timed })
     }
 }

@@ -23,7 +23,7 @@ pub fn header(file: &[u8]) -> Result<Header> {
         ErrorKind::UnexpectedEof if head.len() == file.len() => {
             bail!("the file is truncated in its header")
         }
-        _ => Err(error).context("its header is damaged"),
+        _ => Err(error).context("its header can't be read"),
     })?;
     let npyz::DType::Plain(element) = header.dtype() else {
         bail!("it holds records, not numbers")
@@ -35,7 +35,7 @@ pub fn header(file: &[u8]) -> Result<Header> {
         (TypeChar::Float, 16) => DType::F16,
         (TypeChar::Int, 8) => DType::I8,
         (TypeChar::Int, 32) => DType::I32,
-        (TypeChar::RawData, _) | (TypeChar::Float, 8) => bail!(
+        (TypeChar::RawData, _) => bail!(
             "its type {element} doesn't say what the bytes mean, as when NumPy saves bfloat16 or fp8: \
              use safetensors, or save float32 and pass --precision"
         ),

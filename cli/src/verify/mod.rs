@@ -6,6 +6,7 @@ mod pairwise;
 mod queue;
 mod recipe;
 mod trial;
+mod tuned;
 
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -117,7 +118,7 @@ struct Outcome {
 
 impl Verify {
     pub fn run(&self) -> Result<()> {
-        let (start, device) = (Instant::now(), self.device.open()?);
+        let (start, device) = (Instant::now(), self.device.open_untuned()?);
         let cases = self.cases(&device)?;
         ensure!(!cases.is_empty(), WrongCall("no case matches: `--list` has their names".into()));
         if self.list {
@@ -155,7 +156,8 @@ impl Verify {
 
     fn cases(&self, device: &Device) -> Result<Vec<Case>> {
         let mut cases = hard::cases();
-        cases.extend(queue::cases(&self.device.builder().backend(device.backend())));
+        let again = self.device.builder().backend(device.backend()).tuning_file(None);
+        cases.extend(queue::cases(&again).into_iter().chain(tuned::cases(&again)));
         // The cover is the same whatever is selected, so that a name finds its case again.
         let mut precisions = Precision::ALL.to_vec();
         precisions.retain(|&precision| lacks(device, precision).is_none());

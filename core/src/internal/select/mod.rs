@@ -97,9 +97,17 @@ pub fn candidates(
     Ok(ranked(target, problem, options)?.into_iter().map(describe).collect())
 }
 
-/// The choice with the lowest estimate among those that `options` allow.
+/// Among the choices that `options` allow: the preferred one, or that with the lowest estimate.
 pub fn best(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Choice> {
-    match ranked(target, problem, options)?.swap_remove(0) {
+    let mut ranked = ranked(target, problem, options)?;
+    let preferred = options.preferred.as_ref().and_then(|(name, swapped, split)| {
+        ranked.iter().position(|(choice, verdict)| {
+            (choice.swapped, choice.split) == (*swapped, *split)
+                && verdict.is_ok()
+                && choice.policy.name() == *name
+        })
+    });
+    match ranked.swap_remove(preferred.unwrap_or(0)) {
         (choice, Ok(_)) => Ok(choice),
         (choice, Err(reason)) => Err(Error::Unsupported(format!(
             "{} can't serve this problem: {reason}",

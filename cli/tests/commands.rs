@@ -1,0 +1,119 @@
+//! The commands other than `run`.
+
+#![cfg(all(feature = "cpu", feature = "cuda", feature = "wgpu"))]
+
+mod common;
+
+use std::process::Stdio;
+
+use common::{Folder, finished};
+use serde_json::Value;
+
+#[track_caller]
+fn assert_fields(object: &Value, fields: &str) {
+    let missing: Vec<_> = fields.split(' ').filter(|&field| object.get(field).is_none()).collect();
+    assert!(missing.is_empty(), "{object} lacks {missing:?}");
+}
+
+#[test]
+fn devices_lists_each_backend_with_a_device_or_a_reason() {
+    let entries = Folder::new().json("devices");
+    for backend in ["cuda", "wgpu", "cpu"] {
+        let entry = entries.as_array().unwrap().iter().find(|it| it["backend"] == backend).unwrap();
+        assert!(entry["device"].is_string() || entry["reason"].is_string(), "{entry}");
+        assert_eq!(entry["default"], backend == "cpu");
+    }
+}
+
+#[test]
+fn the_variable_names_a_backend() {
+    let folder = Folder::new();
+    let with = |value, words| folder.command(words).env("ANYGEMM_BACKEND", value).output().unwrap();
+    assert!(finished(with("wgpu", "run 4x4x4"), 0)[0].contains("(wgpu)"));
+    assert!(finished(with("wgpu", "run 4x4x4 --backend cpu"), 0)[0].contains("(cpu)"));
+    assert!(finished(with("gpu", "run 4x4x4"), 1)[1].contains("ANYGEMM_BACKEND: unknown backend"));
+}
+
+#[test]
+fn every_target_lists_kernels_that_can_be_emitted() {
+    let folder = Folder::new();
+    for target in anygemm::targets() {
+        let kernels = folder.json(&format!("kernels --target {target} --precision f16"));
+        let kernel = &kernels[0];
+        assert_fields(kernel, "name target precision schedule instruction tile stages sparse smem");
+        assert_fields(&kernel["smem"], "layout size_a size_b size pack_a pack_b");
+        let name = kernel["name"].as_str().unwrap();
+        let [source, _] = folder.run(&format!("emit {name} --target {target}"), 0);
+        let entry_point = if target == "wgsl" { "@compute" } else { ".entry" };
+        assert!(source.contains(name) && source.contains(entry_point), "{source}");
+    }
+    folder.fails("emit fastest --target sm_80", 2, "no kernel named \"fastest\"");
+    folder.fails("kernels --target sm_1", 2, "expected one of wgsl, sm_75");
+}
+
+#[test]
+fn verify_selects_cases_and_never_passes_on_none() {
+    let folder = Folder::new();
+    let outcomes = folder.json("verify blas-rules --precision i8");
+    assert_eq!(
+        (&outcomes[0]["name"], &outcomes[0]["status"]),
+        (&"blas-rules/i8".into(), &"passed".into())
+    );
+    folder.fails("verify no-such-case", 2, "no case matches");
+    let [report, errors] = folder.run("verify --minimal --precision f64", 1);
+    assert!(report.contains("not run blas-rules/f64") && errors.contains("no case could run"));
+}
+
+#[test]
+fn bench_reports_each_case() {
+    let folder = Folder::new();
+    folder.write("shapes.csv", "m,n,k,a_t,b_t\n64,16,32,1,0\n");
+    let results = folder.json("bench 48x32x16 --shapes shapes.csv --precision f16 --millis 1");
+    assert_fields(&results[0], "suite backend precision batch m n k kernel us peer peer_us ratio");
+    assert_eq!((&results[0]["m"], &results[0]["layout"]), (&48.into(), &"rcr".into()));
+    assert_eq!((&results[1]["k"], &results[1]["layout"]), (&32.into(), &"rcc".into()));
+    assert!(results[1]["us"].as_f64().unwrap() > 0.0 && results[1]["ratio"].is_null());
+    folder.fails("bench", 2, "give sizes");
+    folder.fails("bench 0x1x1", 2, "nothing to time");
+    folder.fails("bench --shapes absent.csv", 1, "absent.csv");
+}
+
+fn tune(m: usize) -> String {
+    format!("tune {m}x8x8 --layout rrr --precision f32 --backend wgpu --top 1 --schedule basic")
+}
+
+#[test]
+fn concurrent_tuners_lose_no_entry_and_plans_follow_them() {
+    let folder = Folder::new();
+    let schedule =
+        |m| folder.json(&format!("run {m}x8x8 --backend wgpu"))["kernel"]["schedule"].clone();
+    assert_ne!(schedule(1), "basic");
+    let start =
+        |m| folder.command(&tune(m)).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    for tuner in (1..=8).map(start).collect::<Vec<_>>() {
+        finished(tuner.wait_with_output().unwrap(), 0);
+    }
+    let file: Value = serde_json::from_slice(&folder.read("tuning.json")).unwrap();
+    let winners = file["devices"].as_object().unwrap().values().next().unwrap();
+    assert_eq!(winners.as_object().unwrap().len(), 8);
+    assert_eq!(schedule(1), "basic");
+
+    let bench = "bench 1x8x8 --layout rrr --precision f32 --backend wgpu --millis 1";
+    assert_ne!(folder.json(bench)[0]["kernel"]["schedule"], "basic");
+    assert_eq!(folder.json(&format!("{bench} --tuned"))[0]["kernel"]["schedule"], "basic");
+}
+
+#[test]
+fn a_damaged_or_newer_tuning_file_warns_and_is_not_lost() {
+    let folder = Folder::new();
+    let (damaged, newer) = (r#"{"version": 1, "devi"#, r#"{"version": 2}"#);
+    folder.write("tuning.json", damaged);
+    assert!(folder.run("run 8x8x8 --backend wgpu", 0)[1].contains("is ignored: it is damaged"));
+    folder.run(&tune(8), 0);
+    assert_eq!(folder.read("tuning.json.damaged"), damaged.as_bytes());
+    assert!(!folder.run("run 8x8x8 --backend wgpu", 0)[1].contains("tuning"));
+
+    folder.write("tuning.json", newer);
+    folder.fails(&tune(8), 1, "it has version 2");
+    assert_eq!(folder.read("tuning.json"), newer.as_bytes());
+}
