@@ -32,8 +32,11 @@ fn parse(bytes: &[u8]) -> Result<Vec<([usize; 3], Orders)>> {
                 "two columns are named {name}"
             );
         }
+        ensure!(columns[3].is_some() == columns[4].is_some(), "give both a_t and b_t, or neither");
         let is_data = |record: &StringRecord| {
-            let comment = record.get(0).is_some_and(|first| first.starts_with('#'));
+            // `#REF!` is a broken cell, and no comment.
+            let comment =
+                record.get(0).is_some_and(|first| first == "#" || first.starts_with("# "));
             !(comment || record.iter().all(str::is_empty) || *record == header)
         };
         let shape = |record: StringRecord| {
@@ -80,10 +83,10 @@ fn shape(
             _ => bail!("{} is {text:?}: write 0 or 1", COLUMNS[index]),
         },
     };
+    let size = [size(0)?, size(1)?, size(2)?];
     // In BLAS every matrix is column-major, so a transposed one is row-major.
-    let blas = cell(3).or(cell(4)).is_some();
-    let orders = if blas { [!transposed(3)?, !transposed(4)?, true] } else { LINEAR };
-    Ok(([size(0)?, size(1)?, size(2)?], orders))
+    let orders = if cell(3).is_some() { [!transposed(3)?, !transposed(4)?, true] } else { LINEAR };
+    Ok((size, orders))
 }
 
 /// Digits, which a spreadsheet may have grouped in threes or given one or two zero decimals. Sizes are
@@ -129,7 +132,9 @@ mod tests {
             ("m,n,k\n1.5,2,3\n", "m is \"1.5\""),
             ("m,n,k\n16.000,2,3\n", "m is \"16.000\""),
             ("m,n,k\n1,0,3\n", "n is \"0\""),
-            ("m,n,k,a_t\n1,2,3,2\n", "a_t is \"2\""),
+            ("m,n,k\n#REF!,2,3\n1,2,3\n", "m is \"#REF!\""),
+            ("m,n,k,a_t\n1,2,3,1\n", "both a_t and b_t"),
+            ("m,n,k,a_t,b_t\n1,2,3,2,0\n", "a_t is \"2\""),
         ] {
             let message = format!("{:#}", parse(file.as_bytes()).unwrap_err());
             assert!(message.contains(cause), "{message}");
