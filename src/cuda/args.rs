@@ -1,0 +1,167 @@
+//! The arguments of a launch on the caller's stream and memory.
+
+use std::sync::Arc;
+
+use anygemm_core::internal::launch::{Launch, Region};
+use bytemuck::Pod;
+
+use super::cudarc::driver::sys::{CUdeviceptr, CUstream};
+use super::cudarc::driver::{
+    CudaContext, CudaStream, DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop,
+};
+use crate::{Error, Problem, Result};
+
+/// The arguments of [`Plan::launch_cuda`](crate::Plan::launch_cuda), over cudarc's slices and views.
+///
+/// A slice is taken as bytes, whatever its element type: the problem gives each matrix's type and
+/// its place in the slice.
+#[must_use]
+pub struct Args<'a> {
+    raw: RawArgs,
+    slices: Slices<'a>,
+}
+
+impl<'a> Args<'a> {
+    /// `D = A·B` on `stream`. `problem` has this launch's sizes, strides and offsets.
+    pub fn new<A: Pod, B: Pod, D: Pod>(
+        stream: &'a CudaStream,
+        problem: &Problem,
+        a: &'a impl DevicePtr<A>,
+        b: &'a impl DevicePtr<B>,
+        d: &'a mut impl DevicePtrMut<D>,
+    ) -> Self {
+        let mut slices = Slices { stream, foreign: false, uses: Vec::with_capacity(5) };
+        let regions = [slices.read(a), slices.read(b), slices.write(d)];
+        Self { raw: RawArgs::over(stream.cu_stream(), problem, regions), slices }
+    }
+
+    /// Scales the product. If it is 0, A and B aren't read.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { raw: self.raw.alpha(alpha), ..self }
+    }
+
+    /// Scales C. If it is 0, C isn't read.
+    pub fn beta(self, beta: f64) -> Self {
+        Self { raw: self.raw.beta(beta), ..self }
+    }
+
+    /// The slice that holds the problem's C.
+    pub fn c<C: Pod>(mut self, c: &'a impl DevicePtr<C>) -> Self {
+        self.raw.launch.c = Some(self.slices.read(c));
+        self
+    }
+
+    /// Finds the problem's C in D's slice: as D itself, or beside it.
+    pub fn c_in_d(mut self) -> Self {
+        self.raw.launch.c = Some(self.raw.launch.d);
+        self
+    }
+
+    /// Scratch memory of at least [`Plan::workspace`](crate::Plan::workspace) bytes, aligned to 16.
+    /// It may hold anything.
+    pub fn workspace<W: Pod>(mut self, workspace: &'a mut impl DevicePtrMut<W>) -> Self {
+        self.raw.launch.workspace = Some(self.slices.write(workspace));
+        self
+    }
+
+    /// The raw arguments, if everything belongs to `context`.
+    pub(super) fn checked(&self, context: &Arc<CudaContext>) -> Result<RawArgs> {
+        if self.slices.stream.context() != context {
+            return Err(Error::InvalidArgument("the stream isn't of the plan's context".into()));
+        }
+        if self.slices.foreign {
+            let message = "a slice wasn't made through the stream's `CudaContext`";
+            return Err(Error::InvalidArgument(message.into()));
+        }
+        Ok(self.raw)
+    }
+}
+
+/// The slices that a launch borrows.
+struct Slices<'a> {
+    stream: &'a CudaStream,
+    /// Whether one comes from another `CudaContext`, which wouldn't order its uses with the stream.
+    foreign: bool,
+    /// Each records its use on the stream when it is dropped.
+    uses: Vec<SyncOnDrop<'a>>,
+}
+
+impl<'a> Slices<'a> {
+    fn read<T>(&mut self, slice: &'a impl DevicePtr<T>) -> Region {
+        let bytes = self.admit(slice);
+        self.keep(slice.device_ptr(self.stream), bytes)
+    }
+
+    fn write<T>(&mut self, slice: &'a mut impl DevicePtrMut<T>) -> Region {
+        let bytes = self.admit(slice);
+        self.keep(slice.device_ptr_mut(self.stream), bytes)
+    }
+
+    fn admit<T>(&mut self, slice: &impl DeviceSlice<T>) -> u64 {
+        self.foreign |= !Arc::ptr_eq(slice.stream().context(), self.stream.context());
+        slice.num_bytes() as u64
+    }
+
+    fn keep(&mut self, (address, sync): (CUdeviceptr, SyncOnDrop<'a>), bytes: u64) -> Region {
+        self.uses.push(sync);
+        Region { space: 0, address, bytes }
+    }
+}
+
+/// The arguments of [`Plan::launch_cuda_raw`](crate::Plan::launch_cuda_raw), over device pointers.
+/// Each matrix's offset counts from its pointer.
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct RawArgs {
+    pub(super) stream: CUstream,
+    pub(super) launch: Launch<Region>,
+}
+
+impl RawArgs {
+    /// `D = A·B` on `stream`. `problem` has this launch's sizes, strides and offsets.
+    pub fn new(
+        stream: CUstream,
+        problem: &Problem,
+        a: CUdeviceptr,
+        b: CUdeviceptr,
+        d: CUdeviceptr,
+    ) -> Self {
+        Self::over(stream, problem, [a, b, d].map(unbounded))
+    }
+
+    fn over(stream: CUstream, problem: &Problem, [a, b, d]: [Region; 3]) -> Self {
+        let launch =
+            Launch { problem: *problem, alpha: 1.0, beta: 0.0, a, b, c: None, d, workspace: None };
+        Self { stream, launch }
+    }
+
+    /// Scales the product. If it is 0, A and B aren't read.
+    pub fn alpha(mut self, alpha: f64) -> Self {
+        self.launch.alpha = alpha;
+        self
+    }
+
+    /// Scales C. If it is 0, C isn't read.
+    pub fn beta(mut self, beta: f64) -> Self {
+        self.launch.beta = beta;
+        self
+    }
+
+    /// Where the problem's C is. It may be D itself.
+    pub fn c(mut self, c: CUdeviceptr) -> Self {
+        self.launch.c = Some(unbounded(c));
+        self
+    }
+
+    /// Scratch memory of at least [`Plan::workspace`](crate::Plan::workspace) bytes, aligned to 16.
+    /// It may hold anything.
+    pub fn workspace(mut self, address: CUdeviceptr, bytes: u64) -> Self {
+        self.launch.workspace = Some(Region { space: 0, address, bytes });
+        self
+    }
+}
+
+/// Memory whose size only the caller knows. A null pointer has none, so a matrix there is refused.
+fn unbounded(address: CUdeviceptr) -> Region {
+    Region { space: 0, address, bytes: if address == 0 { 0 } else { u64::MAX - address } }
+}
