@@ -1,1 +1,27 @@
-//! The wgpu backend of anygemm.
+//! The wgpu backend of anygemm: runs core's plans through wgpu, natively and on the web.
+//!
+//! [`Wgpu`] opens a device or adopts the caller's, and implements core's `Runner`. It never sets
+//! the device's error or loss callbacks: it wraps its own calls in error scopes.
+
+// On the web, wgpu's handles are neither `Send` nor `Sync`.
+#![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
+
+mod adapter;
+mod bind;
+mod compile;
+mod errors;
+mod memory;
+mod probe;
+mod queue;
+mod runner;
+
+use anygemm_core::internal::target::Compiler;
+pub use wgpu;
+
+pub use self::adapter::{Options, wanted_features, wanted_limits};
+pub use self::bind::Bound;
+pub use self::compile::Program;
+pub use self::memory::Buffer;
+pub use self::runner::Wgpu;
+
+const COMPILER: Compiler = Compiler::Naga31;

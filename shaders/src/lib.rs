@@ -1,1 +1,69 @@
-//! The WGSL emitter of anygemm.
+//! The WGSL emitter of anygemm. It runs nothing.
+//!
+//! [`emit`] turns one of core's kernels into source, and [`dispatch`] turns one of core's passes
+//! into the bindings, parameters and grid for that source.
+//!
+//! Every kernel has the same interface, in group 0: its parameters, then A, B, C and D. It writes
+//! only the last. Bindings hold 32-bit words, so narrow types need no optional feature.
+//!
+//! No kernel relies on WebGPU's run-time checks, or on zeros in shared memory. Loads are clamped to
+//! their binding, and stores are guarded by the sizes that core has validated.
+
+mod code;
+mod convert;
+mod cooperative;
+mod dispatch;
+mod epilogue;
+mod global;
+mod input;
+mod interface;
+mod reduce;
+mod repack;
+mod stage;
+mod threads;
+mod tiled;
+mod vector;
+
+use anygemm_core::internal::instruction::Family;
+use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::target::{Arch, Target};
+use anygemm_core::{Error, Result, Schedule};
+
+use self::code::Code;
+pub use self::dispatch::{Dispatch, SPARE_BYTES, Source, Window, dispatch};
+pub use self::interface::{Binding, ENTRY_POINT, PARAMETER_WORDS, PARAMETERS_BINDING};
+
+/// A kernel in WGSL.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shader {
+    /// The text of the module.
+    pub source: String,
+    /// Whether the inputs are declared `read_write`, as they must be if they may lie in D's buffer.
+    pub writable_inputs: bool,
+}
+
+/// Writes one of the kernels that core chose for `target`.
+pub fn emit(target: &Target, kernel: &Kernel) -> Result<Shader> {
+    let Arch::Wgsl(dialect) = target.arch else {
+        return Err(Error::InvalidArgument(format!("{} doesn't run WGSL", target.name())));
+    };
+    let code = Code::new(dialect);
+    match kernel {
+        Kernel::Repack(repack) => repack::kernel(&code, repack),
+        Kernel::Reduce(reduce) => reduce::kernel(&code, reduce),
+        Kernel::Product(policy) => match (policy.pipeline(), policy.instruction.family) {
+            (None, _) if policy.schedule == Schedule::Vector => {
+                vector::kernel(&code, target, policy);
+            }
+            (Some(pipeline), Family::Fma | Family::Dot4) => {
+                threads::kernel(&code, target, policy, &pipeline);
+            }
+            (Some(pipeline), Family::Cooperative) => {
+                cooperative::kernel(&code, target, policy, &pipeline);
+            }
+            _ => return Err(Error::Unsupported(format!("WGSL has no {}", policy.name()))),
+        },
+    }
+    Ok(Shader { source: code.finish(), writable_inputs: interface::is_aliasing(kernel) })
+}

@@ -99,6 +99,15 @@ impl Launch<Region> {
         Ok(())
     }
 
+    /// Checks that no matrix lies in the workspace's buffer, as a target with bindings needs.
+    pub fn check_workspace_apart(&self) -> Result<()> {
+        let mut regions = [self.a, self.b, self.d].into_iter().chain(self.c);
+        if self.workspace.is_some_and(|scratch| regions.any(|it| it.space == scratch.space)) {
+            return Err(Error::Overlap("the workspace must be a buffer of its own".into()));
+        }
+        Ok(())
+    }
+
     /// Whether C is D itself, element for element.
     pub fn c_is_d(&self) -> bool {
         let identity = |layout: Layout, region: Region| {

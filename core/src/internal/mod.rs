@@ -13,6 +13,7 @@ pub mod plan;
 pub mod policy;
 pub mod runner;
 pub mod select;
+pub mod share;
 pub mod smem;
 pub mod target;
 pub mod types;

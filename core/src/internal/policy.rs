@@ -128,7 +128,8 @@ pub struct Policy {
     pub d: Access,
     /// Whether each k tile is summed from zero and then added to the accumulators.
     pub promotes: bool,
-    /// Whether the kernel takes units of a split product, which leave partial sums.
+    /// Whether the kernel takes units of a split product, which leave partial sums. On a target
+    /// that has bindings, it then takes no others.
     pub partials: bool,
     /// Whether inputs may lie in D's buffer, on a target that has bindings.
     pub aliasing: bool,

@@ -3,14 +3,14 @@
 use super::Choice;
 use super::cut::{piece_at, piece_counts, piece_size};
 use super::pass::{Kernel, Operand, Pass, Product, Reduce, Repack, Task, Tiled};
-use crate::Layout;
 use crate::internal::index::Shape;
 use crate::internal::launch::{Launch, Region, Slot};
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::CHUNK_BYTES;
-use crate::internal::target::Target;
+use crate::internal::target::{DispatchLimits, Target};
 use crate::internal::types::Types;
+use crate::{DType, Layout};
 
 /// Each part of the workspace starts at a multiple of this, which any binding accepts.
 const PART_ALIGNMENT: u64 = 256;
@@ -24,7 +24,7 @@ const MOST_PIECES: u64 = 1 << 20;
 pub enum Refusal {
     #[error("{0:?} isn't laid out or aligned as the kernel needs")]
     Layout(Slot),
-    #[error("{0:?} lies in D's buffer")]
+    #[error("{0:?} lies in a buffer that the kernel writes")]
     SharedBuffer(Slot),
     #[error("it needs {needed} bytes of workspace, and may use {allowed}")]
     Workspace { needed: u64, allowed: u64 },
@@ -62,8 +62,9 @@ impl<'a> Lowering<'a> {
         let product = Product::new(&launch.problem, launch.alpha, launch.beta, launch.c_is_d());
         let product = if choice.swapped { product.swapped() } else { product };
         let limits = target.limits.filter(|_| !product.d.layout.is_empty());
-        let piece =
-            limits.map_or(product.size(), |it| piece_size(&product, choice.policy.tile, &it));
+        let piece = limits.map_or(product.size(), |limits| {
+            piece_size(&product, choice.policy.tile, &piece_limits(limits, &choice.policy, launch))
+        });
         let allowed = limits.map_or(allowed, |limits| allowed.min(limits.binding_bytes));
         Self {
             target,
@@ -152,7 +153,6 @@ impl<'a> Lowering<'a> {
                 return Err(Refusal::Layout(operand.slot));
             }
         }
-        self.check_aliasing(&product, &policy)?;
 
         let (size, tile, resident) =
             (product.size(), policy.cluster_tile(), policy.resident(self.target));
@@ -172,6 +172,14 @@ impl<'a> Lowering<'a> {
             Err(refusal) => return Err(refusal),
         };
 
+        let splits = partition.tail() > 0;
+        // A kernel with bindings writes one of them: either partial sums, or D.
+        let bound = self.target.limits.is_some();
+        let policy = if bound { Policy { partials: splits, ..policy } } else { policy };
+        if bound && !policy.aliasing {
+            self.check_aliasing(&product, splits)?;
+        }
+
         let task = Task::Multiply(Tiled { product, order, partition, partials });
         let clusters =
             if policy.is_persistent() { partition.units.min(resident) } else { partition.units };
@@ -180,7 +188,7 @@ impl<'a> Lowering<'a> {
             u64::from(clusters) * u64::from(policy.cluster_size()),
             task,
         )?;
-        if partition.tail() > 0 {
+        if splits {
             let blocks = u64::from(partition.tail()) * u64::from(reduce.blocks_per_tile());
             self.push(Kernel::Reduce(reduce), blocks, task)?;
         }
@@ -227,16 +235,21 @@ impl<'a> Lowering<'a> {
             && end.next_multiple_of(vector_bytes.into()) <= region.bytes
     }
 
-    fn check_aliasing(&self, product: &Product, policy: &Policy) -> Result<(), Refusal> {
-        if policy.aliasing || self.target.limits.is_none() || product.d.slot != Slot::D {
-            return Ok(());
+    /// One dispatch can't bind a buffer both as read-only and as writable. A C that is D itself is
+    /// read through D's binding.
+    fn check_aliasing(&self, product: &Product, splits: bool) -> Result<(), Refusal> {
+        let Product { a, b, c, d, .. } = *product;
+        let factors = [a, b].into_iter().filter(|it| !it.layout.is_empty()).map(|it| it.slot);
+        let summed_into = if splits { Slot::Workspace } else { d.slot };
+        let space = |slot| self.launch.buffer(slot).space;
+        let mut reads_and_writes = factors
+            .map(|slot| (slot, summed_into))
+            .chain(splits.then_some((Slot::Workspace, d.slot)))
+            .chain(c.filter(|&c| c != d).map(|c| (c.slot, d.slot)));
+        match reads_and_writes.find(|&(read, written)| space(read) == space(written)) {
+            Some((read, _)) => Err(Refusal::SharedBuffer(read)),
+            None => Ok(()),
         }
-        let mut inputs =
-            [product.a, product.b].into_iter().chain(product.c).map(|input| input.slot);
-        let shares = |slot: &Slot| {
-            *slot != Slot::D && self.launch.buffer(*slot).space == self.launch.d.space
-        };
-        inputs.find(shares).map_or(Ok(()), |slot| Err(Refusal::SharedBuffer(slot)))
     }
 
     /// Room in the workspace for a matrix of this type and shape, in aligned rows.
@@ -275,6 +288,25 @@ impl<'a> Lowering<'a> {
         let blocks = self.grid(blocks)?;
         self.passes.push(Pass { kernel, blocks, task });
         Ok(())
+    }
+}
+
+/// The limits of one piece. Where matrices share a buffer, they may have to share a binding too.
+fn piece_limits(
+    limits: DispatchLimits,
+    policy: &Policy,
+    launch: &Launch<Region>,
+) -> DispatchLimits {
+    let c = launch.c.filter(|_| !launch.c_is_d());
+    let regions = [launch.a, launch.b, launch.d].into_iter().chain(c);
+    let sharing = |of: Region| regions.clone().filter(|it| it.space == of.space).count() as u64;
+    let large = regions.clone().filter(|it| policy.aliasing && it.bytes > limits.binding_bytes);
+    // Most devices multiply f64 at a small fraction of their speed.
+    let slowness = if policy.types.accumulator == DType::F64 { 8 } else { 1 };
+    DispatchLimits {
+        binding_bytes: limits.binding_bytes / large.map(sharing).max().unwrap_or(1),
+        work: limits.work / slowness,
+        ..limits
     }
 }
 

@@ -68,9 +68,12 @@ impl Plan {
         let (launch, allowed) =
             (ideal_launch(&self.bounds), options.max_workspace.unwrap_or(u64::MAX));
         let lowered = Lowering::new(&self.target, &choice, &launch, allowed).all()?;
-        // A smaller launch may need these two, even if the bounds don't.
-        let reduce = choice.policy.partials.then(|| Kernel::Reduce(Reduce::of(&choice.policy)));
-        let always = [Kernel::Product(choice.policy)].into_iter().chain(reduce);
+        // A smaller launch may need these, even if the bounds don't.
+        let policy = choice.policy;
+        let reduce = policy.partials.then(|| Kernel::Reduce(Reduce::of(&policy)));
+        let unsplit =
+            self.target.limits.map(|_| Kernel::Product(Policy { partials: false, ..policy }));
+        let always = [Kernel::Product(policy)].into_iter().chain(reduce).chain(unsplit);
         for kernel in always.chain(lowered.passes.iter().map(|pass| pass.kernel)) {
             if !self.kernels.contains(&kernel) {
                 self.kernels.push(kernel);
@@ -109,6 +112,9 @@ impl Plan {
     /// operands and the first [`workspace`](Self::workspace) bytes of the workspace.
     pub fn passes(&self, launch: &Launch<Region>) -> Result<Vec<Pass>> {
         launch.validate(&self.bounds, self.workspace)?;
+        if self.workspace > 0 && self.target.limits.is_some() {
+            launch.check_workspace_apart()?;
+        }
         let chosen = &self.choices[0];
         self.passes_of(chosen, launch).or_else(|refusal| {
             let mut others = self.choices[1..].iter();

@@ -5,7 +5,7 @@ mod nvidia;
 mod wgsl;
 
 pub use nvidia::Sm;
-pub use wgsl::Wgsl;
+pub use wgsl::{Class, Compiler, Wgsl};
 
 use super::instruction::Instruction;
 use crate::{Error, Result};

@@ -1,30 +1,120 @@
 //! WebGPU devices.
 
 use super::{Arch, DispatchLimits, Target};
+use crate::DType;
+use crate::internal::instruction::Instruction;
 
-/// The optional parts of WGSL that a device has.
+/// The optional parts of WGSL that a device and its compiler have.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Wgsl {
-    /// `enable f16`.
+    /// The type `f16`.
     pub f16: bool,
+    /// The type `f64`.
+    pub f64: bool,
+    /// Operations across a wave, which WGSL calls a subgroup.
+    pub subgroups: bool,
+    pub compiler: Compiler,
+    /// Whether `coopLoad` reads arrays of vectors. Vulkan's does, and Metal's takes only scalars.
+    pub fragments_from_vectors: bool,
+    pub class: Class,
+}
+
+/// What reads the source.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Compiler {
+    /// It has f64 without asking, and no `bitcast` between words and `f16`s.
+    Naga30,
+    #[default]
+    Naga31,
+}
+
+/// The kind of a device. WebGPU tells neither its compute units nor its registers nor its speed,
+/// so they are estimated from this.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// A card with memory of its own.
+    Discrete,
+    /// Apple's, Intel's and AMD's GPUs beside a CPU, and whatever a browser doesn't name.
+    #[default]
+    Integrated,
+    /// Mali, Adreno and PowerVR.
+    Mobile,
+    /// A CPU that stands in for a GPU.
+    Software,
+}
+
+impl Class {
+    /// Compute units, for a large device of the class: too many blocks cost less than too few.
+    pub const fn units(self) -> u32 {
+        match self {
+            Self::Discrete => 132,
+            Self::Integrated => 32,
+            Self::Mobile | Self::Software => 8,
+        }
+    }
+
+    /// The 32-bit registers that a thread can have without spilling.
+    pub const fn registers(self) -> u32 {
+        match self {
+            Self::Discrete => 255,
+            Self::Integrated => 128,
+            Self::Mobile | Self::Software => 80,
+        }
+    }
+
+    /// The multiply-adds that a slow device of the class does in well under a second.
+    pub const fn work(self) -> u64 {
+        match self {
+            Self::Discrete => 1 << 37,
+            Self::Integrated => 1 << 35,
+            Self::Mobile => 1 << 33,
+            Self::Software => 1 << 30,
+        }
+    }
 }
 
 impl Wgsl {
-    /// A device with WebGPU's default limits and no optional feature.
-    pub fn typical() -> Target {
+    /// A device of this kind with WebGPU's default limits, and no matrix instruction.
+    pub fn with_default_limits(self) -> Target {
         Target {
-            arch: Arch::Wgsl(Self::default()),
+            arch: Arch::Wgsl(self),
             smem_per_block: 16_384,
             threads_per_block: 256,
             wave_sizes: [4, 128],
-            units: 32,
+            units: self.class.units(),
             instructions: Vec::new(),
             limits: Some(DispatchLimits {
                 binding_bytes: 128 << 20,
                 binding_alignment: 256,
                 blocks: 65_535,
-                work: 1 << 34,
+                work: self.class.work(),
             }),
+        }
+    }
+
+    /// A device with WebGPU's default limits and no optional feature.
+    pub fn typical() -> Target {
+        Self::default().with_default_limits()
+    }
+
+    /// A card with every optional feature, as NVIDIA's are through Vulkan.
+    pub fn full() -> Target {
+        let wgsl = Self {
+            f16: true,
+            f64: true,
+            subgroups: true,
+            compiler: Compiler::Naga31,
+            fragments_from_vectors: true,
+            class: Class::Discrete,
+        };
+        let base = wgsl.with_default_limits();
+        Target {
+            smem_per_block: 48 << 10,
+            threads_per_block: 1024,
+            wave_sizes: [32, 32],
+            instructions: vec![Instruction::cooperative(16, DType::F16)],
+            limits: base.limits.map(|limits| DispatchLimits { binding_bytes: 1 << 31, ..limits }),
+            ..base
         }
     }
 }

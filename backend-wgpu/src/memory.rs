@@ -1,0 +1,136 @@
+//! Buffers, and moving bytes to, from and between them.
+
+use anygemm_core::{Error, Result};
+use wgpu::BufferUsages;
+
+use super::errors::lost;
+use super::runner::Wgpu;
+use super::wgpu;
+
+/// The most that one staging buffer holds. Larger transfers go piece by piece.
+const STAGING_BYTES: usize = 64 << 20;
+/// Copies and bindings take whole words.
+const WORD: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
+
+/// A shared handle to a storage buffer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Buffer(wgpu::Buffer);
+
+impl Buffer {
+    /// The caller's buffer. It needs the `STORAGE` usage, and a size that is a multiple of 4.
+    pub fn from_raw(raw: wgpu::Buffer) -> Result<Self> {
+        if !raw.usage().contains(BufferUsages::STORAGE) {
+            return Err(Error::InvalidArgument("a matrix's buffer needs the STORAGE usage".into()));
+        }
+        if !raw.size().is_multiple_of(WORD) {
+            return Err(Error::InvalidArgument(format!(
+                "a buffer of {} bytes can't be bound: its size must be a multiple of {WORD}",
+                raw.size()
+            )));
+        }
+        Ok(Self(raw))
+    }
+
+    /// wgpu's own handle.
+    pub fn raw(&self) -> &wgpu::Buffer {
+        &self.0
+    }
+
+    /// The size.
+    pub fn bytes(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn check(&self, offset: u64, bytes: u64) -> Result<()> {
+        if offset.checked_add(bytes).is_none_or(|end| end > self.bytes()) {
+            return Err(Error::OutOfBounds(format!(
+                "{bytes} bytes from byte {offset} aren't inside a buffer of {} bytes",
+                self.bytes()
+            )));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn create(device: &wgpu::Device, size: u64, usage: BufferUsages) -> wgpu::Buffer {
+    let label = Some("anygemm");
+    device.create_buffer(&wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false })
+}
+
+pub(super) fn storage(device: &wgpu::Device, size: u64) -> Buffer {
+    let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+    Buffer(create(device, size, usage))
+}
+
+pub(super) fn allocate(gpu: &Wgpu, bytes: u64) -> Result<Buffer> {
+    let most = gpu.device().limits().max_buffer_size;
+    let Some(size) = bytes.max(1).checked_next_multiple_of(16).filter(|&size| size <= most) else {
+        return Err(Error::OutOfMemory(format!(
+            "a buffer of {bytes} bytes was asked for, and this device's largest has {most}"
+        )));
+    };
+    gpu.catch(|| storage(gpu.device(), size))
+}
+
+pub(super) fn write(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
+    buffer.check(offset, data.len() as u64)?;
+    let (words, rest) = data.split_at(data.len() - data.len() % WORD as usize);
+    for (index, piece) in words.chunks(STAGING_BYTES).enumerate() {
+        if index > 0 {
+            // wgpu frees a piece's staging memory only once it has been copied.
+            gpu.wait()?;
+        }
+        gpu.catch(|| {
+            gpu.queue().write_buffer(&buffer.0, offset + (index * STAGING_BYTES) as u64, piece);
+            gpu.queue().submit([]);
+        })?;
+    }
+    if rest.is_empty() {
+        return Ok(());
+    }
+    let mut last = [0; WORD as usize];
+    last[..rest.len()].copy_from_slice(rest);
+    write(gpu, buffer, offset + words.len() as u64, &last)
+}
+
+pub(super) async fn read(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {
+    buffer.check(offset, data.len() as u64)?;
+    let skipped = offset % WORD;
+    let in_words = |bytes: usize| (skipped + bytes as u64).next_multiple_of(WORD);
+    let (size, usage) =
+        (in_words(data.len().min(STAGING_BYTES)), BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+    let staging = gpu.catch(|| create(gpu.device(), size, usage))?;
+    for (index, piece) in data.chunks_mut(STAGING_BYTES).enumerate() {
+        let (start, bytes) =
+            (offset - skipped + (index * STAGING_BYTES) as u64, in_words(piece.len()));
+        let (sender, mapped) = futures_channel::oneshot::channel();
+        gpu.encode_and_submit(|encoder| {
+            encoder.copy_buffer_to_buffer(&buffer.0, start, &staging, 0, bytes);
+        })?;
+        // The receiver is gone only if this future was dropped.
+        let done = move |result| drop(sender.send(result));
+        gpu.catch(|| staging.map_async(wgpu::MapMode::Read, ..bytes, done))?;
+        gpu.wait()?;
+        gpu.shared.scopes.settle().await?;
+        mapped.await.map_err(lost)?.map_err(lost)?;
+        let view = staging.get_mapped_range(..bytes).map_err(lost)?;
+        piece.copy_from_slice(&view[skipped as usize..][..piece.len()]);
+        drop(view);
+        gpu.catch(|| staging.unmap())?;
+    }
+    Ok(())
+}
+
+pub(super) fn copy(gpu: &Wgpu, from: (&Buffer, u64), to: (&Buffer, u64), bytes: u64) -> Result<()> {
+    from.0.check(from.1, bytes)?;
+    to.0.check(to.1, bytes)?;
+    if from.0 == to.0 {
+        // WebGPU copies only between two buffers.
+        let between = allocate(gpu, bytes)?;
+        copy(gpu, from, (&between, 0), bytes)?;
+        return copy(gpu, (&between, 0), to, bytes);
+    }
+    gpu.encode_and_submit(|encoder| {
+        encoder.copy_buffer_to_buffer(from.0.raw(), from.1, to.0.raw(), to.1, bytes);
+    })
+}

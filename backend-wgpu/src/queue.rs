@@ -1,0 +1,131 @@
+//! Submitting, waiting and timing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anygemm_core::internal::runner::Runner;
+use anygemm_core::{Error, Result};
+use wgpu::BufferUsages;
+
+use super::bind::{Bound, BoundPass};
+use super::memory::{self, Buffer};
+use super::runner::Wgpu;
+use super::wgpu;
+
+impl Wgpu {
+    pub(super) fn encode_and_submit(
+        &self,
+        encode: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<()> {
+        let commands = self.catch(|| self.encode(encode))?;
+        self.submit_each(vec![commands])
+    }
+
+    pub(super) fn submit(&self, launches: &[Bound]) -> Result<()> {
+        self.submit_each(self.commands(launches, None)?)
+    }
+
+    /// Natively, waits for all that was submitted. A browser needs no waiting to make progress.
+    pub(super) fn wait(&self) -> Result<()> {
+        // `poll` panics if the driver reports a lost device while it waits.
+        let poll = AssertUnwindSafe(|| self.device().poll(wgpu::PollType::wait_indefinitely()));
+        match catch_unwind(poll) {
+            Ok(Err(error)) if !cfg!(target_family = "wasm") => {
+                Err(Error::Driver(error.to_string()))
+            }
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::DeviceLost("the driver failed while work was running".into())),
+        }
+    }
+
+    /// Runs the launches, and times them by the device's clock, or by the host's if it has none.
+    pub(super) async fn seconds(&self, launches: &[Bound]) -> Result<f64> {
+        if !self.device().features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            return self.host_seconds(launches).await;
+        }
+        let ty = wgpu::QueryType::Timestamp;
+        let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC | BufferUsages::STORAGE;
+        let (queries, resolved) = self.catch(|| {
+            let descriptor = wgpu::QuerySetDescriptor { label: Some("anygemm"), ty, count: 2 };
+            (self.device().create_query_set(&descriptor), memory::create(self.device(), 16, usage))
+        })?;
+        self.submit_each(self.commands(launches, Some(&queries))?)?;
+        self.encode_and_submit(|encoder| encoder.resolve_query_set(&queries, 0..2, &resolved, 0))?;
+        let mut ticks = [0_u64; 2];
+        self.read(&Buffer::from_raw(resolved)?, 0, bytemuck::cast_slice_mut(&mut ticks)).await?;
+        let nanoseconds_per_tick = f64::from(self.queue().get_timestamp_period());
+        Ok(ticks[1].saturating_sub(ticks[0]) as f64 * nanoseconds_per_tick * 1e-9)
+    }
+
+    async fn host_seconds(&self, launches: &[Bound]) -> Result<f64> {
+        if cfg!(target_family = "wasm") {
+            return Err(Error::Unsupported("timing in a browser needs timestamp queries".into()));
+        }
+        let commands = self.commands(launches, None)?;
+        self.wait()?;
+        let start = std::time::Instant::now();
+        self.submit_each(commands)?;
+        self.wait()?;
+        let seconds = start.elapsed().as_secs_f64();
+        self.finish().await?;
+        Ok(seconds)
+    }
+
+    /// The launches as submissions that each end before a watchdog would. `clock` gets a timestamp
+    /// before the first and after the last.
+    fn commands(
+        &self,
+        launches: &[Bound],
+        clock: Option<&wgpu::QuerySet>,
+    ) -> Result<Vec<wgpu::CommandBuffer>> {
+        let most_work = self.target().limits.map_or(u64::MAX, |limits| limits.work);
+        let batches = batches(launches.iter().flat_map(|launch| &launch.passes), most_work);
+        let encode = |(index, batch): (usize, &Vec<&BoundPass>)| {
+            let (first, last) = (index == 0, index + 1 == batches.len());
+            let timestamp_writes =
+                clock.filter(|_| first || last).map(|query_set| wgpu::ComputePassTimestampWrites {
+                    query_set,
+                    beginning_of_pass_write_index: first.then_some(0),
+                    end_of_pass_write_index: last.then_some(1),
+                });
+            self.encode(|encoder| {
+                let descriptor =
+                    wgpu::ComputePassDescriptor { label: Some("anygemm"), timestamp_writes };
+                let mut pass = encoder.begin_compute_pass(&descriptor);
+                batch.iter().for_each(|it| it.record(&mut pass));
+            })
+        };
+        self.catch(|| batches.iter().enumerate().map(encode).collect())
+    }
+
+    fn encode(&self, encode: impl FnOnce(&mut wgpu::CommandEncoder)) -> wgpu::CommandBuffer {
+        let mut encoder = self.device().create_command_encoder(&Default::default());
+        encode(&mut encoder);
+        encoder.finish()
+    }
+
+    fn submit_each(&self, commands: Vec<wgpu::CommandBuffer>) -> Result<()> {
+        self.catch(|| {
+            for submission in commands {
+                self.queue().submit([submission]);
+            }
+        })
+    }
+}
+
+/// The passes in order, in at least one batch. Only a batch of one pass may exceed `most_work`.
+fn batches<'a>(
+    passes: impl Iterator<Item = &'a BoundPass>,
+    most_work: u64,
+) -> Vec<Vec<&'a BoundPass>> {
+    let (mut batches, mut batch, mut work) = (Vec::new(), Vec::new(), 0);
+    for pass in passes {
+        work += pass.work;
+        if work > most_work && !batch.is_empty() {
+            batches.push(std::mem::take(&mut batch));
+            work = pass.work;
+        }
+        batch.push(pass);
+    }
+    batches.push(batch);
+    batches
+}

@@ -1,0 +1,231 @@
+//! Runs the kernels, on whatever adapter there is.
+
+mod common;
+
+use anygemm_core::DType::{self, *};
+use anygemm_core::internal::instruction::Family;
+use anygemm_core::internal::plan::{Kernel, Plan};
+use anygemm_core::internal::runner::Runner;
+use anygemm_core::internal::select;
+use anygemm_core::internal::target::{Arch, DispatchLimits, Target, Wgsl};
+use anygemm_core::{Layout, PlanOptions, Precision, Problem, Schedule, Split};
+use anygemm_wgpu::Wgpu;
+use common::Lie::*;
+use common::{Case, FULL, Lie, MINIMAL, layout, problem};
+
+const LIES: [[Lie; 4]; 7] = [
+    [Rows, Cols, Rows, Rows],
+    [OddRows, OddCols, OddRows, OddRows],
+    [Cols, Rows, Broadcast, Rows],
+    [Rows, Rows, Cols, OddCols],
+    [Reversed, Broadcast, Reversed, Reversed],
+    [Cols, Cols, Rows, Cols],
+    [OddCols, OddRows, Rows, Rows],
+];
+
+fn types(precision: Precision) -> [DType; 4] {
+    let types = precision.types();
+    [types.a, types.b, types.output, types.output]
+}
+
+fn dialect(gpu: &Wgpu) -> Wgsl {
+    let Arch::Wgsl(wgsl) = gpu.target().arch else { unreachable!() };
+    wgsl
+}
+
+/// Runs each kernel of the `families` once, going round the layouts, orientations and splits.
+fn each_kernel(gpu: &Wgpu, precision: Precision, families: &[Family], mut turn: usize) {
+    let sample = problem([8; 3], types(precision), LIES[0]);
+    let mut policies = select::kernels(gpu.target(), &sample).unwrap();
+    policies.retain(|policy| families.contains(&policy.instruction.family));
+    assert!(!policies.is_empty());
+    for policy in policies {
+        let (tile, swapped) = (policy.tile, turn % 4 == 3);
+        let size = [tile.m + 3, tile.n + 4, 3 * tile.k + 5].map(|it| it as usize);
+        let split = if turn % 3 == 2 { Split::Slices(3) } else { Split::None };
+        let options = PlanOptions::new().kernel(policy.name()).swapped(swapped).split(split);
+        Case::new(problem(size, types(precision), LIES[turn % LIES.len()])).check(gpu, &options);
+        turn += 1;
+    }
+}
+
+#[test]
+fn f32_kernels() {
+    each_kernel(&FULL, Precision::F32, &[Family::Fma], 0);
+}
+
+#[test]
+fn f16_kernels_without_features() {
+    each_kernel(&MINIMAL, Precision::F16, &[Family::Fma], 2);
+}
+
+#[test]
+fn i8_kernels() {
+    each_kernel(&FULL, Precision::I8, &[Family::Dot4], 4);
+}
+
+#[test]
+#[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
+fn cooperative_kernels() {
+    for turn in 0..LIES.len() {
+        let precision = [Precision::F16, Precision::Fp8, Precision::F16, Precision::Bf8][turn % 4];
+        each_kernel(&FULL, precision, &[Family::Cooperative], turn);
+    }
+}
+
+#[test]
+#[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
+fn cooperative_kernels_assume_no_wave_size() {
+    let [narrowest, widest] = FULL.target().wave_sizes;
+    // Planned for other sizes, a block has too few waves or too many. The first is also as on Metal.
+    for (wave_sizes, fragments_from_vectors) in
+        [([1, narrowest / 2], false), ([2 * widest, 256], true)]
+    {
+        let arch = Arch::Wgsl(Wgsl { fragments_from_vectors, ..dialect(&FULL) });
+        let gpu = FULL.with_target(Target { arch, wave_sizes, ..FULL.target().clone() });
+        each_kernel(&gpu, Precision::F16, &[Family::Cooperative], 0);
+    }
+}
+
+#[test]
+fn every_type_in_every_place() {
+    let mut mixes = vec![
+        [Bf16, Bf16, Bf16, Bf16],
+        [Fp8, Bf8, I8, Fp8],
+        [Bf8, Fp8, Bf8, Bf8],
+        [F32, F16, I32, F16],
+        [I8, F32, Fp8, I32],
+        [I8, I8, F16, I8],
+        [I8, I8, I8, I32],
+    ];
+    if dialect(&FULL).f64 {
+        mixes.extend([[F64; 4], [F32, F64, Bf16, F16], [I8, I8, F64, I32]]);
+    }
+    for (turn, types) in mixes.into_iter().enumerate() {
+        let schedules = [Schedule::Basic, Schedule::Vector];
+        for (lies, schedule) in [LIES[turn % 7], LIES[(turn + 1) % 7]].into_iter().zip(schedules) {
+            let options = PlanOptions::new().schedule(schedule);
+            Case::new(problem([7, 20, 70], types, lies)).check(&FULL, &options);
+        }
+    }
+}
+
+/// Multiplies a column of `values` by one.
+fn convert(gpu: &Wgpu, from: DType, to: DType, values: &[f64]) {
+    let column = |dtype, rows| Layout::row_major(dtype, rows, 1);
+    let problem =
+        Problem::new(column(from, values.len()), column(from, 1), column(to, values.len()))
+            .unwrap();
+    let options = PlanOptions::new().schedule(Schedule::Basic);
+    let plan = Plan::new(gpu.target(), &problem, &options).unwrap();
+    let value = |matrix, row: usize, _| if matrix == 0 { values[row] } else { 1.0 };
+    Case { alpha: 1.0, ..Case::new(problem) }.check_values(gpu, plan, value);
+}
+
+/// The finite values of a narrow type, in the order of their codes.
+fn finite_values(dtype: DType) -> Vec<f64> {
+    let values = (0..1 << (8 * dtype.size())).map(|code| dtype.decode(code));
+    // What f32's subnormals give is up to the device.
+    values.filter(|it| *it == 0.0 || (*it as f32 / 4.0).is_normal()).collect()
+}
+
+#[test]
+fn inputs_keep_their_values() {
+    for dtype in [F16, Bf16, Fp8, Bf8, I8] {
+        convert(&MINIMAL, dtype, F32, &finite_values(dtype));
+    }
+}
+
+#[test]
+fn outputs_round_once_to_nearest_even() {
+    let mut sources = vec![(&*MINIMAL, F32, f32::EPSILON.into())];
+    sources.extend(dialect(&FULL).f64.then_some((&*FULL, F64, f64::EPSILON)));
+    for (gpu, from, epsilon) in sources {
+        for to in [F16, Bf16, Fp8, Bf8, I8, I32] {
+            let exact = finite_values(if to == I32 { I8 } else { to });
+            let ties = exact.windows(2).map(|pair| (pair[0] + pair[1]) / 2.0);
+            let near = ties.flat_map(|tie| [tie * (1.0 - epsilon), tie, tie * (1.0 + epsilon)]);
+            let beyond = [65_519.0, 65_520.0, 2_147_483_648.0, -3e9, f32::MAX.into()];
+            convert(gpu, from, to, &near.chain(beyond).collect::<Vec<_>>());
+        }
+    }
+}
+
+#[test]
+fn blas_rules() {
+    let case = Case::new(problem([9, 12, 70], [F16; 4], LIES[0]));
+    let split = PlanOptions::new().schedule(Schedule::Basic).split(Split::Slices(2));
+    for options in [PlanOptions::new(), split] {
+        let plan = Plan::new(FULL.target(), &case.problem, &options).unwrap();
+        let nan_in = |matrices: &'static [usize]| {
+            move |matrix, _, _| if matrices.contains(&matrix) { f64::NAN } else { 1.0 }
+        };
+        Case { alpha: 0.0, ..case }.check_values(&FULL, plan.clone(), nan_in(&[0, 1]));
+        Case { beta: 0.0, ..case }.check_values(&FULL, plan.clone(), nan_in(&[2]));
+        for size in [[9, 12, 0], [0, 12, 70], [1, 4, 3]] {
+            Case::new(problem(size, [F16; 4], LIES[0])).check_plan(&FULL, plan.clone());
+        }
+    }
+}
+
+#[test]
+fn c_may_be_d() {
+    for (gpu, dtype, lie) in [(&FULL, F32, Rows), (&FULL, F16, OddRows), (&MINIMAL, Fp8, OddRows)] {
+        let case = Case::new(problem([9, 12, 70], [dtype; 4], [Rows, Cols, lie, lie]));
+        for split in [Split::None, Split::Slices(2)] {
+            let options = PlanOptions::new().schedule(Schedule::Basic).split(split);
+            Case { homes: [0, 1, 3, 3], ..case }.check(gpu, &options);
+        }
+    }
+}
+
+#[test]
+fn matrices_may_share_a_buffer() {
+    for dtype in [F32, Bf16] {
+        let whole = Layout::row_major(dtype, 300, 69);
+        let block = |row: usize, col: usize| whole.block(row..row + 17, col..col + 17).unwrap();
+        // Side by side, far apart, and X times its transpose.
+        let places = [
+            [block(0, 0), block(0, 17), block(0, 34), block(1, 51).transposed()],
+            [block(0, 0), block(100, 1), block(200, 2), block(280, 3)],
+            [block(3, 0), block(3, 0).transposed(), block(90, 0), block(90, 0)],
+        ];
+        for [a, b, c, d] in places {
+            let case = Case::new(Problem::new(a, b, d).unwrap().with_c(c).unwrap());
+            for homes in [[3, 3, 3, 3], [0, 0, 3, 3], [0, 3, 2, 3]] {
+                Case { homes, ..case }.check(&MINIMAL, &PlanOptions::new());
+            }
+        }
+    }
+}
+
+#[test]
+fn products_are_cut_to_fit_the_limits() {
+    let limits = DispatchLimits {
+        binding_bytes: 24 << 10,
+        binding_alignment: 256,
+        blocks: 6,
+        work: 1 << 19,
+    };
+    let gpu = MINIMAL.with_target(Target { limits: Some(limits), ..MINIMAL.target().clone() });
+    for (types, lies) in [([F32; 4], LIES[3]), ([F16; 4], LIES[1]), ([I8, I8, I32, I32], LIES[4])] {
+        let options = PlanOptions::new().schedule(Schedule::Basic).split(Split::None);
+        Case::new(problem([150, 140, 700], types, lies)).check(&gpu, &options);
+    }
+}
+
+#[test]
+fn misaligned_operands_are_repacked() {
+    for (dtype, lie) in [(F16, OddRows), (I8, Reversed), (F32, OddCols)] {
+        let made = |[m, n, k]: [usize; 3]| {
+            let (a, b) = (layout(lie, dtype, m, k), layout(lie, dtype, k, n));
+            Problem::new(a, b, Layout::row_major(F32, m, n)).unwrap()
+        };
+        let full = Wgsl::full();
+        let target = Target { units: full.units, limits: full.limits, ..FULL.target().clone() };
+        let options = PlanOptions::new().schedule(Schedule::DoubleBuffer);
+        let plan = Plan::new(&target, &made([2001, 2003, 2005]), &options).unwrap();
+        assert!(plan.kernels().iter().any(|kernel| matches!(kernel, Kernel::Repack(_))), "{dtype}");
+        Case::new(made([37, 41, 75])).check_plan(&FULL, plan);
+    }
+}

@@ -1,0 +1,129 @@
+//! How long a pass takes on a WebGPU device.
+//!
+//! WebGPU tells nothing of a device's speed. The model is one compute unit of an H100, times the
+//! units of the device's class: enough to rank kernels, and not to predict times.
+
+use crate::internal::index::Axis;
+use crate::internal::instruction::Family;
+use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
+use crate::internal::policy::{Access, Policy};
+use crate::internal::share::load_extent;
+use crate::internal::target::{Class, Target};
+use crate::{DType, Layout, Schedule, SmemLayout};
+
+const CYCLES_PER_MICROSECOND: f64 = 1700.0;
+/// A dispatch and the barrier after it.
+const DISPATCH_MICROSECONDS: f64 = 3.0;
+/// Cycles from a load of global memory to its result.
+const LATENCY: f64 = 900.0;
+/// Bytes a cycle that one unit gets from device memory, and from the L2 cache.
+const MEMORY_RATE: f64 = 12.5;
+const CACHE_RATE: f64 = 30.0;
+/// What a compute unit holds.
+const UNIT_REGISTERS: u32 = 65_536;
+const UNIT_SMEM: u32 = 128 << 10;
+const UNIT_THREADS: u32 = 1024;
+
+/// An estimate of a thread's 32-bit registers: its sums, its loads, and its addresses.
+fn registers(policy: &Policy) -> u32 {
+    let Policy { tile, types, threads, .. } = *policy;
+    let words = types.accumulator.size() / 4;
+    let sums = match policy.instruction.family {
+        Family::Cooperative => tile.m * tile.n / threads,
+        _ => policy.thread_tile[0] * policy.thread_tile[1] * words,
+    };
+    let loads = |rows: u32, access: Access, dtype: DType| {
+        let bytes = if access.vector_bytes.is_some() { dtype.size() } else { dtype.size().max(4) };
+        rows * tile.k * bytes / 4 / threads
+    };
+    let loads = loads(tile.m, policy.a, types.a) + loads(tile.n, policy.b, types.b);
+    sums + loads * policy.prefetch.max(1) + 40
+}
+
+pub(super) fn blocks_per_unit(policy: &Policy) -> u32 {
+    let by_registers = UNIT_REGISTERS / (policy.threads * registers(policy));
+    by_registers.min(UNIT_SMEM / policy.smem.size()).min(UNIT_THREADS / policy.threads).max(1)
+}
+
+pub(super) fn microseconds(class: Class, target: &Target, pass: &Pass<Kernel>) -> f64 {
+    let streaming = |bytes: f64| LATENCY + bytes / (MEMORY_RATE * f64::from(target.units));
+    let cycles = match (&pass.kernel, &pass.task) {
+        (_, Task::Copy { to, .. }) => streaming(2.5 * bytes(to.layout)),
+        (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
+            let slots = f64::from(tiled.partition.slots());
+            let in_turn = slots / f64::from(tiled.partition.tail()) * LATENCY / 8.0;
+            streaming(slots * slot_bytes(reduce)) + in_turn
+        }
+        (Kernel::Product(policy), Task::Multiply(tiled)) => {
+            let [a, b, d] = [tiled.product.a, tiled.product.b, tiled.product.d];
+            let memory = streaming(bytes(a.layout) + bytes(b.layout) + bytes(d.layout));
+            let spills = (f64::from(registers(policy)) / f64::from(class.registers())).max(1.0);
+            // Neither hides the other perfectly.
+            (product(target, policy, tiled) * spills.powi(3)).hypot(memory)
+        }
+        (Kernel::Repack(_), Task::Multiply(_)) => 0.0,
+    };
+    DISPATCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND
+}
+
+fn bytes(matrix: Layout) -> f64 {
+    matrix.rows() as f64 * matrix.cols() as f64 * f64::from(matrix.dtype().size())
+}
+
+fn slot_bytes(reduce: &Reduce) -> f64 {
+    f64::from(reduce.slot_elements() * reduce.types.accumulator.size())
+}
+
+/// The cycles of the busiest unit. Its blocks run in rounds, and hide each other's waits.
+fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
+    let partition = tiled.partition;
+    let steps = if partition.tail() > 0 { partition.share } else { partition.k_tiles };
+    let blocks = partition.units.div_ceil(target.units);
+    let busy = step(policy);
+    let wait = match policy.schedule {
+        Schedule::Basic | Schedule::Vector => LATENCY,
+        _ => (LATENCY / f64::from(policy.prefetch.max(1)) - busy).max(0.0) + 0.2 * busy,
+    };
+    let epilogue = f64::from(policy.tile.m * policy.tile.n) / 8.0 + f64::from(policy.threads) / 2.0;
+    let round = |blocks: u32| {
+        let (blocks, steps) = (f64::from(blocks), f64::from(steps));
+        steps * (blocks * busy).max(busy + wait) + blocks * epilogue + LATENCY
+    };
+    let (full, rest) = (blocks / policy.blocks_per_unit, blocks % policy.blocks_per_unit);
+    f64::from(full) * round(policy.blocks_per_unit) + if rest > 0 { round(rest) } else { 0.0 }
+}
+
+/// The cycles for which one k tile keeps a unit busy.
+fn step(policy: &Policy) -> f64 {
+    let Policy { tile, types, instruction, smem, .. } = *policy;
+    // Multiply-adds a cycle, and what reading a row or a column of fragments costs in those.
+    let (rate, read) = match (instruction.family, instruction.a) {
+        (Family::Cooperative, DType::F16) => (1024.0, 16.0),
+        (Family::Cooperative, _) => (128.0, 2.0),
+        (Family::Dot4, _) => (256.0, 0.5),
+        (_, DType::F64) => (32.0, 0.5),
+        _ => (128.0, 1.0),
+    };
+    let [rows, cols] = match instruction.family {
+        Family::Cooperative => [policy.wave_tile.m, policy.wave_tile.n],
+        _ => policy.thread_tile,
+    };
+    let products = tile.volume() / rate * (1.0 + read / f64::from(rows) + read / f64::from(cols));
+
+    let copy = |rows: u32, access: Access, dtype: DType, layout: SmemLayout| {
+        let elements = f64::from(rows * tile.k);
+        let pack = f64::from(load_extent(access, dtype).iter().product::<u32>());
+        let conflicts = access.along == Axis::K && layout == SmemLayout::Plain && smem.stages > 0;
+        // Memory moves 32 bytes at a time, however few of them a line of the tile has.
+        let line = if access.along == Axis::K { tile.k } else { rows } * dtype.size();
+        let fetched = elements * f64::from(dtype.size() * 32) / f64::from(line.min(32));
+        (elements / pack / 16.0 + if conflicts { elements / 32.0 } else { 0.0 }, fetched)
+    };
+    let (a, a_bytes) = copy(tile.m, policy.a, types.a, smem.a.layout);
+    let (b, b_bytes) = copy(tile.n, policy.b, types.b, smem.b.layout);
+    // Few rows of A stay in the first cache.
+    let fetched = if policy.schedule == Schedule::Vector { b_bytes } else { a_bytes + b_bytes };
+    let barriers =
+        if policy.schedule == Schedule::Vector { 0.0 } else { 60.0 / f64::from(smem.stages) };
+    (products + a + b + barriers).max(fetched / CACHE_RATE)
+}

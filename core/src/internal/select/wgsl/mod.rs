@@ -1,0 +1,75 @@
+//! The WGSL kernels.
+
+mod cost;
+mod tiled;
+mod vector;
+
+use super::{Catalogue, Operands};
+use crate::internal::index::Axis;
+use crate::internal::instruction::Instruction;
+use crate::internal::plan::{Kernel, Pass};
+use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::share::RUN;
+use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::target::{Target, Wgsl};
+use crate::internal::types::Types;
+use crate::{DType, Error, Result};
+
+/// Bytes of the narrowest thing that WGSL loads.
+const WORD_BYTES: u32 = 4;
+
+impl Catalogue for Wgsl {
+    fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
+        let types = operands.types;
+        if types.accumulator == DType::F64 && !self.f64 {
+            return Err(Error::Unsupported("this WebGPU device has no f64".into()));
+        }
+        let policy = tiled::general(target, operands);
+        // With a C, the one kernel also serves the later pieces of a product whose k is cut.
+        let types = Types { c: types.c.or(Some(types.epilogue())), ..types };
+        let output = Access::elements(Axis::N);
+        Ok(Policy { types, c: output, d: output, aliasing: true, ..policy })
+    }
+
+    fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
+        let mut policies = tiled::policies(target, operands);
+        policies.extend(vector::policies(operands));
+        for policy in &mut policies {
+            policy.blocks_per_unit = cost::blocks_per_unit(policy);
+        }
+        policies
+    }
+
+    fn splits(&self, _: &Policy) -> bool {
+        true
+    }
+
+    fn cost(&self, target: &Target, pass: &Pass<Kernel>) -> f64 {
+        cost::microseconds(self.class, target, pass)
+    }
+}
+
+/// The instruction with which one thread multiplies these types.
+fn thread_instruction(types: &Types) -> Instruction {
+    match types.accumulator {
+        DType::I32 => Instruction::DOT4,
+        accumulator => Instruction::fma(accumulator),
+    }
+}
+
+/// Loads of about `elements` along the operand's contiguous axis, whether or not it allows them.
+fn vectors(operand: Placed, elements: u32) -> Access {
+    let size = operand.layout.dtype().size();
+    Access::ragged_vectors(
+        operand.major(),
+        (elements * size).clamp(size.max(WORD_BYTES), CHUNK_BYTES),
+    )
+}
+
+/// How the epilogue reaches C or D: a run at a time, if that is one aligned vector.
+fn output(matrix: Placed) -> Access {
+    match RUN * matrix.layout.dtype().size() {
+        bytes @ ..=CHUNK_BYTES => matrix.access_or_elements(Access::vectors(Axis::N, bytes)),
+        _ => Access::elements(matrix.major()),
+    }
+}

@@ -1,0 +1,207 @@
+//! The kernels that follow a list of steps, and multiply in threads or with cooperative matrices.
+
+use super::{output, thread_instruction, vectors};
+use crate::internal::index::{Axis, Shape};
+use crate::internal::instruction::{Family, Instruction};
+use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::select::Operands;
+use crate::internal::share::RUN;
+use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
+use crate::internal::target::Target;
+use crate::internal::types::Types;
+use crate::{DType, Schedule, SmemLayout};
+
+/// The geometry of a kernel.
+#[derive(Clone, Copy)]
+struct Row {
+    schedule: Schedule,
+    /// Tiles that wait in registers under `prefetch`.
+    prefetch: u32,
+    tile: [u32; 2],
+    /// The tile's k, in bytes of shared memory.
+    depth_bytes: u32,
+    /// The rows and columns that one thread sums, or one wave of cooperative matrices.
+    part: [u32; 2],
+}
+
+const fn basic(tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
+    Row { schedule: Schedule::Basic, prefetch: 0, tile, depth_bytes, part }
+}
+
+const fn double_buffer(tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
+    Row { schedule: Schedule::DoubleBuffer, ..basic(tile, depth_bytes, part) }
+}
+
+const fn prefetch(tiles: u32, tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
+    Row { schedule: Schedule::Prefetch, prefetch: tiles, tile, depth_bytes, part }
+}
+
+/// It fits the smallest device that WebGPU allows: 128 threads and 16 KiB.
+const GENERAL: Row = basic([64, 32], 64, [4, 4]);
+
+const BY_THREADS: &[Row] = &[
+    GENERAL,
+    double_buffer([128, 128], 64, [8, 8]),
+    double_buffer([128, 128], 32, [8, 8]),
+    double_buffer([64, 64], 32, [8, 4]),
+    prefetch(1, [128, 128], 64, [8, 8]),
+    prefetch(1, [128, 64], 64, [8, 8]),
+    prefetch(1, [64, 64], 64, [4, 4]),
+    prefetch(2, [16, 128], 64, [4, 4]),
+];
+
+/// For 16×16 matrices of f16. Others get as many matrices in each direction.
+const BY_WAVES: &[Row] = &[
+    basic([64, 64], 64, [32, 32]),
+    double_buffer([128, 128], 64, [64, 64]),
+    prefetch(1, [128, 128], 128, [64, 64]),
+    prefetch(1, [64, 64], 128, [32, 32]),
+    prefetch(2, [16, 64], 256, [16, 16]),
+];
+
+/// The wave that tiles are laid out for. Any other size gives the same results.
+const USUAL_WAVE: u32 = 32;
+
+pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
+    let loads = [operands.a, operands.b].map(|operand| Access::elements(operand.major()));
+    policy(target, operands, thread_instruction(&operands.types), GENERAL, loads)
+}
+
+pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
+    let by_threads = thread_instruction(&operands.types);
+    let mut rows: Vec<_> = BY_THREADS.iter().map(|&row| (by_threads, row)).collect();
+    if let Some(by_waves) = matrix_instruction(target, &operands.types) {
+        rows.extend(BY_WAVES.iter().map(|row| (by_waves, row.scaled(by_waves))));
+    }
+    let mut policies = Vec::new();
+    for (instruction, row) in rows {
+        let [a, b] = [(operands.a, row.tile[0]), (operands.b, row.tile[1])]
+            .map(|(operand, rows)| load(target, instruction, row, operand, rows));
+        // An operand that allows no vectors is either read by elements, or repacked first.
+        let direct = [operands.a.access_or_elements(a), operands.b.access_or_elements(b)];
+        let mut variants = vec![direct, [a, b]];
+        variants.dedup();
+        let build = |loads| policy(target, operands, instruction, row, loads);
+        policies.extend(variants.into_iter().map(build));
+    }
+    policies
+}
+
+/// The fastest cooperative matrices that hold every value of both inputs.
+fn matrix_instruction(target: &Target, types: &Types) -> Option<Instruction> {
+    let holds =
+        |cell: DType, input: DType| cell == DType::F32 || input == cell || input.size() == 1;
+    let usable = |it: &&Instruction| {
+        it.accumulator == types.accumulator && holds(it.a, types.a) && holds(it.b, types.b)
+    };
+    let speed = |it: &&Instruction| (it.a == DType::F16, it.shape.m);
+    target.instructions.iter().filter(usable).max_by_key(speed).copied()
+}
+
+impl Row {
+    fn scaled(&self, instruction: Instruction) -> Self {
+        let scale = |extent| extent * instruction.shape.m / 16;
+        let depth_bytes = scale(self.depth_bytes) * instruction.a.size() / DType::F16.size();
+        Self { tile: self.tile.map(scale), depth_bytes, part: self.part.map(scale), ..*self }
+    }
+
+    fn tile(&self, instruction: Instruction) -> Shape {
+        Shape::new(self.tile[0], self.tile[1], self.depth_bytes / instruction.a.size())
+    }
+
+    fn threads(&self, target: &Target, instruction: Instruction) -> u32 {
+        let parts = (self.tile[0] / self.part[0]) * (self.tile[1] / self.part[1]);
+        let [narrowest, widest] = target.wave_sizes;
+        match instruction.family {
+            Family::Cooperative => parts * USUAL_WAVE.min(widest).max(narrowest),
+            _ => parts,
+        }
+    }
+}
+
+/// The widest vectors that leave every thread a patch of the operand's tile.
+fn load(target: &Target, instruction: Instruction, row: Row, operand: Placed, rows: u32) -> Access {
+    let share = rows * row.tile(instruction).k / row.threads(target, instruction);
+    let lines = match (instruction.family, operand.major()) {
+        (Family::Cooperative, _) => 1,
+        (_, Axis::K) => RUN,
+        _ => instruction.shape.k,
+    };
+    vectors(operand, share / lines)
+}
+
+fn policy(
+    target: &Target,
+    operands: &Operands,
+    instruction: Instruction,
+    row: Row,
+    [a, b]: [Access; 2],
+) -> Policy {
+    let (tile, [rows, cols]) = (row.tile(instruction), row.part);
+    let by_waves = instruction.family == Family::Cooperative;
+    // The threads of a wave stand in rows of 4, or of 8 in a low tile.
+    let across = if tile.m >= 8 * rows { 4 } else { 8 };
+    let [wave_m, wave_n] =
+        if by_waves { row.part } else { [USUAL_WAVE / across * rows, across * cols] };
+    let wave_tile = Shape::new(wave_m, wave_n, instruction.shape.k);
+    let smem = |layout| match by_waves {
+        true => wave_smem(instruction, row, layout, [a, b]),
+        false => thread_smem(instruction, row, layout, [a, b]),
+    };
+    let padded = smem(SmemLayout::Padded);
+    Policy {
+        schedule: row.schedule,
+        types: operands.types,
+        instruction,
+        tile,
+        wave_tile,
+        thread_tile: if by_waves { [0, 0] } else { row.part },
+        threads: row.threads(target, instruction),
+        blocks_per_unit: 1,
+        cluster: [1, 1],
+        smem: if padded.size() <= target.smem_per_block { padded } else { smem(SmemLayout::Plain) },
+        prefetch: row.prefetch,
+        a,
+        b,
+        c: output(operands.c),
+        d: output(operands.d),
+        promotes: false,
+        partials: false,
+        aliasing: false,
+    }
+}
+
+fn stages(row: Row) -> u32 {
+    if row.schedule == Schedule::DoubleBuffer { 2 } else { 1 }
+}
+
+/// Threads read runs along m and n. Padding spreads out the stores that transpose.
+fn thread_smem(instruction: Instruction, row: Row, layout: SmemLayout, loads: [Access; 2]) -> Smem {
+    let dtype = instruction.accumulator;
+    let [a, b] = [0, 1].map(|operand| SmemTile {
+        layout: if loads[operand].along == Axis::K { layout } else { SmemLayout::Plain },
+        dtype,
+        rows: row.tile[operand],
+        depth: row.depth_bytes / dtype.size(),
+        k_major: false,
+        vector_bytes: RUN * dtype.size(),
+    });
+    Smem::new(a, b, stages(row))
+}
+
+/// Tiles lie as they do in global memory, because `coopLoad` reads either way. Its results can be
+/// reached only through memory, so each wave has a staging buffer for one of them.
+fn wave_smem(instruction: Instruction, row: Row, layout: SmemLayout, loads: [Access; 2]) -> Smem {
+    let [a, b] = [0, 1].map(|operand| SmemTile {
+        layout,
+        dtype: instruction.a,
+        rows: row.tile[operand],
+        depth: row.tile(instruction).k,
+        k_major: loads[operand].along == Axis::K,
+        vector_bytes: CHUNK_BYTES,
+    });
+    let (dtype, Shape { m: rows, n: depth, .. }) = (instruction.accumulator, instruction.shape);
+    let tile = SmemTile { layout: SmemLayout::Plain, dtype, rows, depth, k_major: true, ..a };
+    let buffers = (row.tile[0] / row.part[0]) * (row.tile[1] / row.part[1]);
+    Smem { staging: Some(Staging { tile, buffers }), ..Smem::new(a, b, stages(row)) }
+}

@@ -1,0 +1,129 @@
+//! How the threads of a WGSL kernel share out a tile: who loads what, and who sums what.
+//!
+//! All extents here are powers of two, so a thread's places are its first plus constants.
+
+use super::index::{Axis, Int};
+use super::instruction::Family;
+use super::policy::{Access, Policy};
+use super::smem::SmemTile;
+use crate::DType;
+
+/// The *cells* in a WGSL vector. A cell is what an instruction reads of one row: an element, or the
+/// four bytes of a packed dot product. Shared memory and the epilogue move runs of this many.
+pub const RUN: u32 = 4;
+
+/// The rows and the depth of what one load brings of A or B.
+pub fn load_extent(access: Access, dtype: DType) -> [u32; 2] {
+    let pack = access.vector_bytes.map_or(1, |bytes| bytes / dtype.size());
+    if access.along == Axis::K { [1, pack] } else { [pack, 1] }
+}
+
+/// The copy of one operand's tile to shared memory. The tile is cut into *patches*, each a whole
+/// number of loads and of runs, so a thread transposes and converts its patch in registers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TileCopy {
+    /// The rows and the depth of a run in shared memory.
+    pub run: [u32; 2],
+    /// The rows and the depth of a patch.
+    pub patch: [u32; 2],
+    /// Patches along the rows and along k.
+    counts: [u32; 2],
+    along_k: bool,
+    threads: u32,
+}
+
+impl TileCopy {
+    /// The copies of A and of B.
+    pub fn of(policy: &Policy) -> [Self; 2] {
+        let copy = |tile: SmemTile, access: Access, dtype: DType| {
+            let cell = policy.tile.k / tile.depth;
+            let run = if tile.k_major { [1, RUN * cell] } else { [RUN, cell] };
+            let load = load_extent(access, dtype);
+            let patch = [run[0].max(load[0]), run[1].max(load[1])];
+            let counts = [tile.rows / patch[0], policy.tile.k / patch[1]];
+            Self { run, patch, counts, along_k: access.along == Axis::K, threads: policy.threads }
+        };
+        let Policy { smem, types, a, b, .. } = *policy;
+        [copy(smem.a, a, types.a), copy(smem.b, b, types.b)]
+    }
+
+    /// Patches in the tile. If there are more threads, the others have none.
+    pub const fn patches(&self) -> u32 {
+        self.counts[0] * self.counts[1]
+    }
+
+    /// The row and the k of the patch at `index`. A thread's first has its own index.
+    pub fn position<I: Int>(&self, index: I) -> [I; 2] {
+        let [row, k] = if self.along_k {
+            [index.over(self.counts[1]), index.modulo(self.counts[1])]
+        } else {
+            [index.modulo(self.counts[0]), index.over(self.counts[0])]
+        };
+        [row.times(self.patch[0]), k.times(self.patch[1])]
+    }
+
+    /// Where each piece of this `extent` starts in a thread's patches, from its first element.
+    pub fn pieces(&self, extent: [u32; 2]) -> Vec<[u32; 2]> {
+        let patches = (0..self.patches()).step_by(self.threads as usize);
+        let pieces = |[row, k]: [u32; 2]| {
+            pieces(self.patch, extent).map(move |[down, deep]| [row + down, k + deep])
+        };
+        patches.map(|index| self.position(index)).flat_map(pieces).collect()
+    }
+}
+
+/// Where each piece of this `extent` starts in a `whole`.
+pub fn pieces(whole: [u32; 2], extent: [u32; 2]) -> impl Iterator<Item = [u32; 2]> {
+    let starts = move |axis: usize| (0..whole[axis]).step_by(extent[axis] as usize);
+    starts(0).flat_map(move |first| starts(1).map(move |second| [first, second]))
+}
+
+impl Policy {
+    /// The waves along m and n.
+    pub const fn waves(&self) -> [u32; 2] {
+        [self.tile.m / self.wave_tile.m, self.tile.n / self.wave_tile.n]
+    }
+
+    /// The row and column in the tile at which a wave's part starts.
+    pub fn wave_origin<I: Int>(&self, wave: I) -> [I; 2] {
+        let [_, across] = self.waves();
+        [wave.over(across).times(self.wave_tile.m), wave.modulo(across).times(self.wave_tile.n)]
+    }
+
+    /// Where threads multiply by themselves: the rows and the columns from one of a thread's runs
+    /// to its next.
+    pub const fn run_spacing(&self) -> [u32; 2] {
+        let [rows, cols] = self.thread_tile;
+        [self.wave_tile.m / rows * RUN, self.wave_tile.n / cols * RUN]
+    }
+
+    /// Where threads multiply by themselves: a thread's first row and column in the tile.
+    ///
+    /// Each four lanes form a square. NVIDIA's shared memory serves a wave's 16-byte reads in half
+    /// the time when such neighbours ask for only two addresses. No result depends on a wave's size.
+    pub fn thread_origin<I: Int>(&self, thread: I) -> [I; 2] {
+        let [down, across] = self.run_spacing().map(|spacing| spacing / RUN);
+        let [top, left] = self.wave_origin(thread.over(down * across));
+        let square = thread.modulo(down * across).over(4);
+        let row = square.over(across / 2).times(2) + thread.over(2).modulo(2);
+        let col = square.modulo(across / 2).times(2) + thread.modulo(2);
+        [top + row.times(RUN), left + col.times(RUN)]
+    }
+
+    /// Under the `vector` schedule: the slice of k that a thread sums, and its first column.
+    /// Neighbouring threads read neighbouring bytes of B.
+    pub fn slice_and_column<I: Int>(&self, thread: I) -> [I; 2] {
+        let (slices, groups) = (self.slices(), self.tile.n / self.thread_tile[1]);
+        let [slice, group] = if self.b.along == Axis::K {
+            [thread.modulo(slices), thread.over(slices)]
+        } else {
+            [thread.over(groups), thread.modulo(groups)]
+        };
+        [slice, group.times(self.thread_tile[1])]
+    }
+
+    /// The elements of k in a cell.
+    pub fn cell_depth(&self) -> u32 {
+        if self.instruction.family == Family::Dot4 { self.instruction.shape.k } else { 1 }
+    }
+}

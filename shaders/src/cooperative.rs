@@ -1,0 +1,181 @@
+//! The kernel for tensor cores: each wave sums its part of D's tile with cooperative matrices.
+//!
+//! The size of a wave isn't known until the kernel runs. If there are more waves than parts, the
+//! others only help to copy. If there are fewer, the block goes through k again for the rest.
+
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::pipeline::Pipeline;
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::{RUN, pieces};
+use anygemm_core::internal::smem::Staging;
+use anygemm_core::internal::target::Target;
+
+use crate::code::{Code, Index, list, wgsl};
+use crate::epilogue;
+use crate::interface::{Work, entry_point};
+use crate::stage::Stages;
+use crate::tiled::{self, Multiplier};
+
+pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &Pipeline) {
+    let stages = tiled::declare(code, target, policy);
+    let staging = policy.smem.staging.expect("cooperative matrices have staging");
+    declare(code, policy, staging);
+    entry_point(code, policy.threads, &["subgroup_id", "num_subgroups"], || {
+        let work = Work::new(code, policy);
+        let sum_parts = |round: Round| {
+            let tile = WaveTile::new(code, policy, stages, round.part, pipeline.sets);
+            tiled::mainloop(code, policy, pipeline, &work, &tile);
+            tile.epilogue(&work, staging, &round);
+        };
+        let (wave, parts) = (code.named("subgroup_id"), code.constant(staging.buffers));
+        if target.wave_sizes == [policy.threads / staging.buffers; 2] {
+            let first = code.constant(0);
+            return sum_parts(Round { first, count: parts, part: wave, has_part: None });
+        }
+        code.block(
+            format!("for (var first = 0u; first < {parts}; first += num_subgroups)"),
+            || {
+                let first = code.named("first");
+                let count = code.named("num_subgroups").at_most(parts - first).bind("parts");
+                let part = (first + wave % count).bind("part");
+                sum_parts(Round {
+                    first,
+                    count,
+                    part,
+                    has_part: Some(format!("{wave} < {count}")),
+                });
+            },
+        );
+    });
+}
+
+fn declare(code: &Code, policy: &Policy, staging: Staging) {
+    let (instruction, length) = (policy.instruction, staging.buffers * staging.tile.size() / 4);
+    let matrix = format!("coop_mat{0}x{0}", instruction.shape.m);
+    wgsl!(
+        code,
+        "var<workgroup> staging: array<{sum}, {length}>;
+
+        alias Rows = {matrix}<{}, A>;
+        alias Cols = {matrix}<{}, B>;
+        alias Sums = {matrix}<{sum}, C>;",
+        instruction.a,
+        instruction.b,
+        sum = instruction.accumulator
+    );
+}
+
+/// The parts of the tile that the block's waves sum at one time.
+struct Round<'a> {
+    first: Index<'a>,
+    count: Index<'a>,
+    /// This wave's part, and the condition that it isn't merely repeating another wave's.
+    part: Index<'a>,
+    has_part: Option<String>,
+}
+
+struct WaveTile<'a> {
+    code: &'a Code,
+    policy: Policy,
+    stages: [Stages<'a>; 2],
+    /// Where the wave's first fragments of A and B lie in a stage.
+    sources: [Index<'a>; 2],
+}
+
+impl<'a> WaveTile<'a> {
+    fn new(
+        code: &'a Code,
+        policy: &Policy,
+        stages: [Stages<'a>; 2],
+        part: Index<'a>,
+        sets: u32,
+    ) -> Self {
+        code.lines("\n// What this wave sums.");
+        let origin = policy.wave_origin(part);
+        let source = |operand: usize| stages[operand].offset(origin[operand], code.constant(0));
+        let sources = [source(0).bind("a_source"), source(1).bind("b_source")];
+        let tile = Self { code, policy: *policy, stages, sources };
+        tile.sums().for_each(|at| wgsl!(code, "var {} = Sums();", sum(at)));
+        for set in 0..sets {
+            for (operand, first) in tile.fragments() {
+                wgsl!(
+                    code,
+                    "var {}: {};",
+                    fragment(operand, set, first),
+                    ["Rows", "Cols"][operand]
+                );
+            }
+        }
+        tile
+    }
+
+    /// The row and column of each matrix of sums in the wave's part.
+    fn sums(&self) -> impl Iterator<Item = [u32; 2]> + use<> {
+        let (part, shape) = (self.policy.wave_tile, self.policy.instruction.shape);
+        pieces([part.m, part.n], [shape.m, shape.n])
+    }
+
+    /// The operand of each fragment, and its first row or column in the wave's part.
+    fn fragments(&self) -> impl Iterator<Item = (usize, u32)> {
+        let (part, size) = (self.policy.wave_tile, self.policy.instruction.shape.m as usize);
+        let rows = (0..part.m).step_by(size).map(|row| (0, row));
+        rows.chain((0..part.n).step_by(size).map(|col| (1, col)))
+    }
+
+    /// Each wave stages one matrix at a time, and all threads then share out the runs in them.
+    fn epilogue(&self, work: &Work<'a>, staging: Staging, round: &Round<'a>) {
+        let (code, tile) = (self.code, staging.tile);
+        let (length, pitch) = (tile.size() / tile.dtype.size(), tile.pitch());
+        code.lines("");
+        let own = (round.part - round.first).times(length).bind("own_staging");
+        wgsl!(code, "let staging_pitch = {pitch}u;");
+        for [down, across] in self.sums() {
+            code.only_if(round.has_part.clone(), || {
+                // naga 31 takes only names as the arguments of `coopStore`.
+                let name = sum([down, across]);
+                wgsl!(code, "let last_{name} = {name};");
+                wgsl!(code, "coopStoreT(last_{name}, &staging[{own}], staging_pitch);");
+            });
+            code.lines("workgroupBarrier();");
+            let (end, step) = (round.count.times(length), self.policy.threads * RUN);
+            code.block(format!("for (var i = thread * {RUN}u; i < {end}; i += {step}u)"), || {
+                let i = code.named("i");
+                let [top, left] = self.policy.wave_origin(round.first + i.over(length));
+                let row = (top + i.modulo(length).over(pitch)).plus(down).bind("row");
+                let col = (left + i.modulo(pitch)).plus(across).bind("col");
+                let sums = list((0..RUN).map(|cell| format!("staging[{}]", i.plus(cell))));
+                epilogue::store(code, &self.policy, work, [row, col], &format!("vec4({sums})"));
+            });
+            code.lines("workgroupBarrier();");
+        }
+    }
+}
+
+fn sum([row, col]: [u32; 2]) -> String {
+    format!("sum{row}_{col}")
+}
+
+fn fragment(operand: usize, set: u32, first: u32) -> String {
+    format!("{}{set}_{first}", ["rows", "cols"][operand])
+}
+
+impl<'a> Multiplier<'a> for WaveTile<'a> {
+    fn read_fragments(&self, starts: [Index<'a>; 2], slice: u32, set: u32) {
+        for (operand, first) in self.fragments() {
+            let (stages, k) = (self.stages[operand], slice * self.policy.wave_tile.k);
+            let index = (starts[operand] + self.sources[operand]).plus(stages.offset(first, k));
+            // `coopLoadT` reads row by row, which is along k in A and along n in B.
+            let load = if stages.tile.k_major == (operand == 0) { "coopLoadT" } else { "coopLoad" };
+            let (name, matrix) = (fragment(operand, set, first), ["Rows", "Cols"][operand]);
+            let (array, pitch) = (stages.name, stages.pitch());
+            wgsl!(self.code, "{name} = {load}<{matrix}>(&{array}[{index}], {pitch}u);");
+        }
+    }
+
+    fn multiply(&self, set: u32) {
+        for [row, col] in self.sums() {
+            let (a, b, sum) = (fragment(0, set, row), fragment(1, set, col), sum([row, col]));
+            wgsl!(self.code, "{sum} = coopMultiplyAdd({a}, {b}, {sum});");
+        }
+    }
+}

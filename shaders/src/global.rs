@@ -1,0 +1,178 @@
+//! Matrices in global memory: their bindings, and the functions that load and store them.
+
+use anygemm_core::DType;
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::policy::Access;
+
+use crate::code::{Code, Index, wgsl};
+use crate::convert::{Raw, raw_type};
+use crate::interface::{Binding, parameter};
+
+/// Whether D is an array of `f16`, which spares the atomics that single narrow elements need.
+pub(crate) fn stores_halves(code: &Code, dtype: DType, access: Access, aliasing: bool) -> bool {
+    code.casts_halves() && !aliasing && dtype == DType::F16 && access.vector_bytes.is_none()
+}
+
+/// What a binding is an array of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Array {
+    Vectors,
+    Words,
+    /// Words that several threads write parts of.
+    SharedWords,
+    Halves,
+}
+
+/// A matrix in global memory. An *item* is what one load brings: a vector, or an element.
+#[derive(Clone, Copy)]
+pub(crate) struct Global<'a> {
+    code: &'a Code,
+    pub binding: Binding,
+    pub dtype: DType,
+    pub access: Access,
+    /// Whether it may be found behind another matrix's binding.
+    aliasing: bool,
+}
+
+impl<'a> Global<'a> {
+    pub fn new(
+        code: &'a Code,
+        binding: Binding,
+        dtype: DType,
+        access: Access,
+        aliasing: bool,
+    ) -> Self {
+        Self { code, binding, dtype, access, aliasing }
+    }
+
+    pub const fn name(&self) -> &'static str {
+        self.binding.name()
+    }
+
+    pub fn item_bytes(&self) -> u32 {
+        self.access.vector_bytes.unwrap_or(self.dtype.size())
+    }
+
+    /// Elements in an item.
+    pub fn pack(&self) -> u32 {
+        self.item_bytes() / self.dtype.size()
+    }
+
+    /// The variable `name`, as holding one item.
+    pub fn raw(&self, name: impl Into<String>) -> Raw {
+        Raw { name: name.into(), bytes: self.item_bytes(), dtype: self.dtype }
+    }
+
+    pub fn field(&self, name: &str) -> Index<'a> {
+        parameter(self.code, &format!("{}.{name}", self.name()))
+    }
+
+    /// The item that holds element (`row`, `col`). Vectors must run along the rows.
+    pub fn item(&self, row: Index<'a>, col: Index<'a>) -> Index<'a> {
+        let along =
+            if self.array() == Array::Vectors { col } else { col * self.field("col_stride") };
+        (self.field("offset") + row * self.field("row_stride") + along).over(self.pack())
+    }
+
+    fn array(&self) -> Array {
+        match self.binding {
+            _ if self.access.vector_bytes.is_some() => Array::Vectors,
+            Binding::D if stores_halves(self.code, self.dtype, self.access, self.aliasing) => {
+                Array::Halves
+            }
+            Binding::D if self.dtype.size() < 4 => Array::SharedWords,
+            _ => Array::Words,
+        }
+    }
+
+    pub fn declare(&self) {
+        let element = match self.array() {
+            Array::Vectors => raw_type(self.item_bytes()),
+            Array::Words => "u32".into(),
+            Array::SharedWords => "atomic<u32>".into(),
+            Array::Halves => "f16".into(),
+        };
+        declare_array(self.code, self.binding, &element, self.aliasing);
+    }
+
+    /// The array's element at `index`, or its last.
+    fn clamped(&self, index: impl std::fmt::Display) -> String {
+        let name = self.name();
+        let element = format!("{name}[min({index}, arrayLength(&{name}) - 1u)]");
+        if self.array() == Array::SharedWords { format!("atomicLoad(&{element})") } else { element }
+    }
+
+    /// Declares `load_<name>`. For an index outside the binding, it gives some other item.
+    pub fn declare_load(&self) {
+        let (name, size) = (self.name(), self.dtype.size());
+        let word = |index: &str| match self.aliasing {
+            true => format!("load_word({}, {index})", self.field("binding")),
+            false => self.clamped(index),
+        };
+        let item = match (self.array(), size) {
+            (Array::Vectors, _) | (_, 4) => word("i"),
+            (Array::Halves, _) => format!("bitcast<u32>(vec2({}))", self.clamped("i")),
+            (_, 8) => format!("vec2({}, {})", word("2u * i"), word("2u * i + 1u")),
+            _ => format!(
+                "{} >> (i % {}u * {}u)",
+                word(&format!("i / {}u", 4 / size)),
+                4 / size,
+                8 * size
+            ),
+        };
+        wgsl!(
+            self.code,
+            "
+            fn load_{name}(i: u32) -> {} {{
+                return {item};
+            }}",
+            raw_type(self.item_bytes())
+        );
+    }
+
+    /// Stores the item at `index`. A narrow element has zeros above it in `raw`.
+    pub fn store(&self, index: Index<'a>, raw: &str) {
+        let (code, name, size) = (self.code, self.name(), self.dtype.size());
+        match (self.array(), size) {
+            (Array::Vectors, _) | (_, 4) => wgsl!(code, "{name}[{index}] = {raw};"),
+            (Array::Halves, _) => wgsl!(code, "{name}[{index}] = bitcast<vec2<f16>>({raw}).x;"),
+            (Array::Words, _) => {
+                let first = index.times(2).bind("word");
+                wgsl!(code, "let words = {raw};");
+                wgsl!(code, "{name}[{first}] = words.x;\n{name}[{}] = words.y;", first.plus(1));
+            }
+            (Array::SharedWords, _) => {
+                let index = index.bind("element");
+                let (word, shift) = (index.over(4 / size), index.modulo(4 / size).times(8 * size));
+                wgsl!(
+                    code,
+                    "atomicAnd(&{name}[{word}], ~({:#x}u << ({shift})));
+                    atomicOr(&{name}[{word}], {raw} << ({shift}));",
+                    (1 << (8 * size)) - 1
+                );
+            }
+        }
+    }
+}
+
+pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasing: bool) {
+    let mode = if aliasing || binding == Binding::D { "read_write" } else { "read" };
+    let (number, name) = (binding as u32, binding.name());
+    wgsl!(code, "@group(0) @binding({number}) var<storage, {mode}> {name}: array<{element}>;");
+}
+
+/// Declares `load_word`, through which an aliasing kernel reads whichever binding holds a matrix.
+pub(crate) fn declare_load_word(code: &Code, inputs: &[Global], d: &Global) {
+    code.lines("\n// Matrices that overlap in one buffer share one binding.");
+    code.block("fn load_word(binding: u32, i: u32) -> u32", || {
+        for input in inputs {
+            wgsl!(
+                code,
+                "if binding == {}u {{ return {}; }}",
+                input.binding as u32,
+                input.clamped("i")
+            );
+        }
+        wgsl!(code, "return {};", d.clamped("i"));
+    });
+}

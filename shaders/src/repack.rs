@@ -1,0 +1,59 @@
+//! Copies a matrix with any strides into aligned rows, which a product kernel can read by vectors.
+
+use anygemm_core::DType;
+use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::plan::Repack;
+use anygemm_core::internal::policy::Access;
+use anygemm_core::internal::smem::CHUNK_BYTES;
+
+use crate::code::{Code, list, wgsl};
+use crate::global::Global;
+use crate::interface::{self, Binding, entry_point, parameter};
+
+pub(crate) fn kernel(code: &Code, repack: &Repack) {
+    let (size, pack) = (repack.element_bytes, repack.pack());
+    // Only the size of the elements matters.
+    let dtype = DType::ALL.iter().copied().find(|it| it.size() == size).unwrap_or(DType::I8);
+    let from = Global::new(code, Binding::A, dtype, Access::elements(Axis::N), false);
+    let to = Global::new(code, Binding::D, dtype, Access::vectors(Axis::N, CHUNK_BYTES), false);
+    wgsl!(code, "// Copies an m×n matrix of {size}-byte elements into aligned rows.");
+    interface::declare(code);
+    from.declare();
+    to.declare();
+    from.declare_load();
+
+    entry_point(code, Repack::THREADS, &[], || {
+        let (rows, cols) = (parameter(code, "m"), parameter(code, "n"));
+        let per_row = cols.plus(pack - 1).over(pack).bind("chunks_per_row");
+        code.block(format!("for (var i = 0u; i < {}u; i++)", Repack::CHUNKS_PER_THREAD), || {
+            let turn = code.named("block.x").times(Repack::CHUNKS_PER_THREAD) + code.named("i");
+            let chunk = (turn.times(Repack::THREADS) + code.named("thread")).bind("chunk");
+            wgsl!(code, "if {chunk} >= {} {{ return; }}", rows * per_row);
+            let [row, col] = repack.position(chunk, rows, per_row);
+            let (row, col) = (row.bind("row"), col.bind("col"));
+            let first = from.item(row, col).bind("first");
+            for lane in 0..pack {
+                let item = first + from.field("col_stride").times(lane);
+                let zero = if size == 8 { "vec2(0u)" } else { "0u" };
+                wgsl!(
+                    code,
+                    "let e{lane} = select({zero}, load_a({item}), {} < {cols});",
+                    col.plus(lane)
+                );
+            }
+            to.store(to.item(row, col), &format!("vec4({})", packed(&from, pack)));
+        });
+    });
+}
+
+/// The words of a chunk, from its elements.
+fn packed(from: &Global, pack: u32) -> String {
+    let size = from.dtype.size();
+    if size >= 4 {
+        return list((0..pack).map(|lane| format!("e{lane}")));
+    }
+    let placed =
+        |lane| format!("({} << {}u)", from.raw(format!("e{lane}")).bits(0), lane * size * 8 % 32);
+    let lanes: Vec<String> = (0..pack).map(placed).collect();
+    list(lanes.chunks((4 / size) as usize).map(|word| word.join(" | ")))
+}

@@ -1,0 +1,86 @@
+//! A and B in shared memory.
+
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::instruction::Family;
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::{RUN, TileCopy};
+use anygemm_core::internal::smem::SmemTile;
+
+use crate::code::{Code, Index, component, wgsl};
+use crate::input::{Input, cell_type};
+
+/// The stages of one operand. Its layout is plain or padded, so offsets add up: the kernel computes
+/// a thread's first, and the rest are constants.
+#[derive(Clone, Copy)]
+pub(crate) struct Stages<'a> {
+    code: &'a Code,
+    pub name: &'static str,
+    pub tile: SmemTile,
+    count: u32,
+    /// Cells in an element of the array: a run, or one.
+    width: u32,
+    cell_depth: u32,
+}
+
+impl<'a> Stages<'a> {
+    /// Those of A and of B.
+    pub fn of(code: &'a Code, policy: &Policy) -> [Self; 2] {
+        let by_waves = policy.instruction.family == Family::Cooperative;
+        let width = if by_waves && !code.dialect.fragments_from_vectors { 1 } else { RUN };
+        let (count, cell_depth) = (policy.smem.stages, policy.cell_depth());
+        [("tile_a", policy.smem.a), ("tile_b", policy.smem.b)].map(|(name, tile)| Self {
+            code,
+            name,
+            tile,
+            count,
+            width,
+            cell_depth,
+        })
+    }
+
+    pub fn declare(&self) {
+        let cell = cell_type(self.tile.dtype);
+        let element = if self.width == 1 { cell.into() } else { format!("vec{RUN}<{cell}>") };
+        let (name, length) = (self.name, self.count * self.length());
+        wgsl!(self.code, "var<workgroup> {name}: array<{element}, {length}>;");
+    }
+
+    /// Elements of the array in one stage.
+    fn length(&self) -> u32 {
+        self.tile.size() / self.tile.dtype.size() / self.width
+    }
+
+    /// Elements of the array from one line to the next.
+    pub fn pitch(&self) -> u32 {
+        self.tile.pitch() / self.width
+    }
+
+    /// Elements of the array from the start of a stage to the run at `row` and `k`.
+    pub fn offset<I: Int>(&self, row: I, k: I) -> I {
+        self.tile.offset(row, k.over(self.cell_depth)).over(self.width)
+    }
+
+    /// Where the stage of this k tile starts.
+    pub fn start(&self, k_tile: Index<'a>) -> Index<'a> {
+        k_tile.modulo(self.count).times(self.length())
+    }
+
+    /// Stores a slot of `input`, whose first element goes to `first`.
+    pub fn store(&self, input: &Input, slot: u32, copy: &TileCopy, first: Index<'a>) {
+        let (code, name, dtype) = (self.code, self.name, self.tile.dtype);
+        for [row, k] in copy.pieces(copy.run) {
+            let (index, run) =
+                (first.plus(self.offset(row, k)), input.run(slot, [row, k], copy.run, dtype));
+            if self.width == RUN {
+                wgsl!(code, "{name}[{index}] = {run};");
+                continue;
+            }
+            code.block("", || {
+                wgsl!(code, "let run = {run};");
+                for cell in 0..RUN {
+                    wgsl!(code, "{name}[{}] = run.{};", index.plus(cell), component(cell));
+                }
+            });
+        }
+    }
+}

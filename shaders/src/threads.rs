@@ -1,0 +1,129 @@
+//! The register-tiled kernel: each thread sums a small tile of D by itself.
+
+use anygemm_core::DType;
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::pipeline::Pipeline;
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::{RUN, pieces};
+use anygemm_core::internal::target::Target;
+
+use crate::code::{Code, Index, component, list, wgsl};
+use crate::epilogue;
+use crate::input::cell_type;
+use crate::interface::{Work, entry_point};
+use crate::stage::Stages;
+use crate::tiled::{self, Multiplier};
+
+pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &Pipeline) {
+    let stages = tiled::declare(code, target, policy);
+    entry_point(code, policy.threads, &[], || {
+        let work = Work::new(code, policy);
+        let tile = ThreadTile::new(code, policy, stages, pipeline.sets);
+        tiled::mainloop(code, policy, pipeline, &work, &tile);
+        tile.epilogue(&work);
+    });
+}
+
+/// A thread's accumulators: for each of its rows, a vector for each run of its columns.
+pub(crate) struct Sums<'a> {
+    code: &'a Code,
+    dtype: DType,
+    shape: [u32; 2],
+}
+
+impl<'a> Sums<'a> {
+    pub fn new(code: &'a Code, policy: &Policy) -> Self {
+        let sums = Self { code, dtype: policy.types.accumulator, shape: policy.thread_tile };
+        for at in sums.runs() {
+            wgsl!(code, "var {} = vec4<{}>();", Self::name(at), sums.dtype);
+        }
+        sums
+    }
+
+    /// The row and the first column of each run, counted among the thread's own.
+    pub fn runs(&self) -> impl Iterator<Item = [u32; 2]> + use<> {
+        pieces(self.shape, [1, RUN])
+    }
+
+    pub fn name([row, col]: [u32; 2]) -> String {
+        format!("sum{row}_{col}")
+    }
+
+    /// Adds the outer product of a cell of A for each row and a run of B for each run of columns.
+    pub fn add(&self, a: impl Fn(u32) -> String, b: impl Fn(u32) -> String) {
+        for [row, col] in self.runs() {
+            let (sum, a, b) = (Self::name([row, col]), a(row), b(col));
+            if self.dtype.is_integer() {
+                let dots =
+                    (0..RUN).map(|cell| format!("dot4I8Packed({a}, {b}.{})", component(cell)));
+                wgsl!(self.code, "{sum} += vec4({});", list(dots));
+            } else {
+                wgsl!(self.code, "{sum} = fma(vec4({a}), {b}, {sum});");
+            }
+        }
+    }
+}
+
+struct ThreadTile<'a> {
+    code: &'a Code,
+    policy: Policy,
+    stages: [Stages<'a>; 2],
+    /// The thread's first row and column in the block's tile.
+    origin: [Index<'a>; 2],
+    sums: Sums<'a>,
+}
+
+impl<'a> ThreadTile<'a> {
+    fn new(code: &'a Code, policy: &Policy, stages: [Stages<'a>; 2], sets: u32) -> Self {
+        code.lines("\n// What this thread sums.");
+        let [row, col] = policy.thread_origin(code.named("thread"));
+        let origin = [row.bind("row"), col.bind("col")];
+        let tile = Self { code, policy: *policy, stages, origin, sums: Sums::new(code, policy) };
+        for set in 0..sets {
+            for (operand, first) in tile.fragments() {
+                let cell = cell_type(stages[operand].tile.dtype);
+                wgsl!(code, "var {}: vec4<{cell}>;", fragment(operand, set, first));
+            }
+        }
+        tile
+    }
+
+    /// The operand of each fragment, and the first of the thread's rows or columns in it.
+    fn fragments(&self) -> impl Iterator<Item = (usize, u32)> {
+        let firsts = |operand| (0..self.policy.thread_tile[operand]).step_by(RUN as usize);
+        (0..2).flat_map(move |operand| firsts(operand).map(move |first| (operand, first)))
+    }
+
+    /// How far the thread's `nth` row (on axis 0) or column lies from its first.
+    fn spread(&self, axis: usize, nth: u32) -> u32 {
+        nth / RUN * self.policy.run_spacing()[axis] + nth % RUN
+    }
+
+    fn epilogue(&self, work: &Work<'a>) {
+        self.code.lines("");
+        for run in self.sums.runs() {
+            let at = [0, 1].map(|axis| self.origin[axis].plus(self.spread(axis, run[axis])));
+            epilogue::store(self.code, &self.policy, work, at, &Sums::name(run));
+        }
+    }
+}
+
+fn fragment(operand: usize, set: u32, first: u32) -> String {
+    format!("{}{set}_{first}", ["rows", "cols"][operand])
+}
+
+impl<'a> Multiplier<'a> for ThreadTile<'a> {
+    fn read_fragments(&self, starts: [Index<'a>; 2], slice: u32, set: u32) {
+        for (operand, first) in self.fragments() {
+            let (stages, k) = (self.stages[operand], slice * self.policy.wave_tile.k);
+            let own = starts[operand] + stages.offset(self.origin[operand], self.code.constant(0));
+            let index = own.plus(stages.offset(self.spread(operand, first), k));
+            wgsl!(self.code, "{} = {}[{index}];", fragment(operand, set, first), stages.name);
+        }
+    }
+
+    fn multiply(&self, set: u32) {
+        let a = |row| format!("{}.{}", fragment(0, set, row - row % RUN), component(row % RUN));
+        self.sums.add(a, |col| fragment(1, set, col));
+    }
+}

@@ -1,0 +1,94 @@
+//! The mainloop of the kernels that pass tiles through shared memory. Core orders its steps.
+
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::pipeline::{Pipeline, Step};
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::{TileCopy, load_extent};
+use anygemm_core::internal::target::Target;
+
+use crate::code::{Code, Index, wgsl};
+use crate::epilogue;
+use crate::input::{self, Input, load_tile};
+use crate::interface::{self, Work};
+use crate::stage::Stages;
+
+/// The steps that depend on the instruction.
+pub(crate) trait Multiplier<'a> {
+    /// Reads a slice of k into a set of fragments, from the stages of A and B that begin at `starts`.
+    fn read_fragments(&self, starts: [Index<'a>; 2], slice: u32, set: u32);
+
+    fn multiply(&self, set: u32);
+}
+
+/// Declares all that comes before the entry point, and gives the stages of A and B.
+pub(crate) fn declare<'a>(code: &'a Code, target: &Target, policy: &Policy) -> [Stages<'a>; 2] {
+    interface::product_header(code, target, policy);
+    epilogue::declare_product(code, policy);
+    let stages = Stages::of(code, policy);
+    code.lines("");
+    stages.iter().for_each(Stages::declare);
+    stages
+}
+
+/// One operand's way from global memory to shared memory.
+struct Feed<'a> {
+    input: Input<'a>,
+    stages: Stages<'a>,
+    copy: TileCopy,
+    /// Where the thread's first element goes in a stage.
+    destination: Index<'a>,
+}
+
+/// Sums the block's part of k.
+pub(crate) fn mainloop<'a>(
+    code: &'a Code,
+    policy: &Policy,
+    pipeline: &Pipeline,
+    work: &Work<'a>,
+    multiplier: &impl Multiplier<'a>,
+) {
+    code.lines("\n// What this thread copies of each tile.");
+    let (globals, stages, copies) =
+        (input::globals(code, policy), Stages::of(code, policy), TileCopy::of(policy));
+    let feeds = [0, 1].map(|operand| {
+        let (global, stages, copy) = (globals[operand], stages[operand], copies[operand]);
+        let ([row, k], name) = (copy.position(code.named("thread")), global.name());
+        let (row, k) = (row.bind(format!("{name}_row")), k.bind(format!("{name}_k")));
+        let destination = stages.offset(row, k).bind(format!("{name}_destination"));
+        let loads = copy.pieces(load_extent(global.access, global.dtype));
+        let input =
+            Input::new(code, global, [work.origin[operand] + row, k], loads, pipeline.slots);
+        Feed { input, stages, copy, destination }
+    });
+
+    let k_tile = |ahead| code.named("k_tile").plus(ahead);
+    let k = |ahead| work.k_begin + k_tile(ahead).times(policy.tile.k);
+    let spell = |step: &Step| match *step {
+        Step::LoadGlobal { ahead, slot } => code.block("", || {
+            let inputs = feeds.each_ref().map(|feed| &feed.input);
+            load_tile(inputs, slot, k(ahead).bind("k"), policy.tile.k, work.k_end);
+        }),
+        Step::StoreShared { ahead, slot } => {
+            for Feed { input, stages, copy, destination } in &feeds {
+                let has_patch = (copy.patches() < policy.threads)
+                    .then(|| format!("thread < {}u", copy.patches()));
+                let first = stages.start(k_tile(ahead)) + *destination;
+                code.only_if(has_patch, || stages.store(input, slot, copy, first));
+            }
+        }
+        Step::Barrier => code.lines("workgroupBarrier();"),
+        Step::ReadFragments { ahead, slice, set } => {
+            multiplier.read_fragments(stages.map(|it| it.start(k_tile(ahead))), slice, set);
+        }
+        Step::Multiply { set } => multiplier.multiply(set),
+        Step::Advance => wgsl!(code, "k_tile++;\nif {} >= {} {{ break; }}", k(0), work.k_end),
+        Step::CopyAsync { .. } | Step::Wait { .. } => {
+            unreachable!("WGSL has no asynchronous copies")
+        }
+    };
+    code.lines("\nvar k_tile = 0u;");
+    code.block(format!("if {} < {}", work.k_begin, work.k_end), || {
+        pipeline.prologue.iter().for_each(spell);
+        code.block("loop", || pipeline.body.iter().for_each(spell));
+    });
+}

@@ -1,0 +1,123 @@
+//! The kernel for few rows. Each thread sums some columns over its slice of each k tile, straight
+//! from global memory. Then the slices are added up, in a fixed order.
+
+use anygemm_core::DType;
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::{RUN, load_extent, pieces};
+use anygemm_core::internal::smem::SmemTile;
+use anygemm_core::internal::target::Target;
+
+use crate::code::{Code, Index, wgsl};
+use crate::epilogue;
+use crate::input::{self, Input, load_tile};
+use crate::interface::{self, Work, entry_point};
+use crate::threads::Sums;
+
+pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
+    interface::product_header(code, target, policy);
+    epilogue::declare_product(code, policy);
+    let staging = policy.smem.staging.expect("the vector schedule has staging");
+    let (tile, dtype) = (staging.tile, policy.types.accumulator);
+    wgsl!(
+        code,
+        "\nvar<workgroup> staging: array<vec4<{dtype}>, {}>;",
+        staging.buffers * runs(tile)
+    );
+
+    // Where all threads sum the same columns, a wave of any size can add up its own slices.
+    let by_waves =
+        code.dialect.subgroups && policy.slices() == policy.threads && dtype != DType::F64;
+    let builtins: &[&str] = if by_waves { &["subgroup_id", "num_subgroups"] } else { &[] };
+    entry_point(code, policy.threads, builtins, || {
+        let work = Work::new(code, policy);
+        code.lines("\n// What this thread sums.");
+        let [slice, col] = policy.slice_and_column(code.named("thread"));
+        let (slice, col) = (slice.bind("slice"), col.bind("col"));
+        let sums = Sums::new(code, policy);
+        mainloop(code, policy, &work, [slice, col], &sums);
+        code.lines("");
+        let buffers = if by_waves {
+            stage_by_waves(code, tile, &sums)
+        } else {
+            stage(code, tile, &sums, slice, col);
+            code.constant(staging.buffers)
+        };
+        code.lines("workgroupBarrier();");
+        add_up(code, policy, &work, tile, buffers);
+    });
+}
+
+fn runs(tile: SmemTile) -> u32 {
+    tile.size() / tile.vector_bytes
+}
+
+fn mainloop<'a>(
+    code: &'a Code,
+    policy: &Policy,
+    work: &Work<'a>,
+    [slice, col]: [Index<'a>; 2],
+    sums: &Sums,
+) {
+    let (depth, cells) = (policy.wave_tile.k, policy.instruction.a);
+    let first_k = slice.times(depth).bind("first_k");
+    let (globals, rows) = (input::globals(code, policy), [work.origin[0], work.origin[1] + col]);
+    let [a, b] = [0, 1].map(|operand| {
+        let (global, part) = (globals[operand], [policy.thread_tile[operand], depth]);
+        let loads = pieces(part, load_extent(global.access, global.dtype)).collect();
+        Input::new(code, global, [rows[operand], first_k], loads, 1)
+    });
+    let (Work { k_begin, k_end, .. }, step) = (work, policy.tile.k);
+    code.block(format!("\nfor (var k = {k_begin}; k < {k_end}; k += {step}u)"), || {
+        load_tile([&a, &b], 0, code.named("k"), step, *k_end);
+        let run = [RUN, policy.cell_depth()];
+        for k in (0..depth).step_by(run[1] as usize) {
+            for col in (0..policy.thread_tile[1]).step_by(RUN as usize) {
+                wgsl!(code, "let cols{k}_{col} = {};", b.run(0, [col, k], run, cells));
+            }
+            sums.add(|row| a.cell(0, [row, k], cells), |col| format!("cols{k}_{col}"));
+        }
+    });
+}
+
+/// Leaves the thread's sums in a staging buffer, from column `col`.
+fn stage<'a>(code: &'a Code, tile: SmemTile, sums: &Sums, buffer: Index<'a>, col: Index<'a>) {
+    let first = (buffer.times(runs(tile)) + col.over(RUN)).bind("own_staging");
+    for [row, col] in sums.runs() {
+        let index = first.plus(tile.offset(row, col) / RUN);
+        wgsl!(code, "staging[{index}] = {};", Sums::name([row, col]));
+    }
+}
+
+/// Leaves each wave's sums in a staging buffer, and gives the number of those.
+fn stage_by_waves<'a>(code: &'a Code, tile: SmemTile, sums: &Sums) -> Index<'a> {
+    for sum in sums.runs().map(Sums::name) {
+        wgsl!(code, "{sum} = subgroupAdd({sum});");
+    }
+    code.block("if subgroupBroadcastFirst(thread) == thread", || {
+        stage(code, tile, sums, code.named("subgroup_id"), code.constant(0));
+    });
+    code.named("num_subgroups")
+}
+
+fn add_up<'a>(
+    code: &'a Code,
+    policy: &Policy,
+    work: &Work<'a>,
+    tile: SmemTile,
+    buffers: Index<'a>,
+) {
+    let (runs, threads) = (runs(tile), policy.threads);
+    code.block(format!("for (var run = thread; run < {runs}u; run += {threads}u)"), || {
+        wgsl!(
+            code,
+            "var total = staging[run];
+            for (var buffer = 1u; buffer < {buffers}; buffer++) {{
+                total += staging[buffer * {runs}u + run];
+            }}"
+        );
+        let element = code.named("run").times(RUN);
+        let at = [element.over(tile.pitch()), element.modulo(tile.pitch())];
+        epilogue::store(code, policy, work, at, "total");
+    });
+}

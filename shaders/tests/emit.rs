@@ -1,0 +1,174 @@
+//! The emitted source: valid, of core's size, and fit for each platform's compiler.
+
+use std::collections::HashSet;
+
+use anygemm_core::DType::{self, *};
+use anygemm_core::internal::instruction::Instruction;
+use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::select;
+use anygemm_core::internal::target::{Arch, Target, Wgsl};
+use anygemm_core::{Layout, Precision, Problem};
+use anygemm_shaders::{PARAMETER_WORDS, emit};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::{AddressSpace, Module};
+
+/// A device with the cooperative matrices of Apple's GPUs.
+fn apple() -> Target {
+    let wgsl = Wgsl { f16: true, subgroups: true, ..Wgsl::default() };
+    Target {
+        arch: Arch::Wgsl(wgsl),
+        smem_per_block: 32 << 10,
+        wave_sizes: [4, 64],
+        instructions: [F16, F32].map(|dtype| Instruction::cooperative(8, dtype)).into(),
+        ..Wgsl::typical()
+    }
+}
+
+/// What naga may accept for the target, and no more.
+fn capabilities(target: &Target) -> Capabilities {
+    let Arch::Wgsl(wgsl) = target.arch else { unreachable!() };
+    let mut capabilities = Capabilities::empty();
+    capabilities.set(Capabilities::SHADER_FLOAT16, wgsl.f16);
+    capabilities.set(Capabilities::FLOAT64, wgsl.f64);
+    capabilities.set(Capabilities::SUBGROUP, wgsl.subgroups);
+    capabilities.set(Capabilities::COOPERATIVE_MATRIX, !target.instructions.is_empty());
+    capabilities
+}
+
+/// The types of A, B, C and D. Each occurs in each place that allows it.
+const TYPES: [[DType; 4]; 10] = [
+    [F32, F32, F32, F32],
+    [F16, F16, F16, F16],
+    [Bf16, Bf16, Bf16, Bf16],
+    [Fp8, Bf8, I8, Fp8],
+    [Bf8, Fp8, Fp8, Bf8],
+    [I8, I8, I32, I32],
+    [I8, I8, Bf8, I8],
+    [F32, F16, F32, I32],
+    [F64, F64, F64, F64],
+    [I8, F32, F64, Bf16],
+];
+
+/// One of eight layouts: either order of A and of B, aligned or not.
+fn problem([a, b, c, d]: [DType; 4], turn: usize) -> Problem {
+    let size = 64 + turn / 4 % 2;
+    let square = |dtype, by_rows: bool| {
+        let rows = Layout::row_major(dtype, size, size);
+        if by_rows { rows } else { rows.transposed() }
+    };
+    let (a, b) = (square(a, turn & 1 == 0), square(b, turn & 2 != 0));
+    Problem::new(a, b, square(d, true)).unwrap().with_c(square(c, true)).unwrap()
+}
+
+/// Every kernel of the target in every set of types, going round the layouts.
+fn covering_set(target: &Target) -> HashSet<Kernel> {
+    let (mut kernels, mut turn) = (HashSet::new(), 0);
+    for types in TYPES {
+        let Ok(general) = select::general(target, &problem(types, turn)) else { continue };
+        kernels.insert(Kernel::Product(general.policy));
+        let listed = |turn| select::kernels(target, &problem(types, turn)).unwrap();
+        for index in 0..listed(0).len() {
+            turn += 1;
+            let Some(&policy) = listed(turn).get(index) else { continue };
+            kernels.insert(Kernel::Product(Policy { partials: turn % 3 == 0, ..policy }));
+            kernels.extend((turn % 3 == 0).then(|| Kernel::Reduce(Reduce::of(&policy))));
+        }
+    }
+    for (element_bytes, transposes) in [(1, true), (2, false), (4, true), (8, false)] {
+        kernels.insert(Kernel::Repack(Repack { element_bytes, transposes }));
+    }
+    kernels
+}
+
+fn validate(target: &Target, source: &str) -> (Module, ModuleInfo) {
+    let module = naga::front::wgsl::parse_str(source)
+        .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+    let info = Validator::new(ValidationFlags::all(), capabilities(target))
+        .validate(&module)
+        .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+    (module, info)
+}
+
+fn bytes_in(module: &Module, space: AddressSpace) -> u32 {
+    let variables = module.global_variables.iter().filter(|(_, it)| it.space == space);
+    variables.map(|(_, it)| module.types[it.ty].inner.size(module.to_ctx())).sum()
+}
+
+/// Validates the covering set, and gives each kernel to `translate`.
+fn check(target: &Target, translate: impl Fn(&str, &Module, &ModuleInfo)) {
+    for kernel in covering_set(target) {
+        let source = emit(target, &kernel).unwrap().source;
+        let (module, info) = validate(target, &source);
+        let smem = if let Kernel::Product(policy) = kernel { policy.smem.size() } else { 0 };
+        assert_eq!(bytes_in(&module, AddressSpace::WorkGroup), smem, "{kernel:?}");
+        assert_eq!(bytes_in(&module, AddressSpace::Uniform) as usize, 4 * PARAMETER_WORDS);
+        assert_eq!(module.entry_points[0].workgroup_size, [kernel.threads(), 1, 1]);
+        translate(&source, &module, &info);
+    }
+}
+
+fn to_spirv(_: &str, module: &Module, info: &ModuleInfo) {
+    let options = naga::back::spv::Options { lang_version: (1, 6), ..Default::default() };
+    naga::back::spv::write_vec(module, info, &options, None).unwrap();
+}
+
+fn to_msl(source: &str, module: &Module, info: &ModuleInfo) {
+    // MSL has no f64.
+    if !source.contains("enable wgpu_f64") {
+        let options = naga::back::msl::Options { lang_version: (3, 0), ..Default::default() };
+        naga::back::msl::write_string(module, info, &options, &Default::default()).unwrap();
+    }
+}
+
+fn to_hlsl(source: &str, module: &Module, info: &ModuleInfo) {
+    // naga writes no cooperative matrices in HLSL.
+    if !source.contains("enable wgpu_cooperative_matrix") {
+        let (options, stages) = Default::default();
+        let mut text = String::new();
+        naga::back::hlsl::Writer::new(&mut text, &options, &stages)
+            .write(module, info, None)
+            .unwrap();
+    }
+}
+
+fn to_all(source: &str, module: &Module, info: &ModuleInfo) {
+    [to_spirv, to_msl, to_hlsl].iter().for_each(|translate| translate(source, module, info));
+}
+
+#[test]
+fn kernels_for_no_optional_feature() {
+    check(&Wgsl::typical(), to_all);
+}
+
+#[test]
+fn kernels_for_every_feature() {
+    check(&Wgsl::full(), to_all);
+}
+
+#[test]
+fn kernels_for_metal() {
+    check(&apple(), to_msl);
+}
+
+#[test]
+fn another_architecture_is_refused() {
+    let kernel = Kernel::Repack(Repack { element_bytes: 2, transposes: false });
+    assert!(emit(&Target::named("sm_80").unwrap(), &kernel).is_err());
+}
+
+#[test]
+fn golden_kernels() {
+    let target = Wgsl::full();
+    let policy = |precision, name: &str| {
+        let policies = select::kernels(&target, &Problem::packed(precision, 64, 64, 64).unwrap());
+        policies.unwrap().into_iter().find(|policy| policy.name() == name).unwrap()
+    };
+    let source = |kernel| emit(&target, &kernel).unwrap().source;
+    let by_threads = policy(Precision::F32, "basic-f32-fma-64x32x16");
+    insta::assert_snapshot!("threads", source(Kernel::Product(by_threads)));
+    let by_waves = policy(Precision::F16, "basic-f16-coop-64x64x32");
+    insta::assert_snapshot!("cooperative", source(Kernel::Product(by_waves)));
+    let vector = Policy { partials: true, ..policy(Precision::Bf16, "vector-bf16-fma-1x4x1024") };
+    insta::assert_snapshot!("vector", source(Kernel::Product(vector)));
+}
