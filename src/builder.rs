@@ -102,6 +102,8 @@ impl DeviceBuilder {
         match (backend, by_name) {
             #[cfg(feature = "cuda")]
             (Backend::Cuda, _) => crate::cuda::open(self),
+            #[cfg(feature = "wgpu")]
+            (Backend::Wgpu, allow_software) => crate::wgpu::open(self, allow_software).await,
             #[cfg(feature = "cpu")]
             (Backend::Cpu, _) => Ok(Box::new(crate::cpu::Cpu::new())),
             _ => Err(not_built(backend)),

@@ -51,6 +51,8 @@ mod matmul;
 mod plan;
 mod resident;
 mod tuning;
+#[cfg(feature = "wgpu")]
+pub mod wgpu;
 
 #[doc(hidden)]
 pub mod internal;

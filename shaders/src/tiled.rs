@@ -63,7 +63,7 @@ pub(crate) fn mainloop<'a>(
 
     let k_tile = |ahead| code.named("k_tile").plus(ahead);
     let k = |ahead| work.k_begin + k_tile(ahead).times(policy.tile.k);
-    let spell = |step: &Step| match *step {
+    let spell = |step: Step, first_slice: Index<'a>| match step {
         Step::LoadGlobal { ahead, slot } => code.block("", || {
             let inputs = feeds.each_ref().map(|feed| &feed.input);
             load_tile(inputs, slot, k(ahead).bind("k"), policy.tile.k, work.k_end);
@@ -78,7 +78,9 @@ pub(crate) fn mainloop<'a>(
         }
         Step::Barrier => code.lines("workgroupBarrier();"),
         Step::ReadFragments { ahead, slice, set } => {
-            multiplier.read_fragments(stages.map(|it| it.start(k_tile(ahead))), slice, set);
+            let k = first_slice.times(policy.wave_tile.k);
+            let starts = stages.map(|it| it.start(k_tile(ahead)) + it.offset(code.constant(0), k));
+            multiplier.read_fragments(starts, slice, set);
         }
         Step::Multiply { set } => multiplier.multiply(set),
         Step::Advance => wgsl!(code, "k_tile++;\nif {} >= {} {{ break; }}", k(0), work.k_end),
@@ -88,7 +90,29 @@ pub(crate) fn mainloop<'a>(
     };
     code.lines("\nvar k_tile = 0u;");
     code.block(format!("if {} < {}", work.k_begin, work.k_end), || {
-        pipeline.prologue.iter().for_each(spell);
-        code.block("loop", || pipeline.body.iter().for_each(spell));
+        in_order(code, pipeline, &pipeline.prologue, spell);
+        code.block("loop", || in_order(code, pipeline, &pipeline.body, spell));
     });
+}
+
+/// Spells `steps`, each with the slice from which its own counts: zero, outside a loop over slices.
+fn in_order<'a>(
+    code: &'a Code,
+    pipeline: &Pipeline,
+    mut steps: &[Step],
+    spell: impl Fn(Step, Index<'a>),
+) {
+    while let [first, rest @ ..] = steps {
+        let turns = pipeline.turns(steps);
+        if turns < 2 || code.dialect.class.unrolls() {
+            spell(*first, code.constant(0));
+            steps = rest;
+            continue;
+        }
+        let (end, step) = (turns * pipeline.sets, pipeline.sets);
+        code.block(format!("for (var slice = 0u; slice < {end}u; slice += {step}u)"), || {
+            steps[..pipeline.turn()].iter().for_each(|&it| spell(it, code.named("slice")));
+        });
+        steps = &steps[turns as usize * pipeline.turn()..];
+    }
 }

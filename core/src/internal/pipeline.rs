@@ -61,6 +61,26 @@ impl Pipeline {
         }
     }
 
+    /// Steps that go once through the sets of fragments.
+    pub const fn turn(&self) -> usize {
+        2 * self.sets as usize
+    }
+
+    /// How many times `steps` start with the same [`turn`](Self::turn), each `sets` slices further
+    /// on. An emitter may write those as a loop.
+    pub fn turns(&self, steps: &[Step]) -> u32 {
+        let repeats = |(turn, later): &(u32, &[Step])| {
+            steps.iter().zip(*later).all(|(&step, &later)| match step {
+                ReadFragments { ahead, slice, set } => {
+                    later == ReadFragments { ahead, slice: slice + turn * self.sets, set }
+                }
+                Multiply { .. } => later == step,
+                _ => false,
+            })
+        };
+        (0..).zip(steps.chunks_exact(self.turn())).take_while(repeats).count() as u32
+    }
+
     fn basic(slices: u32) -> Self {
         let mut body =
             vec![LoadGlobal { ahead: 0, slot: 0 }, StoreShared { ahead: 0, slot: 0 }, Barrier];

@@ -62,6 +62,11 @@ impl Class {
         }
     }
 
+    /// Whether a k tile's slices are written out one by one. Small devices compile that slowly.
+    pub const fn unrolls(self) -> bool {
+        matches!(self, Self::Discrete | Self::Integrated)
+    }
+
     /// The multiply-adds that a slow device of the class does in well under a second.
     pub const fn work(self) -> u64 {
         match self {
