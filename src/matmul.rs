@@ -118,3 +118,25 @@ impl HostProduct<'_> {
         Ok(Uploaded { plan, matrices: [a, b, d], c, scalars: [self.alpha, self.beta] })
     }
 }
+
+#[cfg(all(test, feature = "cpu", feature = "wgpu"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_device_that_auto_chose_falls_back_for_a_type() {
+        let builder = Device::builder().minimal(true).tuning_file(None);
+        let lacking_f64 = |passed_over| {
+            let engine = pollster::block_on(crate::wgpu::open(&builder, true)).unwrap();
+            Device::built(&builder, Backend::Wgpu, engine, passed_over)
+        };
+        let (auto, named) = (lacking_f64(Some(Vec::new())), lacking_f64(None));
+        let wide = MatrixView::row_major(&[3.0_f64], 1, 1).unwrap();
+        let d = auto.matmul(wide, wide).unwrap();
+        assert_eq!((d.backend(), d[(0, 0)]), (Backend::Cpu, 9.0));
+        assert!(matches!(named.matmul(wide, wide), Err(Error::Unsupported(_))));
+
+        let narrow = MatrixView::row_major(&[3.0_f32], 1, 1).unwrap();
+        assert_eq!(auto.matmul(narrow, narrow).unwrap().backend(), Backend::Wgpu);
+    }
+}
