@@ -220,6 +220,12 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     recipe.trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, 3)?.run_on(&plan)?;
 
     let Some(kernel) = kernel else { return Ok(()) };
+    if kernel.cluster != [1, 1] {
+        // Each block of a cluster loads a part of its tiles for the others: end D inside each part.
+        for (down, across) in [(3, 7), (5, 3), (7, 5)] {
+            trial([m + m * down / 8, n + n * across / 8, k + 5], Fill::Integers)?.run_on(&plan)?;
+        }
+    }
     if kernel.split == Split::Stream {
         // A hundred tiles don't divide the blocks evenly, so shares run on from one tile to the next.
         trial([10 * m - 7, 10 * n - 7, 11 * k - 7], Fill::Integers)?.run_with(device, &options)?;

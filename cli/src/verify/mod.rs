@@ -1,6 +1,8 @@
 //! `anygemm verify`: the conformance suite.
 
 mod cover;
+#[cfg(feature = "cuda")]
+mod embedded;
 mod hard;
 mod pairwise;
 mod queue;
@@ -81,7 +83,7 @@ impl Case {
         Self { alone: true, ..self }
     }
 
-    #[cfg(feature = "wgpu")]
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
     fn only_on(self, backend: Backend) -> Self {
         Self { only_on: Some(backend), ..self }
     }
@@ -158,6 +160,8 @@ impl Verify {
         let mut cases = hard::cases();
         let again = self.device.builder().backend(device.backend()).tuning_file(None);
         cases.extend(queue::cases(&again).into_iter().chain(tuned::cases(&again)));
+        #[cfg(feature = "cuda")]
+        cases.extend(embedded::cases());
         // The cover is the same whatever is selected, so that a name finds its case again.
         let mut precisions = Precision::ALL.to_vec();
         precisions.retain(|&precision| lacks(device, precision).is_none());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use crate::judge::{Judge, Sum, Tolerance, random_value};
 
 /// Bytes of this are NaN in every float type. It pads the inputs and fills the workspace.
-const POISON: u8 = 0xff;
+pub const POISON: u8 = 0xff;
 /// Bytes of this are a large number in every type. It fills D's buffer.
 const SENTINEL: u8 = 0x7b;
 /// What follows D in its buffer. Nothing follows an input, so that a sanitizer sees reads past it.
@@ -46,6 +46,13 @@ impl Grid {
 
     fn line(&self, row: usize) -> &[f64] {
         &self.values[row % self.shape[0] * self.shape[1]..][..self.shape[1]]
+    }
+
+    /// The buffer of an input that has these values.
+    pub fn image(&self, layout: Layout) -> Result<Vec<u8>> {
+        let mut image = vec![POISON; layout.span()?.end.next_multiple_of(16) as usize];
+        self.paint(&mut image, layout);
+        Ok(image)
     }
 
     fn paint(&self, image: &mut [u8], layout: Layout) {
@@ -127,6 +134,17 @@ impl Trial {
         })
     }
 
+    /// D's buffer, full of the sentinel.
+    pub fn blank_output(&self) -> Result<Vec<u8>> {
+        let problem = &self.judge.problem;
+        let inputs = [problem.a(), problem.b()].into_iter().chain(problem.c());
+        let mut end = problem.d().span()?.end;
+        for input in inputs.filter(|_| self.one_buffer) {
+            end = end.max(input.span()?.end);
+        }
+        Ok(vec![SENTINEL; (end + GUARD_BYTES) as usize])
+    }
+
     /// Puts the matrices on the device.
     pub fn stage(&self, device: &Device) -> Result<Staged<'_>> {
         let problem = &self.judge.problem;
@@ -135,21 +153,16 @@ impl Trial {
         let beside_d =
             |index: usize, layout| self.one_buffer || (index == 2 && layout == problem.d());
 
-        let mut end = problem.d().span()?.end;
-        for (_, layout) in inputs.clone().filter(|_| self.one_buffer) {
-            end = end.max(layout.span()?.end);
-        }
-        let output = device.allocate(end + GUARD_BYTES)?;
-        let mut before = vec![SENTINEL; output.bytes() as usize];
+        let mut before = self.blank_output()?;
+        let output = device.allocate(before.len() as u64)?;
         let mut matrices = Vec::new();
         for (index, (grid, layout)) in inputs.enumerate() {
             if beside_d(index, layout) {
                 grid.paint(&mut before, layout);
                 matrices.push(DeviceMatrix::new(&output, layout)?);
             } else {
-                let buffer = device.allocate(layout.span()?.end.next_multiple_of(16))?;
-                let mut image = vec![POISON; buffer.bytes() as usize];
-                grid.paint(&mut image, layout);
+                let image = grid.image(layout)?;
+                let buffer = device.allocate(image.len() as u64)?;
                 buffer.write(0, &image)?;
                 matrices.push(DeviceMatrix::new(&buffer, layout)?);
             }
@@ -164,7 +177,7 @@ impl Trial {
     }
 
     /// Checks D's buffer, given what it held before the launch.
-    fn check(&self, before: &[u8], mut after: Vec<u8>) -> Result<()> {
+    pub fn check(&self, before: &[u8], mut after: Vec<u8>) -> Result<()> {
         let (d, k) = (self.judge.problem.d(), self.judge.problem.k());
         let (rows, cols) =
             (self.a.shape[0].max(self.c.shape[0]), self.b.shape[1].max(self.c.shape[1]));
