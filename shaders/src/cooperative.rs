@@ -124,29 +124,34 @@ impl<'a> WaveTile<'a> {
 
     /// Each wave stages one matrix at a time, and all threads then share out the runs in them.
     fn epilogue(&self, work: &Work<'a>, staging: Staging, round: &Round<'a>) {
-        let (code, tile) = (self.code, staging.tile);
+        let (code, tile, matrix) = (self.code, staging.tile, self.code.named("matrix"));
         let (length, pitch) = (tile.size() / tile.dtype.size(), tile.pitch());
-        code.lines("");
-        let own = (round.part - round.first).times(length).bind("own_staging");
-        wgsl!(code, "let staging_pitch = {pitch}u;");
-        for [down, across] in self.sums() {
-            code.only_if(round.has_part.clone(), || {
-                // naga 31 takes only names as the arguments of `coopStore`.
-                let name = sum([down, across]);
-                wgsl!(code, "let last_{name} = {name};");
-                wgsl!(code, "coopStoreT(last_{name}, &staging[{own}], staging_pitch);");
-            });
+        let (count, per_row) = (self.sums().count(), self.policy.wave_tile.n / tile.depth);
+        code.block(format!("\nfor (var matrix = 0u; matrix < {count}u; matrix++)"), || {
+            let own = (round.part - round.first).times(length);
+            code.only_if(round.has_part.clone(), || self.stage(own, pitch));
             code.lines("workgroupBarrier();");
             let (end, step) = (round.count.times(length), self.policy.threads * RUN);
             code.block(format!("for (var i = thread * {RUN}u; i < {end}; i += {step}u)"), || {
                 let i = code.named("i");
                 let [top, left] = self.policy.wave_origin(round.first + i.over(length));
-                let row = (top + i.modulo(length).over(pitch)).plus(down).bind("row");
-                let col = (left + i.modulo(pitch)).plus(across).bind("col");
+                let row =
+                    top + matrix.over(per_row).times(tile.rows) + i.modulo(length).over(pitch);
+                let col = left + matrix.modulo(per_row).times(tile.depth) + i.modulo(pitch);
                 let sums = list((0..RUN).map(|cell| format!("staging[{}]", i.plus(cell))));
-                epilogue::store(code, &self.policy, work, [row, col], &format!("vec4({sums})"));
+                let at = [row.bind("row"), col.bind("col")];
+                epilogue::store(code, &self.policy, work, at, &format!("vec4({sums})"));
             });
             code.lines("workgroupBarrier();");
+        });
+    }
+
+    /// Stores the sums that `matrix` counts. naga takes only names as the arguments of `coopStore`.
+    fn stage(&self, index: Index<'a>, pitch: u32) {
+        wgsl!(self.code, "let index = {index};\nlet pitch = {pitch}u;");
+        for (matrix, sum) in self.sums().map(sum).enumerate() {
+            let store = "coopStoreT(sums, &staging[index], pitch);";
+            wgsl!(self.code, "if matrix == {matrix}u {{ let sums = {sum}; {store} }}");
         }
     }
 }

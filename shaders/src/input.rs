@@ -157,7 +157,8 @@ impl<'a> Input<'a> {
     }
 }
 
-/// Loads the k tile that starts at `k` into a slot of each input. Only the last tiles pay for checks.
+/// Loads the k tile that starts at `k` into a slot of each input. Where code may be long,
+/// only the last tiles pay for checks.
 pub(crate) fn load_tile<'a>(
     inputs: [&Input<'a>; 2],
     slot: u32,
@@ -166,6 +167,9 @@ pub(crate) fn load_tile<'a>(
     end: Index<'a>,
 ) {
     let code = inputs[0].code;
+    if !code.dialect.class.unrolls() {
+        return inputs.iter().for_each(|input| input.load(slot, k, Some(end)));
+    }
     wgsl!(code, "if {} <= {end} {{", k.plus(depth));
     inputs.iter().for_each(|input| input.load(slot, k, None));
     code.lines("} else {");

@@ -94,17 +94,24 @@ impl<'a> ThreadTile<'a> {
         (0..2).flat_map(move |operand| firsts(operand).map(move |first| (operand, first)))
     }
 
-    /// How far the thread's `nth` row (on axis 0) or column lies from its first.
-    fn spread(&self, axis: usize, nth: u32) -> u32 {
-        nth / RUN * self.policy.run_spacing()[axis] + nth % RUN
-    }
-
+    /// Single elements take much code to store, so their runs go through a loop.
     fn epilogue(&self, work: &Work<'a>) {
-        self.code.lines("");
-        for run in self.sums.runs() {
-            let at = [0, 1].map(|axis| self.origin[axis].plus(self.spread(axis, run[axis])));
-            epilogue::store(self.code, &self.policy, work, at, &Sums::name(run));
+        let (code, policy) = (self.code, &self.policy);
+        let store = |run: [Index<'a>; 2], sums: &str| {
+            let at = [0, 1].map(|axis| self.origin[axis] + policy.spread(axis, run[axis]));
+            epilogue::store(code, policy, work, at, sums);
+        };
+        if code.dialect.class.unrolls() && policy.d.vector_bytes.is_some() {
+            code.lines("");
+            let constants = |run: [u32; 2]| run.map(|it| code.constant(it));
+            return self.sums.runs().for_each(|run| store(constants(run), &Sums::name(run)));
         }
+        let [rows, cols] = policy.thread_tile;
+        wgsl!(code, "\nvar sums = array({});", list(self.sums.runs().map(Sums::name)));
+        code.block(format!("for (var run = 0u; run < {}u; run++)", rows * cols / RUN), || {
+            let run = code.named("run");
+            store([run.over(cols / RUN), run.modulo(cols / RUN).times(RUN)], "sums[run]");
+        });
     }
 }
 
@@ -117,7 +124,7 @@ impl<'a> Multiplier<'a> for ThreadTile<'a> {
         for (operand, first) in self.fragments() {
             let (stages, k) = (self.stages[operand], slice * self.policy.wave_tile.k);
             let own = starts[operand] + stages.offset(self.origin[operand], self.code.constant(0));
-            let index = own.plus(stages.offset(self.spread(operand, first), k));
+            let index = own.plus(stages.offset(self.policy.spread(operand, first), k));
             wgsl!(self.code, "{} = {}[{index}];", fragment(operand, set, first), stages.name);
         }
     }

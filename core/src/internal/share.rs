@@ -92,9 +92,15 @@ impl Policy {
 
     /// Where threads multiply by themselves: the rows and the columns from one of a thread's runs
     /// to its next.
-    pub const fn run_spacing(&self) -> [u32; 2] {
+    const fn run_spacing(&self) -> [u32; 2] {
         let [rows, cols] = self.thread_tile;
         [self.wave_tile.m / rows * RUN, self.wave_tile.n / cols * RUN]
+    }
+
+    /// Where threads multiply by themselves: how far a thread's `nth` row (on axis 0) or column
+    /// lies from its first.
+    pub fn spread<I: Int>(&self, axis: usize, nth: I) -> I {
+        nth.over(RUN).times(self.run_spacing()[axis]) + nth.modulo(RUN)
     }
 
     /// Where threads multiply by themselves: a thread's first row and column in the tile.

@@ -62,7 +62,7 @@ impl Class {
         }
     }
 
-    /// Whether a k tile's slices are written out one by one. Small devices compile that slowly.
+    /// Whether kernels trade long code for speed. Small devices compile that slowly, and gain little.
     pub const fn unrolls(self) -> bool {
         matches!(self, Self::Discrete | Self::Integrated)
     }
