@@ -25,6 +25,7 @@ pub(crate) fn declare_product(code: &Code, policy: &Policy) {
     } else {
         declare(code, &Reduce::of(policy), &inputs);
     }
+    input::declare_low_bits(code);
     inputs.iter().for_each(|global| input::declare_loads(code, global));
 }
 

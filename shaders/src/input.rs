@@ -1,7 +1,10 @@
 //! A and B on their way from global memory into a thread's registers.
 //!
 //! Both are seen as rows by k: B's rows are the columns of D. A row past the end loads whatever
-//! lies there, since it feeds only sums that are never stored. Past the end of k, loads give zeros.
+//! lies there, since it feeds only sums that are never stored. What lies past the end of k is
+//! cleared.
+
+use std::collections::BTreeSet;
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
@@ -18,26 +21,30 @@ pub(crate) fn globals<'a>(code: &'a Code, policy: &Policy) -> [Global<'a>; 2] {
         .map(|(binding, dtype, access)| Global::new(code, binding, dtype, access, policy.aliasing))
 }
 
-/// Declares `load_<name>`, and `load_<name>_before` for the last tile.
+/// Declares `load_<name>`, and `mask_<name>`: the bits of an item that lie within `left` of k.
 pub(crate) fn declare_loads(code: &Code, global: &Global) {
     global.declare_load();
     let (name, item) = (global.name(), raw_type(global.item_bytes()));
-    code.lines("");
-    code.block(format!("fn load_{name}_before(i: u32, k: u32, k_end: u32) -> {item}"), || {
-        wgsl!(code, "if k >= k_end {{ return {item}(); }}");
+    code.block(format!("\nfn mask_{name}(left: u32) -> {item}"), || {
         let [_, depth] = load_extent(global.access, global.dtype);
         if depth == 1 {
-            return wgsl!(code, "return load_{name}(i);");
+            return wgsl!(code, "return {item}(select(0u, ~0u, left > 0u));");
         }
-        let (raw, width) = (global.raw("item"), 8 * global.dtype.size());
-        wgsl!(code, "let item = load_{name}(i);\nlet bits = min(k_end - k, {depth}u) * {width}u;");
-        let words = Raw { dtype: DType::I32, ..raw };
-        let kept = (0..global.item_bytes() / 4).map(|word| {
-            let bits = code.named("bits").beyond(code.constant(32 * word));
-            format!("extractBits({}, 0u, {bits})", words.word(word))
-        });
-        wgsl!(code, "return {item}({});", list(kept));
+        let bits = code.named("left").at_most(code.constant(depth));
+        let bits = bits.times(8 * global.dtype.size()).bind("bits");
+        let word = |word| format!("low_bits({})", bits.beyond(code.constant(32 * word)));
+        wgsl!(code, "return {item}({});", list((0..global.item_bytes() / 4).map(word)));
     });
+}
+
+/// Declares what the masks of both inputs use.
+pub(crate) fn declare_low_bits(code: &Code) {
+    code.lines(
+        "
+        fn low_bits(count: u32) -> u32 {
+            return select(~0u, (1u << (count % 32u)) - 1u, count < 32u);
+        }",
+    );
 }
 
 /// One thread's part of an input, in each k tile.
@@ -104,17 +111,28 @@ impl<'a> Input<'a> {
         format!("{}{slot}_{load}", self.global.name())
     }
 
-    /// Loads the tile that starts at `k`, with zeros from `k_end` if there is one.
-    fn load(&self, slot: u32, k: Index<'a>, k_end: Option<Index<'a>>) {
+    /// Loads the tile that starts at `k`.
+    pub fn load(&self, slot: u32, k: Index<'a>) {
         let (code, name) = (self.code, self.global.name());
         let first = (self.first + self.distance(code.constant(0), k)).bind(format!("{name}_item"));
         for (load, &[down, deep]) in self.loads.iter().enumerate() {
             let item = first + self.distance(code.constant(down), code.constant(deep));
-            let (register, k) = (self.register(slot, load), (k + self.first_k).plus(deep));
-            match k_end {
-                Some(end) => wgsl!(code, "{register} = load_{name}_before({item}, {k}, {end});"),
-                None => wgsl!(code, "{register} = load_{name}({item});"),
-            }
+            wgsl!(code, "{} = load_{name}({item});", self.register(slot, load));
+        }
+    }
+
+    /// Clears all but the first `left` of the tile's k.
+    fn clear(&self, slot: u32, left: Index<'a>) {
+        let (code, name) = (self.code, self.global.name());
+        for deep in self.loads.iter().map(|&[_, deep]| deep).collect::<BTreeSet<_>>() {
+            wgsl!(
+                code,
+                "let {name}_mask{deep} = mask_{name}({});",
+                left.beyond(self.first_k.plus(deep))
+            );
+        }
+        for (load, [_, deep]) in self.loads.iter().enumerate() {
+            wgsl!(code, "{} &= {name}_mask{deep};", self.register(slot, load));
         }
     }
 
@@ -157,24 +175,18 @@ impl<'a> Input<'a> {
     }
 }
 
-/// Loads the k tile that starts at `k` into a slot of each input. Where code may be long,
-/// only the last tiles pay for checks.
-pub(crate) fn load_tile<'a>(
+/// Clears what lies at or past `end` in the tile that was loaded from `k`. Only the last tile pays
+/// for it, and only when the tile is used: a check beside each load would wait for that load.
+pub(crate) fn clear_past<'a>(
     inputs: [&Input<'a>; 2],
     slot: u32,
-    k: Index<'a>,
+    [k, end]: [Index<'a>; 2],
     depth: u32,
-    end: Index<'a>,
 ) {
-    let code = inputs[0].code;
-    if !code.dialect.class.unrolls() {
-        return inputs.iter().for_each(|input| input.load(slot, k, Some(end)));
-    }
-    wgsl!(code, "if {} <= {end} {{", k.plus(depth));
-    inputs.iter().for_each(|input| input.load(slot, k, None));
-    code.lines("} else {");
-    inputs.iter().for_each(|input| input.load(slot, k, Some(end)));
-    code.lines("}");
+    inputs[0].code.block(format!("if {} > {end}", k.plus(depth)), || {
+        let left = end.beyond(k).bind("k_left");
+        inputs.iter().for_each(|input| input.clear(slot, left));
+    });
 }
 
 /// The WGSL type of cells of `dtype`.

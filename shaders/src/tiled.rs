@@ -1,6 +1,7 @@
 //! The mainloop of the kernels that pass tiles through shared memory. Core orders its steps.
 
 use anygemm_core::internal::index::Int;
+use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::pipeline::{Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::{TileCopy, load_extent};
@@ -8,7 +9,7 @@ use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
-use crate::input::{self, Input, load_tile};
+use crate::input::{self, Input, clear_past};
 use crate::interface::{self, Work};
 use crate::stage::Stages;
 
@@ -61,14 +62,18 @@ pub(crate) fn mainloop<'a>(
         Feed { input, stages, copy, destination }
     });
 
+    let inputs = feeds.each_ref().map(|feed| &feed.input);
     let k_tile = |ahead| code.named("k_tile").plus(ahead);
     let k = |ahead| work.k_begin + k_tile(ahead).times(policy.tile.k);
     let spell = |step: Step, first_slice: Index<'a>| match step {
-        Step::LoadGlobal { ahead, slot } => code.block("", || {
-            let inputs = feeds.each_ref().map(|feed| &feed.input);
-            load_tile(inputs, slot, k(ahead).bind("k"), policy.tile.k, work.k_end);
-        }),
+        Step::LoadGlobal { ahead, slot } => {
+            code.block(format!("if {} < {}", k(ahead), work.k_end), || {
+                let k = k(ahead).bind("k");
+                inputs.iter().for_each(|input| input.load(slot, k));
+            })
+        }
         Step::StoreShared { ahead, slot } => {
+            clear_past(inputs, slot, [k(ahead), work.k_end], policy.tile.k);
             for Feed { input, stages, copy, destination } in &feeds {
                 let has_patch = (copy.patches() < policy.threads)
                     .then(|| format!("thread < {}u", copy.patches()));
@@ -90,21 +95,24 @@ pub(crate) fn mainloop<'a>(
     };
     code.lines("\nvar k_tile = 0u;");
     code.block(format!("if {} < {}", work.k_begin, work.k_end), || {
-        in_order(code, pipeline, &pipeline.prologue, spell);
-        code.block("loop", || in_order(code, pipeline, &pipeline.body, spell));
+        in_order(code, policy, pipeline, &pipeline.prologue, spell);
+        code.block("loop", || in_order(code, policy, pipeline, &pipeline.body, spell));
     });
 }
 
 /// Spells `steps`, each with the slice from which its own counts: zero, outside a loop over slices.
 fn in_order<'a>(
     code: &'a Code,
+    policy: &Policy,
     pipeline: &Pipeline,
     mut steps: &[Step],
     spell: impl Fn(Step, Index<'a>),
 ) {
+    // Drivers compile long runs of cooperative products slowly, and spill in them.
+    let unrolls = code.dialect.class.unrolls() && policy.instruction.family != Family::Cooperative;
     while let [first, rest @ ..] = steps {
         let turns = pipeline.turns(steps);
-        if turns < 2 || code.dialect.class.unrolls() {
+        if turns < 2 || unrolls {
             spell(*first, code.constant(0));
             steps = rest;
             continue;

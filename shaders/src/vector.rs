@@ -10,7 +10,7 @@ use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
-use crate::input::{self, Input, load_tile};
+use crate::input::{self, Input, clear_past};
 use crate::interface::{self, Work, entry_point};
 use crate::threads::Sums;
 
@@ -69,7 +69,10 @@ fn mainloop<'a>(
     });
     let (Work { k_begin, k_end, .. }, step) = (work, policy.tile.k);
     code.block(format!("\nfor (var k = {k_begin}; k < {k_end}; k += {step}u)"), || {
-        load_tile([&a, &b], 0, code.named("k"), step, *k_end);
+        let k = code.named("k");
+        a.load(0, k);
+        b.load(0, k);
+        clear_past([&a, &b], 0, [k, *k_end], step);
         let run = [RUN, policy.cell_depth()];
         for k in (0..depth).step_by(run[1] as usize) {
             for col in (0..policy.thread_tile[1]).step_by(RUN as usize) {

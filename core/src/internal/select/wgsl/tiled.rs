@@ -53,8 +53,9 @@ const BY_THREADS: &[Row] = &[
 /// For 16×16 matrices of f16. Others get as many matrices in each direction.
 const BY_WAVES: &[Row] = &[
     basic([64, 64], 64, [32, 32]),
-    double_buffer([128, 128], 64, [64, 64]),
-    prefetch(1, [128, 128], 128, [64, 64]),
+    double_buffer([128, 64], 64, [64, 32]),
+    prefetch(1, [128, 128], 64, [64, 64]),
+    prefetch(1, [128, 128], 128, [64, 32]),
     prefetch(1, [64, 64], 128, [32, 32]),
     prefetch(2, [16, 64], 256, [16, 16]),
 ];
@@ -127,7 +128,8 @@ fn load(target: &Target, instruction: Instruction, row: Row, operand: Placed, ro
         (_, Axis::K) => RUN,
         _ => instruction.shape.k,
     };
-    vectors(operand, share / lines)
+    let line = if operand.major() == Axis::K { row.tile(instruction).k } else { rows };
+    vectors(operand, line.min(share / lines))
 }
 
 fn policy(
