@@ -1,6 +1,6 @@
 //! Selection: enumerate policies, drop those that can't serve, and score the rest.
 //!
-//! Nothing here is timed, and nothing is keyed on a shape. Each architecture has a [`Catalogue`].
+//! Nothing here is timed, and nothing is keyed on a shape. Each architecture has a `Catalogue`.
 
 mod nvidia;
 mod wgsl;
