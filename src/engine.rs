@@ -35,10 +35,16 @@ pub(crate) type Timing<'a> = std::pin::Pin<Box<dyn Future<Output = Result<f64>> 
 
 /// A backend's buffer or program.
 #[derive(Clone)]
-#[cfg_attr(not(any(feature = "cpu", feature = "cuda", feature = "wgpu")), allow(dead_code))]
+#[cfg_attr(
+    not(any(feature = "cpu", feature = "cuda", feature = "wgpu", feature = "wgpu-30")),
+    allow(dead_code)
+)]
 pub(crate) struct Handle(Shared<dyn Erased>);
 
-#[cfg_attr(not(any(feature = "cpu", feature = "cuda", feature = "wgpu")), allow(dead_code))]
+#[cfg_attr(
+    not(any(feature = "cpu", feature = "cuda", feature = "wgpu", feature = "wgpu-30")),
+    allow(dead_code)
+)]
 impl Handle {
     pub fn new(value: impl Any + Portable) -> Self {
         Self(Shared::new(value))
@@ -80,7 +86,7 @@ pub(crate) trait Engine: Any + Portable {
 
 /// Makes an [`Engine`] of a `Runner`. It is a macro because the futures of a runner are known to be
 /// `Send` only where its type is.
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
+#[cfg(any(feature = "cuda", feature = "wgpu", feature = "wgpu-30"))]
 macro_rules! engine_from_runner {
     ($runner:ty) => {
         const _: () = {
@@ -154,5 +160,5 @@ macro_rules! engine_from_runner {
         };
     };
 }
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
+#[cfg(any(feature = "cuda", feature = "wgpu", feature = "wgpu-30"))]
 pub(crate) use engine_from_runner;

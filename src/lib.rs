@@ -53,6 +53,8 @@ mod resident;
 mod tuning;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
+#[cfg(feature = "wgpu-30")]
+pub mod wgpu30;
 
 #[doc(hidden)]
 pub mod internal;

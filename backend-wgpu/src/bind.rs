@@ -2,7 +2,7 @@
 
 use anygemm_core::Result;
 use anygemm_core::internal::launch::{Launch, Region};
-use anygemm_shaders::{Binding, Dispatch, PARAMETERS_BINDING, Source};
+use anygemm_shaders::{Binding, Dispatch, Export, PARAMETERS_BINDING, Source};
 
 use super::compile::Program;
 use super::errors::lost;
@@ -84,6 +84,13 @@ impl Wgpu {
             BoundPass { pipeline: kernel.pipeline.clone(), group, blocks, work }
         };
         self.catch(|| Bound { passes: dispatches.iter().enumerate().map(bind).collect() })
+    }
+
+    /// Validates a launch, and describes it for another runner. That may bring the workspace.
+    pub fn export(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<Export> {
+        let (plan, regions) = (&program.plan, regions(launch));
+        let imagined = Region { space: u64::MAX, address: 0, bytes: plan.workspace() };
+        anygemm_shaders::export(plan, &Launch { workspace: Some(imagined), ..regions })
     }
 
     fn parameters(&self, dispatches: &[Dispatch]) -> Result<wgpu::Buffer> {

@@ -23,13 +23,6 @@ pub struct Program {
     pub(super) kernels: Vec<Compiled>,
 }
 
-impl Program {
-    /// The plan.
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-}
-
 #[derive(Debug, Clone)]
 pub(super) struct Compiled {
     pub pipeline: wgpu::ComputePipeline,

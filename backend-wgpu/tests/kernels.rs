@@ -9,9 +9,9 @@ use anygemm_core::internal::runner::Runner;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, DispatchLimits, Target, Wgsl};
 use anygemm_core::{Layout, PlanOptions, Precision, Problem, Schedule, Split};
-use anygemm_wgpu::Wgpu;
+
 use common::Lie::*;
-use common::{Case, FULL, Lie, MINIMAL, layout, problem};
+use common::{Case, FULL, Lie, MINIMAL, Wgpu, layout, problem};
 
 const LIES: [[Lie; 4]; 7] = [
     [Rows, Cols, Rows, Rows],
@@ -222,7 +222,7 @@ fn misaligned_operands_are_repacked() {
             Problem::new(a, b, Layout::row_major(F32, m, n)).unwrap()
         };
         let full = Wgsl::full();
-        let target = Target { units: full.units, limits: full.limits, ..FULL.target().clone() };
+        let target = Target { units: full.units, limits: full.limits, ..MINIMAL.target().clone() };
         let options = PlanOptions::new().schedule(Schedule::DoubleBuffer);
         let plan = Plan::new(&target, &made([2001, 2003, 2005]), &options).unwrap();
         assert!(plan.kernels().iter().any(|kernel| matches!(kernel, Kernel::Repack(_))), "{dtype}");

@@ -14,6 +14,7 @@ mod convert;
 mod cooperative;
 mod dispatch;
 mod epilogue;
+mod export;
 mod global;
 mod input;
 mod interface;
@@ -31,13 +32,14 @@ use anygemm_core::{Error, Result, Schedule};
 
 use self::code::Code;
 pub use self::dispatch::{Dispatch, SPARE_BYTES, Source, Window, dispatch};
+pub use self::export::{Export, ExportedBinding, ExportedBuffer, ExportedPass, export};
 pub use self::interface::{Binding, ENTRY_POINT, PARAMETER_WORDS, PARAMETERS_BINDING};
 
 /// A kernel in WGSL.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Shader {
-    /// The text of the module.
+    /// The text of the module. Its entry point is `main`.
     pub source: String,
     /// Whether the inputs are declared `read_write`, as they must be if they may lie in D's buffer.
     pub writable_inputs: bool,

@@ -1,6 +1,7 @@
 //! Products of small integers, which every kernel must get exactly right.
 
-#![allow(dead_code)]
+// Each test file uses a part of it.
+#![allow(dead_code, unused_imports)]
 
 use std::sync::LazyLock;
 
@@ -8,7 +9,10 @@ use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::{DType, Layout, PlanOptions, Problem};
-use anygemm_wgpu::{Buffer, Options, Wgpu};
+#[cfg(feature = "wgpu-30")]
+pub use anygemm_wgpu::v30::{Buffer, Options, Wgpu, wgpu};
+#[cfg(not(feature = "wgpu-30"))]
+pub use anygemm_wgpu::v31::{Buffer, Options, Wgpu, wgpu};
 use pollster::block_on;
 
 pub fn open(minimal: bool) -> Wgpu {

@@ -140,7 +140,7 @@ fn lost_device(builder: &DeviceBuilder) -> Option<Case> {
         let trial = Trial::new(Problem::packed(Precision::F32, 8, 8, 8)?, Fill::Integers);
         let (staged, plan) = (trial.stage(&device)?, device.plan(&trial.judge.problem)?);
         plan.launch(staged.args())?;
-        device.wgpu().context("the device isn't wgpu's")?.0.destroy();
+        anygemm::wgpu::raw_device(&device).context("the device isn't wgpu's")?.0.destroy();
         let outcome = staged.output().map(drop).map_err(|error| error.downcast::<Error>());
         let lost = matches!(outcome, Err(Ok(Error::DeviceLost(_))));
         ensure!(lost, "reading from a destroyed device gave {outcome:?}");

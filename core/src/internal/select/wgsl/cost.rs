@@ -14,8 +14,8 @@ use crate::{DType, Layout, Schedule, SmemLayout};
 const CYCLES_PER_MICROSECOND: f64 = 1700.0;
 /// A dispatch and the barrier after it.
 const DISPATCH_MICROSECONDS: f64 = 3.0;
-/// Cycles from a load of global memory to its result.
-const LATENCY: f64 = 900.0;
+/// Cycles from a load of global memory to its result, while memory is busy.
+const LATENCY: f64 = 1400.0;
 /// Bytes a cycle that one unit gets from device memory, and from the L2 cache.
 const MEMORY_RATE: f64 = 12.5;
 const CACHE_RATE: f64 = 30.0;
@@ -98,7 +98,7 @@ fn step(policy: &Policy) -> f64 {
     let Policy { tile, types, instruction, smem, .. } = *policy;
     // Multiply-adds a cycle, and what reading a row or a column of fragments costs in those.
     let (rate, read) = match (instruction.family, instruction.a) {
-        (Family::Cooperative, DType::F16) => (1024.0, 16.0),
+        (Family::Cooperative, DType::F16) => (900.0, 6.0),
         (Family::Cooperative, _) => (128.0, 2.0),
         (Family::Dot4, _) => (256.0, 0.5),
         (_, DType::F64) => (32.0, 0.5),

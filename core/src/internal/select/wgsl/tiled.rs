@@ -41,23 +41,22 @@ const GENERAL: Row = basic([64, 32], 64, [4, 4]);
 
 const BY_THREADS: &[Row] = &[
     GENERAL,
-    double_buffer([128, 128], 64, [8, 8]),
     double_buffer([128, 128], 32, [8, 8]),
     double_buffer([64, 64], 32, [8, 4]),
     prefetch(1, [128, 128], 64, [8, 8]),
     prefetch(1, [128, 64], 64, [8, 8]),
-    prefetch(1, [64, 64], 64, [4, 4]),
-    prefetch(2, [16, 128], 64, [4, 4]),
+    prefetch(2, [64, 64], 64, [4, 4]),
+    prefetch(1, [16, 64], 128, [4, 4]),
 ];
 
-/// For 16×16 matrices of f16. Others get as many matrices in each direction.
+/// For 16×16 matrices of f16. Others get as many matrices in each direction. None is
+/// double-buffered: on an H100 that runs at little more than half the speed.
 const BY_WAVES: &[Row] = &[
     basic([64, 64], 64, [32, 32]),
-    double_buffer([128, 64], 64, [64, 32]),
     prefetch(1, [128, 128], 64, [64, 64]),
     prefetch(1, [128, 128], 128, [64, 32]),
-    prefetch(1, [64, 64], 128, [32, 32]),
-    prefetch(2, [16, 64], 256, [16, 16]),
+    prefetch(2, [64, 64], 128, [32, 32]),
+    prefetch(1, [16, 128], 256, [16, 16]),
 ];
 
 /// The wave that tiles are laid out for. Any other size gives the same results.

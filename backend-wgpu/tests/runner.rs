@@ -1,0 +1,128 @@
+//! The runner's memory, errors and clock.
+
+mod common;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anygemm_core::internal::launch::Launch;
+use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::runner::Runner;
+use anygemm_core::{Error, PlanOptions, Precision, Problem, Schedule};
+use common::{Buffer, FULL, Host, MINIMAL, Wgpu, open, wgpu};
+use pollster::block_on;
+
+fn problem() -> Problem {
+    Problem::packed(Precision::F32, 1, 1, 1).unwrap()
+}
+
+fn compile(gpu: &Wgpu) -> anygemm_core::Result<<Wgpu as Runner>::Program> {
+    let options = PlanOptions::new().schedule(Schedule::Vector);
+    block_on(gpu.compile(Plan::new(gpu.target(), &problem(), &options)?))
+}
+
+/// D = A².
+fn square<'a>(a: &'a Buffer, d: &'a Buffer) -> Launch<&'a Buffer> {
+    Launch { problem: problem(), alpha: 1.0, beta: 0.0, a, b: a, c: None, d, workspace: None }
+}
+
+fn three_and_zero(gpu: &Wgpu) -> [Buffer; 2] {
+    [3.0_f32, 0.0].map(|value| Host(value.to_le_bytes().into()).upload(gpu))
+}
+
+fn first_f32(gpu: &Wgpu, buffer: &Buffer) -> f64 {
+    Host::download(gpu, buffer).get(&problem().d(), 0, 0)
+}
+
+#[test]
+fn bytes_come_back_from_any_offset() {
+    let bytes: Vec<u8> = (1..=250).cycle().take((64 << 20) + 1003).collect();
+    let buffer = Host(bytes.clone()).upload(&FULL);
+    let mut found = vec![0; bytes.len() - 3];
+    block_on(FULL.read(&buffer, 3, &mut found)).unwrap();
+    assert!(found == bytes[3..]);
+
+    FULL.copy((&buffer, 4), (&buffer, 16), 8).unwrap();
+    block_on(FULL.read(&buffer, 15, &mut found[..10])).unwrap();
+    assert_eq!(found[..10], [16, 5, 6, 7, 8, 9, 10, 11, 12, 25]);
+}
+
+#[test]
+fn ranges_outside_a_buffer_are_errors() {
+    let buffer = FULL.allocate(16).unwrap();
+    let results = [
+        FULL.write(&buffer, 12, &[0; 8]),
+        block_on(FULL.read(&buffer, u64::MAX, &mut [0; 2])),
+        FULL.copy((&buffer, 0), (&buffer, 16), 4),
+    ];
+    assert!(results.iter().all(|it| matches!(it, Err(Error::OutOfBounds(_)))), "{results:?}");
+}
+
+#[test]
+fn too_much_memory_is_a_typed_error() {
+    for bytes in [1 << 40, u64::MAX] {
+        assert!(matches!(MINIMAL.allocate(bytes), Err(Error::OutOfMemory(_))));
+    }
+}
+
+#[test]
+fn a_lost_device_is_a_typed_error() {
+    let gpu = open(true);
+    let (program, [a, d]) = (compile(&gpu).unwrap(), three_and_zero(&gpu));
+    let recording = gpu.record(&program, &[square(&a, &d)]).unwrap();
+    gpu.launch(&program, &square(&a, &d)).unwrap();
+    gpu.device().destroy();
+    let results = [
+        block_on(gpu.read(&d, 0, &mut [0; 4])),
+        block_on(gpu.finish()),
+        gpu.launch(&program, &square(&a, &d)),
+        block_on(gpu.time(&recording)).map(drop),
+    ];
+    assert!(results.iter().all(|it| matches!(it, Err(Error::DeviceLost(_)))), "{results:?}");
+}
+
+#[test]
+fn errors_never_reach_the_callers_callback() {
+    let (gpu, calls) = (open(true), Arc::new(AtomicUsize::new(0)));
+    let counter = calls.clone();
+    gpu.device().on_uncaptured_error(Arc::new(move |_| {
+        counter.fetch_add(1, Ordering::Relaxed);
+    }));
+    let (program, [a, d]) = (compile(&gpu).unwrap(), three_and_zero(&gpu));
+    a.raw().destroy();
+    assert!(matches!(gpu.launch(&program, &square(&a, &d)), Err(Error::Driver(_))));
+    assert_eq!(calls.load(Ordering::Relaxed), 0);
+
+    gpu.queue().write_buffer(d.raw(), 1, &[0; 4]);
+    assert_eq!(calls.load(Ordering::Relaxed), 1);
+}
+
+#[test]
+fn unfit_buffers_are_refused() {
+    for (size, usage) in [(16, wgpu::BufferUsages::VERTEX), (6, wgpu::BufferUsages::STORAGE)] {
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let result = Buffer::from_raw(FULL.device().create_buffer(&descriptor));
+        assert!(matches!(result, Err(Error::InvalidArgument(_))), "{result:?}");
+    }
+}
+
+#[test]
+fn a_recording_runs_only_when_it_is_timed() {
+    for gpu in [&*FULL, &*MINIMAL] {
+        let (program, [a, d]) = (compile(gpu).unwrap(), three_and_zero(gpu));
+        let recording = gpu.record(&program, &[square(&a, &d), square(&d, &a)]).unwrap();
+        assert_eq!(first_f32(gpu, &a), 3.0);
+        assert!(block_on(gpu.time(&recording)).unwrap() > 0.0);
+        assert_eq!(first_f32(gpu, &a), 81.0);
+    }
+}
+
+#[test]
+fn a_kernel_is_compiled_once() {
+    let gpu = open(true);
+    for _ in 0..2 {
+        compile(&gpu).unwrap();
+        assert_eq!(gpu.compilations(), 1);
+    }
+}

@@ -1,0 +1,111 @@
+//! A launch as plain data, for a runner that isn't ours.
+
+use anygemm_core::Result;
+use anygemm_core::internal::launch::{Launch, Region, Slot};
+use anygemm_core::internal::plan::{Pass, Plan};
+use serde::Serialize;
+
+use crate::{Binding, SPARE_BYTES, Shader, Source, Window, dispatch, emit};
+
+/// One launch of a plan, as WGSL, bindings, parameters and grids.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Export {
+    /// The kernels that the passes use.
+    pub kernels: Vec<Shader>,
+    /// The dispatches, in order.
+    pub passes: Vec<ExportedPass>,
+    /// The size of [`ExportedBuffer::Workspace`].
+    pub workspace_bytes: u64,
+    /// The size of [`ExportedBuffer::Spare`].
+    pub spare_bytes: u64,
+}
+
+/// One dispatch. All of its bindings are in group 0.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ExportedPass {
+    /// An index into [`Export::kernels`].
+    pub kernel: usize,
+    /// Workgroups along x, y and z.
+    pub grid: [u32; 3],
+    /// The contents of the uniform buffer at binding 0.
+    pub parameters: Vec<u32>,
+    /// The storage bindings. A kernel may not use all, so it needs an explicit layout.
+    pub bindings: Vec<ExportedBinding>,
+}
+
+/// A storage binding.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ExportedBinding {
+    /// Its number.
+    pub binding: u32,
+    /// Whether it is declared `read`, and not `read_write`.
+    pub read_only: bool,
+    /// The buffer behind it.
+    pub buffer: ExportedBuffer,
+    /// Its first byte in that buffer, a multiple of 256.
+    pub offset: u64,
+    /// Its bytes.
+    pub size: u64,
+}
+
+/// A buffer that the runner of an [`Export`] provides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ExportedBuffer {
+    /// The one that holds A.
+    A,
+    /// The one that holds B.
+    B,
+    /// The one that holds C.
+    C,
+    /// The one that holds D.
+    D,
+    /// Scratch memory, which may hold anything.
+    Workspace,
+    /// Another buffer, which only fills unused bindings.
+    Spare,
+}
+
+/// Validates a launch whose regions are whole buffers, and describes it.
+pub fn export(plan: &Plan, launch: &Launch<Region>) -> Result<Export> {
+    let passes = plan.passes(launch)?;
+    let mut used: Vec<usize> = passes.iter().map(|pass| pass.kernel).collect();
+    used.sort_unstable();
+    used.dedup();
+    let kernels = used.iter().map(|&kernel| emit(plan.target(), &plan.kernels()[kernel]));
+    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    let describe = |pass: &Pass| {
+        let (dispatch, kernel) =
+            (dispatch(plan, launch, pass), used.partition_point(|&it| it < pass.kernel));
+        let bindings = Binding::ALL.into_iter().zip(dispatch.windows);
+        ExportedPass {
+            kernel,
+            grid: [dispatch.blocks, 1, 1],
+            parameters: dispatch.parameters.into(),
+            bindings: bindings.map(|(it, window)| binding(&kernels[kernel], it, window)).collect(),
+        }
+    };
+    let passes = passes.iter().map(describe).collect();
+    Ok(Export { kernels, passes, workspace_bytes: plan.workspace(), spare_bytes: SPARE_BYTES })
+}
+
+fn binding(shader: &Shader, binding: Binding, Window { source, bytes }: Window) -> ExportedBinding {
+    ExportedBinding {
+        binding: binding as u32,
+        read_only: binding != Binding::D && !shader.writable_inputs,
+        buffer: match source {
+            Source::Slot(Slot::A) => ExportedBuffer::A,
+            Source::Slot(Slot::B) => ExportedBuffer::B,
+            Source::Slot(Slot::C) => ExportedBuffer::C,
+            Source::Slot(Slot::D) => ExportedBuffer::D,
+            Source::Slot(Slot::Workspace) => ExportedBuffer::Workspace,
+            Source::Spare => ExportedBuffer::Spare,
+        },
+        offset: bytes.start,
+        size: bytes.end - bytes.start,
+    }
+}
