@@ -102,6 +102,10 @@ fn version(sm: Sm, kernel: &Kernel) -> &'static str {
 /// The declaration of shared memory, and the kernel's signature.
 fn entry(kernel: &Kernel) -> String {
     let (mut smem, mut maps, mut launch) = (String::new(), String::new(), String::new());
+    if let Kernel::Reduce(_) = kernel {
+        // Left to itself, ptxas would spill a register to fit one more block.
+        launch = ".minnctapersm 6\n".into();
+    }
     if let Kernel::Product(policy) = kernel {
         let (alignment, size) = (policy.smem.alignment(), policy.smem.size());
         smem = format!(".extern .shared .align {alignment} .b8 smem[]; // {size} bytes\n\n");

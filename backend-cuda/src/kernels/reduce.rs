@@ -6,8 +6,8 @@ use super::epilogue::{Epilogue, Run};
 use super::job::Job;
 use crate::ptx::{Address, Ptx, Type};
 
-/// Slots whose loads are in flight together.
-const SLOTS_PER_BATCH: u32 = 12;
+/// The bytes that a thread has in flight, from as many slots as that takes.
+const BYTES_PER_BATCH: u32 = 192;
 
 pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
     let job = Job::load(ptx, reduce.types);
@@ -21,8 +21,9 @@ pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
 
     ptx.when(element.lt(reduce.slot_elements()) & partials.has([0, 0]), || {
         let sums = ptx.zeros(ty, Reduce::WIDTH);
+        let per_batch = BYTES_PER_BATCH / (Reduce::WIDTH * size);
         let slot_bytes = reduce.slot_elements() * size;
-        ptx.count(ptx.u32(0), slots, ptx.u32(SLOTS_PER_BATCH), |done| {
+        ptx.count(ptx.u32(0), slots, ptx.u32(per_batch), |done| {
             let batch = Address::global(partials.address + done.wide() * slot_bytes);
             let load = |slot| {
                 batch.plus(slot * slot_bytes).load(
@@ -31,7 +32,7 @@ pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
                     (slots - done).gt(slot),
                 )
             };
-            for terms in (0..SLOTS_PER_BATCH).map(load).collect::<Vec<_>>() {
+            for terms in (0..per_batch).map(load).collect::<Vec<_>>() {
                 sums.iter().zip(terms).for_each(|(&sum, term)| sum.set(sum + term));
             }
         });

@@ -5,13 +5,11 @@ use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::smem::SmemTile;
 
 use super::store::Store;
-use super::{Block, Ring, WAVES_PER_GROUP};
+use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::ptx::{Type, Value, vector};
 
-/// The rows of one `wgmma`, a *band*. Each wave of the warpgroup holds 16 of them.
-const BAND_ROWS: u32 = 64;
 const WAVE_ROWS: u32 = BAND_ROWS / WAVES_PER_GROUP;
 
 /// `wave` counts from the first consumer's first wave.
@@ -19,7 +17,7 @@ pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
     let (ptx, consumer) = (block.ptx, Consumer::new(block, wave));
     ptx.wait_for_previous_kernel();
     if block.policy.schedule == Schedule::Cooperative {
-        block.for_each_unit(|_, work| consumer.compute(&work, || {}));
+        block.for_each_unit(|index, work| consumer.compute(index, &work, || {}));
     } else {
         // Barriers 1 and 2 hand over the tensor cores. They also keep a consumer from waiting on a
         // stage that is still a lap or more away, which its parity couldn't tell.
@@ -30,8 +28,9 @@ pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
             let take_turn = || {
                 ptx.emit_if(index.ne(block.first_unit), format_args!("bar.sync {mine}, 256"));
                 let more = (index + block.clusters).lt(block.job.partition.units);
-                consumer
-                    .compute(&work, || ptx.emit_if(more, format_args!("bar.arrive {others}, 256")));
+                consumer.compute(index, &work, || {
+                    ptx.emit_if(more, format_args!("bar.arrive {others}, 256"))
+                });
             };
             ptx.either(turn.eq(group), take_turn, || consumer.ring.skip(work.unit.k_tiles));
             turn.set(turn ^ 1);
@@ -73,8 +72,8 @@ impl<'b, 'k> Consumer<'b, 'k> {
         }
     }
 
-    /// Does one unit of work. `hand_over` runs once its last product is under way.
-    fn compute(&self, work: &Work<'k>, hand_over: impl Fn()) {
+    /// Does the unit of work at `index`. `hand_over` runs once its last product is under way.
+    fn compute(&self, index: Value<'k>, work: &Work<'k>, hand_over: impl Fn()) {
         let (ptx, job, k_tiles) = (self.block.ptx, &self.block.job, work.unit.k_tiles);
         let clear = || self.sums.iter().flatten().for_each(|sum| sum.set(0));
         // The last products also hide the divisions that find the tile.
@@ -100,11 +99,13 @@ impl<'b, 'k> Consumer<'b, 'k> {
         }
         // Under stream-K a unit may have no k, and then no tile either.
         ptx.when(!(work.is_partial & k_tiles.eq(0)), || {
-            let bands: Vec<_> =
-                (0..).zip(&self.sums).map(|(band, sums)| runs(band, sums)).collect();
-            finish(job, work, origin, self.in_tile, &bands.concat(), |first| {
-                self.store.tile(first, &bands)
-            });
+            let sums: Vec<_> =
+                (0..).zip(&self.sums).flat_map(|(band, sums)| runs(band, sums)).collect();
+            let next_is_whole = (index + self.block.clusters).lt(job.partition.whole);
+            let store = |first| {
+                self.store.tile(first, &sums, next_is_whole.select(job.partition.k_tiles, 0))
+            };
+            finish(job, work, origin, self.in_tile, &sums, store);
         });
     }
 
@@ -120,6 +121,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             ring.release(previous, started);
             previous.set(ring.stage);
             ring.advance();
+            self.store.trickle(k_tile);
         });
         hand_over();
         ptx.wgmma_wait(0);

@@ -27,6 +27,8 @@ struct Maps<'k> {
 }
 
 const WAVES_PER_GROUP: u32 = 4;
+/// The rows of one `wgmma`, a *band*. Each wave of the warpgroup holds 16 of them.
+const BAND_ROWS: u32 = 64;
 /// The block starts with 168 registers a thread. The producer gives up what the consumers gain.
 const PRODUCER_REGISTERS: u32 = 24;
 const CONSUMER_REGISTERS: u32 = 240;

@@ -1,20 +1,26 @@
 //! The way of a wave's sums to D: registers, a staging buffer, then TMA.
 //!
-//! Each wave has two buffers of its own and issues its own stores, so no wave waits for another.
-//! Where D's rows aren't aligned chunks, the wave copies from the buffer by itself, along D's lines.
+//! A wave's part of a tile is a few *pieces*, each the size of a buffer. The wave has two buffers of
+//! its own and issues its own stores, so no wave waits for another. Where D's rows aren't aligned
+//! chunks, the wave copies from the buffer by itself, along D's lines.
+//!
+//! All blocks finish their tiles together, and the L2 cache takes microseconds to absorb that burst.
+//! So as many pieces as fit wait in registers, already rounded, and leave during the next mainloop.
 
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::smem::SmemTile;
 
-use super::Block;
+use super::{BAND_ROWS, Block};
 use crate::kernels::epilogue::{Epilogue, Run};
 use crate::kernels::shared::Cursor;
 use crate::ptx::{Address, Type, Value};
 
 const BUFFERS_PER_WAVE: u32 = 2;
 /// Elements that a lane has in flight when it copies by itself.
-const ELEMENTS_PER_BATCH: u32 = 8;
+const ELEMENTS_PER_BATCH: u32 = 4;
+/// A held piece leaves after every so many k tiles.
+const K_TILES_PER_PIECE: u32 = 2;
 
 pub struct Store<'b, 'k> {
     block: &'b Block<'b, 'k>,
@@ -24,39 +30,83 @@ pub struct Store<'b, 'k> {
     buffers: Value<'k>,
     /// Holds in the lane that talks to TMA.
     leader: Value<'k>,
+    /// The pieces in one band of a tile, and in all.
+    per_band: u32,
+    pieces: u32,
+    /// Variables: the words of the last pieces, where the wave's part of their tile starts in D, and
+    /// the piece to leave next.
+    held: Vec<Vec<Value<'k>>>,
+    corner: [Value<'k>; 2],
+    next: Value<'k>,
 }
 
 impl<'b, 'k> Store<'b, 'k> {
     pub(super) fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
-        let (ptx, smem) = (block.ptx, &block.policy.smem);
-        let staging = smem.staging.expect("Hopper's policies have staging").tile;
-        let buffers =
-            ptx.smem() + wave * (BUFFERS_PER_WAVE * staging.size()) + smem.offset_staging();
-        Self { block, staging, buffers, leader: ptx.elect() }
+        let Block { ptx, policy, .. } = *block;
+        let staging = policy.smem.staging.expect("Hopper's policies have staging").tile;
+        let per_band = policy.tile.n / staging.depth;
+        let pieces = per_band * policy.wave_tile.m / BAND_ROWS;
+        let words = staging.rows * staging.depth / 64 * (2 * staging.dtype.size()).div_ceil(4);
+        let held = (policy.held_registers() / words).min(pieces);
+        Self {
+            block,
+            staging,
+            buffers: ptx.smem()
+                + wave * (BUFFERS_PER_WAVE * staging.size())
+                + policy.smem.offset_staging(),
+            leader: ptx.elect(),
+            per_band,
+            pieces,
+            held: (0..held).map(|_| ptx.registers(Type::U32, words)).collect(),
+            corner: [(); 2].map(|()| ptx.register(Type::U32)),
+            next: ptx.variable(ptx.u32(pieces)),
+        }
     }
 
-    /// Stores the sums of each band, for a thread whose first element is at `first` in D.
-    pub fn tile(&self, first: [Value<'k>; 2], bands: &[Vec<Run<'k>>]) {
+    fn first_held(&self) -> u32 {
+        self.pieces - self.held.len() as u32
+    }
+
+    /// Stores `sums`, for a thread whose first element is at `first` in D. `next_k_tiles` is how long
+    /// the wave's next mainloop is sure to be.
+    pub fn tile(&self, first: [Value<'k>; 2], sums: &[Run<'k>], next_k_tiles: Value<'k>) {
         let Block { ptx, policy, job, .. } = self.block;
         let epilogue = Epilogue { job, c: policy.c, first };
         // The wave's first element is that of its first lane.
-        let wave_first = first.map(|index| ptx.first_lane(index));
-        let runs_per_buffer = (self.staging.rows * self.staging.depth / 64) as usize;
-        for (index, sums) in (0..).zip(bands.iter().flat_map(|band| band.chunks(runs_per_buffer))) {
-            let buffer = self.buffers + index % BUFFERS_PER_WAVE * self.staging.size();
-            let corner = [0, 1].map(|axis| wave_first[axis] + sums[0].at[axis]);
-            let runs = epilogue.apply(sums);
-            // The previous tile may have ended in either buffer.
-            ptx.wait_for_stores(if index == 0 { 0 } else { BUFFERS_PER_WAVE - 1 });
-            ptx.wave_barrier();
-            self.stage(buffer, &runs);
-            ptx.fence_for_tma();
-            ptx.wave_barrier();
-            ptx.either(
-                job.d_in_chunks(),
-                || self.copy_by_tma(buffer, corner),
-                || self.copy_by_lanes(buffer, corner),
-            );
+        self.corner.iter().zip(first).for_each(|(corner, index)| corner.set(ptx.first_lane(index)));
+        // The loads of C overlap within a batch, as far as the sums leave registers for them.
+        let runs_per_batch = if 2 * sums.len() > 160 { 4 } else { 16 };
+        // The previous tile may have ended in either buffer.
+        ptx.wait_for_stores(0);
+        for (piece, sums) in (0_u32..).zip(sums.chunks(sums.len() / self.pieces as usize)) {
+            let round = |run: &Run<'k>| Value::narrow(&run.values, self.staging.dtype);
+            let finish = |sums| epilogue.apply(sums).iter().flat_map(round).collect::<Vec<_>>();
+            let words: Vec<_> = sums.chunks(runs_per_batch).flat_map(finish).collect();
+            match piece.checked_sub(self.first_held()) {
+                None => self.send(ptx.u32(piece), |buffer| self.stage(buffer, &words)),
+                Some(index) => {
+                    let held = self.held[index as usize].iter().zip(words);
+                    held.for_each(|(register, word)| register.set(word.cast(Type::U32)));
+                }
+            }
+        }
+        if !self.held.is_empty() {
+            self.next.set(self.first_held());
+            let too_short = next_k_tiles.lt(K_TILES_PER_PIECE * self.held.len() as u32);
+            ptx.when(too_short, || {
+                ptx.repeat(|exit| {
+                    self.send_next();
+                    exit.leave_if(self.next.eq(self.pieces));
+                });
+            });
+        }
+    }
+
+    /// Sends a held piece on its way, if one is due after this k tile.
+    pub fn trickle(&self, k_tile: Value<'k>) {
+        if !self.held.is_empty() {
+            let due = (self.next - self.first_held()) * K_TILES_PER_PIECE + (K_TILES_PER_PIECE - 1);
+            self.block.ptx.when(self.next.lt(self.pieces) & k_tile.ge(due), || self.send_next());
         }
     }
 
@@ -65,24 +115,50 @@ impl<'b, 'k> Store<'b, 'k> {
         self.block.ptx.wait_for_stores(0);
     }
 
-    /// Rounds the runs, and writes them to a buffer.
-    fn stage(&self, buffer: Value<'k>, runs: &[Run<'k>]) {
-        let (ptx, dtype, lane) = (self.block.ptx, self.staging.dtype, self.block.ptx.lane());
-        let place = |run: &Run<'k>| [0, 1].map(|axis| run.at[axis] - runs[0].at[axis]);
-        if dtype.size() == 2 {
-            // Four blocks of 8×8 at a time, down and then across.
+    fn send_next(&self) {
+        let piece = self.next.get();
+        self.send(piece, |buffer| {
+            for (index, words) in (self.first_held()..).zip(&self.held) {
+                piece.ptx.when(piece.eq(index), || self.stage(buffer, words));
+            }
+        });
+        self.next.set(piece + 1);
+    }
+
+    /// Has `fill` write a piece to its buffer once that is free, and copies the buffer to D.
+    fn send(&self, piece: Value<'k>, fill: impl FnOnce(Value<'k>)) {
+        let Block { ptx, job, .. } = self.block;
+        let buffer = self.buffers + piece % BUFFERS_PER_WAVE * self.staging.size();
+        let corner = [
+            self.corner[0] + piece / self.per_band * BAND_ROWS,
+            self.corner[1] + piece % self.per_band * self.staging.depth,
+        ];
+        ptx.wait_for_stores(BUFFERS_PER_WAVE - 1);
+        ptx.wave_barrier();
+        fill(buffer);
+        ptx.fence_for_tma();
+        ptx.wave_barrier();
+        ptx.either(
+            job.d_in_chunks(),
+            || self.copy_by_tma(buffer, corner),
+            || self.copy_by_lanes(buffer, corner),
+        );
+    }
+
+    /// Writes a piece to a buffer. Its `words` hold a pair from each 8×8 block, down and then across.
+    fn stage(&self, buffer: Value<'k>, words: &[Value<'k>]) {
+        let (ptx, size, lane) = (self.block.ptx, self.staging.dtype.size(), self.block.ptx.lane());
+        if size == 2 {
             let cursor = Cursor::new(self.staging, [lane % 16, lane / 16 * 8]);
-            for blocks in runs.chunks(4) {
-                let words: Vec<_> =
-                    blocks.iter().flat_map(|run| Value::narrow(&run.values, dtype)).collect();
-                cursor.at(buffer, place(&blocks[0])).store_matrices(&words);
+            for (index, four_blocks) in (0..).zip(words.chunks(4)) {
+                cursor.at(buffer, [0, 16 * index]).store_matrices(four_blocks);
             }
         } else {
             let cursor = Cursor::new(self.staging, nvidia_accumulator_pair(lane));
-            for run in runs {
-                cursor.at(buffer, place(run)).store(
-                    &Value::narrow(&run.values, dtype),
-                    2 * dtype.size(),
+            for (block, pair) in (0..).zip(words.chunks((2 * size).div_ceil(4) as usize)) {
+                cursor.at(buffer, [block % 2 * 8, block / 2 * 8]).store(
+                    pair,
+                    2 * size,
                     ptx.always(),
                 );
             }

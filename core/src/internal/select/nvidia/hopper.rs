@@ -37,8 +37,10 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
             let rows = alone.wave_tile.m + if alone.promotes { wgmma.shape.m } else { 0 };
             if rows * n / 128 <= MOST_ACCUMULATORS {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
-                // Sharing the wide B of a 64-row tile is measurably slower than sharing its A.
-                let clusters = [[2, 1], [1, 2], [1, 1]].into_iter().skip((m == 64 && n > m).into());
+                // In the smaller `pingpong` tiles, sharing a wide B is measurably slower than sharing A.
+                let clusters = [[2, 1], [1, 2], [1, 1]]
+                    .into_iter()
+                    .skip((schedule == Schedule::Pingpong && n > 64 && m * n <= 128 * 128).into());
                 policies.extend(clusters.map(|cluster| Policy { cluster, ..alone }));
             }
         }
@@ -116,4 +118,15 @@ fn staging(operands: &Operands, tile_n: u32) -> Staging {
     let tile =
         SmemTile { layout, dtype, rows: 16, depth, k_major: true, vector_bytes: CHUNK_BYTES };
     Staging { tile, buffers: STAGING_BUFFERS }
+}
+
+impl Policy {
+    /// The registers in which a consumer of a Hopper kernel holds rounded results, to store them
+    /// during its next mainloop. Under `pingpong` the other consumer covers for a slow store, and
+    /// promotion leaves none.
+    pub fn held_registers(&self) -> u32 {
+        let accumulators = self.wave_tile.m * self.tile.n / 128;
+        let holds = self.schedule == Schedule::Cooperative && !self.promotes;
+        if holds { MOST_ACCUMULATORS.saturating_sub(accumulators).min(64) } else { 0 }
+    }
 }

@@ -46,27 +46,42 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let from_cache = all_steps / steps.max(1.0) * both(|it| it.cache_lines) / CACHE_LINES_PER_CYCLE;
     // Each band of 64 rows reads itself and all of B from shared memory, which TMA writes meanwhile.
     let (m, n) = (f64::from(policy.tile.m), f64::from(policy.tile.n));
-    let through_smem = 0.85 * (m / 64.0 * (64.0 + n) + m + n);
-    // The card runs at its power limit, so moving data slows the products down.
-    let moving = 0.22 * from_cache + 0.15 * both(|it| it.multicast_lines);
-    let multiply =
-        card.multiply(&policy.instruction, policy.tile) * if policy.promotes { 1.07 } else { 1.0 };
+    let through_smem = 0.8 * (m / 64.0 * (64.0 + n) + m + n);
+    // The card runs at its power limit, so moving data slows the products down, and more so in a
+    // long run.
+    let per_cache_cycle = 0.14 + 0.12 * (steps / 256.0).min(1.0);
+    let moving = per_cache_cycle * from_cache + 0.15 * both(|it| it.multicast_lines);
+    // While one consumer promotes its sums, only a second one on the same tile can multiply.
+    let promotion = match (policy.promotes, policy.schedule) {
+        (false, _) => 1.0,
+        (true, Schedule::Cooperative) => 1.07,
+        (true, _) => 1.6,
+    };
+    let multiply = card.multiply(&policy.instruction, policy.tile) * promotion;
     let issue = 150.0 + both(|it| it.issue_cycles);
     let refill = REFILL_CYCLES / f64::from(policy.smem.stages);
     let step = slowest([multiply.max(through_smem) + moving, issue, from_cache, refill], 8);
 
     let by_tma = Placed::output(product.d.layout).allows(Access::vectors(Axis::N, CHUNK_BYTES), 0);
-    let per_element = 0.041 * f64::from(policy.types.d.size()) + if by_tma { 0.0 } else { 0.1 };
+    let per_element = 0.041 * f64::from(policy.types.d.size()) + if by_tma { 0.0 } else { 0.12 };
     let epilogue = 360.0 + m * n * per_element;
     let between_tiles = match policy.schedule {
-        Schedule::Pingpong => (epilogue - k_tiles * step).max(0.0) + 0.46 * epilogue,
+        Schedule::Pingpong => (epilogue - k_tiles * step).max(0.0) + 0.3 * epilogue,
+        _ if policy.held_registers() > 0 && by_tma && k_tiles >= 8.0 => 0.6 * epilogue,
         _ => epilogue,
     };
     let busy = steps * step + (waves - if split { 0.0 } else { 1.0 }) * between_tiles;
     // Stream-K's blocks store twice, and are out of step along k, which costs them the cache.
     let out_of_step = partition.units > partition.whole + partition.workers;
-    let last =
-        if split { m * n * rows * cols * if out_of_step { 0.65 } else { 0.18 } } else { epilogue };
+    // Nothing hides the last tiles, which all reach memory at once.
+    let last_tiles =
+        (tiled.order.tiles() as f64).min(resident.into()) * f64::from(policy.cluster_size());
+    let last_bytes = last_tiles * m * n * rows * cols * f64::from(policy.types.d.size());
+    let last = match (split, out_of_step) {
+        (false, _) => epilogue.max(last_bytes / card.memory_bytes_per_us * card.cycles_per_us),
+        (true, false) => 0.18 * m * n * rows * cols,
+        (true, true) => 0.75 * m * n * rows * cols,
+    };
 
     // The two halves of the L2 cache may each fetch what several clusters read at once.
     let streaming = job.streaming() + 0.11 * both(|it| it.shared_bytes) / card.memory_bytes_per_us;

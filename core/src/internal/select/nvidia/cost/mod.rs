@@ -149,7 +149,7 @@ impl Job<'_> {
             (Schedule::Vector, _) => 3.5 * multiply + bytes / 100.0,
             // FMAs share their issue slots with loads. Tensor cores run beside them.
             (_, Family::Fma) => 1.1 * multiply + bytes / 42.0,
-            _ => (0.5 * multiply + bytes / 35.0).max(1.1 * multiply),
+            _ => (0.5 * multiply + bytes / 35.0).max(multiply + bytes / 150.0),
         };
         let latency = 900.0 / f64::from(policy.smem.stages.max(2) - 1)
             + if policy.schedule == Schedule::Basic { 250.0 } else { 0.0 };
