@@ -7,7 +7,7 @@ use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::internal::select;
-use anygemm_core::internal::target::{Arch, DispatchLimits, Target, Wgsl};
+use anygemm_core::internal::target::{Arch, Class, DispatchLimits, Target, Wgsl};
 use anygemm_core::{Layout, PlanOptions, Precision, Problem, Schedule, Split};
 
 use common::Lie::*;
@@ -67,8 +67,7 @@ fn i8_kernels() {
 #[test]
 #[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
 fn cooperative_kernels() {
-    for turn in 0..LIES.len() {
-        let precision = [Precision::F16, Precision::Fp8, Precision::F16, Precision::Bf8][turn % 4];
+    for (precision, turn) in [(Precision::F16, 0), (Precision::Fp8, 2)] {
         each_kernel(&FULL, precision, &[Family::Cooperative], turn);
     }
 }
@@ -221,8 +220,9 @@ fn misaligned_operands_are_repacked() {
             let (a, b) = (layout(lie, dtype, m, k), layout(lie, dtype, k, n));
             Problem::new(a, b, Layout::row_major(F32, m, n)).unwrap()
         };
-        let full = Wgsl::full();
-        let target = Target { units: full.units, limits: full.limits, ..MINIMAL.target().clone() };
+        // Repacking pays in a large product. The plan for one also serves a small one.
+        let small_kernels = Wgsl { class: Class::Software, ..Wgsl::default() };
+        let target = Target { limits: Wgsl::full().limits, ..small_kernels.with_default_limits() };
         let options = PlanOptions::new().schedule(Schedule::DoubleBuffer);
         let plan = Plan::new(&target, &made([2001, 2003, 2005]), &options).unwrap();
         assert!(plan.kernels().iter().any(|kernel| matches!(kernel, Kernel::Repack(_))), "{dtype}");

@@ -13,7 +13,7 @@ use crate::{DType, Layout, Schedule, SmemLayout};
 
 const CYCLES_PER_MICROSECOND: f64 = 1700.0;
 /// A dispatch and the barrier after it.
-const DISPATCH_MICROSECONDS: f64 = 3.0;
+const DISPATCH_MICROSECONDS: f64 = 4.0;
 /// Cycles from a load of global memory to its result, while memory is busy.
 const LATENCY: f64 = 1400.0;
 /// Bytes a cycle that one unit gets from device memory, and from the L2 cache.
@@ -56,7 +56,8 @@ pub(super) fn microseconds(class: Class, target: &Target, pass: &Pass<Kernel>) -
         }
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
             let [a, b, d] = [tiled.product.a, tiled.product.b, tiled.product.d];
-            let memory = streaming(bytes(a.layout) + bytes(b.layout) + bytes(d.layout));
+            let partials = f64::from(tiled.partition.slots()) * slot_bytes(&Reduce::of(policy));
+            let memory = streaming(bytes(a.layout) + bytes(b.layout) + bytes(d.layout) + partials);
             let spills = (f64::from(registers(policy)) / f64::from(class.registers())).max(1.0);
             // Neither hides the other perfectly.
             (product(target, policy, tiled) * spills.powi(3)).hypot(memory)
@@ -79,7 +80,9 @@ fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
     let partition = tiled.partition;
     let steps = if partition.tail() > 0 { partition.share } else { partition.k_tiles };
     let blocks = partition.units.div_ceil(target.units);
-    let busy = step(policy);
+    // Without shared memory, only the rows of one tile of A stay in the first cache.
+    let streams_both = policy.schedule == Schedule::Vector && tiled.order.tiles_m > 1;
+    let busy = step(policy) * if streams_both { 2.0 } else { 1.0 };
     let wait = match policy.schedule {
         Schedule::Basic | Schedule::Vector => LATENCY,
         _ => (LATENCY / f64::from(policy.prefetch.max(1)) - busy).max(0.0) + 0.2 * busy,
@@ -121,7 +124,7 @@ fn step(policy: &Policy) -> f64 {
     };
     let (a, a_bytes) = copy(tile.m, policy.a, types.a, smem.a.layout);
     let (b, b_bytes) = copy(tile.n, policy.b, types.b, smem.b.layout);
-    // Few rows of A stay in the first cache.
+
     let fetched = if policy.schedule == Schedule::Vector { b_bytes } else { a_bytes + b_bytes };
     let barriers =
         if policy.schedule == Schedule::Vector { 0.0 } else { 60.0 / f64::from(smem.stages) };
