@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anygemm::internal::{HostProduct, Recording, Uploaded};
-use anygemm::{Backend, Candidate, DType, Description, Device, Layout, Precision, Problem};
+use anygemm::{Backend, Candidate, DType, Description, Device, Error, Layout, Precision, Problem};
 use anyhow::{Context, Result};
 use pollster::block_on;
 use serde::Serialize;
@@ -173,10 +173,27 @@ impl Run {
 }
 
 /// The seconds of one more launch, which writes the same D.
-fn time(uploaded: &Uploaded) -> Result<f64> {
-    let workspace = uploaded.plan.device().allocate(uploaded.plan.workspace())?;
-    let recording = Recording::new(&uploaded.plan, &[uploaded.args().workspace(&workspace)])?;
-    Ok(block_on(recording.time())?)
+fn time(uploaded: &Uploaded) -> anygemm::Result<f64> {
+    let (plan, device) = (&uploaded.plan, uploaded.plan.device());
+    let by_device = || {
+        let workspace = device.allocate(plan.workspace())?;
+        block_on(Recording::new(plan, &[uploaded.args().workspace(&workspace)])?.time())
+    };
+    or_by_host(by_device(), || plan.launch(uploaded.args()).and_then(|()| device.finish()))
+}
+
+/// A product that was computed isn't lost because the driver is too old to time it, or because a
+/// second workspace doesn't fit.
+fn or_by_host(
+    by_device: anygemm::Result<f64>,
+    launch: impl FnOnce() -> anygemm::Result<()>,
+) -> anygemm::Result<f64> {
+    let Err(why @ (Error::Unavailable(_) | Error::OutOfMemory(_))) = &by_device else {
+        return by_device;
+    };
+    log::warn!("timing by the host's clock: {why}");
+    let start = Instant::now();
+    launch().map(|()| start.elapsed().as_secs_f64())
 }
 
 fn check(product: &HostProduct<'_>, d: &[u8]) -> Result<()> {
@@ -217,4 +234,20 @@ fn corner(layout: Layout, bytes: &[u8]) -> String {
         format!("\n{cells}{}", more(layout.cols(), " …"))
     };
     (0..layout.rows().min(SHOWN)).map(line).collect::<String>() + more(layout.rows(), "\n …")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_times_what_a_sound_device_cannot() {
+        let lost = || Error::DeviceLost("gone".into());
+        for error in [Error::Unavailable("old driver".into()), Error::OutOfMemory("full".into())] {
+            assert!(or_by_host(Err(error.clone()), || Ok(())).is_ok());
+            assert!(matches!(or_by_host(Err(error), || Err(lost())), Err(Error::DeviceLost(_))));
+        }
+        assert!(matches!(or_by_host(Err(lost()), || Ok(())), Err(Error::DeviceLost(_))));
+        assert_eq!(or_by_host(Ok(2.5), || Err(lost())).unwrap(), 2.5);
+    }
 }
