@@ -124,6 +124,8 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
     for (name, bytes) in [
         ("short.npy", a[..a.len() - 1].to_vec()),
         ("stub.npy", a[..20].to_vec()),
+        ("magic.npy", a[..7].to_vec()),
+        ("quad.npy", npy(1, "<f16", "False", "(1,)", &[0; 16])),
         ("empty.npy", Vec::new()),
         ("text.npy", b"1,2,3\n4,5,6\n".to_vec()),
         ("long.npy", npy(1, "<i8", "False", "(1,)", &[0; 8])),
@@ -141,6 +143,8 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
         ("a.npy a.npy", 1, "A is (2, 3) and B is (2, 3)"),
         ("short.npy b.npy", 1, "short.npy: the file is truncated"),
         ("stub.npy b.npy", 1, "truncated in its header"),
+        ("magic.npy b.npy", 1, "truncated in its header"),
+        ("quad.npy b.npy", 1, "float128 is unsupported"),
         ("empty.npy b.npy", 1, "the file is empty"),
         ("text.npy b.npy", 1, "neither a .npy nor a safetensors file"),
         ("absent.npy b.npy", 1, "absent.npy: "),
@@ -170,6 +174,30 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
         assert_eq!((folder.read("d.npy"), folder.files()), (b"precious".to_vec(), files));
     }
     folder.fails("run a.npy b.npy -o nowhere/d.npy", 1, "can't write nowhere/d.npy");
+}
+
+#[test]
+fn a_conversion_rounds_but_never_saturates() {
+    let folder = Folder::new();
+    folder.write("one.npy", f32_npy("(1,)", &[1.0]));
+    let words = |precision, value| {
+        folder.write("x.npy", f32_npy("(1,)", &[value]));
+        format!("x.npy one.npy --precision {precision} --out-type f32")
+    };
+    for (precision, value, rounded) in [
+        ("fp8", -460.0, -448.0),
+        ("fp8", 1e-9, 0.0),
+        ("bf8", 6e4, 57344.0),
+        ("f16", 65519.0, 65504.0),
+    ] {
+        assert_result(&folder, &words(precision, value), "<f4", &[], &[rounded]);
+    }
+    let infinity = f64::INFINITY;
+    for (precision, value) in
+        [("fp8", 500.0), ("fp8", infinity), ("bf8", 65536.0), ("bf8", -infinity), ("f16", 65520.0)]
+    {
+        folder.fails(&format!("run {}", words(precision, value)), 1, "can't hold its value");
+    }
 }
 
 #[test]

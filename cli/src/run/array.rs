@@ -105,10 +105,10 @@ impl Array {
             let value = from.load(source, index);
             dtype.store(&mut bytes, index, value);
             let kept = dtype.load(&bytes, index);
-            // No float type rounds by more than an eighth, except near zero.
-            let close = (kept - value).abs() <= value.abs().max(1.0) / 8.0 && !dtype.is_integer();
             ensure!(
-                kept == value || close || (kept.is_nan() && value.is_nan()),
+                kept == value
+                    || is_rounding(dtype, value, kept)
+                    || (kept.is_nan() && value.is_nan()),
                 "{dtype} can't hold its value {value}"
             );
         }
@@ -123,6 +123,13 @@ impl Array {
             _ => vec![1; self.shape.len()],
         }
     }
+}
+
+/// Whether `kept` is `value` rounded to a float type, and not overflowed or saturated. Away from the
+/// ends of its range, a float type rounds half a value to half the result.
+fn is_rounding(dtype: DType, value: f64, kept: f64) -> bool {
+    let in_range = || kept.is_finite() && kept == 2.0 * dtype.decode(dtype.encode(value / 2.0));
+    !dtype.is_integer() && (value.abs() <= 2.0 || in_range())
 }
 
 /// Splits at the first colon that follows the name of a file, unless the whole is one.

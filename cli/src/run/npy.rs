@@ -20,7 +20,10 @@ pub fn header(file: &[u8]) -> Result<Header> {
     }
     let mut rest = head;
     let header = NpyHeader::from_reader(&mut rest).or_else(|error| match error.kind() {
-        ErrorKind::UnexpectedEof if head.len() == file.len() => {
+        // The magic string and the version take 8 bytes.
+        kind if file.len() < 8
+            || (kind == ErrorKind::UnexpectedEof && head.len() == file.len()) =>
+        {
             bail!("the file is truncated in its header")
         }
         _ => Err(error).context("its header can't be read"),
@@ -41,6 +44,7 @@ pub fn header(file: &[u8]) -> Result<Header> {
         ),
         (kind, _) => {
             let name = match kind {
+                TypeChar::Float => format!("float{bits}"),
                 TypeChar::Int => format!("int{bits}"),
                 TypeChar::Uint => format!("uint{bits}"),
                 TypeChar::Complex => format!("complex{bits}"),
