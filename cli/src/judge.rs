@@ -69,17 +69,27 @@ impl Judge {
     }
 
     pub fn allowed(&self, sum: Sum, c: f64) -> Allowed {
+        let (types, wrapped) = (self.problem.types(), |value: f64| value as i64 as i32);
+        if types.epilogue() == DType::I32 {
+            let scaled = |scale, value| wrapped(scale).wrapping_mul(wrapped(value));
+            let exact = scaled(self.alpha, sum.value).wrapping_add(scaled(self.beta, c)).into();
+            return Allowed { low: exact, high: exact };
+        }
+        let value =
+            if types.accumulator == DType::I32 { wrapped(sum.value).into() } else { sum.value };
         let scaled = |scale: f64, value: f64| if scale == 0.0 { 0.0 } else { scale * value };
-        let (product, addend) = (scaled(self.alpha, sum.value), scaled(self.beta, c));
+        let (product, addend) = (scaled(self.alpha, value), scaled(self.beta, c));
         let error = match self.tolerance {
             Tolerance::Exact => 0.0,
             Tolerance::Within(error) => error,
             Tolerance::Rounding => {
-                let epilogue = 2.0 * epsilon(self.problem.types().epilogue());
+                let epilogue = 2.0 * epsilon(types.epilogue());
                 scaled(self.alpha.abs(), self.error_of_sum() * sum.magnitude)
                     + epilogue * (product.abs() + addend.abs())
             }
         };
+        // An infinite result has no error, which would make one of its bounds NaN.
+        let error = if (product + addend).is_finite() { error } else { 0.0 };
         // Rounding keeps order, so a result within the error rounds to between these two.
         let dtype = self.problem.d().dtype();
         let rounded = |value: f64| dtype.decode(dtype.encode(value));
@@ -213,6 +223,18 @@ mod tests {
         for precision in [Precision::F32, Precision::Tf32, Precision::Bf16, Precision::Fp8] {
             assert!(refused(precision, 330, |pairs| in_f32(&pairs[1..])) > DOTS / 3, "{precision}");
         }
+    }
+
+    #[test]
+    fn integers_wrap_and_infinities_stay() {
+        let allowed = |precision, alpha, value: f64| {
+            let judge = Judge::plain(Problem::packed(precision, 1, 1, 1).unwrap());
+            Judge { alpha, ..judge }.allowed(Sum::of([value].into_iter()), 0.0)
+        };
+        let wrapping = allowed(Precision::I8, 1_073_741_824.0, 3.0);
+        assert!(wrapping.admits(-1_073_741_824.0) && !wrapping.admits(i32::MAX.into()));
+        let infinite = allowed(Precision::F32, f64::INFINITY, 3.0);
+        assert!(infinite.admits(f64::INFINITY) && !infinite.admits(f64::NAN));
     }
 
     #[test]
