@@ -30,6 +30,9 @@ pub fn cases() -> Vec<Case> {
         Case::new("bf8-encodings", P::Bf8, |device| encodings(device, Bf8)),
         Case::new("i8-past-24-bits", P::I8, i8_past_24_bits),
         Case::new("mixed-inputs", P::F32, mixed_inputs),
+        Case::new("mixed-inputs-in-one-row", P::F32, mixed_inputs_in_one_row).slow(),
+        Case::new("narrow-inputs-in-f64", P::F64, narrow_inputs_in_f64).slow(),
+        Case::new("sliding-window", P::F16, sliding_window).slow(),
     ];
     for &precision in Precision::ALL {
         let named = |name: &str| format!("{name}/{precision}");
@@ -209,6 +212,37 @@ fn mixed_inputs(device: &Device) -> Result<()> {
         Trial::new(row_major(types, [67, 72, 48])?, Fill::Random).run(device)?;
     }
     Ok(())
+}
+
+/// The kernels for a few rows load A and B in vectors of different sizes.
+fn mixed_inputs_in_one_row(device: &Device) -> Result<()> {
+    for types in [[F32, F16, F32], [I8, Bf16, F32], [F32, Fp8, F16]] {
+        let along_n = row_major(types, [1, 264, 528])?;
+        let along_k = Problem::new(along_n.a(), Layout::col_major(types[1], 528, 264), along_n.d());
+        Trial::new(along_n, Fill::Random).run(device)?;
+        Trial::new(along_k?, Fill::Random).run(device)?;
+    }
+    Ok(())
+}
+
+/// One matrix in f64, be it only C or D, makes the sums f64.
+fn narrow_inputs_in_f64(device: &Device) -> Result<()> {
+    for (types, c, m) in
+        [([F32, F32, F64], F16, 67), ([Bf16, I8, F16], F64, 67), ([Fp8, F64, F32], I32, 1)]
+    {
+        let problem = row_major(types, [m, 72, 48])?.with_c(Layout::row_major(c, m, 72))?;
+        Trial::new(problem, Fill::Random).scaled(0.7, -1.3).run(device)?;
+    }
+    Ok(())
+}
+
+/// Aligned rows that overlap, as the frames of a signal do: the pitch is less than a row.
+fn sliding_window(device: &Device) -> Result<()> {
+    let (packed, hop) = (Problem::packed(Precision::F16, 1024, 1024, 256)?, 8);
+    let frames = Layout::strided(F16, 1024, 256, hop as i64, 1);
+    let signal = Grid::new(7, 256, |row, col| ((row * hop + col) % 7) as f64 - 3.0);
+    let trial = Trial::new(Problem::new(frames, packed.b(), packed.d())?, Fill::Integers);
+    Trial { a: signal, ..trial }.run(device)
 }
 
 fn blas_rules(device: &Device, precision: Precision) -> Result<()> {
