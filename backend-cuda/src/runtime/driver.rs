@@ -1,51 +1,9 @@
-//! Finding the driver, asking it about a card, and reading its errors.
-
-use std::ffi::c_int;
-use std::sync::OnceLock;
+//! Asking the driver about a card, and reading its errors.
 
 use anygemm_core::internal::target::{Sm, Target};
 use anygemm_core::{Error, Result};
 use cudarc::driver::sys::{CUdevice_attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
-use libloading::Library;
-
-const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-
-/// The driver's CUDA version, as major and minor. It fails if there is no usable driver.
-///
-/// cudarc panics on a missing library or symbol, so this comes before any call into it.
-pub fn version() -> Result<(u32, u32)> {
-    static VERSION: OnceLock<Result<(u32, u32)>> = OnceLock::new();
-    VERSION.get_or_init(probe).clone()
-}
-
-fn probe() -> Result<(u32, u32)> {
-    let missing = |_| Error::Unavailable(format!("no NVIDIA driver: {LIBRARY} can't be loaded"));
-    // SAFETY: the driver's initialisers have no preconditions.
-    let library = unsafe { Library::new(LIBRARY) }.map_err(missing)?;
-    let mut version: c_int = 0;
-    // SAFETY: this is the signature of `cuDriverGetVersion`, which needs no `cuInit`.
-    unsafe {
-        let get =
-            library.get::<unsafe extern "system" fn(*mut c_int) -> c_int>(b"cuDriverGetVersion");
-        get.map_err(missing)?(&mut version);
-    }
-    // Unloading the driver isn't safe once it has started threads.
-    std::mem::forget(library);
-    let version = (version as u32 / 1000, version as u32 % 1000 / 10);
-    require(version, (12, 0), "anygemm").map(|()| version)
-}
-
-/// Fails unless the driver's `version` is at least what `user` needs.
-pub fn require(version: (u32, u32), needed: (u32, u32), user: &str) -> Result<()> {
-    if version >= needed {
-        return Ok(());
-    }
-    Err(Error::Unavailable(format!(
-        "the NVIDIA driver has CUDA {}.{}, and {user} needs {}.{}",
-        version.0, version.1, needed.0, needed.1
-    )))
-}
 
 pub fn capability(context: &CudaContext) -> Result<(u32, u32)> {
     let (major, minor) = context.compute_capability().checked()?;

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod driver;
+mod ffi;
 mod program;
 mod recording;
 mod tensor_map;
@@ -17,6 +18,7 @@ use cudarc::driver::{CudaContext, CudaStream, result};
 
 pub use self::buffer::Buffer;
 use self::driver::Checked;
+use self::ffi::Driver;
 use self::program::Compiler;
 pub use self::program::Program;
 pub use self::recording::Recording;
@@ -33,7 +35,7 @@ pub struct Cuda {
 impl Cuda {
     /// How many cards the driver has.
     pub fn count() -> Result<usize> {
-        driver::version()?;
+        Driver::get()?;
         let count = CudaContext::device_count().map_err(driver::unavailable)?;
         Ok(count as usize)
     }
@@ -51,7 +53,7 @@ impl Cuda {
 
     /// Works in the caller's context, on the caller's stream.
     pub fn on_stream(stream: Arc<CudaStream>) -> Result<Self> {
-        driver::version()?;
+        Driver::get()?;
         let (name, target) =
             (stream.context().name().checked()?, driver::target(stream.context())?);
         Ok(Self { name, target, stream, compiler: Arc::default() })

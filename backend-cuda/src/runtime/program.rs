@@ -9,12 +9,13 @@ use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::{Kernel, Plan, Task};
 use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{DType, Result};
-use cudarc::driver::sys::{self, CUfunction_attribute, CUstream};
+use cudarc::driver::sys::{CUfunction_attribute, CUstream};
 use cudarc::driver::{CudaContext, CudaFunction};
 use cudarc::nvrtc::Ptx;
 use lru::LruCache;
 
-use super::driver::{self, Checked};
+use super::driver::Checked;
+use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
 use super::tensor_map;
 use crate::arguments::{CopyArguments, ProductArguments, RepackArguments};
 use crate::kernels::{emit, entry_name};
@@ -49,7 +50,7 @@ impl Compiler {
         let functions = functions.collect::<Result<_>>()?;
         // Graphs have had edges for dependent launches since CUDA 12.3.
         let overlaps =
-            plan.target().arch == Arch::Nvidia(Sm::Sm90a) && driver::version()? >= (12, 3);
+            plan.target().arch == Arch::Nvidia(Sm::Sm90a) && Driver::get()?.version >= (12, 3);
         Ok(Program { plan, functions, context: context.clone(), overlaps })
     }
 
@@ -165,27 +166,18 @@ impl Program {
     ) -> Result<()> {
         let (function, kernel) =
             (self.functions[kernel].cu_function(), &self.plan.kernels()[kernel]);
-        // SAFETY: the attribute is plain data, for which all zeros are valid.
-        let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
-        overlap.id =
-            sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-        overlap.value.programmaticStreamSerializationAllowed = 1;
-        let config = sys::CUlaunchConfig {
-            gridDimX: blocks,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: kernel.threads(),
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: smem_bytes(kernel),
-            hStream: stream,
-            attrs: &mut overlap,
-            numAttrs: self.overlaps.into(),
+        let config = LaunchConfig {
+            grid: [blocks, 1, 1],
+            block: [kernel.threads(), 1, 1],
+            smem_bytes: smem_bytes(kernel),
+            stream,
+            attributes: &LaunchAttribute::DEPENDENT_LAUNCH,
+            attribute_count: self.overlaps.into(),
         };
+        let launch = Driver::get()?.launch;
         // SAFETY: the driver copies the parameters before it returns; the caller vouches for the rest.
-        let status = unsafe {
-            sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), std::ptr::null_mut())
-        };
+        let status =
+            unsafe { launch(&config, function, parameters.as_mut_ptr(), std::ptr::null_mut()) };
         status.result().checked()
     }
 }

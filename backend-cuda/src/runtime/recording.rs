@@ -7,7 +7,8 @@ use anygemm_core::internal::launch::Launch;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
 
-use super::driver::{self, Checked};
+use super::driver::Checked;
+use super::ffi::Driver;
 use super::{Buffer, Program};
 
 /// Work that can be replayed and timed.
@@ -39,13 +40,16 @@ impl Recording {
 
     /// Runs the graph between two events, and gives the seconds from one to the other.
     pub(super) fn time(&self) -> Result<f64> {
-        driver::require(driver::version()?, (12, 8), "timing")?;
         let event =
             || self.stream.context().new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).checked();
         let (start, end) = (event()?, event()?);
         start.record(&self.stream).checked()?;
         self.graph.iter().try_for_each(|graph| graph.launch().checked())?;
         end.record(&self.stream).checked()?;
-        Ok(f64::from(start.elapsed_ms(&end).checked()?) / 1e3)
+        end.synchronize().checked()?;
+        let (elapsed_ms, mut ms) = (Driver::get()?.elapsed_ms, 0.0);
+        // SAFETY: both events are alive, and have been reached.
+        unsafe { elapsed_ms(&mut ms, start.cu_event(), end.cu_event()) }.result().checked()?;
+        Ok(f64::from(ms) / 1e3)
     }
 }

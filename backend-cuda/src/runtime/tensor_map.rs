@@ -1,19 +1,23 @@
 //! The descriptors through which TMA reaches a matrix.
 
-use std::ffi::c_void;
-
 use anygemm_core::internal::plan::Product;
 use anygemm_core::internal::policy::{Placed, Policy};
 use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile, Staging};
 use anygemm_core::{DType, Error, Layout, Result, SmemLayout};
-use cudarc::driver::sys::{self, CUtensorMap};
 
 use super::driver::Checked;
+use super::ffi::{Driver, TensorMap};
 use crate::arguments::ProductArguments;
 use crate::kernels::lines_per_block;
 
 /// A map that the kernel won't use.
-const UNUSED: CUtensorMap = CUtensorMap { opaque: [0; 16] };
+const UNUSED: TensorMap = TensorMap([0; 16]);
+
+/// From `CUtensorMapDataType`. The unsigned integers of 1, 2 and 4 bytes are 0, 1 and 2.
+const TFLOAT32: u32 = 11;
+/// From `CUtensorMapL2promotion`.
+const FETCH_128_BYTES: u32 = 2;
+const FETCH_256_BYTES: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {
@@ -30,7 +34,7 @@ pub fn all(
     policy: &Policy,
     product: &Product,
     arguments: &ProductArguments,
-) -> Result<[CUtensorMap; 5]> {
+) -> Result<[TensorMap; 5]> {
     let input = |address, matrix: Layout, tile: &SmemTile, lines: u32| {
         let left_over = if tile.k_major { matrix.rows() as u32 % lines } else { 0 };
         let map =
@@ -60,52 +64,42 @@ fn encode(
     tile: &SmemTile,
     box_lines: u32,
     usage: Use,
-) -> Result<CUtensorMap> {
-    use sys::{CUtensorMapDataType::*, CUtensorMapL2promotion::*, CUtensorMapSwizzle::*};
+) -> Result<TensorMap> {
     if matrix.is_empty() || box_lines == 0 {
         return Ok(UNUSED);
     }
     let size = u64::from(tile.dtype.size());
-    let data_type = match size {
-        // TMA rounds these to tf32 on the way. The tensor cores would only truncate them.
-        _ if usage != Use::Store && tile.dtype == DType::F32 => CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
-        1 => CU_TENSOR_MAP_DATA_TYPE_UINT8,
-        2 => CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        _ => CU_TENSOR_MAP_DATA_TYPE_UINT32,
-    };
-    let swizzle = match (tile.layout, tile.pitch_bytes()) {
-        (SmemLayout::Xor, 128) => CU_TENSOR_MAP_SWIZZLE_128B,
-        (SmemLayout::Xor, 64) => CU_TENSOR_MAP_SWIZZLE_64B,
-        (SmemLayout::Xor, 32) => CU_TENSOR_MAP_SWIZZLE_32B,
-        _ => CU_TENSOR_MAP_SWIZZLE_NONE,
-    };
-    let promotion = match usage {
-        Use::Load { wide: true } => CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-        _ => CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-    };
+    // TMA rounds f32 inputs to tf32 on the way. The tensor cores would only truncate them.
+    let data_type =
+        if usage != Use::Store && tile.dtype == DType::F32 { TFLOAT32 } else { size.ilog2() };
+    // `CUtensorMapSwizzle` is 0 for none, and 1, 2 and 3 for 32, 64 and 128 bytes.
+    let swizzle =
+        if tile.layout == SmemLayout::Xor { (tile.pitch_bytes() / CHUNK_BYTES).ilog2() } else { 0 };
+    let promotion =
+        if usage == (Use::Load { wide: true }) { FETCH_256_BYTES } else { FETCH_128_BYTES };
     let extents = [matrix.cols() as u64, matrix.rows() as u64];
     // A lone row may have any stride, and the driver wants a valid one.
     let pitch = match matrix.rows() {
         1 => (extents[0] * size).next_multiple_of(CHUNK_BYTES.into()),
         _ => matrix.row_stride() as u64 * size,
     };
-    let mut map = UNUSED;
-    // SAFETY: the arrays have the lengths that a rank of 2 calls for, and the driver doesn't read
-    // the matrix here.
+    let (encode, mut map, box_extents) =
+        (Driver::get()?.encode_tensor_map, UNUSED, [tile.pitch(), box_lines]);
+    // SAFETY: the rank is that of the arrays, and the driver doesn't read the matrix here.
     let status = unsafe {
-        sys::cuTensorMapEncodeTiled(
+        encode(
             &mut map,
             data_type,
             2,
-            address as *mut c_void,
-            extents.as_ptr(),
-            [pitch].as_ptr(),
-            [tile.pitch(), box_lines].as_ptr(),
-            [1, 1].as_ptr(),
-            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+            address,
+            &extents,
+            &pitch,
+            &box_extents,
+            &[1, 1],
+            0,
             swizzle,
             promotion,
-            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            0,
         )
     };
     status.result().checked().map(|()| map)

@@ -112,6 +112,9 @@ impl<'b, 'k> Consumer<'b, 'k> {
     /// One k tile's products are always in flight, so a stage is released an iteration late.
     fn mainloop(&self, k_tiles: Value<'k>, hand_over: impl Fn()) {
         let (ptx, ring) = (self.block.ptx, &self.ring);
+        // The first product overwrites the sums. Copying from registers that were never written tells
+        // ptxas so, at no cost, and frees each of them for the epilogue once it has been read.
+        self.sums.iter().flatten().for_each(|sum| sum.set(ptx.register(sum.ty)));
         let previous = ptx.variable(ring.stage);
         ptx.count(ptx.u32(0), k_tiles, ptx.u32(1), |k_tile| {
             let started = k_tile.gt(0);

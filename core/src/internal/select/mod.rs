@@ -192,6 +192,14 @@ fn score(
             return Err(format!("its partial sums would take {partial_bytes} bytes"));
         }
     }
+    // Padding short lines, or spelling out a broadcast, can make a copy dwarf its matrix.
+    let spans =
+        [problem.a(), problem.b()].map(|it| it.span().map_or(0, |span| span.end - span.start));
+    let reasonable =
+        spans.into_iter().fold(2 * MOST_PARTIAL_BYTES, |sum, it| sum.saturating_add(2 * it));
+    if !options.names_kernel() && options.split.is_none() && lowered.workspace > reasonable {
+        return Err(format!("its copies of A and B would take {} bytes", lowered.workspace));
+    }
     Ok(pieces * lowered.passes.iter().map(|pass| catalogue.cost(target, pass)).sum::<f64>())
 }
 

@@ -127,6 +127,7 @@ impl Policy {
     pub fn held_registers(&self) -> u32 {
         let accumulators = self.wave_tile.m * self.tile.n / 128;
         let holds = self.schedule == Schedule::Cooperative && !self.promotes;
-        if holds { MOST_ACCUMULATORS.saturating_sub(accumulators).min(64) } else { 0 }
+        let loading_c = if self.types.c.is_some() { 32 } else { 0 };
+        if holds { MOST_ACCUMULATORS.saturating_sub(accumulators + loading_c).min(64) } else { 0 }
     }
 }

@@ -1,0 +1,68 @@
+//! What selection chooses on NVIDIA targets, and what it says when it can't.
+
+use anygemm_core::internal::plan::{Kernel, Plan};
+use anygemm_core::internal::target::Target;
+use anygemm_core::{DType, Error, Layout, PlanOptions, Precision, Problem, Schedule, Split};
+
+fn plan(target: &str, problem: Problem, options: PlanOptions) -> Result<Plan, Error> {
+    Plan::exact(&Target::named(target).unwrap(), &problem, &options)
+}
+
+fn hopper(precision: Precision, [m, n, k]: [usize; 3]) -> Plan {
+    plan("sm_90a", Problem::packed(precision, m, n, k).unwrap(), PlanOptions::new()).unwrap()
+}
+
+#[test]
+fn large_products_take_the_best_instruction_that_the_contract_allows() {
+    for &precision in Precision::ALL {
+        let expected = match precision {
+            Precision::F32 => "fma",
+            Precision::F64 => "mma.sync",
+            _ => "wgmma",
+        };
+        for size in [[4096; 3], [4095, 4097, 4093]] {
+            let instruction = hopper(precision, size).description().instruction;
+            assert!(instruction.starts_with(expected), "{precision} {size:?}: {instruction}");
+        }
+    }
+}
+
+#[test]
+fn a_long_sum_is_split_and_one_row_is_streamed() {
+    assert_ne!(hopper(Precision::Bf16, [128, 128, 100_000]).description().split, Split::None);
+    assert_eq!(hopper(Precision::F32, [1, 8192, 4096]).description().schedule, Schedule::Vector);
+}
+
+#[test]
+fn with_no_workspace_misaligned_inputs_are_read_where_they_are() {
+    let problem = Problem::packed(Precision::F16, 2047, 2049, 2045).unwrap();
+    let plan = plan("sm_90a", problem, PlanOptions::new().max_workspace(0)).unwrap();
+    assert!(plan.workspace() == 0 && matches!(plan.kernels(), [Kernel::Product(_)]));
+    assert!(plan.description().instruction.starts_with("mma.sync"));
+}
+
+#[test]
+fn a_copy_never_dwarfs_its_matrix() {
+    assert!(hopper(Precision::Fp8, [i32::MAX as usize, 3, 2]).workspace() < 9 << 30);
+    let broadcast = Layout::strided(DType::F16, 1 << 16, 1 << 14, 0, 1);
+    let (b, d) =
+        (Layout::col_major(DType::F16, 1 << 14, 512), Layout::row_major(DType::F16, 1 << 16, 512));
+    assert!(
+        plan("sm_90a", Problem::new(broadcast, b, d).unwrap(), PlanOptions::new())
+            .unwrap()
+            .workspace()
+            < 128 << 20
+    );
+}
+
+#[test]
+fn a_refusal_says_why() {
+    let problem = Problem::packed(Precision::F16, 1023, 1023, 1023).unwrap();
+    let refusal = |target, options| plan(target, problem, options).unwrap_err().to_string();
+    let cooperative = PlanOptions::new().schedule(Schedule::Cooperative);
+    assert!(refusal("sm_80", cooperative.clone()).contains("has no cooperative schedule"));
+    assert!(refusal("sm_90a", cooperative.max_workspace(0)).contains("bytes of workspace"));
+    assert!(
+        refusal("sm_90a", PlanOptions::new().kernel("fast")).contains("no kernel named \"fast\"")
+    );
+}
