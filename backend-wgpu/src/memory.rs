@@ -109,7 +109,8 @@ pub(super) async fn read(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &mut [u
         })?;
         // The receiver is gone only if this future was dropped.
         let done = move |result| drop(sender.send(result));
-        gpu.catch(|| staging.map_async(wgpu::MapMode::Read, ..bytes, done))?;
+        // On a lost device, wgpu 30 makes the staging buffer invalid and says nothing until here.
+        gpu.catch(|| staging.map_async(wgpu::MapMode::Read, ..bytes, done)).map_err(lost)?;
         gpu.wait()?;
         gpu.shared.scopes.settle().await?;
         mapped.await.map_err(lost)?.map_err(lost)?;
