@@ -291,23 +291,37 @@ impl<'a> Lowering<'a> {
     }
 }
 
-/// The limits of one piece. Where matrices share a buffer, they may have to share a binding too.
+/// The limits of one piece. Matrices that share a binding each get a part of it.
 fn piece_limits(
     limits: DispatchLimits,
     policy: &Policy,
     launch: &Launch<Region>,
 ) -> DispatchLimits {
-    let c = launch.c.filter(|_| !launch.c_is_d());
-    let regions = [launch.a, launch.b, launch.d].into_iter().chain(c);
-    let sharing = |of: Region| regions.clone().filter(|it| it.space == of.space).count() as u64;
-    let large = regions.clone().filter(|it| policy.aliasing && it.bytes > limits.binding_bytes);
+    let sharers = if policy.aliasing { sharers(&limits, launch) } else { 1 };
     // Most devices multiply f64 at a small fraction of their speed.
     let slowness = if policy.types.accumulator == DType::F64 { 8 } else { 1 };
     DispatchLimits {
-        binding_bytes: limits.binding_bytes / large.map(sharing).max().unwrap_or(1),
+        binding_bytes: limits.binding_bytes / sharers,
         work: limits.work / slowness,
         ..limits
     }
+}
+
+/// How many matrices may have to share a binding: those whose bindings would overlap another's, in a
+/// buffer that is larger than one.
+fn sharers(limits: &DispatchLimits, launch: &Launch<Region>) -> u64 {
+    let (problem, alignment) = (launch.problem, u64::from(limits.binding_alignment));
+    let c = problem.c().zip(launch.c).filter(|_| !launch.c_is_d());
+    let windows = [(problem.a(), launch.a), (problem.b(), launch.b), (problem.d(), launch.d)]
+        .into_iter()
+        .chain(c)
+        .filter(|(_, region)| region.bytes > limits.binding_bytes)
+        .map(|(layout, region)| (region.space, layout.span().unwrap_or_default()))
+        .map(|(space, span)| (space, span.start - span.start % alignment, span.end));
+    let meets_another = |&(space, start, end): &(u64, u64, u64)| {
+        windows.clone().filter(|it| it.0 == space && it.1 < end && start < it.2).count() > 1
+    };
+    windows.clone().filter(meets_another).count().max(1) as u64
 }
 
 /// A launch of `problem` over separate, aligned buffers, as planning imagines it.

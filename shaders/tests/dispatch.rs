@@ -1,0 +1,51 @@
+//! Bindings obey WebGPU's rules, which browsers check more strictly than wgpu does.
+
+use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::target::Wgsl;
+use anygemm_core::{DType, Layout, PlanOptions, Problem};
+use anygemm_shaders::{ExportedBuffer, export};
+
+/// Exports a product whose matrices all lie in one buffer that is twice as large as a binding.
+fn check_in_one_buffer(a: Layout, b: Layout, d: Layout) {
+    let (target, problem) = (Wgsl::typical(), Problem::new(a, b, d).unwrap());
+    let most = target.limits.unwrap().binding_bytes;
+    let plan = Plan::new(&target, &problem, &PlanOptions::new()).unwrap();
+    let arena = Region { space: 0, address: 0, bytes: 2 * most };
+    let workspace = Some(Region { space: 1, address: 0, bytes: plan.workspace() });
+    let launch =
+        Launch { problem, alpha: 1.0, beta: 0.0, a: arena, b: arena, c: None, d: arena, workspace };
+    let passes = export(&plan, &launch).unwrap().passes;
+    assert!(!passes.is_empty());
+    for mut bindings in passes.into_iter().map(|pass| pass.bindings) {
+        bindings.retain(|it| it.buffer != ExportedBuffer::Spare);
+        bindings.sort_by_key(|it| it.offset);
+        for it in &bindings {
+            assert!(!it.read_only, "one buffer is both read-only and writable: {bindings:?}");
+            assert!(it.offset % 256 == 0 && it.size % 4 == 0 && it.size <= most, "{it:?}");
+            assert!(it.offset + it.size <= arena.bytes, "{it:?}");
+        }
+        let apart = bindings.windows(2).all(|pair| pair[0].offset + pair[0].size <= pair[1].offset);
+        assert!(apart, "writable bindings overlap: {bindings:?}");
+    }
+}
+
+#[test]
+fn blocks_of_one_matrix() {
+    let whole = Layout::row_major(DType::F32, 8192, 8192);
+    let block = |row: usize, col: usize| whole.block(row..row + 4000, col..col + 4000).unwrap();
+    check_in_one_buffer(block(0, 0), block(2000, 1).transposed(), block(4100, 4001));
+}
+
+#[test]
+fn matrices_one_after_another() {
+    let square =
+        |index: u64| Layout::row_major(DType::F16, 6016, 6016).with_offset(index * 6016 * 6016);
+    check_in_one_buffer(square(0), square(1), square(2));
+}
+
+#[test]
+fn small_matrices_within_one_alignment() {
+    let square = |index: u64| Layout::row_major(DType::I8, 3, 3).with_offset(1 + 9 * index);
+    check_in_one_buffer(square(2), square(0), square(1));
+}
