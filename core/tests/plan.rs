@@ -291,3 +291,17 @@ fn a_workspace_behind_a_binding_is_a_buffer_of_its_own() {
     let result = plan.passes(&Launch { workspace: Some(shared), ..apart });
     assert!(matches!(result, Err(Error::Overlap(_))), "{result:?}");
 }
+
+#[test]
+fn a_workspace_of_any_size_overlaps_only_what_lies_in_it() {
+    let problem = problem([1, 1, 1], (I8, I8), [(true, 0, 1, 0); 4]);
+    for bytes in [48, 1 << 30, (40 << 30) + 48] {
+        let apart = launch(problem, bytes);
+        let scratch = apart.workspace.unwrap();
+        for (offset, overlaps) in [(0, true), (bytes - 1, true), (bytes, false)] {
+            let a = Region { address: scratch.address + offset, bytes: 1, ..scratch };
+            let result = Launch { a, ..apart }.validate(&problem, bytes);
+            assert_eq!(matches!(result, Err(Error::Overlap(_))), overlaps, "{offset}: {result:?}");
+        }
+    }
+}

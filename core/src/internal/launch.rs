@@ -90,9 +90,9 @@ impl Launch<Region> {
             return Ok(());
         }
         let scratch = self.checked_workspace(workspace)?;
-        let as_matrix = Layout::row_major(DType::I32, 4, workspace.div_ceil(16) as usize);
+        let parts = as_matrices(workspace);
         for (name, layout, region) in matrices {
-            if share_bytes(&layout, region, &as_matrix, scratch) {
+            if parts.iter().any(|part| share_bytes(&layout, region, part, scratch)) {
                 return Err(Error::Overlap(format!("the workspace overlaps {name}")));
             }
         }
@@ -192,6 +192,16 @@ fn check_inside(name: &str, layout: &Layout, region: Region) -> Result<()> {
         return Err(Error::InvalidArgument(format!("{name}'s buffer isn't aligned for {dtype}")));
     }
     Ok(())
+}
+
+/// The first `bytes` of a buffer, as whole rows and the rest: one row can't hold a large workspace.
+fn as_matrices(bytes: u64) -> [Layout; 2] {
+    const ROW: u64 = 1 << 30;
+    let (rows, rest) = (bytes / ROW, bytes % ROW);
+    [
+        Layout::row_major(DType::I8, rows as usize, ROW as usize),
+        Layout::row_major(DType::I8, 1, rest as usize).with_offset(rows * ROW),
+    ]
 }
 
 fn share_bytes(x: &Layout, x_region: Region, y: &Layout, y_region: Region) -> bool {
