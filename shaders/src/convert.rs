@@ -156,12 +156,15 @@ fn minifloat(code: &Code, format: Minifloat) {
     );
 }
 
-/// Saturates, and makes NaN zero.
+/// Saturates, and makes NaN zero. It spells out `round`, whose f64 form gets ties wrong in Mesa 22.
 fn integer(code: &Code, from: DType, to: DType) {
     let (limit, mask) = (1_u64 << (8 * to.size() - 1), u32::MAX >> (32 - 8 * to.size()));
     wgsl!(
         code,
-        "let whole = round(value);
+        "let below = floor(value);
+        let odd = floor(below * 0.5) != below * 0.5;
+        let up = (value - below > vec4(0.5)) | ((value - below == vec4(0.5)) & odd);
+        let whole = select(below, below + 1.0, up);
         let limit = vec4<{from}>({limit}.0);
         var code = bitcast<vec4<u32>>(vec4<i32>(whole)) & vec4({mask:#x}u);
         code = select(code, vec4({:#x}u), whole >= limit);
