@@ -117,28 +117,46 @@ impl Layout {
 
     /// The bytes of the buffer from the lowest element to the end of the highest: `0..0` for an empty
     /// matrix. It fails for a matrix that no buffer could hold.
+    #[inline]
     pub fn span(&self) -> Result<Range<u64>> {
-        let [rows, cols] = self.shape;
-        if rows.max(cols) > Self::MAX_EXTENT {
-            let most = Self::MAX_EXTENT;
-            return Err(Error::Shape(format!(
-                "a matrix of {rows}×{cols} has more than {most} rows or columns"
-            )));
+        self.checked_span().ok_or_else(|| self.why_no_span())
+    }
+
+    /// Every launch asks for this a dozen times, so it keeps to 64 bits and builds no message.
+    #[inline]
+    fn checked_span(&self) -> Option<Range<u64>> {
+        if self.rows().max(self.cols()) > Self::MAX_EXTENT {
+            return None;
         }
         if self.is_empty() {
-            return Ok(0..0);
+            return Some(0..0);
         }
-        let reach = [0, 1].map(|axis| (self.shape[axis] as i128 - 1) * self.strides[axis] as i128);
-        let size = i128::from(self.dtype.size());
-        let start = (self.offset as i128 + reach[0].min(0) + reach[1].min(0)) * size;
-        let end = (self.offset as i128 + reach[0].max(0) + reach[1].max(0) + 1) * size;
-        if start < 0 || end > i64::MAX.into() {
-            let side = if start < 0 { "before the start" } else { "past the end" };
-            return Err(Error::OutOfBounds(format!(
-                "a {rows}×{cols} matrix at offset {} with strides {:?} reaches {side} of any buffer",
-                self.offset, self.strides
-            )));
+        let reach = |axis: usize| (self.shape[axis] as i64 - 1).checked_mul(self.strides[axis]);
+        let (down, across, size) = (reach(0)?, reach(1)?, i64::from(self.dtype.size()));
+        let first = self.offset.checked_add_signed(down.min(0).checked_add(across.min(0))?)?;
+        let last = i64::try_from(self.offset)
+            .ok()?
+            .checked_add(down.max(0))?
+            .checked_add(across.max(0))?;
+        let end = last.checked_add(1)?.checked_mul(size)?;
+        Some(first * size as u64..end as u64)
+    }
+
+    #[cold]
+    fn why_no_span(&self) -> Error {
+        let ([rows, cols], most) = (self.shape, Self::MAX_EXTENT);
+        if rows.max(cols) > most {
+            return Error::Shape(format!(
+                "a matrix of {rows}×{cols} has more than {most} rows or columns"
+            ));
         }
-        Ok(start as u64..end as u64)
+        let back =
+            |axis: usize| (self.shape[axis] as i128 - 1) * i128::from(self.strides[axis].min(0));
+        let before = i128::from(self.offset) + back(0) + back(1) < 0;
+        let side = if before { "before the start" } else { "past the end" };
+        Error::OutOfBounds(format!(
+            "a {rows}×{cols} matrix at offset {} with strides {:?} reaches {side} of any buffer",
+            self.offset, self.strides
+        ))
     }
 }

@@ -13,7 +13,7 @@ use libloading::Library;
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// `CUtensorMap`.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 #[repr(C, align(128))]
 pub struct TensorMap(pub [u64; 16]);
 
@@ -67,6 +67,8 @@ pub struct Driver {
         l2_promotion: u32,
         fill: u32,
     ) -> CUresult,
+    /// `cuTensorMapReplaceAddress`.
+    pub move_tensor_map: unsafe extern "system" fn(&mut TensorMap, u64) -> CUresult,
     /// `cuEventElapsedTime`.
     pub elapsed_ms: unsafe extern "system" fn(&mut f32, CUevent, CUevent) -> CUresult,
     /// Never unloaded: the driver starts threads.
@@ -101,6 +103,7 @@ impl Driver {
                 version: (major, minor),
                 launch: *library.get("cuLaunchKernelEx").map_err(missing)?,
                 encode_tensor_map: *library.get("cuTensorMapEncodeTiled").map_err(missing)?,
+                move_tensor_map: *library.get("cuTensorMapReplaceAddress").map_err(missing)?,
                 elapsed_ms: *library.get("cuEventElapsedTime").map_err(missing)?,
                 _library: library,
             })

@@ -1,6 +1,7 @@
 //! Runs plans through the CUDA driver.
 
 mod buffer;
+mod compiler;
 mod driver;
 mod ffi;
 mod program;
@@ -17,9 +18,9 @@ use anygemm_core::{Error, Result};
 use cudarc::driver::{CudaContext, CudaStream, result};
 
 pub use self::buffer::Buffer;
+use self::compiler::Compiler;
 use self::driver::Checked;
 use self::ffi::Driver;
-use self::program::Compiler;
 pub use self::program::Program;
 pub use self::recording::Recording;
 

@@ -1,84 +1,20 @@
-//! Compiling a plan's kernels, and launching its passes.
+//! Launching a plan's passes.
 
 use std::ffi::c_void;
-use std::num::NonZero;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
 
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::{Kernel, Plan, Task};
-use anygemm_core::internal::target::{Arch, Sm, Target};
+use anygemm_core::internal::target::{Arch, Sm};
 use anygemm_core::{DType, Result};
-use cudarc::driver::sys::{CUfunction_attribute, CUstream};
+use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaFunction};
-use cudarc::nvrtc::Ptx;
-use lru::LruCache;
 
+use super::compiler::smem_bytes;
 use super::driver::Checked;
 use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
-use super::tensor_map;
+use super::tensor_map::Latest;
 use crate::arguments::{CopyArguments, ProductArguments, RepackArguments};
-use crate::kernels::{emit, entry_name};
-
-/// Kernels that stay compiled when no plan holds them.
-const CACHED_KERNELS: NonZero<usize> = NonZero::new(512).unwrap();
-
-/// A kernel that is compiled, or that one thread is compiling while others wait.
-type Compiled = Arc<OnceLock<Result<CudaFunction>>>;
-
-/// The compiled kernels of one context and target.
-#[derive(Debug)]
-pub(super) struct Compiler {
-    cache: Mutex<LruCache<Kernel, Compiled>>,
-    compilations: AtomicU64,
-}
-
-impl Default for Compiler {
-    fn default() -> Self {
-        Self { cache: Mutex::new(LruCache::new(CACHED_KERNELS)), compilations: AtomicU64::new(0) }
-    }
-}
-
-impl Compiler {
-    pub fn compilations(&self) -> u64 {
-        self.compilations.load(Ordering::Relaxed)
-    }
-
-    pub fn compile(&self, context: &Arc<CudaContext>, plan: Plan) -> Result<Program> {
-        let functions =
-            plan.kernels().iter().map(|kernel| self.function(context, plan.target(), kernel));
-        let functions = functions.collect::<Result<_>>()?;
-        // Graphs have had edges for dependent launches since CUDA 12.3.
-        let overlaps =
-            plan.target().arch == Arch::Nvidia(Sm::Sm90a) && Driver::get()?.version >= (12, 3);
-        Ok(Program { plan, functions, context: context.clone(), overlaps })
-    }
-
-    fn function(
-        &self,
-        context: &Arc<CudaContext>,
-        target: &Target,
-        kernel: &Kernel,
-    ) -> Result<CudaFunction> {
-        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = cache().get_or_insert(*kernel, Compiled::default).clone();
-        let compile = || {
-            self.compilations.fetch_add(1, Ordering::Relaxed);
-            log::debug!("compiling {}", entry_name(kernel));
-            let module = context.load_module(Ptx::from_src(emit(target, kernel)?)).checked()?;
-            let function = module.load_function(&entry_name(kernel)).checked()?;
-            let smem = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            function.set_attribute(smem, smem_bytes(kernel) as i32).checked()?;
-            Ok(function)
-        };
-        // A failure may be a passing lack of memory, so it isn't kept.
-        entry.get_or_init(compile).clone().inspect_err(|_| drop(cache().pop(kernel)))
-    }
-}
-
-fn smem_bytes(kernel: &Kernel) -> u32 {
-    if let Kernel::Product(policy) = kernel { policy.smem.size() } else { 0 }
-}
 
 /// A plan whose kernels are compiled.
 #[derive(Debug, Clone)]
@@ -89,9 +25,22 @@ pub struct Program {
     /// Whether a kernel may start while the one before it ends. It then waits for that one by
     /// itself, before it touches global memory.
     overlaps: bool,
+    latest: Arc<Latest>,
 }
 
 impl Program {
+    /// `functions` are the plan's kernels, loaded in `context`.
+    pub(super) fn new(
+        plan: Plan,
+        functions: Vec<CudaFunction>,
+        context: Arc<CudaContext>,
+    ) -> Result<Self> {
+        // Graphs have had edges for dependent launches since CUDA 12.3.
+        let overlaps =
+            plan.target().arch == Arch::Nvidia(Sm::Sm90a) && Driver::get()?.version >= (12, 3);
+        Ok(Self { plan, functions, context, overlaps, latest: Arc::default() })
+    }
+
     /// The plan.
     pub fn plan(&self) -> &Plan {
         &self.plan
@@ -142,7 +91,7 @@ impl Program {
                     let arguments = ProductArguments::new(tiled, scalar, launch);
                     match kernel {
                         Kernel::Product(policy) if policy.is_persistent() => {
-                            let maps = tensor_map::all(policy, &tiled.product, &arguments)?;
+                            let maps = self.latest.maps(policy, &tiled.product, &arguments)?;
                             let [a, a_edge, b, b_edge, d] = maps.each_ref().map(pointer);
                             queue(&mut [a, a_edge, b, b_edge, d, pointer(&arguments)])
                         }

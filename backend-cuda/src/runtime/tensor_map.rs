@@ -1,5 +1,7 @@
 //! The descriptors through which TMA reaches a matrix.
 
+use std::sync::{Mutex, PoisonError};
+
 use anygemm_core::internal::plan::Product;
 use anygemm_core::internal::policy::{Placed, Policy};
 use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile, Staging};
@@ -29,8 +31,43 @@ enum Use {
     Store,
 }
 
-/// The maps of a Hopper kernel, in the order of its parameters.
-pub fn all(
+/// The maps of a plan's latest launch. Most launches differ from the one before only in their
+/// addresses, and moving a map is cheaper than encoding one.
+#[derive(Debug, Default)]
+pub struct Latest(Mutex<Option<(Shapes, [TensorMap; 5])>>);
+
+/// All that a plan's maps depend on, but for addresses: A, B and D at offset zero, and whether D has a map.
+type Shapes = ([Layout; 3], u32);
+
+impl Latest {
+    /// The maps of the plan's Hopper kernel, in the order of its parameters.
+    pub fn maps(
+        &self,
+        policy: &Policy,
+        product: &Product,
+        arguments: &ProductArguments,
+    ) -> Result<[TensorMap; 5]> {
+        let layouts = [product.a, product.b, product.d].map(|it| it.layout.with_offset(0));
+        let shapes = (layouts, arguments.d_in_chunks);
+        let latest = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = latest().as_ref().filter(|(known, _)| *known == shapes).map(|(_, maps)| *maps);
+        let Some(mut maps) = known else {
+            let maps = encode_all(policy, product, arguments)?;
+            *latest() = Some((shapes, maps));
+            return Ok(maps);
+        };
+        let [a, b, d] = [arguments.a, arguments.b, arguments.d].map(|matrix| matrix.address);
+        for (map, address) in
+            maps.iter_mut().zip([a, a, b, b, d]).filter(|(map, _)| map.0 != UNUSED.0)
+        {
+            // SAFETY: the map is valid, and the driver doesn't read the matrix here.
+            unsafe { (Driver::get()?.move_tensor_map)(map, address) }.result().checked()?;
+        }
+        Ok(maps)
+    }
+}
+
+fn encode_all(
     policy: &Policy,
     product: &Product,
     arguments: &ProductArguments,
