@@ -74,15 +74,20 @@ impl Launch<Region> {
         self.check_against(bounds)?;
         self.check_scalars()?;
         let problem = &self.problem;
-        let c = problem.c().zip(self.c).map(|(layout, region)| ("C", layout, region));
-        let inputs = [("A", problem.a(), self.a), ("B", problem.b(), self.b)].into_iter().chain(c);
-        let matrices = inputs.clone().chain([("D", problem.d(), self.d)]);
-        for (name, layout, region) in matrices.clone() {
-            check_inside(name, &layout, region)?;
-        }
-        for (name, layout, region) in inputs {
-            let in_place = name == "C" && self.c_is_d();
-            if !in_place && share_bytes(&layout, region, &problem.d(), self.d) {
+        let all = [
+            ("D", problem.d(), self.d),
+            ("A", problem.a(), self.a),
+            ("B", problem.b(), self.b),
+            ("C", problem.c().unwrap_or(problem.d()), self.c.unwrap_or(self.d)),
+        ];
+        let matrices = &all[..3 + usize::from(self.c.is_some())];
+        matrices
+            .iter()
+            .try_for_each(|(name, layout, region)| check_inside(name, layout, *region))?;
+        for (name, layout, region) in &matrices[1..] {
+            if share_bytes(layout, *region, &problem.d(), self.d)
+                && !(*name == "C" && self.c_is_d())
+            {
                 return Err(Error::Overlap(format!("D overlaps {name}")));
             }
         }
@@ -92,7 +97,7 @@ impl Launch<Region> {
         let scratch = self.checked_workspace(workspace)?;
         let parts = as_matrices(workspace);
         for (name, layout, region) in matrices {
-            if parts.iter().any(|part| share_bytes(&layout, region, part, scratch)) {
+            if parts.iter().any(|part| share_bytes(layout, *region, part, scratch)) {
                 return Err(Error::Overlap(format!("the workspace overlaps {name}")));
             }
         }
@@ -204,6 +209,11 @@ fn as_matrices(bytes: u64) -> [Layout; 2] {
     ]
 }
 
+/// Both matrices are inside their regions, so regions that are apart settle it.
 fn share_bytes(x: &Layout, x_region: Region, y: &Layout, y_region: Region) -> bool {
-    x_region.space == y_region.space && overlap(x, x_region.address, y, y_region.address)
+    let before = |x: Region, y: Region| x.address.saturating_add(x.bytes) <= y.address;
+    let apart = x_region.space != y_region.space
+        || before(x_region, y_region)
+        || before(y_region, x_region);
+    !apart && overlap(x, x_region.address, y, y_region.address)
 }

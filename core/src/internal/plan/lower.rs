@@ -76,7 +76,8 @@ impl<'a> Lowering<'a> {
             used: 0,
             planned: false,
             workspace: 0,
-            passes: Vec::new(),
+            // Most launches are one pass, and a small allocation is much the cheaper.
+            passes: Vec::with_capacity(1),
         }
     }
 
@@ -228,11 +229,12 @@ impl<'a> Lowering<'a> {
         }
         let region = self.launch.buffer(operand.slot);
         // Through a binding, the vector in which the last line ends must lie wholly in the buffer.
-        let vector_bytes =
-            access.vector_bytes.filter(|_| self.target.limits.is_some()).unwrap_or(1);
-        let end = operand.layout.span().map_or(0, |span| span.end);
+        let has_room = |vector_bytes: u32| {
+            let end = operand.layout.span().map_or(0, |span| span.end);
+            end.next_multiple_of(vector_bytes.into()) <= region.bytes
+        };
         placed.allows(access, region.address)
-            && end.next_multiple_of(vector_bytes.into()) <= region.bytes
+            && (self.target.limits.is_none() || access.vector_bytes.is_none_or(has_room))
     }
 
     /// One dispatch can't bind a buffer both as read-only and as writable. A C that is D itself is
