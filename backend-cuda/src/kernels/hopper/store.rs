@@ -9,14 +9,13 @@
 
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
-use anygemm_core::internal::smem::SmemTile;
+use anygemm_core::internal::smem::{SmemTile, Staging};
 
-use super::{BAND_ROWS, Block};
+use super::{BAND_ROWS, Block, WAVES_PER_GROUP};
 use crate::kernels::epilogue::{Epilogue, Run};
 use crate::kernels::shared::Cursor;
 use crate::ptx::{Address, Type, Value};
 
-const BUFFERS_PER_WAVE: u32 = 2;
 /// Elements that a lane has in flight when it copies by itself.
 const ELEMENTS_PER_BATCH: u32 = 4;
 /// A held piece leaves after every so many k tiles.
@@ -26,8 +25,9 @@ pub struct Store<'b, 'k> {
     block: &'b Block<'b, 'k>,
     /// One buffer: the wave's rows, by some of the tile's columns.
     staging: SmemTile,
-    /// The address of the wave's first buffer.
+    /// The address of the wave's first buffer, and how many it has.
     buffers: Value<'k>,
+    per_wave: u32,
     /// Holds in the lane that talks to TMA.
     leader: Value<'k>,
     /// The pieces in one band of a tile, and in all.
@@ -43,7 +43,9 @@ pub struct Store<'b, 'k> {
 impl<'b, 'k> Store<'b, 'k> {
     pub(super) fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let Block { ptx, policy, .. } = *block;
-        let staging = policy.smem.staging.expect("Hopper's policies have staging").tile;
+        let Staging { tile: staging, buffers } =
+            policy.smem.staging.expect("Hopper's policies have staging");
+        let per_wave = buffers / (policy.threads / 32 - WAVES_PER_GROUP);
         let per_band = policy.tile.n / staging.depth;
         let pieces = per_band * policy.wave_tile.m / BAND_ROWS;
         let words = staging.rows * staging.depth / 64 * (2 * staging.dtype.size()).div_ceil(4);
@@ -51,9 +53,8 @@ impl<'b, 'k> Store<'b, 'k> {
         Self {
             block,
             staging,
-            buffers: ptx.smem()
-                + wave * (BUFFERS_PER_WAVE * staging.size())
-                + policy.smem.offset_staging(),
+            buffers: ptx.smem() + wave * (per_wave * staging.size()) + policy.smem.offset_staging(),
+            per_wave,
             leader: ptx.elect(),
             per_band,
             pieces,
@@ -128,12 +129,12 @@ impl<'b, 'k> Store<'b, 'k> {
     /// Has `fill` write a piece to its buffer once that is free, and copies the buffer to D.
     fn send(&self, piece: Value<'k>, fill: impl FnOnce(Value<'k>)) {
         let Block { ptx, job, .. } = self.block;
-        let buffer = self.buffers + piece % BUFFERS_PER_WAVE * self.staging.size();
+        let buffer = self.buffers + piece % self.per_wave * self.staging.size();
         let corner = [
             self.corner[0] + piece / self.per_band * BAND_ROWS,
             self.corner[1] + piece % self.per_band * self.staging.depth,
         ];
-        ptx.wait_for_stores(BUFFERS_PER_WAVE - 1);
+        ptx.wait_for_stores(self.per_wave - 1);
         ptx.wave_barrier();
         fill(buffer);
         ptx.fence_for_tma();
