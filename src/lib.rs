@@ -60,8 +60,8 @@ pub mod wgpu30;
 pub mod internal;
 
 pub use anygemm_core::{
-    Backend, Candidate, DType, Description, Error, Layout, PlanOptions, Precision, Problem, Result,
-    Schedule, SmemDescription, SmemLayout, Split, TypeConfig,
+    Activation, Backend, Candidate, DType, Description, Error, Layout, PlanOptions, Precision,
+    Problem, Result, Schedule, SmemDescription, SmemLayout, Split, TypeConfig, WeightFormat,
 };
 pub use buffer::Buffer;
 pub use builder::DeviceBuilder;

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan as CorePlan;
 use anygemm_core::internal::target::Target;
@@ -125,6 +126,7 @@ impl Plan {
             b: b.buffer().on(device, "B")?,
             c: c.map(|c| c.buffer().on(device, "C")).transpose()?,
             d: d.buffer().on(device, "D")?,
+            extras: Extras::NONE,
             workspace: workspace.map(|it| it.on(device, "the workspace")).transpose()?,
         })
     }

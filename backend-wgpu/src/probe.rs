@@ -1,6 +1,7 @@
 //! Cooperative matrices are experimental in wgpu, and young in drivers. Each instruction is trusted
 //! only after one small product has come out exactly right.
 
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan;
@@ -66,6 +67,7 @@ async fn check(gpu: &Wgpu, instruction: Instruction) -> Result<()> {
         b: &right,
         c: None,
         d: &d,
+        extras: Extras::NONE,
         workspace: None,
     };
     gpu.launch(&program, &launch)?;

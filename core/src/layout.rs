@@ -2,23 +2,37 @@
 
 use std::ops::Range;
 
-use crate::{DType, Error, Result};
+use crate::internal::batch::BatchSteps;
+use crate::internal::packing::{CELL_BYTES, MOST_COLUMNS, Packing, SUPER_GROUP, Scales};
+use crate::{DType, Error, Result, WeightFormat};
 
 /// A matrix without its data: element (i, j) is element `offset + i·row_stride + j·col_stride` of
 /// some buffer.
 ///
 /// Strides count elements. A negative one walks backwards and zero broadcasts. The stride of an axis
 /// of size 1 is ignored.
+///
+/// It may also be a [batch](Self::with_batches) of such matrices, or [quantised](Self::quantized).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Layout {
     dtype: DType,
     shape: [usize; 2],
     strides: [i64; 2],
     offset: u64,
+    /// Outer, then inner. Counts past the limit are kept as `u32::MAX`.
+    batches: [u32; 2],
+    batch_strides: [i64; 2],
+    repeat: u32,
+    format: Option<WeightFormat>,
+}
+
+/// A count in 32 bits, where one that doesn't fit stays too large.
+const fn saturate(count: usize) -> u32 {
+    if count > Layout::MAX_EXTENT { u32::MAX } else { count as u32 }
 }
 
 impl Layout {
-    /// The most rows or columns that a matrix may have.
+    /// The most rows or columns that a matrix may have, and the most matrices in a batch.
     pub const MAX_EXTENT: usize = i32::MAX as usize;
 
     /// Rows that follow each other without gaps.
@@ -39,7 +53,70 @@ impl Layout {
         row_stride: i64,
         col_stride: i64,
     ) -> Self {
-        Self { dtype, shape: [rows, cols], strides: [row_stride, col_stride], offset: 0 }
+        Self {
+            dtype,
+            shape: [rows, cols],
+            strides: [row_stride, col_stride],
+            offset: 0,
+            batches: [1, 1],
+            batch_strides: [0, 0],
+            repeat: 1,
+            format: None,
+        }
+    }
+
+    /// Packed weights of `k` rows and `n` columns, which can be the B of a product.
+    ///
+    /// Their elements are bytes, of type i8. The offset and the batch strides are multiples of 16,
+    /// and the other strides mean nothing. They can't be transposed or cut into blocks.
+    pub const fn quantized(format: WeightFormat, k: usize, n: usize) -> Self {
+        Self { format: Some(format), ..Self::strided(DType::I8, k, n, 0, 1) }
+    }
+
+    /// A batch of `count` such matrices, `stride` elements apart, along the inner axis.
+    #[must_use]
+    pub const fn batched(self, count: usize, stride: i64) -> Self {
+        self.with_batches([1, count], [0, stride])
+    }
+
+    /// A batch of such matrices along an outer and an inner axis, such as sequences and heads. An
+    /// axis of size 1 broadcasts: it serves every product along that axis of D.
+    #[must_use]
+    pub const fn with_batches(self, counts: [usize; 2], strides: [i64; 2]) -> Self {
+        Self { batches: [saturate(counts[0]), saturate(counts[1])], batch_strides: strides, ..self }
+    }
+
+    /// Lets each matrix serve `times` products in a row along the inner axis, as when several heads
+    /// share their keys.
+    #[must_use]
+    pub const fn repeated(self, times: usize) -> Self {
+        Self { repeat: saturate(times), ..self }
+    }
+
+    /// The one matrix that the product at this place along the outer and the inner axis takes.
+    pub fn batch(self, outer: usize, inner: usize) -> Result<Self> {
+        self.span()?;
+        let served = self.served();
+        let place = [outer, inner].map(saturate);
+        if (0..2).any(|axis| self.batches[axis] != 1 && u64::from(place[axis]) >= served[axis]) {
+            return Err(Error::Shape(format!(
+                "[{outer}, {inner}] isn't in a batch of {served:?} matrices"
+            )));
+        }
+        let step = if self.is_empty() { 0 } else { BatchSteps::of(&self).offset(place, i64::from) };
+        Ok(self.batched(1, 0).repeated(1).with_offset(self.offset.wrapping_add_signed(step)))
+    }
+
+    /// The products that the matrices serve along each axis, without broadcasting.
+    pub(crate) fn served(&self) -> [u64; 2] {
+        [self.batches[0].into(), u64::from(self.batches[1]) * u64::from(self.repeat)]
+    }
+
+    /// The same batches from the same offset, with another shape and strides.
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn reshaped(self, shape: [usize; 2], strides: [i64; 2]) -> Self {
+        Self { shape, strides, ..self }
     }
 
     /// The same matrix, with its element (0, 0) at element `offset` of the buffer.
@@ -55,9 +132,12 @@ impl Layout {
         Self { shape: [cols, rows], strides: [col_stride, row_stride], ..self }
     }
 
-    /// The block of these rows and columns.
+    /// The block of these rows and columns, in each matrix of the batch.
     pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Result<Self> {
         self.span()?;
+        if self.format.is_some() {
+            return Err(Error::Unsupported("quantised weights can't be cut into blocks".into()));
+        }
         let within = |range: &Range<usize>, size| range.start <= range.end && range.end <= size;
         if !within(&rows, self.rows()) || !within(&cols, self.cols()) {
             return Err(Error::Shape(format!(
@@ -101,13 +181,33 @@ impl Layout {
         self.offset
     }
 
-    /// Whether the matrix has no elements.
-    pub const fn is_empty(&self) -> bool {
-        self.rows() == 0 || self.cols() == 0
+    /// The matrices along the outer and the inner axis of the batch.
+    pub const fn batches(&self) -> [usize; 2] {
+        [self.batches[0] as usize, self.batches[1] as usize]
     }
 
-    /// Where element (`row`, `col`) lies in the buffer, in elements. It means something only for an
-    /// element of a matrix that has a [`span`](Self::span).
+    /// Elements from one matrix to the next, along the outer and the inner axis.
+    pub const fn batch_strides(&self) -> [i64; 2] {
+        self.batch_strides
+    }
+
+    /// The products in a row that each matrix serves along the inner axis.
+    pub const fn repeat(&self) -> usize {
+        self.repeat as usize
+    }
+
+    /// The format, if these are quantised weights.
+    pub const fn format(&self) -> Option<WeightFormat> {
+        self.format
+    }
+
+    /// Whether there are no elements.
+    pub const fn is_empty(&self) -> bool {
+        self.rows() == 0 || self.cols() == 0 || self.batches[0] == 0 || self.batches[1] == 0
+    }
+
+    /// Where element (`row`, `col`) of the first matrix lies in the buffer, in elements. It means
+    /// something only for an element of a matrix that has a [`span`](Self::span).
     #[inline]
     pub const fn index(&self, row: usize, col: usize) -> u64 {
         self.offset
@@ -125,37 +225,80 @@ impl Layout {
     /// Every launch asks for this a dozen times, so it keeps to 64 bits and builds no message.
     #[inline]
     fn checked_span(&self) -> Option<Range<u64>> {
-        if self.rows().max(self.cols()) > Self::MAX_EXTENT {
+        if self.broken_limit().is_some() {
             return None;
         }
         if self.is_empty() {
             return Some(0..0);
         }
-        let reach = |axis: usize| (self.shape[axis] as i64 - 1).checked_mul(self.strides[axis]);
-        let (down, across, size) = (reach(0)?, reach(1)?, i64::from(self.dtype.size()));
-        let first = self.offset.checked_add_signed(down.min(0).checked_add(across.min(0))?)?;
-        let last = i64::try_from(self.offset)
-            .ok()?
-            .checked_add(down.max(0))?
-            .checked_add(across.max(0))?;
-        let end = last.checked_add(1)?.checked_mul(size)?;
-        Some(first * size as u64..end as u64)
+        let (mut first, mut last) = (self.offset, i64::try_from(self.offset).ok()?);
+        for (steps, stride) in self.axes() {
+            let reach = steps.checked_mul(stride)?;
+            (first, last) =
+                (first.checked_add_signed(reach.min(0))?, last.checked_add(reach.max(0))?);
+        }
+        let size = i64::from(self.dtype.size());
+        Some(first.checked_mul(size as u64)?..last.checked_add(1)?.checked_mul(size)? as u64)
+    }
+
+    /// The steps along each axis, and its stride, for a matrix within the limits that has elements.
+    /// Packed weights are one run of bytes.
+    #[inline]
+    pub(crate) fn axes(&self) -> [(i64, i64); 4] {
+        let own = |axis: usize| (self.shape[axis] as i64 - 1, self.strides[axis]);
+        let batch = |axis: usize| (i64::from(self.batches[axis]) - 1, self.batch_strides[axis]);
+        let [down, across] = match self.format.map(Packing::of) {
+            None => [own(0), own(1)],
+            Some(it) => [(0, 0), (it.bytes(self.rows() as u32, self.cols() as u32) as i64 - 1, 1)],
+        };
+        [down, across, batch(0), batch(1)]
+    }
+
+    /// What is wrong with the layout, wherever it may lie.
+    #[inline]
+    fn broken_limit(&self) -> Option<&'static str> {
+        let ([outer, inner], most) = (self.served(), Self::MAX_EXTENT as u64);
+        if self.rows().max(self.cols()) > Self::MAX_EXTENT {
+            return Some("has more than 2147483647 rows or columns");
+        }
+        if outer.max(inner).max(self.repeat.into()) > most || outer * inner > most {
+            return Some("is in a batch of more than 2147483647");
+        }
+        if self.repeat == 0 {
+            return Some("is repeated 0 times");
+        }
+        let packing = Packing::of(self.format?);
+        let [outer, inner] = BatchSteps::of(self).strides;
+        if self.strides != [0, 1] {
+            Some("is quantised, so it can't be transposed: quantise the transpose")
+        } else if self.cols() > MOST_COLUMNS {
+            Some("is quantised, and has more than 134217728 columns")
+        } else if packing.scales == Scales::TwoLevel
+            && !self.rows().is_multiple_of(SUPER_GROUP as usize)
+        {
+            Some("is in one of GGUF's K formats, but its k isn't a multiple of 256")
+        } else if !(self.offset | outer as u64 | inner as u64).is_multiple_of(CELL_BYTES.into()) {
+            Some("is quantised, but its offset or a batch stride isn't a multiple of 16 bytes")
+        } else {
+            None
+        }
     }
 
     #[cold]
     fn why_no_span(&self) -> Error {
-        let ([rows, cols], most) = (self.shape, Self::MAX_EXTENT);
-        if rows.max(cols) > most {
-            return Error::Shape(format!(
-                "a matrix of {rows}×{cols} has more than {most} rows or columns"
-            ));
+        let [rows, cols] = self.shape;
+        if let Some(reason) = self.broken_limit() {
+            return Error::Shape(format!("a matrix of {rows}×{cols} {reason}"));
         }
-        let back =
-            |axis: usize| (self.shape[axis] as i128 - 1) * i128::from(self.strides[axis].min(0));
-        let before = i128::from(self.offset) + back(0) + back(1) < 0;
+        let back = self.axes().map(|(steps, stride)| i128::from(steps) * i128::from(stride.min(0)));
+        let before = i128::from(self.offset) + back.iter().sum::<i128>() < 0;
         let side = if before { "before the start" } else { "past the end" };
+        let batch = match self.batches {
+            [1, 1] => String::new(),
+            counts => format!(", in a batch of {counts:?} with strides {:?},", self.batch_strides),
+        };
         Error::OutOfBounds(format!(
-            "a {rows}×{cols} matrix at offset {} with strides {:?} reaches {side} of any buffer",
+            "a {rows}×{cols} matrix at offset {} with strides {:?}{batch} reaches {side} of any buffer",
             self.offset, self.strides
         ))
     }

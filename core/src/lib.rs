@@ -7,10 +7,12 @@
 //! The items at the top level are re-exported by the `anygemm` crate. [`internal`] holds what only
 //! emitters and runners need.
 
+mod activation;
 mod backend;
 mod description;
 mod dtype;
 mod error;
+mod format;
 mod layout;
 mod options;
 mod overlap;
@@ -20,10 +22,12 @@ mod problem;
 #[doc(hidden)]
 pub mod internal;
 
+pub use activation::Activation;
 pub use backend::Backend;
 pub use description::{Candidate, Description, Schedule, SmemDescription, SmemLayout};
 pub use dtype::DType;
 pub use error::{Error, Result};
+pub use format::WeightFormat;
 pub use layout::Layout;
 pub use options::{PlanOptions, Split};
 pub use precision::{Precision, TypeConfig};

@@ -7,19 +7,39 @@ use crate::Layout;
 /// unrelated pitches use it up, they are taken to overlap.
 const BUDGET: u32 = 1 << 20;
 
-/// Whether two elements of the matrix lie at one address.
+/// Whether two elements of a valid matrix, or of its batch, lie at one address.
 pub(crate) fn overlaps_itself(matrix: &Layout) -> bool {
+    !matrix.is_empty() && (rows_overlap(matrix) || batches_overlap(matrix))
+}
+
+fn rows_overlap(matrix: &Layout) -> bool {
     let (rows, cols) = (matrix.rows() as u64, matrix.cols() as u64);
     let (down, across) = (matrix.row_stride().unsigned_abs(), matrix.col_stride().unsigned_abs());
-    if matrix.is_empty() {
-        return false;
-    }
     if down == 0 || across == 0 {
         return (down == 0 && rows > 1) || (across == 0 && cols > 1);
     }
     // The least solution of i·down = j·across.
     let divisor = gcd(down, across);
     across / divisor < rows && down / divisor < cols
+}
+
+/// Whether a step or more along some axis can be undone by steps, either way, along finer ones.
+fn batches_overlap(matrix: &Layout) -> bool {
+    if matrix.batches() == [1, 1] {
+        return false;
+    }
+    let mut axes: Vec<Axis> = axes_in_bytes(matrix).take(4).filter(|it| it.steps > 0).collect();
+    axes.sort_by_key(|axis| axis.stride);
+    let undone = |index: usize| {
+        let (axis, finer) = (&axes[index], &axes[..index]);
+        // Counted from their farthest step back, the finer axes have twice the steps.
+        let back: i128 = finer.iter().map(|it| it.stride * it.steps).sum();
+        let both_ways = finer.iter().map(|it| Axis { steps: 2 * it.steps, ..*it });
+        let all: Vec<Axis> = both_ways.chain([Axis { steps: axis.steps - 1, ..*axis }]).collect();
+        axis.stride == 0
+            || (back >= axis.stride && reaches(&all, back - axis.stride, &mut { BUDGET }))
+    };
+    (0..axes.len()).any(undone)
 }
 
 /// Whether two valid matrices share a byte, when their buffers start at these addresses.
@@ -51,17 +71,14 @@ struct Axis {
     steps: i128,
 }
 
-fn axes_in_bytes(matrix: &Layout) -> [Axis; 3] {
+/// The matrix's four axes, and then the bytes of an element.
+fn axes_in_bytes(matrix: &Layout) -> impl Iterator<Item = Axis> + use<> {
     let size = i128::from(matrix.dtype().size());
-    let axis = |stride: i64, extent: usize| Axis {
+    let axis = |(steps, stride): (i64, i64)| Axis {
         stride: i128::from(stride).abs() * size,
-        steps: extent as i128 - 1,
+        steps: steps.into(),
     };
-    [
-        axis(matrix.row_stride(), matrix.rows()),
-        axis(matrix.col_stride(), matrix.cols()),
-        Axis { stride: 1, steps: size - 1 },
-    ]
+    matrix.axes().map(axis).into_iter().chain([Axis { stride: 1, steps: size - 1 }])
 }
 
 /// Whether steps along `axes`, which are sorted from fine to coarse, can add up to `distance`.

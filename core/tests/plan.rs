@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use anygemm_core::DType::*;
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
 use anygemm_core::internal::policy::{Placed, Policy};
@@ -58,6 +59,7 @@ fn launch(problem: Problem, workspace: u64) -> Launch<Region> {
         b: around(1, problem.b()),
         c: problem.c().map(|c| around(2, c)),
         d: around(3, problem.d()),
+        extras: Extras::NONE,
         workspace: Some(region(4, workspace)),
     }
 }

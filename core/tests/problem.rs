@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::{DType, Error, Layout, Precision, Problem};
 use proptest::prelude::*;
@@ -46,7 +47,17 @@ fn problem(a: Layout, d: Layout) -> Result<Problem, Error> {
 
 fn launch(problem: Problem) -> Launch<Region> {
     let (a, b, d) = (BUFFER, ELSEWHERE, Region { space: 2, ..BUFFER });
-    Launch { problem, alpha: 1.0, beta: 0.0, a, b, c: None, d, workspace: None }
+    Launch {
+        problem,
+        alpha: 1.0,
+        beta: 0.0,
+        a,
+        b,
+        c: None,
+        d,
+        extras: Extras::NONE,
+        workspace: None,
+    }
 }
 
 fn extreme<T: Clone + std::fmt::Debug + 'static>(

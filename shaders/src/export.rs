@@ -64,6 +64,14 @@ pub enum ExportedBuffer {
     C,
     /// The one that holds D.
     D,
+    /// The bias.
+    Bias,
+    /// The scales of A.
+    ScaleA,
+    /// The scales of B.
+    ScaleB,
+    /// The offsets of the groups.
+    Offsets,
     /// Scratch memory, which may hold anything.
     Workspace,
     /// Another buffer, which only fills unused bindings.
@@ -102,6 +110,10 @@ fn binding(shader: &Shader, binding: Binding, Window { source, bytes }: Window) 
             Source::Slot(Slot::B) => ExportedBuffer::B,
             Source::Slot(Slot::C) => ExportedBuffer::C,
             Source::Slot(Slot::D) => ExportedBuffer::D,
+            Source::Slot(Slot::Bias) => ExportedBuffer::Bias,
+            Source::Slot(Slot::ScaleA) => ExportedBuffer::ScaleA,
+            Source::Slot(Slot::ScaleB) => ExportedBuffer::ScaleB,
+            Source::Slot(Slot::Offsets) => ExportedBuffer::Offsets,
             Source::Slot(Slot::Workspace) => ExportedBuffer::Workspace,
             Source::Spare => ExportedBuffer::Spare,
         },

@@ -1,5 +1,6 @@
 //! Bindings obey WebGPU's rules, which browsers check more strictly than wgpu does.
 
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::target::Wgsl;
@@ -13,8 +14,17 @@ fn check_in_one_buffer(a: Layout, b: Layout, d: Layout) {
     let plan = Plan::new(&target, &problem, &PlanOptions::new()).unwrap();
     let arena = Region { space: 0, address: 0, bytes: 2 * most };
     let workspace = Some(Region { space: 1, address: 0, bytes: plan.workspace() });
-    let launch =
-        Launch { problem, alpha: 1.0, beta: 0.0, a: arena, b: arena, c: None, d: arena, workspace };
+    let launch = Launch {
+        problem,
+        alpha: 1.0,
+        beta: 0.0,
+        a: arena,
+        b: arena,
+        c: None,
+        d: arena,
+        extras: Extras::NONE,
+        workspace,
+    };
     let passes = export(&plan, &launch).unwrap().passes;
     assert!(!passes.is_empty());
     for mut bindings in passes.into_iter().map(|pass| pass.bindings) {

@@ -76,7 +76,7 @@ fn covering_set(target: &Target) -> HashSet<Kernel> {
         }
     }
     for (element_bytes, transposes) in [(1, true), (2, false), (4, true), (8, false)] {
-        kernels.insert(Kernel::Repack(Repack { element_bytes, transposes }));
+        kernels.insert(Kernel::Repack(Repack { element_bytes, transposes, batched: false }));
     }
     kernels
 }
@@ -153,7 +153,7 @@ fn kernels_for_metal() {
 
 #[test]
 fn another_architecture_is_refused() {
-    let kernel = Kernel::Repack(Repack { element_bytes: 2, transposes: false });
+    let kernel = Kernel::Repack(Repack { element_bytes: 2, transposes: false, batched: false });
     assert!(emit(&Target::named("sm_80").unwrap(), &kernel).is_err());
 }
 

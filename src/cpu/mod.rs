@@ -5,6 +5,7 @@ mod multiply;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::target::Target;
@@ -131,8 +132,18 @@ pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
     let HostProduct { problem, alpha, beta, a, b, c } = *product;
     let region = |space, bytes: &[u8]| Region { space, address: 0, bytes: bytes.len() as u64 };
     let (a, b, c) = (region(0, a), region(1, b), problem.c().map(|_| region(2, c)));
-    Launch { problem, alpha, beta, a, b, c, d: region(3, d), workspace: None }
-        .validate(&problem, 0)?;
+    Launch {
+        problem,
+        alpha,
+        beta,
+        a,
+        b,
+        c,
+        d: region(3, d),
+        extras: Extras::NONE,
+        workspace: None,
+    }
+    .validate(&problem, 0)?;
     multiply(product, d);
     Ok(())
 }

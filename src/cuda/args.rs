@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::{Launch, Region};
 use bytemuck::Pod;
 
@@ -130,8 +131,17 @@ impl RawArgs {
     }
 
     fn over(stream: CUstream, problem: &Problem, [a, b, d]: [Region; 3]) -> Self {
-        let launch =
-            Launch { problem: *problem, alpha: 1.0, beta: 0.0, a, b, c: None, d, workspace: None };
+        let launch = Launch {
+            problem: *problem,
+            alpha: 1.0,
+            beta: 0.0,
+            a,
+            b,
+            c: None,
+            d,
+            extras: Extras::NONE,
+            workspace: None,
+        };
         Self { stream, launch }
     }
 

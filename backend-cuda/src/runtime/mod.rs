@@ -159,9 +159,7 @@ impl Runner for Cuda {
     }
 
     fn launch(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<()> {
-        let buffers =
-            [launch.a, launch.b, launch.d].into_iter().chain(launch.c).chain(launch.workspace);
-        buffers.into_iter().try_for_each(|buffer| self.check_owns(buffer))?;
+        launch.buffers().try_for_each(|buffer| self.check_owns(buffer))?;
         if program.context() != self.stream.context() {
             return Err(Error::InvalidArgument("the plan was made for another device".into()));
         }

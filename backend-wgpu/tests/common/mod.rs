@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runner;
@@ -117,7 +118,7 @@ impl Case {
         let (c, workspace) = (problem.c().map(|_| c), Some(&workspace));
         let program =
             block_on(gpu.compile(plan)).unwrap_or_else(|error| panic!("{kernel}: {error}"));
-        let launch = Launch { problem, alpha, beta, a, b, c, d, workspace };
+        let launch = Launch { problem, alpha, beta, a, b, c, d, extras: Extras::NONE, workspace };
         gpu.launch(&program, &launch)
             .unwrap_or_else(|error| panic!("{kernel}: {error} in {self:?}"));
 

@@ -70,6 +70,17 @@ pub enum Axis {
     K,
 }
 
+impl Axis {
+    /// The same axis in the transposed product.
+    pub const fn swapped(self) -> Self {
+        match self {
+            Self::M => Self::N,
+            Self::N => Self::M,
+            Self::K => Self::K,
+        }
+    }
+}
+
 /// Extents along m, n and k.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Shape {

@@ -1,5 +1,9 @@
 //! The arguments of one launch, and the checks that make it safe.
 
+use super::batch::BatchSteps;
+use super::extras::Extras;
+use super::index::Axis;
+use super::packing::CELL_BYTES;
 use crate::overlap::overlap;
 use crate::{DType, Error, Layout, Problem, Result};
 
@@ -22,7 +26,27 @@ pub enum Slot {
     B,
     C,
     D,
+    Bias,
+    ScaleA,
+    ScaleB,
+    Offsets,
     Workspace,
+}
+
+impl std::fmt::Display for Slot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::A => "A",
+            Self::B => "B",
+            Self::C => "C",
+            Self::D => "D",
+            Self::Bias => "the bias",
+            Self::ScaleA => "A's scale",
+            Self::ScaleB => "B's scale",
+            Self::Offsets => "the list of offsets",
+            Self::Workspace => "the workspace",
+        })
+    }
 }
 
 /// Everything that may differ from one launch of a plan to the next, over buffers of type `B`.
@@ -37,6 +61,8 @@ pub struct Launch<B> {
     /// Present if the problem has a C.
     pub c: Option<B>,
     pub d: B,
+    /// Those that the problem has.
+    pub extras: Extras<B>,
     pub workspace: Option<B>,
 }
 
@@ -51,19 +77,32 @@ impl<B> Launch<B> {
             b: convert(&self.b),
             c: self.c.as_ref().map(&mut convert),
             d: convert(&self.d),
+            extras: self.extras.map(|_, buffer| convert(buffer)),
             workspace: self.workspace.as_ref().map(&mut convert),
         }
     }
 
     /// The buffer in `slot`. The passes of a valid launch name only buffers that it has.
     pub fn buffer(&self, slot: Slot) -> &B {
-        match slot {
-            Slot::A => &self.a,
-            Slot::B => &self.b,
-            Slot::C => self.c.as_ref().unwrap_or(&self.d),
-            Slot::D => &self.d,
-            Slot::Workspace => self.workspace.as_ref().unwrap_or(&self.d),
-        }
+        let optional = match slot {
+            Slot::A => return &self.a,
+            Slot::B => return &self.b,
+            Slot::D => return &self.d,
+            Slot::C => &self.c,
+            Slot::Bias => &self.extras.bias,
+            Slot::ScaleA => &self.extras.scales[0],
+            Slot::ScaleB => &self.extras.scales[1],
+            Slot::Offsets => &self.extras.offsets,
+            Slot::Workspace => &self.workspace,
+        };
+        optional.as_ref().unwrap_or(&self.d)
+    }
+
+    /// Every buffer, the workspace's included.
+    pub fn buffers(&self) -> impl Iterator<Item = &B> {
+        let optional =
+            [self.c.as_ref(), self.workspace.as_ref()].into_iter().chain(self.extras.all());
+        [&self.a, &self.b, &self.d].into_iter().chain(optional.flatten())
     }
 }
 
@@ -73,22 +112,12 @@ impl Launch<Region> {
     pub fn validate(&self, bounds: &Problem, workspace: u64) -> Result<()> {
         self.check_against(bounds)?;
         self.check_scalars()?;
-        let problem = &self.problem;
-        let all = [
-            ("D", problem.d(), self.d),
-            ("A", problem.a(), self.a),
-            ("B", problem.b(), self.b),
-            ("C", problem.c().unwrap_or(problem.d()), self.c.unwrap_or(self.d)),
-        ];
-        let matrices = &all[..3 + usize::from(self.c.is_some())];
-        matrices
-            .iter()
-            .try_for_each(|(name, layout, region)| check_inside(name, layout, *region))?;
-        for (name, layout, region) in &matrices[1..] {
-            if share_bytes(layout, *region, &problem.d(), self.d)
-                && !(*name == "C" && self.c_is_d())
-            {
-                return Err(Error::Overlap(format!("D overlaps {name}")));
+        self.matrices()
+            .try_for_each(|(slot, layout, region)| check_inside(slot, layout, region))?;
+        let d = self.problem.d();
+        for (slot, layout, region) in self.matrices().skip(1) {
+            if share_bytes(layout, region, &d, self.d) && !(slot == Slot::C && self.c_is_d()) {
+                return Err(Error::Overlap(format!("D overlaps {slot}")));
             }
         }
         if workspace == 0 {
@@ -96,18 +125,25 @@ impl Launch<Region> {
         }
         let scratch = self.checked_workspace(workspace)?;
         let parts = as_matrices(workspace);
-        for (name, layout, region) in matrices {
-            if parts.iter().any(|part| share_bytes(layout, *region, part, scratch)) {
-                return Err(Error::Overlap(format!("the workspace overlaps {name}")));
+        for (slot, layout, region) in self.matrices() {
+            if parts.iter().any(|part| share_bytes(layout, region, part, scratch)) {
+                return Err(Error::Overlap(format!("the workspace overlaps {slot}")));
             }
         }
         Ok(())
     }
 
+    /// Every matrix and its buffer, with D first.
+    pub fn matrices(&self) -> impl Iterator<Item = (Slot, &Layout, Region)> + Clone {
+        self.problem.matrices().map(|(slot, layout)| (slot, layout, *self.buffer(slot)))
+    }
+
     /// Checks that no matrix lies in the workspace's buffer, as a target with bindings needs.
     pub fn check_workspace_apart(&self) -> Result<()> {
-        let mut regions = [self.a, self.b, self.d].into_iter().chain(self.c);
-        if self.workspace.is_some_and(|scratch| regions.any(|it| it.space == scratch.space)) {
+        if self
+            .workspace
+            .is_some_and(|scratch| self.matrices().any(|it| it.2.space == scratch.space))
+        {
             return Err(Error::Overlap("the workspace must be a buffer of its own".into()));
         }
         Ok(())
@@ -120,33 +156,72 @@ impl Launch<Region> {
             let row_stride = if layout.rows() > 1 { layout.row_stride() } else { 0 };
             let col_stride = if layout.cols() > 1 { layout.col_stride() } else { 0 };
             let address = region.address.wrapping_add(start);
-            (layout.dtype(), region.space, address, row_stride, col_stride)
+            (layout.dtype(), region.space, address, row_stride, col_stride, BatchSteps::of(&layout))
         };
         let c = self.problem.c().zip(self.c);
         c.is_some_and(|(c, region)| identity(c, region) == identity(self.problem.d(), self.d))
     }
 
     fn check_against(&self, bounds: &Problem) -> Result<()> {
-        let (given, planned) = (self.problem.types(), bounds.types());
-        if self.problem.c().is_some() != self.c.is_some() {
-            return Err(Error::InvalidArgument("C needs both a layout and a buffer".into()));
+        let (problem, invalid) = (&self.problem, |reason| Err(Error::InvalidArgument(reason)));
+        let (given, planned) = (problem.types(), bounds.types());
+        if given.c.is_some() != self.c.is_some() {
+            return invalid("C needs both a layout and a buffer".into());
         }
         if given.c.is_some() && planned.c.is_none() {
-            return Err(Error::InvalidArgument("the plan was made for a problem without C".into()));
+            return invalid("the plan was made for a problem without C".into());
         }
-        let c = given.c.zip(planned.c).map(|(given, planned)| ("C", given, planned));
-        let types =
-            [("A", given.a, planned.a), ("B", given.b, planned.b), ("D", given.d, planned.d)];
-        if let Some((name, given, planned)) = types.into_iter().chain(c).find(|it| it.1 != it.2) {
-            return Err(Error::InvalidArgument(format!(
-                "{name} is {given}, but the plan was made for {planned}"
-            )));
+        let (layouts, buffers) = (problem.extras().all(), self.extras.all());
+        for (index, planned) in bounds.extras().all().into_iter().enumerate() {
+            let slot = Extras::<Layout>::SLOTS[index];
+            match (planned, layouts[index], buffers[index]) {
+                (None, None, None) | (Some(_), Some(_), Some(_)) => {}
+                (None, ..) => return invalid(format!("the plan was made without {slot}")),
+                (Some(_), ..) => return invalid(format!("the plan needs {slot}")),
+            }
         }
+        if given.weights != planned.weights {
+            let name = |b: Layout| b.format().map_or(b.dtype().to_string(), |it| it.to_string());
+            let (given, planned) = (name(problem.b()), name(bounds.b()));
+            return invalid(format!("B is {given}, but the plan was made for {planned}"));
+        }
+        let types = [
+            (Slot::A, Some((given.a, planned.a))),
+            (Slot::B, Some((given.b, planned.b))),
+            (Slot::D, Some((given.d, planned.d))),
+            (Slot::C, given.c.zip(planned.c)),
+            (Slot::Bias, given.bias.zip(planned.bias).map(|(given, planned)| (given.0, planned.0))),
+        ];
+        for (slot, types) in types {
+            if let Some((given, planned)) = types.filter(|(given, planned)| given != planned) {
+                return invalid(format!("{slot} is {given}, but the plan was made for {planned}"));
+            }
+        }
+        if (given.activation, given.scale_blocks) != (planned.activation, planned.scale_blocks) {
+            return invalid("the plan was made for another activation or kind of scales".into());
+        }
+        if let Some(((_, along), bias)) = planned.bias.zip(problem.bias()) {
+            let (others, line) =
+                if along == Axis::N { (bias.rows(), "row") } else { (bias.cols(), "column") };
+            if others > 1 {
+                return invalid(format!("the plan was made for a bias of one {line}"));
+            }
+        }
+        self.check_sizes(bounds)
+    }
+
+    fn check_sizes(&self, bounds: &Problem) -> Result<()> {
         let sizes = |problem: &Problem| [problem.m(), problem.n(), problem.k()];
         let ([m, n, k], [most_m, most_n, most_k]) = (sizes(&self.problem), sizes(bounds));
         if m > most_m || n > most_n || k > most_k {
             return Err(Error::Shape(format!(
                 "the product is {m}×{n}×{k}, but the plan serves at most {most_m}×{most_n}×{most_k}"
+            )));
+        }
+        let (batches, most) = (self.problem.batches(), bounds.batches());
+        if batches[0] > most[0] || batches[1] > most[1] {
+            return Err(Error::Shape(format!(
+                "the batch is {batches:?}, but the plan serves at most {most:?}"
             )));
         }
         Ok(())
@@ -185,7 +260,7 @@ impl Launch<Region> {
     }
 }
 
-fn check_inside(name: &str, layout: &Layout, region: Region) -> Result<()> {
+fn check_inside(name: Slot, layout: &Layout, region: Region) -> Result<()> {
     let (end, dtype) = (layout.span()?.end, layout.dtype());
     if end > region.bytes || region.address.checked_add(end).is_none() {
         return Err(Error::OutOfBounds(format!(
@@ -195,6 +270,10 @@ fn check_inside(name: &str, layout: &Layout, region: Region) -> Result<()> {
     }
     if !layout.is_empty() && !region.address.is_multiple_of(dtype.size().into()) {
         return Err(Error::InvalidArgument(format!("{name}'s buffer isn't aligned for {dtype}")));
+    }
+    if layout.format().is_some() && !region.address.is_multiple_of(CELL_BYTES.into()) {
+        let message = format!("quantised weights need a buffer aligned to {CELL_BYTES} bytes");
+        return Err(Error::InvalidArgument(message));
     }
     Ok(())
 }

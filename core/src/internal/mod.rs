@@ -4,13 +4,17 @@
 // A field or an accessor whose name says it all has no comment here.
 #![allow(missing_docs)]
 
+pub mod batch;
+pub mod extras;
 pub mod index;
 pub mod instruction;
 pub mod launch;
 pub mod order;
+pub mod packing;
 pub mod pipeline;
 pub mod plan;
 pub mod policy;
+pub mod real;
 pub mod runner;
 pub mod select;
 pub mod share;

@@ -29,6 +29,7 @@ macro_rules! parameters {
         }
     };
 }
+pub(super) use parameters;
 
 parameters! {
     /// The order of D's tiles: down the columns of one band of rows, then back along the next band.

@@ -1,5 +1,6 @@
 //! All that an emitter needs to know to write a product kernel.
 
+use super::batch::BatchSteps;
 use super::index::{Axis, Shape};
 use super::instruction::Instruction;
 use super::pipeline::Pipeline;
@@ -83,11 +84,12 @@ impl Placed {
         let size = u64::from(lines.dtype().size());
         let aligned = |elements: u64| elements.wrapping_mul(size) % u64::from(vector_bytes) == 0;
         // TMA's strides are unsigned, and have 40 bits of bytes.
-        let pitch = lines.row_stride();
-        let good_pitch = (1..1 << 36).contains(&pitch) && aligned(pitch as u64);
+        let good = |stride: i64| (0..1 << 36).contains(&stride) && aligned(stride as u64);
+        let good_pitch = lines.row_stride() != 0 && good(lines.row_stride());
         lines.is_empty()
             || ((lines.cols() == 1 || lines.col_stride() == 1)
                 && (lines.rows() == 1 || good_pitch)
+                && BatchSteps::of(&lines).strides.into_iter().all(good)
                 && aligned((address / size).wrapping_add(lines.offset()))
                 && (access.ragged || aligned(lines.cols() as u64)))
     }

@@ -1,8 +1,14 @@
 //! The types that a kernel is specialised for, and the formats of the narrow floats.
 
-use crate::{DType, Precision};
+use super::batch::Batching;
+use super::index::Axis;
+use super::packing::Packing;
+use crate::{Activation, DType, Precision};
 
-/// The type of each matrix of a product.
+/// The k that share a block scale, and the columns of B that do.
+pub const SCALE_BLOCK: u32 = 128;
+
+/// The type of each matrix of a product, and all else that its kernels must know in advance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Types {
     pub a: DType,
@@ -14,10 +20,49 @@ pub struct Types {
     pub accumulator: DType,
     /// Whether f32 inputs may be read as tf32.
     pub tf32: bool,
+    pub batching: Batching,
+    /// How one operand is quantised, and the axis that counts its columns: n for B, and m where the
+    /// operands are swapped. Its type above is the other operand's, to which a weight may be rounded.
+    pub weights: Option<(Packing, Axis)>,
+    /// If each [`SCALE_BLOCK`] of k is scaled: the rows of A that share a scale, and the columns of B.
+    pub scale_blocks: Option<[u32; 2]>,
+    /// Whether the epilogue scales each row, and each column.
+    pub scales: [bool; 2],
+    /// The bias's type, and the one axis along which it may vary.
+    pub bias: Option<(DType, Axis)>,
+    pub activation: Option<Activation>,
 }
 
 impl Types {
-    /// The type in which `alpha · sum + beta · C` is computed. Only an i32 output keeps an integer
+    /// Those of Dᵀ = BᵀAᵀ.
+    pub fn swapped(self) -> Self {
+        Self {
+            a: self.b,
+            b: self.a,
+            batching: match self.batching {
+                Batching::Grouped(along) => Batching::Grouped(along.swapped()),
+                other => other,
+            },
+            weights: self.weights.map(|(packing, along)| (packing, along.swapped())),
+            scale_blocks: self.scale_blocks.map(|[rows, cols]| [cols, rows]),
+            scales: [self.scales[1], self.scales[0]],
+            bias: self.bias.map(|(dtype, along)| (dtype, along.swapped())),
+            ..self
+        }
+    }
+
+    /// How A is quantised, and how B is.
+    pub fn packings(&self) -> [Option<Packing>; 2] {
+        [Axis::M, Axis::N].map(|axis| self.weights.filter(|it| it.1 == axis).map(|it| it.0))
+    }
+
+    /// Whether the product is just `alpha · A·B + beta · C`, of one matrix each.
+    pub fn is_plain(&self) -> bool {
+        (self.batching, self.weights, self.scale_blocks) == (Batching::Single, None, None)
+            && (self.scales, self.bias, self.activation) == ([false; 2], None, None)
+    }
+
+    /// The type in which the epilogue computes. Only an i32 output keeps an integer
     /// sum in integers, because f32 would lose its low bits.
     pub fn epilogue(&self) -> DType {
         match (self.accumulator, self.d) {

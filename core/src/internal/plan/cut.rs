@@ -1,6 +1,6 @@
 //! Cuts a product into pieces that each fit the bindings, the grid and the time of one dispatch.
 
-use super::pass::{Operand, Product};
+use super::product::{Operand, Product};
 use crate::Layout;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::policy::Placed;

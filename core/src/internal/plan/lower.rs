@@ -2,10 +2,12 @@
 
 use super::Choice;
 use super::cut::{piece_at, piece_counts, piece_size};
-use super::pass::{Kernel, Operand, Pass, Product, Reduce, Repack, Task, Tiled};
+use super::pass::{Kernel, Pass, Reduce, Repack, Task, Tiled};
+use super::product::{Operand, Product};
+use crate::internal::batch::Batching;
 use crate::internal::index::Shape;
 use crate::internal::launch::{Launch, Region, Slot};
-use crate::internal::order::{Partition, TileOrder};
+use crate::internal::order::Partition;
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::CHUNK_BYTES;
 use crate::internal::target::{DispatchLimits, Target};
@@ -22,9 +24,9 @@ const MOST_PIECES: u64 = 1 << 20;
 /// Why a choice can't serve a launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("{0:?} isn't laid out or aligned as the kernel needs")]
+    #[error("{0} isn't laid out or aligned as the kernel needs")]
     Layout(Slot),
-    #[error("{0:?} lies in a buffer that the kernel writes")]
+    #[error("{0} lies in a buffer that the kernel writes")]
     SharedBuffer(Slot),
     #[error("it needs {needed} bytes of workspace, and may use {allowed}")]
     Workspace { needed: u64, allowed: u64 },
@@ -61,7 +63,7 @@ impl<'a> Lowering<'a> {
     ) -> Self {
         let product = Product::new(&launch.problem, launch.alpha, launch.beta, launch.c_is_d());
         let product = if choice.swapped { product.swapped() } else { product };
-        let limits = target.limits.filter(|_| !product.d.layout.is_empty());
+        let limits = target.limits.filter(|_| !product.is_empty());
         let piece = limits.map_or(product.size(), |limits| {
             piece_size(&product, choice.policy.tile, &piece_limits(limits, &choice.policy, launch))
         });
@@ -109,7 +111,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn counts(&self) -> Result<[u32; 3], Refusal> {
-        if self.product.d.layout.is_empty() {
+        if self.product.is_empty() {
             return Ok([0; 3]);
         }
         let counts = piece_counts(self.product.size(), self.piece);
@@ -157,8 +159,8 @@ impl<'a> Lowering<'a> {
 
         let (size, tile, resident) =
             (product.size(), policy.cluster_tile(), policy.resident(self.target));
-        let order = TileOrder::new(size, tile, resident);
-        let tiles = self.grid(order.tiles())?;
+        let (order, tiles) = product.tiling(tile, resident);
+        let tiles = self.grid(tiles)?;
         let k_tiles = size.k.div_ceil(tile.k);
         let mut partition = Partition::new(tiles, k_tiles, self.choice.split, resident);
         let reduce = Reduce::of(&policy);
@@ -204,19 +206,21 @@ impl<'a> Lowering<'a> {
         access: Access,
     ) -> Result<Operand, Refusal> {
         let placed = place(operand.layout);
-        if self.reaches(operand, placed, access) {
+        if operand.layout.format().is_some() || self.reaches(operand, placed, access) {
             return Ok(operand);
         }
-        let from = Operand { slot: operand.slot, layout: placed.lines(access.along) };
+        let from = Operand { slot: operand.slot, layout: placed.lines(access.along).repeated(1) };
         let to = self.reserve_like(from.layout)?;
-        let packed = if access.along == placed.axes[1] { to } else { to.transposed() };
+        let packed = Operand { layout: to.layout.repeated(operand.layout.repeat()), ..to };
+        let packed = if access.along == placed.axes[1] { packed } else { packed.transposed() };
         if !place(packed.layout).allows(access, 0) {
             return Err(Refusal::Layout(operand.slot));
         }
         let element_bytes = operand.layout.dtype().size();
-        let repack = Repack { element_bytes, transposes: placed.major() != access.along };
-        let chunks =
-            to.layout.rows() as u64 * (to.layout.cols() as u64).div_ceil(repack.pack().into());
+        let batched = self.choice.policy.types.batching != Batching::Single;
+        let repack = Repack { element_bytes, transposes: placed.major() != access.along, batched };
+        let rows = to.layout.rows() as u64 * to.layout.batches().iter().product::<usize>() as u64;
+        let chunks = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
         let chunks = i32::try_from(chunks).map_err(|_| Refusal::TooLarge)? as u64;
         let blocks = chunks.div_ceil((Repack::THREADS * Repack::CHUNKS_PER_THREAD).into());
         self.push(Kernel::Repack(repack), blocks, Task::Copy { from, to })?;
@@ -254,16 +258,20 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Room in the workspace for a matrix of this type and shape, in aligned rows.
+    /// Room in the workspace for a matrix or a batch of this type and shape, in aligned rows.
     fn reserve_like(&mut self, like: Layout) -> Result<Operand, Refusal> {
         let size = u64::from(like.dtype().size());
         let row_bytes = like.cols() as u64 * size;
         let long = row_bytes >= 4 * CACHE_LINE_BYTES;
         let pitch =
             row_bytes.next_multiple_of(if long { CACHE_LINE_BYTES } else { CHUNK_BYTES.into() });
-        let start = self.reserve(pitch.saturating_mul(like.rows() as u64))?;
-        let layout =
-            Layout::strided(like.dtype(), like.rows(), like.cols(), (pitch / size) as i64, 1);
+        let [outer, inner] = like.batches();
+        let matrix = pitch.saturating_mul(like.rows() as u64);
+        let row_of_matrices = matrix.saturating_mul(inner as u64);
+        let start = self.reserve(row_of_matrices.saturating_mul(outer as u64))?;
+        let elements = |bytes: u64| (bytes / size) as i64;
+        let layout = Layout::strided(like.dtype(), like.rows(), like.cols(), elements(pitch), 1)
+            .with_batches([outer, inner], [row_of_matrices, matrix].map(elements));
         Ok(Operand { slot: Slot::Workspace, layout: layout.with_offset(start / size) })
     }
 
@@ -328,17 +336,18 @@ fn sharers(limits: &DispatchLimits, launch: &Launch<Region>) -> u64 {
 
 /// A launch of `problem` over separate, aligned buffers, as planning imagines it.
 pub(crate) fn ideal_launch(problem: &crate::Problem) -> Launch<Region> {
-    let region = |space| Region { space, address: 0, bytes: u64::MAX };
-    let c = problem.c().map(|_| region(2));
+    let region = |slot: Slot| Region { space: slot as u64, address: 0, bytes: u64::MAX };
+    let c = problem.c().map(|_| region(Slot::C));
     let beta = if c.is_some() { 1.0 } else { 0.0 };
     Launch {
         problem: *problem,
         alpha: 1.0,
         beta,
-        a: region(0),
-        b: region(1),
+        a: region(Slot::A),
+        b: region(Slot::B),
         c,
-        d: region(3),
-        workspace: Some(region(4)),
+        d: region(Slot::D),
+        extras: problem.extras().map(|slot, _| region(slot)),
+        workspace: Some(region(Slot::Workspace)),
     }
 }

@@ -3,8 +3,10 @@
 mod cut;
 pub(crate) mod lower;
 mod pass;
+mod product;
 
-pub use pass::{Kernel, Operand, Pass, Product, Reduce, Repack, Task, Tiled};
+pub use pass::{Kernel, Pass, Reduce, Repack, Task, Tiled};
+pub use product::{Operand, Product};
 
 use self::lower::{Lowering, Refusal, ideal_launch};
 use super::launch::{Launch, Region};

@@ -1,83 +1,31 @@
 //! The kernels of a plan, and their launches.
 
-use crate::internal::index::{Int, Shape};
-use crate::internal::launch::Slot;
+use super::product::{Operand, Product};
+use crate::DType;
+use crate::internal::index::Int;
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Policy};
 use crate::internal::smem::CHUNK_BYTES;
 use crate::internal::types::Types;
-use crate::{DType, Layout, Problem};
-
-/// A matrix in one of a launch's buffers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Operand {
-    pub slot: Slot,
-    pub layout: Layout,
-}
-
-impl Operand {
-    pub const fn transposed(self) -> Self {
-        Self { layout: self.layout.transposed(), ..self }
-    }
-}
-
-/// `D = alpha · A·B + beta · C`, as a kernel computes it: after any swapping, cutting and repacking.
-///
-/// Planning has applied the BLAS rules. If alpha was 0 then k is 0, and if k is 0 then alpha is 0.
-/// `c` is `None` exactly when beta is 0, even for a kernel whose types have a C. D is never empty.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Product {
-    pub a: Operand,
-    pub b: Operand,
-    pub c: Option<Operand>,
-    pub d: Operand,
-    pub alpha: f64,
-    pub beta: f64,
-}
-
-impl Product {
-    /// The whole of `problem`. A C that is D itself is found in D's slot.
-    pub fn new(problem: &Problem, alpha: f64, beta: f64, c_is_d: bool) -> Self {
-        let operand = |slot, layout| Operand { slot, layout };
-        let (mut a, mut b) = (problem.a(), problem.b());
-        let no_sum = alpha == 0.0 || problem.k() == 0;
-        if no_sum {
-            a = Layout::row_major(a.dtype(), problem.m(), 0);
-            b = Layout::col_major(b.dtype(), 0, problem.n());
-        }
-        let d = operand(Slot::D, problem.d());
-        let c = problem.c().map(|c| if c_is_d { d } else { operand(Slot::C, c) });
-        Self {
-            a: operand(Slot::A, a),
-            b: operand(Slot::B, b),
-            c: c.filter(|_| beta != 0.0),
-            d,
-            alpha: if no_sum { 0.0 } else { alpha },
-            beta,
-        }
-    }
-
-    /// Dᵀ = BᵀAᵀ.
-    pub fn swapped(self) -> Self {
-        let (a, b) = (self.b.transposed(), self.a.transposed());
-        Self { a, b, c: self.c.map(Operand::transposed), d: self.d.transposed(), ..self }
-    }
-
-    pub const fn size(&self) -> Shape {
-        let (a, d) = (&self.a.layout, &self.d.layout);
-        Shape::new(d.rows() as u32, d.cols() as u32, a.cols() as u32)
-    }
-}
 
 /// A product, and how it is shared among blocks.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Tiled {
     pub product: Product,
+    /// The tiles of one product of the batch, or of a group of the mean size.
     pub order: TileOrder<u32>,
+    /// Of the tiles of all the products. For groups it has room for the most that they can have.
     pub partition: Partition<u32>,
     /// The byte of the workspace at which the slots of partial sums start. A slot is one row-major
     /// cluster tile, in the accumulator's type. Its elements outside D may be left unwritten.
     pub partials: u64,
+}
+
+impl Tiled {
+    /// The tiles of all the products, if any groups are of equal size.
+    pub fn tiles(&self) -> u64 {
+        self.order.tiles() * self.product.typical().0
+    }
 }
 
 /// A kernel that copies a matrix with any strides into aligned rows.
@@ -90,6 +38,8 @@ pub struct Repack {
     /// Whether chunks are counted down the columns, which suits a source whose columns are
     /// contiguous. Either way the kernel takes any strides.
     pub transposes: bool,
+    /// Whether it copies a batch. The chunks of each matrix then follow those of the one before.
+    pub batched: bool,
 }
 
 impl Repack {
@@ -178,8 +128,9 @@ impl Kernel {
 
 /// What one kernel launch works on.
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost every launch an allocation")]
 pub enum Task {
-    /// For a [`Repack`]: two matrices of one shape, the second row-major and in the workspace.
+    /// For a [`Repack`]: two matrices or batches of one shape, the second row-major and in the workspace.
     Copy { from: Operand, to: Operand },
     /// For a product kernel, and for the [`Reduce`] that follows it.
     Multiply(Tiled),

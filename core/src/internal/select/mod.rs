@@ -5,8 +5,8 @@
 mod nvidia;
 mod wgsl;
 
+use super::batch::Batching;
 use super::index::Axis;
-use super::order::TileOrder;
 use super::plan::lower::{Lowering, ideal_launch};
 use super::plan::{Choice, Kernel, Pass, Product, Task};
 use super::policy::{Placed, Policy};
@@ -21,6 +21,7 @@ const MOST_PARTIAL_BYTES: u64 = 32 << 20;
 #[derive(Debug, Clone, Copy)]
 struct Operands {
     types: Types,
+    product: Product,
     a: Placed,
     b: Placed,
     /// D, if there is no C.
@@ -32,10 +33,11 @@ impl Operands {
     fn new(problem: &Problem, swapped: bool) -> Self {
         let (mut product, mut types) = (Product::new(problem, 1.0, 1.0, false), problem.types());
         if swapped {
-            (product, types) = (product.swapped(), Types { a: types.b, b: types.a, ..types });
+            (product, types) = (product.swapped(), types.swapped());
         }
         Self {
             types,
+            product,
             a: Placed::a(product.a.layout),
             b: Placed::b(product.b.layout),
             c: Placed::output(product.c.unwrap_or(product.d).layout),
@@ -131,8 +133,9 @@ fn ranked(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<V
             if !wanted {
                 continue;
             }
-            let splits =
-                options.split.map_or_else(|| splits(target, &policy, &operands), |it| vec![it]);
+            let splits = options
+                .split
+                .map_or_else(|| splits(target, &policy, &operands.product), |it| vec![it]);
             for split in splits {
                 let policy = Policy { partials: split != Split::None, ..policy };
                 let choice = Choice { policy, swapped, split };
@@ -148,19 +151,22 @@ fn ranked(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<V
     Ok(scored)
 }
 
+/// The host doesn't know how many tiles groups have, so it can't share their k out.
+fn can_split(target: &Target, policy: &Policy) -> bool {
+    !matches!(policy.types.batching, Batching::Grouped(_)) && catalogue(target).splits(policy)
+}
+
 /// The splits worth scoring: those that give idle blocks something to do.
-fn splits(target: &Target, policy: &Policy, operands: &Operands) -> Vec<Split> {
-    let (a, d) = (operands.a.layout, operands.d.layout);
-    let size = super::index::Shape::new(d.rows() as u32, d.cols() as u32, a.cols() as u32);
-    let (tile, resident) = (policy.cluster_tile(), policy.resident(target));
-    let tiles = TileOrder::new(size, tile, resident).tiles().max(1);
+fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec<Split> {
+    let (size, tile, resident) = (product.size(), policy.cluster_tile(), policy.resident(target));
+    let tiles = product.tiling(tile, resident).1.max(1);
     let mut splits = vec![Split::None];
-    if !catalogue(target).splits(policy) {
+    if !can_split(target, policy) {
         return splits;
     }
     let filling = ((u64::from(resident) / tiles) as u32).min(size.k / tile.k / 2);
     splits.extend([filling, filling / 2].into_iter().filter(|&it| it > 1).map(Split::Slices));
-    if policy.is_persistent() && tiles % u64::from(resident) != 0 && size.k > 8 * tile.k {
+    if policy.is_persistent() && !tiles.is_multiple_of(resident.into()) && size.k > 8 * tile.k {
         splits.push(Split::Stream);
     }
     splits
@@ -174,7 +180,7 @@ fn score(
 ) -> Result<f64, String> {
     let (catalogue, policy) = (catalogue(target), &choice.policy);
     check_limits(target, policy)?;
-    if policy.partials && !catalogue.splits(policy) {
+    if policy.partials && !can_split(target, policy) {
         return Err("it can't split k".into());
     }
     if choice.split == Split::Stream && !policy.is_persistent() {

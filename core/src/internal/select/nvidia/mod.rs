@@ -14,6 +14,9 @@ use crate::internal::target::{Sm, Target};
 
 impl Catalogue for Sm {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
+        if !operands.types.is_plain() {
+            return Err(crate::Error::Unsupported("this target has only plain products".into()));
+        }
         Ok(tiled::general(target, operands))
     }
 

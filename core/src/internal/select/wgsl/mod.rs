@@ -20,6 +20,9 @@ const WORD_BYTES: u32 = 4;
 
 impl Catalogue for Wgsl {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
+        if !operands.types.is_plain() {
+            return Err(crate::Error::Unsupported("this target has only plain products".into()));
+        }
         let types = operands.types;
         if types.accumulator == DType::F64 && !self.f64 {
             return Err(Error::Unsupported("this WebGPU device has no f64".into()));

@@ -1,0 +1,134 @@
+//! The formats of quantised weights.
+
+use crate::{DType, Error, Result};
+
+/// How the weights of B are quantised: `weight = scale · (code − zero)`, with one scale for each
+/// *group* of neighbours along k in a column.
+///
+/// Codes are unsigned. Without zero points, the zero is the middle code: 8 or 128. GGUF's K formats
+/// have scales of two levels, and Q4_K subtracts a minimum in place of a zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct WeightFormat {
+    bits: u8,
+    /// In units of [`Self::LEAST_GROUP`]. Zero stands for a whole column.
+    group: u8,
+    pub(crate) scales: Scales,
+    pub(crate) shift: Shift,
+}
+
+/// How a group's scale is stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Scales {
+    /// As it is.
+    Plain(DType),
+    /// As a signed byte, which multiplies an f16 that several groups share.
+    TwoLevel,
+}
+
+/// What moves a group's codes so that they straddle zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Shift {
+    /// `scale · (code − middle)`.
+    Middle,
+    /// `scale · (code − zero)`, with a byte for each group.
+    Zero,
+    /// `scale · code − min`, with a min of two levels, like the scale.
+    Min,
+}
+
+impl WeightFormat {
+    const LEAST_GROUP: usize = 16;
+    const MOST_GROUP: usize = 256;
+
+    /// GGUF's Q4_0: 4-bit codes in groups of 32, with f16 scales.
+    pub const Q4_0: Self = Self::plain(4, 32);
+    /// GGUF's Q8_0: 8-bit codes in groups of 32, with f16 scales.
+    pub const Q8_0: Self = Self::plain(8, 32);
+    /// GGUF's Q4_K. k must be a multiple of 256.
+    pub const Q4_K: Self = Self { scales: Scales::TwoLevel, shift: Shift::Min, ..Self::Q4_0 };
+    /// GGUF's Q6_K. k must be a multiple of 256.
+    pub const Q6_K: Self = Self { scales: Scales::TwoLevel, ..Self::plain(6, 16) };
+
+    const fn plain(bits: u8, group: usize) -> Self {
+        let group = (group / Self::LEAST_GROUP) as u8;
+        Self { bits, group, scales: Scales::Plain(DType::F16), shift: Shift::Middle }
+    }
+
+    /// Codes of 4 or 8 `bits`, with an f16 scale for each `group` of k: a multiple of 16, up to 256.
+    /// The last group of a column may be short.
+    pub fn grouped(bits: u32, group: usize) -> Result<Self> {
+        if !(1..=Self::MOST_GROUP).contains(&group) || !group.is_multiple_of(Self::LEAST_GROUP) {
+            return Err(Error::InvalidArgument(format!(
+                "a group of {group} weights isn't one of 16, 32, 48 and so on up to 256"
+            )));
+        }
+        Self::per_column(bits).map(|format| Self::plain(format.bits, group))
+    }
+
+    /// Codes of 4 or 8 `bits`, with one f16 scale for each column.
+    pub fn per_column(bits: u32) -> Result<Self> {
+        match bits {
+            4 | 8 => Ok(Self::plain(bits as u8, 0)),
+            _ => Err(Error::InvalidArgument(format!("codes have 4 or 8 bits, not {bits}"))),
+        }
+    }
+
+    /// Gives each group a zero point of its own, which is a code.
+    pub fn with_zeros(self) -> Result<Self> {
+        self.check_plain().map(|()| Self { shift: Shift::Zero, ..self })
+    }
+
+    /// Keeps the scales as f16, bf16 or f32.
+    pub fn with_scale_type(self, dtype: DType) -> Result<Self> {
+        if !matches!(dtype, DType::F16 | DType::Bf16 | DType::F32) {
+            let message = format!("the scales of weights are f16, bf16 or f32, not {dtype}");
+            return Err(Error::InvalidArgument(message));
+        }
+        self.check_plain().map(|()| Self { scales: Scales::Plain(dtype), ..self })
+    }
+
+    fn check_plain(&self) -> Result<()> {
+        match self.scales {
+            Scales::Plain(_) => Ok(()),
+            Scales::TwoLevel => Err(Error::InvalidArgument(format!("{self} is a fixed format"))),
+        }
+    }
+
+    /// The bits of a code.
+    pub const fn bits(&self) -> u32 {
+        self.bits as u32
+    }
+
+    /// The weights that share a scale, or `None` if a whole column does.
+    pub const fn group(&self) -> Option<usize> {
+        if self.group == 0 { None } else { Some(self.group as usize * Self::LEAST_GROUP) }
+    }
+
+    /// Whether each group has a zero point of its own.
+    pub const fn has_zeros(&self) -> bool {
+        matches!(self.shift, Shift::Zero)
+    }
+
+    /// The type of the scales, or of their upper level.
+    pub const fn scale_type(&self) -> DType {
+        match self.scales {
+            Scales::Plain(dtype) => dtype,
+            Scales::TwoLevel => DType::F16,
+        }
+    }
+}
+
+impl std::fmt::Display for WeightFormat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (bits, zeros) = (self.bits, if self.has_zeros() { " and zeros" } else { "" });
+        match (self.scales, self.group()) {
+            (Scales::TwoLevel, _) => write!(f, "Q{bits}_K"),
+            (Scales::Plain(dtype), Some(group)) => {
+                write!(f, "int{bits} with {dtype} scales{zeros} for groups of {group}")
+            }
+            (Scales::Plain(dtype), None) => {
+                write!(f, "int{bits} with {dtype} scales{zeros} for columns")
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Which of several products a tile belongs to, and where that product's matrices lie.
+//!
+//! The tiles of one product follow those of the one before. In a strided batch each has as many. The
+//! groups of a grouped product are batches too, along the inner axis, but each has only some rows.
+
+use super::index::{Axis, Int};
+use super::order::{TileOrder, parameters};
+use crate::Layout;
+
+/// How a kernel finds its products.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Batching {
+    Single,
+    Strided,
+    /// Offsets on the device share out the *rows*: m, or n where the operands are swapped.
+    Grouped(Axis),
+}
+
+impl<I: Int> TileOrder<I> {
+    /// The batch of the tile at `index` among those of a strided batch, and its index in that one.
+    pub fn in_batch(&self, index: I) -> [I; 2] {
+        divide(index, self.tiles_m * self.tiles_n)
+    }
+}
+
+/// The quotient and the remainder. By the inner axis's count, they are a batch's place along the
+/// outer and the inner axis.
+pub fn divide<I: Int>(index: I, divisor: I) -> [I; 2] {
+    let quotient = index / divisor;
+    [quotient, index - quotient * divisor]
+}
+
+/// The way from a matrix's first batch to the others. `S` is a stride, and `I` an index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BatchSteps<S, I> {
+    /// Along the outer and the inner axis. It is zero where the matrix broadcasts.
+    pub strides: [S; 2],
+    pub repeat: I,
+}
+
+impl BatchSteps<i64, u32> {
+    /// In elements.
+    pub fn of(layout: &Layout) -> Self {
+        let (counts, strides) = (layout.batches(), layout.batch_strides());
+        let strides = [0, 1].map(|axis| if counts[axis] > 1 { strides[axis] } else { 0 });
+        Self { strides, repeat: layout.repeat() as u32 }
+    }
+}
+
+impl<S: Copy, I: Int> BatchSteps<S, I> {
+    /// Which of the stored matrices the product at this place takes.
+    pub fn stored(&self, [outer, inner]: [I; 2]) -> [I; 2] {
+        [outer, inner / self.repeat]
+    }
+
+    /// The offset of the matrix that the product at `place` takes. `widen` makes an index a stride.
+    pub fn offset(&self, place: [I; 2], widen: impl Fn(I) -> S) -> S
+    where
+        S: std::ops::Add<Output = S> + std::ops::Mul<Output = S>,
+    {
+        let [outer, inner] = self.stored(place).map(widen);
+        outer * self.strides[0] + inner * self.strides[1]
+    }
+}
+
+parameters! {
+    /// The groups that a pass computes, and the rows that it has. A pass that is cut from a larger
+    /// product leaves out the groups below `first` and the rows below `first_row`: its matrices
+    /// start there, but its offsets are still all those up to `end`.
+    Groups {
+        first,
+        end,
+        first_row,
+        rows,
+    }
+}
+
+impl Groups<u32> {
+    /// The most tiles of `tile_rows` that the groups can have, one below the other.
+    pub fn most_tiles(&self, tile_rows: u32) -> u64 {
+        let ragged = u64::from((self.end - self.first).min(self.rows));
+        (u64::from(self.rows) + ragged * u64::from(tile_rows - 1)) / u64::from(tile_rows)
+    }
+
+    /// The groups that have rows, and the rows of each, if those are shared out evenly.
+    pub fn even(&self) -> [u32; 2] {
+        let busy = (self.end - self.first).min(self.rows).max(1);
+        [busy, self.rows.div_ceil(busy)]
+    }
+}
+
+/// A walk along the groups. To find the tile at some index, a kernel goes on while that isn't below
+/// `end_tile`. If it would pass the last group, there is no such tile.
+///
+/// Any offsets give rows that are inside the matrices, and that no other group has: an offset is
+/// taken as at least the one before it, and from 0 to the number of rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GroupWalk<I> {
+    /// The offset that was read last. It ends the current group, whose number is one less.
+    pub read: I,
+    /// The current group's rows, and its tiles.
+    pub rows: [I; 2],
+    pub first_tile: I,
+    pub end_tile: I,
+}
+
+impl<I: Int> Groups<I> {
+    /// The bits of an i32 offset, as a row of the pass.
+    fn row(&self, offset: I) -> I {
+        let positive = offset.if_below(offset.constant(1 << 31), offset, offset.constant(0));
+        positive.beyond(self.first_row).at_most(self.rows)
+    }
+
+    /// Before the first group, given the first offset.
+    pub fn start(&self, offset: I) -> GroupWalk<I> {
+        let (zero, row) = (offset.constant(0), self.row(offset));
+        GroupWalk { read: zero, rows: [row, row], first_tile: zero, end_tile: zero }
+    }
+
+    /// At the next group, given the offset after `walk.read`. A group has `across` tiles for every
+    /// `tile_rows` of its rows.
+    pub fn advance(
+        &self,
+        walk: GroupWalk<I>,
+        offset: I,
+        tile_rows: u32,
+        across: I,
+    ) -> GroupWalk<I> {
+        let rows = self.row(offset).beyond(walk.rows[1]);
+        let tiles = rows.plus(tile_rows - 1).over(tile_rows) * across;
+        GroupWalk {
+            read: walk.read.plus(1),
+            rows: [walk.rows[1], walk.rows[1] + rows],
+            first_tile: walk.end_tile,
+            end_tile: walk.end_tile + walk.read.if_below(self.first, offset.constant(0), tiles),
+        }
+    }
+
+    /// The current group's place among the pass's batches.
+    pub fn place(&self, walk: &GroupWalk<I>) -> [I; 2] {
+        [self.first.constant(0), walk.read - self.first.plus(1)]
+    }
+}
+
+impl<I: Int> GroupWalk<I> {
+    /// The row and column of D at which the current group's tile at `index` starts.
+    pub fn origin(&self, order: TileOrder<I>, along: Axis, tile: [u32; 2], index: I) -> [I; 2] {
+        let ([first, end], axis) = (self.rows, usize::from(along == Axis::N));
+        let mut tiles = [order.tiles_m, order.tiles_n];
+        tiles[axis] = (end - first).plus(tile[axis] - 1).over(tile[axis]);
+        let order = TileOrder { tiles_m: tiles[0], tiles_n: tiles[1], ..order };
+        let position = order.position(index - self.first_tile);
+        let mut origin = [0, 1].map(|axis| position[axis].times(tile[axis]));
+        origin[axis] = origin[axis] + first;
+        origin
+    }
+}

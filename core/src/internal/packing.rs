@@ -1,0 +1,143 @@
+//! The one form in which quantised weights lie on a device. It isn't a storage format.
+//!
+//! Weights of k×n are two row-major *planes* of 32-bit words, one after the other. In both, the
+//! columns of B stand side by side, so that neighbouring threads read neighbouring words.
+//!
+//! - **Codes.** A row of the plane is a *line*: a *cell* of four words for each column, with a run of
+//!   that column's k. Word w of a cell has the k that are 2w and 2w + 1 modulo 8, the even ones in
+//!   its low half and the odd ones in its high half. So a shift and a mask give a pair of 16-bit
+//!   numbers, and it is the pair that a lane of NVIDIA's matrix instructions takes. 6-bit codes have
+//!   lines of their low 4 bits, and then lines of their high 2.
+//! - **Records.** A row has a *record* for each column: all the scales of one *chunk* of 128 k.
+//!   Wider groups repeat their scale in each chunk.
+//!
+//! Past k, a cell has any codes, and a record has scales of zero.
+
+use super::index::Int;
+pub use crate::format::{Scales, Shift};
+use crate::{DType, Layout, WeightFormat};
+
+/// The k of a record.
+pub const CHUNK: u32 = 128;
+pub const CELL_WORDS: u32 = 4;
+pub const CELL_BYTES: u32 = 4 * CELL_WORDS;
+/// The k that share the upper level of a two-level scale. Such weights have a whole number of them.
+pub const SUPER_GROUP: u32 = 256;
+/// The most columns, which keeps the width of a plane within 31 bits.
+pub const MOST_COLUMNS: usize = 1 << 27;
+
+/// A format, as far as kernels tell formats apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Packing {
+    pub bits: u32,
+    /// The k that share a scale in a record: a power of two from 16 to [`CHUNK`].
+    pub group: u32,
+    pub scales: Scales,
+    pub shift: Shift,
+}
+
+/// Some bits of each code, which have lines of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Field {
+    /// How many, and the lowest of them.
+    pub bits: u32,
+    pub lowest: u32,
+}
+
+impl Field {
+    /// The k of a cell.
+    pub const fn depth(&self) -> u32 {
+        8 * CELL_BYTES / self.bits
+    }
+
+    /// Where the field of the code at `k` in a chunk lies: the line in the chunk, the word in the
+    /// cell, and the bit in the word. A chunk has as many lines of a field as the field has bits.
+    pub fn place<I: Int>(&self, k: I) -> [I; 3] {
+        let bit = k.modulo(self.depth()).over(8).times(self.bits) + k.modulo(2).times(16);
+        [k.over(self.depth()).plus(self.lowest), k.modulo(8).over(2), bit]
+    }
+}
+
+impl Packing {
+    pub fn of(format: WeightFormat) -> Self {
+        let groups = format.group().unwrap_or(0) as u32 | CHUNK;
+        let group = 1 << groups.trailing_zeros();
+        Self { bits: format.bits(), group, scales: format.scales, shift: format.shift }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field> + Clone + use<> {
+        let low = Field { bits: if self.bits == 6 { 4 } else { self.bits }, lowest: 0 };
+        [low].into_iter().chain((self.bits == 6).then_some(Field { bits: 2, lowest: 4 }))
+    }
+
+    /// The lines of a whole chunk.
+    pub const fn lines_per_chunk(&self) -> u32 {
+        self.bits
+    }
+
+    /// The lines that hold `k` codes. The last chunk has only those that it needs.
+    pub const fn lines(&self, k: u32) -> u32 {
+        (k as u64 * self.bits as u64).div_ceil(CHUNK as u64) as u32
+    }
+
+    /// The groups of a record.
+    pub const fn groups(&self) -> u32 {
+        CHUNK / self.group
+    }
+
+    /// The zero of a group that has none of its own.
+    pub const fn middle(&self) -> u32 {
+        if matches!(self.shift, Shift::Min) { 0 } else { 1 << (self.bits - 1) }
+    }
+
+    /// The type of a group's entry among the scales. A two-level record starts with a word of two
+    /// f16: what its scales are multiplied by, and what its mins are.
+    pub const fn scale_type(&self) -> DType {
+        match self.scales {
+            Scales::Plain(dtype) => dtype,
+            Scales::TwoLevel => DType::I8,
+        }
+    }
+
+    /// The byte of a record at which the scale of `group` lies.
+    pub fn scale_at<I: Int>(&self, group: I) -> I {
+        let first = if self.scales == Scales::TwoLevel { 4 } else { 0 };
+        group.times(self.scale_type().size()).plus(first)
+    }
+
+    /// The byte of a record that is the zero or the min of `group`, if groups have one.
+    pub fn shift_at<I: Int>(&self, group: I) -> I {
+        group.plus(self.scale_at(self.groups()))
+    }
+
+    pub fn record_words(&self) -> u32 {
+        self.shift_at(if self.shift == Shift::Middle { 0 } else { self.groups() }).div_ceil(4)
+    }
+
+    /// The codes and the records of k×n weights that start at byte 0. Rows are whole cells apart.
+    pub fn planes(&self, k: u32, n: u32) -> [Layout; 2] {
+        let plane = |rows: u32, words: u32| {
+            let pitch = words.next_multiple_of(CELL_WORDS).into();
+            Layout::strided(DType::I32, rows as usize, words as usize, pitch, 1)
+        };
+        let codes = plane(self.lines(k), n * CELL_WORDS);
+        let records = plane(k.div_ceil(CHUNK), n * self.record_words());
+        [codes, records.with_offset(codes.index(codes.rows(), 0))]
+    }
+
+    /// The bytes of k×n weights: a whole number of cells.
+    pub fn bytes(&self, k: u32, n: u32) -> u64 {
+        let [_, records] = self.planes(k, n);
+        4 * records.index(records.rows(), 0)
+    }
+
+    /// The planes of valid `weights`, in their buffer and with their batches.
+    pub fn planes_of(&self, weights: &Layout) -> [Layout; 2] {
+        self.planes(weights.rows() as u32, weights.cols() as u32).map(|plane| {
+            plane
+                .with_offset(plane.offset() + weights.offset() / 4)
+                .with_batches(weights.batches(), weights.batch_strides().map(|bytes| bytes / 4))
+                .repeated(weights.repeat())
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! A product, as a kernel computes it: after any swapping, cutting and repacking.
+
+use crate::internal::batch::Groups;
+use crate::internal::extras::Extras;
+use crate::internal::index::{Axis, Shape};
+use crate::internal::launch::Slot;
+use crate::internal::order::TileOrder;
+use crate::internal::packing::Packing;
+use crate::{Layout, Problem};
+
+/// A matrix in one of a launch's buffers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Operand {
+    pub slot: Slot,
+    pub layout: Layout,
+}
+
+impl Operand {
+    pub const fn transposed(self) -> Self {
+        Self { layout: self.layout.transposed(), ..self }
+    }
+}
+
+/// `D = activation(alpha · A·B + beta · C + bias)`.
+///
+/// Planning has applied the BLAS rules. If alpha was 0 then k is 0, and if k is 0 then alpha is 0 and
+/// there are no scales and no planes. `c` is `None` exactly when beta is 0. So a kernel may be
+/// without a C or scales that its types have. D is never empty.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Product {
+    /// Of one that is quantised, only the shape counts.
+    pub a: Operand,
+    pub b: Operand,
+    pub c: Option<Operand>,
+    pub d: Operand,
+    /// The bias, and scales that the epilogue applies, have D's shape and strides of zero. Block
+    /// scales have their own shapes. The offsets are one row.
+    pub extras: Extras<Operand>,
+    /// The codes and the records of the operand that is quantised. Swapping leaves them as they are.
+    pub planes: Option<[Operand; 2]>,
+    /// The products along the outer and the inner axis.
+    pub batches: [u32; 2],
+    /// The groups, and the axis that they share out.
+    pub groups: Option<(Groups<u32>, Axis)>,
+    pub alpha: f64,
+    pub beta: f64,
+}
+
+impl Product {
+    /// The whole of `problem`. A C that is D itself is found in D's slot.
+    pub fn new(problem: &Problem, alpha: f64, beta: f64, c_is_d: bool) -> Self {
+        let operand = |slot, layout| Operand { slot, layout };
+        let (mut a, mut b, m, n) = (problem.a(), problem.b(), problem.m(), problem.n());
+        let mut extras = problem.extras().map(|slot, &layout| {
+            let layout = match slot {
+                Slot::Offsets if layout.rows() > 1 => layout.transposed(),
+                Slot::Offsets => layout,
+                Slot::ScaleA | Slot::ScaleB if problem.is_block_scaled() => layout,
+                _ => broadcast(layout, [m, n]),
+            };
+            operand(slot, layout)
+        });
+        let no_sum = alpha == 0.0 || problem.k() == 0;
+        if no_sum {
+            a = Layout::row_major(a.dtype(), m, 0);
+            b = Layout::col_major(problem.types().b, 0, n);
+            extras.scales = [None; 2];
+        }
+        let planes = b.format().map(|format| Packing::of(format).planes_of(&b));
+        let d = operand(Slot::D, problem.d());
+        let c = problem.c().map(|c| if c_is_d { d } else { operand(Slot::C, c) });
+        let batches = problem.batches().map(|count| count as u32);
+        let groups = Groups { first: 0, end: batches[1], first_row: 0, rows: m as u32 };
+        Self {
+            a: operand(Slot::A, a),
+            b: operand(Slot::B, b),
+            c: c.filter(|_| beta != 0.0),
+            d,
+            extras,
+            planes: planes.map(|planes| planes.map(|plane| operand(Slot::B, plane))),
+            batches,
+            groups: extras.offsets.map(|_| (groups, Axis::M)),
+            alpha: if no_sum { 0.0 } else { alpha },
+            beta,
+        }
+    }
+
+    /// Dᵀ = BᵀAᵀ.
+    pub fn swapped(self) -> Self {
+        let (Extras { bias, scales: [of_a, of_b], offsets }, flip) =
+            (self.extras, Operand::transposed);
+        Self {
+            a: flip(self.b),
+            b: flip(self.a),
+            c: self.c.map(flip),
+            d: flip(self.d),
+            extras: Extras {
+                bias: bias.map(flip),
+                scales: [of_b.map(flip), of_a.map(flip)],
+                offsets,
+            },
+            groups: self.groups.map(|(groups, along)| (groups, along.swapped())),
+            ..self
+        }
+    }
+
+    /// Of one product of the batch, or of all the groups together.
+    pub const fn size(&self) -> Shape {
+        let (a, d) = (&self.a.layout, &self.d.layout);
+        Shape::new(d.rows() as u32, d.cols() as u32, a.cols() as u32)
+    }
+
+    /// Whether there is nothing to write.
+    pub const fn is_empty(&self) -> bool {
+        self.d.layout.is_empty() || self.batches[1] == 0
+    }
+
+    /// How many products there are and the size of each, if any groups are of equal size.
+    pub fn typical(&self) -> (u64, Shape) {
+        let size = self.size();
+        match self.groups.map(|(groups, along)| (groups.even(), along)) {
+            None => (u64::from(self.batches[0]) * u64::from(self.batches[1]), size),
+            Some(([count, m], Axis::M)) => (count.into(), Shape { m, ..size }),
+            Some(([count, n], _)) => (count.into(), Shape { n, ..size }),
+        }
+    }
+
+    /// The order of a typical product's tiles, and the most tiles that all the products can have.
+    pub fn tiling(&self, tile: Shape, resident: u32) -> (TileOrder<u32>, u64) {
+        let (count, size) = self.typical();
+        let order = TileOrder::new(size, tile, resident);
+        let tiles = match self.groups {
+            None => order.tiles().saturating_mul(count),
+            Some((groups, Axis::M)) => groups.most_tiles(tile.m) * u64::from(order.tiles_n),
+            Some((groups, _)) => groups.most_tiles(tile.n) * u64::from(order.tiles_m),
+        };
+        (order, tiles)
+    }
+}
+
+/// A row, a column or one element, as a matrix of this shape.
+fn broadcast(vector: Layout, shape: [usize; 2]) -> Layout {
+    let stride = |extent, stride| if extent > 1 { stride } else { 0 };
+    let down = stride(vector.rows(), vector.row_stride());
+    vector.reshaped(shape, [down, stride(vector.cols(), vector.col_stride())])
+}

@@ -1,0 +1,250 @@
+//! A product as plain data.
+
+mod check;
+
+use crate::internal::batch::Batching;
+use crate::internal::extras::Extras;
+use crate::internal::index::Axis;
+use crate::internal::launch::Slot;
+use crate::internal::packing::Packing;
+use crate::internal::types::{SCALE_BLOCK, Types};
+use crate::{Activation, DType, Layout, Precision, Result};
+
+/// The shapes, types and layouts of `D = activation(alpha · A·B + beta · C + bias)`, with A m×k and
+/// B k×n.
+///
+/// It holds no buffers, and it is valid by construction. Each matrix has a type of its own. Sums are
+/// kept in f64 if any matrix is f64, in i32 if A and B are both i8, and otherwise in f32.
+///
+/// If D is a [batch](Layout::with_batches), there is a product for each of its matrices. Along each
+/// batch axis, every other matrix serves as many products as D has, or broadcasts. B may be
+/// [quantised](Layout::quantized) if A is f16, bf16 or f32.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Problem {
+    a: Layout,
+    b: Layout,
+    c: Option<Layout>,
+    d: Layout,
+    extras: Extras<Layout>,
+    block_scaled: bool,
+    activation: Option<Activation>,
+    tf32: bool,
+}
+
+impl Problem {
+    /// The product `D = alpha · A·B`.
+    pub fn new(a: Layout, b: Layout, d: Layout) -> Result<Self> {
+        Self::plain(a, b, d).validated()
+    }
+
+    /// A product whose rows are shared out among the G matrices of B, as tokens are among experts.
+    ///
+    /// `offsets` is a row or a column of G + 1 i32, which kernels read from the device: rows
+    /// `offsets[g]..offsets[g + 1]` of A, C and D belong to matrix g. An offset is taken as at least
+    /// the one before it, and from 0 to m. Rows of D that no group has stay as they are.
+    ///
+    /// B is [batched](Layout::batched) along its inner axis, and the bias and the scales may be.
+    pub fn grouped(a: Layout, b: Layout, d: Layout, offsets: Layout) -> Result<Self> {
+        let extras = Extras { offsets: Some(offsets), ..Extras::NONE };
+        Self { extras, ..Self::plain(a, b, d) }.validated()
+    }
+
+    const fn plain(a: Layout, b: Layout, d: Layout) -> Self {
+        let extras = Extras::NONE;
+        Self { a, b, c: None, d, extras, block_scaled: false, activation: None, tf32: false }
+    }
+
+    /// The same kind of product over other matrices, as a launch of its plan gives them.
+    #[doc(hidden)]
+    pub fn over(
+        &self,
+        [a, b, d]: [Layout; 3],
+        c: Option<Layout>,
+        extras: Extras<Layout>,
+    ) -> Result<Self> {
+        Self { a, b, c, d, extras, ..*self }.validated()
+    }
+
+    /// The product of gapless matrices in the types of `precision`: A and D are row-major, and B is
+    /// column-major, which is how the weights of a model are stored.
+    pub fn packed(precision: Precision, m: usize, n: usize, k: usize) -> Result<Self> {
+        let types = precision.types();
+        let problem = Self::new(
+            Layout::row_major(types.a, m, k),
+            Layout::col_major(types.b, k, n),
+            Layout::row_major(types.output, m, n),
+        )?;
+        Ok(problem.with_tf32(precision == Precision::Tf32))
+    }
+
+    /// Adds the term `beta · C`. C has the shape of D; a zero stride broadcasts it.
+    pub fn with_c(self, c: Layout) -> Result<Self> {
+        Self { c: Some(c), ..self }.validated()
+    }
+
+    /// Adds a bias: 1×n for a value to each column, m×1 for one to each row, or 1×1.
+    pub fn with_bias(mut self, bias: Layout) -> Result<Self> {
+        self.extras.bias = Some(bias);
+        self.validated()
+    }
+
+    /// Applies a function to each element, last of all.
+    pub fn with_activation(self, activation: Activation) -> Result<Self> {
+        Self { activation: Some(activation), ..self }.validated()
+    }
+
+    /// Scales A by f32 that are read from the device: 1×1 for all of it, or m×1 for each row.
+    pub fn with_scale_a(mut self, scale: Layout) -> Result<Self> {
+        self.extras.scales[0] = Some(scale);
+        self.validated()
+    }
+
+    /// Scales B by f32 that are read from the device: 1×1 for all of it, or 1×n for each column.
+    pub fn with_scale_b(mut self, scale: Layout) -> Result<Self> {
+        self.extras.scales[1] = Some(scale);
+        self.validated()
+    }
+
+    /// Scales 8-bit floats by an f32 for each 1×128 block of A and each 128×128 block of B. The
+    /// scales are m×⌈k/128⌉ and ⌈k/128⌉×⌈n/128⌉, and take the place of any others.
+    pub fn with_block_scales(mut self, of_a: Layout, of_b: Layout) -> Result<Self> {
+        (self.extras.scales, self.block_scaled) = ([Some(of_a), Some(of_b)], true);
+        self.validated()
+    }
+
+    /// Lets tensor cores read f32 inputs as tf32, with 10 bits of mantissa.
+    #[must_use]
+    pub const fn with_tf32(self, allowed: bool) -> Self {
+        Self { tf32: allowed, ..self }
+    }
+
+    /// The rows of A and D.
+    pub const fn m(&self) -> usize {
+        self.d.rows()
+    }
+
+    /// The columns of B and D.
+    pub const fn n(&self) -> usize {
+        self.d.cols()
+    }
+
+    /// The columns of A and the rows of B.
+    pub const fn k(&self) -> usize {
+        self.a.cols()
+    }
+
+    /// The layout of A.
+    pub const fn a(&self) -> Layout {
+        self.a
+    }
+
+    /// The layout of B.
+    pub const fn b(&self) -> Layout {
+        self.b
+    }
+
+    /// The layout of C, if there is one.
+    pub const fn c(&self) -> Option<Layout> {
+        self.c
+    }
+
+    /// The layout of D.
+    pub const fn d(&self) -> Layout {
+        self.d
+    }
+
+    /// The layout of the bias, if there is one.
+    pub const fn bias(&self) -> Option<Layout> {
+        self.extras.bias
+    }
+
+    /// The layout of A's scales, if it has any.
+    pub const fn scale_a(&self) -> Option<Layout> {
+        self.extras.scales[0]
+    }
+
+    /// The layout of B's scales, if it has any.
+    pub const fn scale_b(&self) -> Option<Layout> {
+        self.extras.scales[1]
+    }
+
+    /// Whether the scales are those of [blocks](Self::with_block_scales).
+    pub const fn is_block_scaled(&self) -> bool {
+        self.block_scaled
+    }
+
+    /// The layout of the offsets of a [grouped](Self::grouped) product.
+    pub const fn offsets(&self) -> Option<Layout> {
+        self.extras.offsets
+    }
+
+    /// The function that ends the epilogue, if there is one.
+    pub const fn activation(&self) -> Option<Activation> {
+        self.activation
+    }
+
+    /// The products along the outer and the inner batch axis. Groups count along the inner.
+    pub const fn batches(&self) -> [usize; 2] {
+        match self.extras.offsets {
+            Some(offsets) => [1, offsets.rows() * offsets.cols() - 1],
+            None => self.d.batches(),
+        }
+    }
+
+    /// Whether f32 inputs may be read as tf32.
+    pub const fn tf32(&self) -> bool {
+        self.tf32
+    }
+
+    /// The type in which products are summed.
+    pub fn accumulator(&self) -> DType {
+        let optional = [&self.c, &self.extras.bias].into_iter().flatten();
+        if [&self.a, &self.b, &self.d]
+            .into_iter()
+            .chain(optional)
+            .any(|it| it.dtype() == DType::F64)
+        {
+            DType::F64
+        } else if self.a.dtype() == DType::I8 && self.b.dtype() == DType::I8 {
+            DType::I32
+        } else {
+            DType::F32
+        }
+    }
+
+    #[doc(hidden)]
+    pub const fn extras(&self) -> &Extras<Layout> {
+        &self.extras
+    }
+
+    /// Every matrix that the product has, with D first.
+    #[doc(hidden)]
+    pub fn matrices(&self) -> impl Iterator<Item = (Slot, &Layout)> + Clone {
+        let always = [(Slot::D, &self.d), (Slot::A, &self.a), (Slot::B, &self.b)];
+        always.into_iter().chain(self.c.as_ref().map(|c| (Slot::C, c))).chain(self.extras.iter())
+    }
+
+    #[doc(hidden)]
+    pub fn types(&self) -> Types {
+        let weights = self.b.format().map(|format| (Packing::of(format), Axis::N));
+        let varies_along = |bias: &Layout| if bias.rows() == 1 { Axis::N } else { Axis::M };
+        Types {
+            a: self.a.dtype(),
+            b: if weights.is_some() { self.a.dtype() } else { self.b.dtype() },
+            c: self.c.as_ref().map(Layout::dtype),
+            d: self.d.dtype(),
+            accumulator: self.accumulator(),
+            tf32: self.tf32,
+            batching: match (&self.extras.offsets, self.d.batches()) {
+                (Some(_), _) => Batching::Grouped(Axis::M),
+                (None, [1, 1]) => Batching::Single,
+                (None, _) => Batching::Strided,
+            },
+            weights,
+            scale_blocks: self.block_scaled.then_some([1, SCALE_BLOCK]),
+            scales: self.extras.scales.each_ref().map(|it| it.is_some() && !self.block_scaled),
+            bias: self.extras.bias.as_ref().map(|bias| (bias.dtype(), varies_along(bias))),
+            activation: self.activation,
+        }
+    }
+}
