@@ -2,7 +2,7 @@
 
 use anygemm_core::Result;
 use anygemm_core::internal::launch::{Launch, Region};
-use anygemm_shaders::{Binding, Dispatch, Export, PARAMETERS_BINDING, Source};
+use anygemm_shaders::{Binding, Dispatch, Export, PARAMETER_WORDS, PARAMETERS_BINDING, Source};
 
 use super::compile::Program;
 use super::errors::lost;
@@ -61,7 +61,8 @@ impl Wgpu {
         }
         let dispatches: Vec<Dispatch> =
             passes.iter().map(|pass| anygemm_shaders::dispatch(plan, &regions, pass)).collect();
-        let parameters = self.parameters(&dispatches)?;
+        let parameters =
+            self.uniforms(&dispatches.iter().map(|it| it.parameters).collect::<Vec<_>>())?;
         let bind = |(index, dispatch): (usize, &Dispatch)| {
             let start = index as u64 * PARAMETERS_PITCH;
             let uniform =
@@ -93,18 +94,18 @@ impl Wgpu {
         anygemm_shaders::export(plan, &Launch { workspace: Some(imagined), ..regions })
     }
 
-    fn parameters(&self, dispatches: &[Dispatch]) -> Result<wgpu::Buffer> {
+    /// A buffer with the parameters of each pass.
+    pub(super) fn uniforms(&self, passes: &[[u32; PARAMETER_WORDS]]) -> Result<wgpu::Buffer> {
         let descriptor = wgpu::BufferDescriptor {
             label: Some("anygemm"),
-            size: dispatches.len() as u64 * PARAMETERS_PITCH,
+            size: passes.len() as u64 * PARAMETERS_PITCH,
             usage: wgpu::BufferUsages::UNIFORM,
             mapped_at_creation: true,
         };
         let buffer = self.catch(|| self.device().create_buffer(&descriptor))?;
         let mut view = buffer.get_mapped_range_mut(..).map_err(lost)?;
-        for (index, dispatch) in dispatches.iter().enumerate() {
-            let (start, bytes) =
-                (index * PARAMETERS_PITCH as usize, bytemuck::cast_slice(&dispatch.parameters));
+        for (index, words) in passes.iter().enumerate() {
+            let (start, bytes) = (index * PARAMETERS_PITCH as usize, bytemuck::cast_slice(words));
             view.slice(start..start + bytes.len()).copy_from_slice(bytes);
         }
         drop(view);

@@ -1,9 +1,13 @@
 //! Submitting, waiting and timing.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::{Error, Result};
+use anygemm_shaders::PARAMETER_WORDS;
 use wgpu::BufferUsages;
 
 use super::bind::{Bound, BoundPass};
@@ -26,6 +30,9 @@ impl Wgpu {
 
     /// Natively, waits for all that was submitted. A browser needs no waiting to make progress.
     pub(super) fn wait(&self) -> Result<()> {
+        if cfg!(all(panic = "abort", not(target_family = "wasm"))) {
+            return self.wait_without_polling();
+        }
         // `poll` panics if the driver reports a lost device while it waits.
         let poll = AssertUnwindSafe(|| self.device().poll(wgpu::PollType::wait_indefinitely()));
         match catch_unwind(poll) {
@@ -35,6 +42,29 @@ impl Wgpu {
             Ok(_) => Ok(()),
             Err(_) => Err(Error::DeviceLost("the driver failed while work was running".into())),
         }
+    }
+
+    /// For a program that can't catch `poll`'s panic. A submission also notices finished work, and
+    /// a lost device is no panic there. Waking late costs up to one `NAP`.
+    #[doc(hidden)]
+    pub fn wait_without_polling(&self) -> Result<()> {
+        const NAP: Duration = Duration::from_micros(100);
+        let (sender, done) = mpsc::channel();
+        self.queue().on_submitted_work_done(move || sender.send(()).unwrap_or_default());
+        loop {
+            self.catch(|| self.queue().submit([]))?;
+            if done.recv_timeout(NAP) != Err(RecvTimeoutError::Timeout) {
+                return Ok(());
+            }
+            // This fails on a lost device, whose work may never be called done.
+            self.uniforms(&[[0; PARAMETER_WORDS]])?;
+        }
+    }
+
+    /// How many command buffers have been submitted, each by itself.
+    #[doc(hidden)]
+    pub fn submissions(&self) -> u64 {
+        self.shared.submissions.load(Ordering::Relaxed)
     }
 
     /// Runs the launches, and times them by the device's clock, or by the host's if it has none.
@@ -104,6 +134,7 @@ impl Wgpu {
     }
 
     fn submit_each(&self, commands: Vec<wgpu::CommandBuffer>) -> Result<()> {
+        self.shared.submissions.fetch_add(commands.len() as u64, Ordering::Relaxed);
         self.catch(|| {
             for submission in commands {
                 self.queue().submit([submission]);

@@ -1,6 +1,7 @@
 //! The device, as core's `Runner`.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use anygemm_core::Result;
 use anygemm_core::internal::launch::Launch;
@@ -31,6 +32,7 @@ pub(super) struct Shared {
     pub compiler: Compiler,
     /// Fills the bindings that a pass doesn't use.
     pub spare: Buffer,
+    pub submissions: AtomicU64,
 }
 
 impl Wgpu {
@@ -57,7 +59,8 @@ impl Wgpu {
         let create = || (Compiler::new(&device), memory::storage(&device, SPARE_BYTES));
         let (compiler, spare) = scopes.catch(&device, create)?;
         let target = Arc::new(adapter::target(adapter, &device));
-        let shared = Shared { device, queue, info: adapter.get_info(), scopes, compiler, spare };
+        let (info, submissions) = (adapter.get_info(), AtomicU64::new(0));
+        let shared = Shared { device, queue, info, scopes, compiler, spare, submissions };
         let unchecked = Self { shared: Arc::new(shared), target };
         Ok(unchecked.with_target(probe::trusted_target(&unchecked).await))
     }

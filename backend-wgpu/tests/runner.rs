@@ -93,6 +93,23 @@ fn a_lost_device_is_a_typed_error() {
 }
 
 #[test]
+fn waiting_needs_no_call_that_may_panic() {
+    let gpu = open(true);
+    let (program, [a, d]) = (compile(&gpu).unwrap(), three_and_zero(&gpu));
+    let done = Arc::new(AtomicUsize::new(0));
+    let counter = done.clone();
+    gpu.launch(&program, &square(&a, &d)).unwrap();
+    gpu.queue().on_submitted_work_done(move || counter.store(1, Ordering::Relaxed));
+    gpu.wait_without_polling().unwrap();
+    assert_eq!(done.load(Ordering::Relaxed), 1);
+
+    gpu.launch(&program, &square(&a, &d)).unwrap();
+    gpu.device().destroy();
+    let result = gpu.wait_without_polling();
+    assert!(matches!(result, Ok(()) | Err(Error::DeviceLost(_))), "{result:?}");
+}
+
+#[test]
 fn errors_never_reach_the_callers_callback() {
     let (gpu, calls) = (open(true), Arc::new(AtomicUsize::new(0)));
     let counter = calls.clone();

@@ -19,6 +19,8 @@ pub struct Export {
     pub workspace_bytes: u64,
     /// The size of [`ExportedBuffer::Spare`].
     pub spare_bytes: u64,
+    /// The most [`ExportedPass::work`] to put in one submission, so that no watchdog fires.
+    pub work_per_submission: u64,
 }
 
 /// One dispatch. All of its bindings are in group 0.
@@ -33,6 +35,8 @@ pub struct ExportedPass {
     pub parameters: Vec<u32>,
     /// The storage bindings. A kernel may not use all, so it needs an explicit layout.
     pub bindings: Vec<ExportedBinding>,
+    /// Its multiply-adds.
+    pub work: u64,
 }
 
 /// A storage binding.
@@ -95,10 +99,18 @@ pub fn export(plan: &Plan, launch: &Launch<Region>) -> Result<Export> {
             grid: [dispatch.blocks, 1, 1],
             parameters: dispatch.parameters.into(),
             bindings: bindings.map(|(it, window)| binding(&kernels[kernel], it, window)).collect(),
+            work: dispatch.work,
         }
     };
     let passes = passes.iter().map(describe).collect();
-    Ok(Export { kernels, passes, workspace_bytes: plan.workspace(), spare_bytes: SPARE_BYTES })
+    let work_per_submission = plan.target().limits.map_or(u64::MAX, |limits| limits.work);
+    Ok(Export {
+        kernels,
+        passes,
+        workspace_bytes: plan.workspace(),
+        spare_bytes: SPARE_BYTES,
+        work_per_submission,
+    })
 }
 
 fn binding(shader: &Shader, binding: Binding, Window { source, bytes }: Window) -> ExportedBinding {

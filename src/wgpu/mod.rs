@@ -34,6 +34,12 @@ pub(crate) async fn open(builder: &DeviceBuilder, allow_software: bool) -> Resul
     Ok(Box::new(backend::Wgpu::open(options).await?))
 }
 
+/// How many command buffers `device` has submitted, if it runs on this version of wgpu.
+#[doc(hidden)]
+pub fn submissions(device: &crate::Device) -> Option<u64> {
+    device.runner().map(backend::Wgpu::submissions)
+}
+
 /// Every adapter of this machine.
 #[doc(hidden)]
 pub async fn adapters() -> Vec<wgpu::AdapterInfo> {

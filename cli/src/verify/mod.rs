@@ -9,6 +9,8 @@ mod queue;
 mod recipe;
 mod trial;
 mod tuned;
+#[cfg(feature = "wgpu")]
+mod watchdog;
 
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -162,6 +164,8 @@ impl Verify {
         cases.extend(queue::cases(&again).into_iter().chain(tuned::cases(&again)));
         #[cfg(feature = "cuda")]
         cases.extend(embedded::cases());
+        #[cfg(feature = "wgpu")]
+        cases.push(watchdog::case());
         // The cover is the same whatever is selected, so that a name finds its case again.
         let mut precisions = Precision::ALL.to_vec();
         precisions.retain(|&precision| lacks(device, precision).is_none());

@@ -57,7 +57,7 @@ impl Target {
     pub fn named(name: &str) -> Result<Self> {
         match Sm::ALL.into_iter().find(|sm| sm.name() == name) {
             Some(sm) => Ok(sm.typical()),
-            None if name == "wgsl" => Ok(Wgsl::typical()),
+            None if name == "wgsl" => Ok(Wgsl::named()),
             None => Err(Error::unknown("target", name, Self::names())),
         }
     }

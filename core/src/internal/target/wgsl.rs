@@ -102,6 +102,13 @@ impl Wgsl {
         Self::default().with_default_limits()
     }
 
+    /// The target called `wgsl`. It has every kernel, and each uses only the features that it needs.
+    pub fn named() -> Target {
+        let Target { smem_per_block, instructions, .. } = Self::full();
+        let wgsl = Self { f16: true, f64: true, ..Self::default() };
+        Target { smem_per_block, instructions, ..wgsl.with_default_limits() }
+    }
+
     /// A card with every optional feature, as NVIDIA's are through Vulkan.
     pub fn full() -> Target {
         let wgsl = Self {
