@@ -18,6 +18,7 @@ mod options;
 mod overlap;
 mod precision;
 mod problem;
+mod weights;
 
 #[doc(hidden)]
 pub mod internal;
@@ -32,6 +33,7 @@ pub use layout::Layout;
 pub use options::{PlanOptions, Split};
 pub use precision::{Precision, TypeConfig};
 pub use problem::Problem;
+pub use weights::Weights;
 
 /// Gives a fieldless enum its names: `ALL`, `name`, `Display`, `FromStr` and `Serialize`.
 macro_rules! named {

@@ -21,3 +21,7 @@ pub mod share;
 pub mod smem;
 pub mod target;
 pub mod types;
+
+pub mod weights {
+    pub use crate::weights::{dequantize_block, zeroed};
+}

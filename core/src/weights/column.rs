@@ -1,0 +1,195 @@
+//! A column of weights as plain numbers, and its way into the packed form and back.
+
+use std::ops::Range;
+
+use super::zeroed;
+use crate::internal::packing::{
+    CELL_BYTES, CELL_WORDS, CHUNK, Field, Packing, SUPER_GROUP, Scales, Shift,
+};
+use crate::{DType, Layout, Result, WeightFormat};
+
+/// Columns that are worked on together, so that whole cache lines of the planes are.
+pub(super) const PANEL: usize = 16;
+
+type Cell = [u32; CELL_WORDS as usize];
+
+/// One column, padded to whole chunks.
+pub(super) struct Column {
+    pub codes: Vec<u8>,
+    /// For each group of the format. Those of two levels are whole numbers.
+    pub scales: Vec<f32>,
+    /// The zero point or the min of each group.
+    pub shifts: Vec<u8>,
+    /// For each [`SUPER_GROUP`]: the f16 that multiplies its scales, and the one for its mins.
+    pub uppers: Vec<[u16; 2]>,
+    /// The k of a group.
+    pub group: usize,
+}
+
+impl Column {
+    pub fn new(format: WeightFormat, k: usize) -> Result<Self> {
+        let depth = k.next_multiple_of(CHUNK as usize);
+        let group = format.group().unwrap_or(depth);
+        let groups = depth.div_ceil(group) as u64;
+        Ok(Self {
+            codes: zeroed(depth as u64)?,
+            scales: zeroed(groups)?,
+            shifts: zeroed(groups)?,
+            uppers: zeroed(depth as u64 / u64::from(SUPER_GROUP))?,
+            group,
+        })
+    }
+}
+
+/// Where the cells and the records of one matrix lie.
+pub(super) struct Planes {
+    packing: Packing,
+    k: u32,
+    codes: Layout,
+    records: Layout,
+}
+
+impl Planes {
+    pub fn of(format: WeightFormat, weights: &Layout) -> Self {
+        let packing = Packing::of(format);
+        let [codes, records] = packing.planes_of(weights);
+        Self { packing, k: weights.rows() as u32, codes, records }
+    }
+
+    /// The cells of a column's chunk: each one's field, its k in the chunk, and its bytes.
+    #[inline]
+    fn for_each_cell(
+        &self,
+        chunk: u32,
+        col: usize,
+        mut visit: impl FnMut(Field, Range<usize>, Range<usize>),
+    ) {
+        for field in self.packing.fields() {
+            let depth = field.depth();
+            for k in (0..CHUNK.min(self.k - chunk * CHUNK)).step_by(depth as usize) {
+                let line = chunk * self.packing.lines_per_chunk() + field.place(k)[0];
+                let at = 4 * self.codes.index(line as usize, col * CELL_WORDS as usize) as usize;
+                visit(field, k as usize..(k + depth) as usize, at..at + CELL_BYTES as usize);
+            }
+        }
+    }
+
+    fn record(&self, chunk: u32, col: usize) -> Range<usize> {
+        let words = self.packing.record_words() as usize;
+        let at = 4 * self.records.index(chunk as usize, col * words) as usize;
+        at..at + 4 * words
+    }
+
+    /// Packs columns, from column `first` on, into a matrix of zeros.
+    pub fn write(&self, matrix: &mut [u8], first: usize, columns: &[Column]) {
+        for chunk in 0..self.k.div_ceil(CHUNK) {
+            for (col, column) in (first..).zip(columns) {
+                let codes = &column.codes[(chunk * CHUNK) as usize..];
+                self.for_each_cell(chunk, col, |field, ks, bytes| {
+                    let cell = pack_cell(field, &codes[ks]).map(u32::to_le_bytes);
+                    matrix[bytes].copy_from_slice(cell.as_flattened());
+                });
+                self.write_record(&mut matrix[self.record(chunk, col)], chunk * CHUNK, column);
+            }
+        }
+    }
+
+    fn write_record(&self, record: &mut [u8], first_k: u32, column: &Column) {
+        let packing = &self.packing;
+        if packing.scales == Scales::TwoLevel {
+            let uppers = column.uppers[(first_k / SUPER_GROUP) as usize].map(u16::to_le_bytes);
+            record[..4].copy_from_slice(uppers.as_flattened());
+        }
+        for group in 0..packing.groups().min((self.k - first_k).div_ceil(packing.group)) {
+            let source = (first_k + group * packing.group) as usize / column.group;
+            let scale = &mut record[packing.scale_at(group) as usize..];
+            packing.scale_type().store(scale, 0, column.scales[source].into());
+            if packing.shift != Shift::Middle {
+                record[packing.shift_at(group) as usize] = column.shifts[source];
+            }
+        }
+    }
+
+    /// The scale, the zero and the min of a group: a weight is `scale · (code − zero) − min`.
+    fn read_record(&self, record: &[u8], group: u32) -> [f32; 3] {
+        let packing = &self.packing;
+        let upper = |index| match packing.scales {
+            Scales::TwoLevel => DType::F16.load(record, index) as f32,
+            Scales::Plain(_) => 1.0,
+        };
+        let scale = packing.scale_type().load(&record[packing.scale_at(group) as usize..], 0);
+        let scale = upper(0) * scale as f32;
+        let shift = || f32::from(record[packing.shift_at(group) as usize]);
+        match packing.shift {
+            Shift::Middle => [scale, packing.middle() as f32, 0.0],
+            Shift::Zero => [scale, shift(), 0.0],
+            Shift::Min => [scale, 0.0, upper(1) * shift()],
+        }
+    }
+
+    /// The values of a column's chunk, as many as `to` holds.
+    fn read<T: From<f32>>(&self, matrix: &[u8], chunk: u32, col: usize, to: &mut [T]) {
+        let mut codes = [0; CHUNK as usize];
+        self.for_each_cell(chunk, col, |field, ks, bytes| {
+            let words = matrix[bytes].as_chunks().0;
+            unpack_cell(
+                field,
+                std::array::from_fn(|it| u32::from_le_bytes(words[it])),
+                &mut codes[ks],
+            );
+        });
+        let (record, group) = (&matrix[self.record(chunk, col)], self.packing.group as usize);
+        for (index, (to, codes)) in (0..).zip(to.chunks_mut(group).zip(codes.chunks(group))) {
+            let [scale, zero, min] = self.read_record(record, index);
+            for (to, &code) in to.iter_mut().zip(codes) {
+                *to = T::from(scale * (f32::from(code) - zero) - min);
+            }
+        }
+    }
+}
+
+/// Each run of eight codes gives a pair to every word, at the same bit.
+#[inline]
+fn pack_cell(field: Field, codes: &[u8]) -> Cell {
+    let (mask, mut cell) = (((1 << field.bits) - 1) * 0x1_0001, Cell::default());
+    for (run, codes) in (0..).zip(codes.as_chunks::<8>().0) {
+        for (word, &[even, odd]) in cell.iter_mut().zip(codes.as_chunks().0) {
+            let pair = u32::from(even) | u32::from(odd) << 16;
+            *word |= (pair >> field.lowest & mask) << (run * field.bits);
+        }
+    }
+    cell
+}
+
+/// Adds one field to the codes.
+#[inline]
+fn unpack_cell(field: Field, cell: Cell, codes: &mut [u8]) {
+    let mask = ((1 << field.bits) - 1) * 0x1_0001;
+    for (run, codes) in (0..).zip(codes.as_chunks_mut::<8>().0) {
+        for (word, [even, odd]) in cell.into_iter().zip(codes.as_chunks_mut().0) {
+            let pair = (word >> (run * field.bits) & mask) << field.lowest;
+            (*even, *odd) = (*even | pair as u8, *odd | (pair >> 16) as u8);
+        }
+    }
+}
+
+/// Fills `to`, column after column, with a block of the first matrix of valid `weights` that lie
+/// in `bytes`. The rows start at a multiple of [`CHUNK`].
+pub fn dequantize_block<T: From<f32>>(
+    bytes: &[u8],
+    weights: &Layout,
+    rows: Range<usize>,
+    cols: Range<usize>,
+    to: &mut [T],
+) {
+    let planes = Planes::of(weights.format().expect("the weights are quantised"), weights);
+    let (depth, chunk) = (rows.len(), CHUNK as usize);
+    for (first, panel) in cols.step_by(PANEL).zip(to.chunks_mut(PANEL * depth)) {
+        for k in (0..depth).step_by(chunk) {
+            for (col, column) in (first..).zip(panel.chunks_mut(depth)) {
+                let to = &mut column[k..depth.min(k + chunk)];
+                planes.read(bytes, ((rows.start + k) / chunk) as u32, col, to);
+            }
+        }
+    }
+}

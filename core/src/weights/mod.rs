@@ -1,0 +1,205 @@
+//! Quantised weights on the host: made, imported and read back.
+
+mod column;
+mod gguf;
+mod quantize;
+
+pub use self::column::dequantize_block;
+use self::column::{Column, PANEL, Planes};
+use crate::internal::packing::{Packing, Scales};
+use crate::{Error, Layout, Result, WeightFormat};
+
+/// Quantised weights of k×n, or a batch of them, in the packed form that every backend reads.
+///
+/// They can be the B of a product. The packed form may change between releases, so it isn't a
+/// storage format: keep the codes and scales, or the GGUF file.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Weights {
+    bytes: Vec<u8>,
+    layout: Layout,
+}
+
+impl Weights {
+    /// Rounds a k×n matrix, or a batch, to the nearest values of `format`. Each group gets the
+    /// finest step that clips none of its values, so no weight moves by more than half a step.
+    ///
+    /// `values` holds little-endian elements in this `layout`. They must be finite.
+    pub fn quantize(format: WeightFormat, values: &[u8], layout: Layout) -> Result<Self> {
+        if layout.format().is_some() {
+            return Err(Error::InvalidArgument("the weights are quantised already".into()));
+        }
+        let (end, given) = (layout.span()?.end, values.len());
+        if end > given as u64 {
+            return Err(Error::OutOfBounds(format!("the weights reach byte {end} of {given}")));
+        }
+        let (batches, k, n) = (layout.batches(), layout.rows(), layout.cols());
+        let mut panel = Vec::new();
+        let weights = Self::pack(format, batches, k, n, |first, columns| {
+            let (matrix, first) = (first / n, first % n);
+            let matrix = layout.repeated(1).batch(matrix / batches[1], matrix % batches[1])?;
+            let depth = columns[0].codes.len();
+            if panel.is_empty() {
+                panel = zeroed(depth as u64 * columns.len() as u64)?;
+            }
+            let block = matrix.block(0..k, first..first + columns.len())?;
+            quantize::gather(values, block, &mut panel, depth);
+            (first..).zip(panel.chunks(depth)).zip(columns).try_for_each(|((col, values), to)| {
+                quantize::column(format, values, to).map_err(|why| {
+                    Error::InvalidArgument(format!("column {col} can't be quantised: {why}"))
+                })
+            })
+        })?;
+        Ok(Self { layout: weights.layout.repeated(layout.repeat()), ..weights })
+    }
+
+    /// Takes weights that are quantised already, as `scale · (code − zero)`. No value changes.
+    ///
+    /// The shape is `[count, k, n]`, for `count` matrices. Each slice has one column of k after
+    /// another, as a linear layer stores its weights.
+    ///
+    /// - `codes` are unsigned. Two of 4 bits share a byte, with the even k in the low nibble, and
+    ///   each column starts a byte. For signed codes, flip the top bit of each.
+    /// - `scales` has an entry for each group, which the format's scale type must hold exactly.
+    /// - `zeros` has a byte for each group if the format has zero points, and is empty otherwise.
+    pub fn from_codes(
+        format: WeightFormat,
+        shape: [usize; 3],
+        codes: &[u8],
+        scales: &[f32],
+        zeros: &[u8],
+    ) -> Result<Self> {
+        let ([count, k, n], bits) = (shape, format.bits() as usize);
+        let Scales::Plain(dtype) = Packing::of(format).scales else {
+            return Err(Error::InvalidArgument(format!("{format} is imported from GGUF's blocks")));
+        };
+        let (run, groups) = (k.div_ceil(8 / bits), k.div_ceil(format.group().unwrap_or(k.max(1))));
+        let zeros_each = if format.has_zeros() { groups } else { 0 };
+        check_length("bytes of codes", codes.len(), run, shape)?;
+        check_length("scales", scales.len(), groups, shape)?;
+        check_length("zero points", zeros.len(), zeros_each, shape)?;
+        let exact = |scale: f64| scale.is_nan() || dtype.decode(dtype.encode(scale)) == scale;
+        if let Some(scale) = scales.iter().find(|&&scale| !exact(scale.into())) {
+            return Err(Error::InvalidArgument(format!(
+                "{dtype} can't hold the scale {scale}: round it, or give the format another scale type"
+            )));
+        }
+        if let Some(zero) = zeros.iter().find(|&&zero| usize::from(zero) >> bits != 0) {
+            let message = format!("the zero point {zero} isn't a code of {bits} bits");
+            return Err(Error::InvalidArgument(message));
+        }
+        Self::pack(format, [1, count], k, n, |first, columns| {
+            for (index, to) in (first..).zip(columns) {
+                let codes = &codes[index * run..][..run];
+                if bits == 8 {
+                    to.codes[..k].copy_from_slice(codes);
+                } else {
+                    let pairs = to.codes.as_chunks_mut().0.iter_mut();
+                    pairs.zip(codes).for_each(|(pair, byte)| *pair = [byte & 15, byte >> 4]);
+                }
+                to.scales[..groups].copy_from_slice(&scales[index * groups..][..groups]);
+                to.shifts[..zeros_each].copy_from_slice(&zeros[index * zeros_each..][..zeros_each]);
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes the data of a GGUF tensor of type Q4_0, Q8_0, Q4_K or Q6_K. No value changes.
+    ///
+    /// The shape is `[count, k, n]`, for a tensor whose extents GGUF lists as k, n and `count`.
+    pub fn from_gguf(format: WeightFormat, shape: [usize; 3], blocks: &[u8]) -> Result<Self> {
+        let not_gguf = || Error::InvalidArgument(format!("{format} isn't one of GGUF's types"));
+        let ([count, k, n], (values, bytes)) = (shape, format.gguf_block().ok_or_else(not_gguf)?);
+        if !k.is_multiple_of(values) {
+            return Err(Error::Shape(format!("k is {k}, but GGUF's blocks have {values} weights")));
+        }
+        let run = (k / values).saturating_mul(bytes);
+        check_length("bytes of blocks", blocks.len(), run, shape)?;
+        Self::pack(format, [1, count], k, n, |first, columns| {
+            for (blocks, to) in blocks[first * run..].chunks(run).zip(columns) {
+                gguf::column(format, blocks, to);
+            }
+            Ok(())
+        })
+    }
+
+    /// `fill` makes some neighbouring columns of one matrix, given the number of the first among
+    /// those of all the matrices.
+    fn pack(
+        format: WeightFormat,
+        batches: [usize; 2],
+        k: usize,
+        n: usize,
+        mut fill: impl FnMut(usize, &mut [Column]) -> Result<()>,
+    ) -> Result<Self> {
+        let one = Layout::quantized(format, k, n);
+        let pitch = one.span()?.end as i64;
+        let layout = one.with_batches(batches, [pitch.saturating_mul(batches[1] as i64), pitch]);
+        let mut bytes = zeroed(layout.span()?.end)?;
+        if layout.is_empty() {
+            return Ok(Self { bytes, layout });
+        }
+        let planes = Planes::of(format, &one);
+        let columns = (0..n.min(PANEL)).map(|_| Column::new(format, k));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        for (index, matrix) in bytes.chunks_mut(pitch as usize).enumerate() {
+            for first in (0..n).step_by(PANEL) {
+                let columns = &mut columns[..PANEL.min(n - first)];
+                fill(index * n + first, columns)?;
+                planes.write(matrix, first, columns);
+            }
+        }
+        Ok(Self { bytes, layout })
+    }
+
+    /// The values, one column of k after another, and matrix after matrix.
+    pub fn dequantize(&self) -> Result<Vec<f32>> {
+        let (layout, [outer, inner]) = (self.layout.repeated(1), self.layout.batches());
+        let (k, n) = (layout.rows(), layout.cols());
+        let each = k as u64 * n as u64;
+        let mut values = zeroed(each.saturating_mul(outer as u64 * inner as u64))?;
+        for (index, to) in values.chunks_mut((each as usize).max(1)).enumerate() {
+            dequantize_block(
+                &self.bytes,
+                &layout.batch(index / inner, index % inner)?,
+                0..k,
+                0..n,
+                to,
+            );
+        }
+        Ok(values)
+    }
+
+    /// Their format, shape and batches, and where each matrix lies in [`bytes`](Self::bytes).
+    pub const fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The packed form. In device memory that is aligned to 16 bytes, it is a B of this
+    /// [`layout`](Self::layout).
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl std::fmt::Debug for Weights {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Weights").field("layout", &self.layout).finish_non_exhaustive()
+    }
+}
+
+fn check_length(what: &str, given: usize, each: usize, [count, k, n]: [usize; 3]) -> Result<()> {
+    let needed = (each as u128 * n as u128).saturating_mul(count as u128);
+    if given as u128 != needed {
+        return Err(Error::Shape(format!(
+            "{count} × {k}×{n} weights have {needed} {what}, but {given} were given"
+        )));
+    }
+    Ok(())
+}
+
+/// `count` zeros, or an error where `vec!` would abort.
+pub fn zeroed<T: bytemuck::Zeroable>(count: u64) -> Result<Vec<T>> {
+    let zeros = usize::try_from(count).ok().and_then(|it| bytemuck::try_zeroed_vec(it).ok());
+    let bytes = u128::from(count) * size_of::<T>() as u128;
+    zeros.ok_or_else(|| Error::OutOfMemory(format!("the host can't allocate {bytes} bytes")))
+}
