@@ -62,7 +62,7 @@ impl Buffer {
     }
 
     /// The backend's buffer, for use as `role` on `device`.
-    pub(crate) fn on(&self, device: &Device, role: &str) -> Result<&Handle> {
+    pub(crate) fn on(&self, device: &Device, role: impl std::fmt::Display) -> Result<&Handle> {
         if !self.device.is(device) {
             return Err(Error::InvalidArgument(format!("{role} belongs to another `Device`")));
         }

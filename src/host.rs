@@ -2,9 +2,11 @@
 
 use std::ops::{Index, Range};
 
-use crate::{Backend, Element, Error, Layout, Result};
+pub(crate) use anygemm_core::internal::weights::zeroed;
 
-/// A matrix in a borrowed slice.
+use crate::{Backend, DType, Element, Error, Layout, Result, WeightFormat, Weights};
+
+/// A matrix, or a batch of them, in a borrowed slice.
 #[derive(Debug, Clone, Copy)]
 pub struct MatrixView<'a, T> {
     data: &'a [T],
@@ -22,6 +24,19 @@ impl<'a, T: Element> MatrixView<'a, T> {
         Self::gapless(data, Layout::col_major(T::DTYPE, rows, cols))
     }
 
+    /// A batch of row-major matrices along an outer and an inner axis, as in an array of the shape
+    /// `[outer, inner, rows, cols]`. The slice has exactly that many elements.
+    pub fn batched(data: &'a [T], batches: [usize; 2], rows: usize, cols: usize) -> Result<Self> {
+        Self::gapless(data, gapless(T::DTYPE, batches, rows, cols))
+    }
+
+    /// Any layout of this type that lies in the slice.
+    pub fn new(data: &'a [T], layout: Layout) -> Result<Self> {
+        check_type(layout, T::DTYPE)?;
+        span_within(layout, size_of_val(data) as u64)?;
+        Ok(Self { data, layout })
+    }
+
     /// Element (i, j) is `data[offset + i·row_stride + j·col_stride]`. A negative stride walks
     /// backwards, and zero broadcasts.
     pub fn strided(
@@ -30,18 +45,14 @@ impl<'a, T: Element> MatrixView<'a, T> {
         [rows, cols]: [usize; 2],
         [row_stride, col_stride]: [isize; 2],
     ) -> Result<Self> {
-        let layout = Layout::strided(T::DTYPE, rows, cols, row_stride as i64, col_stride as i64)
-            .with_offset(offset as u64);
-        span_within(layout, size_of_val(data) as u64)?;
-        Ok(Self { data, layout })
+        let layout = Layout::strided(T::DTYPE, rows, cols, row_stride as i64, col_stride as i64);
+        Self::new(data, layout.with_offset(offset as u64))
     }
 
     fn gapless(data: &'a [T], layout: Layout) -> Result<Self> {
         if layout.span()?.end != size_of_val(data) as u64 {
-            let (rows, cols, given) = (layout.rows(), layout.cols(), data.len());
-            return Err(Error::Shape(format!(
-                "{given} elements don't make a {rows}×{cols} matrix"
-            )));
+            let (given, wanted) = (data.len(), describe(layout));
+            return Err(Error::Shape(format!("{given} elements don't make {wanted}")));
         }
         Ok(Self { data, layout })
     }
@@ -57,6 +68,22 @@ impl<'a, T: Element> MatrixView<'a, T> {
         Ok(Self { layout: self.layout.block(rows, cols)?, ..self })
     }
 
+    /// Lets each matrix serve `times` products in a row along the inner batch axis.
+    #[must_use]
+    pub fn repeated(self, times: usize) -> Self {
+        Self { layout: self.layout.repeated(times), ..self }
+    }
+
+    /// The one matrix that the product at this place along the outer and the inner axis takes.
+    pub fn batch(self, outer: usize, inner: usize) -> Result<Self> {
+        Ok(Self { layout: self.layout.batch(outer, inner)?, ..self })
+    }
+
+    /// Rounds this k×n matrix, or batch, to weights of `format`: see [`Weights::quantize`].
+    pub fn quantize(self, format: WeightFormat) -> Result<Weights> {
+        Weights::quantize(format, self.bytes(), self.layout)
+    }
+
     /// Where the elements lie in the slice.
     pub fn layout(&self) -> Layout {
         self.layout
@@ -67,18 +94,23 @@ impl<'a, T: Element> MatrixView<'a, T> {
     }
 }
 
-/// A row-major matrix that came back from a device. Index it by `(row, col)`.
+/// A row-major matrix that came back from a device, or a batch of them.
+///
+/// Index it by `(row, col)`, which reaches the first matrix, or by `(outer, inner, row, col)`.
 #[derive(Debug, Clone)]
 pub struct Matrix<T> {
     data: Vec<T>,
-    shape: [usize; 2],
+    layout: Layout,
     backend: Backend,
 }
 
 impl<T: Element> Matrix<T> {
-    pub(crate) fn zeros(rows: usize, cols: usize, backend: Backend) -> Result<Self> {
-        let data = zeroed((rows as u64).saturating_mul(cols as u64))?;
-        Ok(Self { data, shape: [rows, cols], backend })
+    /// With the shape and the batches of `like`.
+    pub(crate) fn zeros(like: Layout, backend: Backend) -> Result<Self> {
+        let layout = gapless(T::DTYPE, like.batches(), like.rows(), like.cols());
+        let count = like.batches().into_iter().chain([like.rows(), like.cols()]);
+        let data = zeroed(count.fold(1, |count: u64, it| count.saturating_mul(it as u64)))?;
+        Ok(Self { data, layout, backend })
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
@@ -87,12 +119,17 @@ impl<T: Element> Matrix<T> {
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.shape[0]
+        self.layout.rows()
     }
 
     /// The number of columns.
     pub fn cols(&self) -> usize {
-        self.shape[1]
+        self.layout.cols()
+    }
+
+    /// The matrices along the outer and the inner batch axis.
+    pub fn batches(&self) -> [usize; 2] {
+        self.layout.batches()
     }
 
     /// The backend that it came from. It is the CPU if a product fell back to that.
@@ -102,16 +139,15 @@ impl<T: Element> Matrix<T> {
 
     /// The matrix as an input.
     pub fn view(&self) -> MatrixView<'_, T> {
-        let layout = Layout::row_major(T::DTYPE, self.rows(), self.cols());
-        MatrixView { data: &self.data, layout }
+        MatrixView { data: &self.data, layout: self.layout }
     }
 
-    /// The elements, row after row.
+    /// The elements, row after row and matrix after matrix.
     pub fn as_slice(&self) -> &[T] {
         &self.data
     }
 
-    /// The elements, row after row.
+    /// The elements, row after row and matrix after matrix.
     pub fn into_vec(self) -> Vec<T> {
         self.data
     }
@@ -122,26 +158,56 @@ impl<T> Index<(usize, usize)> for Matrix<T> {
 
     /// Like a slice, it panics outside the matrix.
     fn index(&self, (row, col): (usize, usize)) -> &T {
-        let [rows, cols] = self.shape;
-        assert!(row < rows && col < cols, "({row}, {col}) is outside a {rows}×{cols} matrix");
-        &self.data[row * cols + col]
+        &self[(0, 0, row, col)]
     }
 }
 
-/// `count` zeros, or an error where `vec!` would abort.
-pub(crate) fn zeroed<T: bytemuck::Pod>(count: u64) -> Result<Vec<T>> {
-    let zeros = usize::try_from(count).ok().and_then(|it| bytemuck::try_zeroed_vec(it).ok());
-    let bytes = u128::from(count) * size_of::<T>() as u128;
-    zeros.ok_or_else(|| Error::OutOfMemory(format!("the host can't allocate {bytes} bytes")))
+impl<T> Index<(usize, usize, usize, usize)> for Matrix<T> {
+    type Output = T;
+
+    /// Like a slice, it panics outside the batch.
+    fn index(&self, at: (usize, usize, usize, usize)) -> &T {
+        let ([outer, inner], rows, cols) =
+            (self.layout.batches(), self.layout.rows(), self.layout.cols());
+        let inside = at.0 < outer && at.1 < inner && at.2 < rows && at.3 < cols;
+        assert!(inside, "{at:?} is outside {}", describe(self.layout));
+        &self.data[((at.0 * inner + at.1) * rows + at.2) * cols + at.3]
+    }
+}
+
+/// Row-major matrices that follow each other without gaps.
+pub fn gapless(dtype: DType, batches: [usize; 2], rows: usize, cols: usize) -> Layout {
+    let (one, pitch) =
+        (Layout::row_major(dtype, rows, cols), (rows as i64).saturating_mul(cols as i64));
+    let strides = [pitch.saturating_mul(batches[1] as i64), pitch];
+    one.with_batches(batches, [0, 1].map(|axis| if batches[axis] > 1 { strides[axis] } else { 0 }))
+}
+
+fn describe(layout: Layout) -> String {
+    let (rows, cols) = (layout.rows(), layout.cols());
+    let kind = layout.format().map_or(layout.dtype().name(), |_| "quantised");
+    match layout.batches() {
+        [1, 1] => format!("a {rows}×{cols} {kind} matrix"),
+        batches => format!("a batch of {batches:?} {rows}×{cols} {kind} matrices"),
+    }
+}
+
+/// Checks that a matrix has elements of this type.
+pub(crate) fn check_type(layout: Layout, wanted: DType) -> Result<()> {
+    let found = layout.format().map_or(layout.dtype().name(), |_| "quantised");
+    if found != wanted.name() {
+        return Err(Error::InvalidArgument(format!("the matrix is {found}, not {wanted}")));
+    }
+    Ok(())
 }
 
 /// The span of a matrix that must lie in a buffer of `bytes`.
 pub(crate) fn span_within(layout: Layout, bytes: u64) -> Result<Range<u64>> {
     let span = layout.span()?;
     if span.end > bytes {
-        let (rows, cols, dtype) = (layout.rows(), layout.cols(), layout.dtype());
         return Err(Error::OutOfBounds(format!(
-            "a {rows}×{cols} {dtype} matrix reaches byte {} of a buffer of {bytes} bytes",
+            "{} reaches byte {} of a buffer of {bytes} bytes",
+            describe(layout),
             span.end
         )));
     }
@@ -155,15 +221,24 @@ pub(crate) fn cropped(layout: Layout, bytes: u64) -> Result<(Range<u64>, Layout)
     Ok((span, layout.with_offset(layout.offset() - skipped)))
 }
 
-/// Copies the elements of one matrix to another of the same shape and type.
-pub(crate) fn copy_elements((from, source): (&[u8], Layout), (to, sink): (&mut [u8], Layout)) {
-    let size = sink.dtype().size() as usize;
+/// Copies the elements of one batch of matrices to another of the same shape and type.
+pub(crate) fn copy_elements(
+    (from, source): (&[u8], Layout),
+    (to, sink): (&mut [u8], Layout),
+) -> Result<()> {
+    let (size, [outer, inner]) = (sink.dtype().size() as usize, sink.batches());
     let contiguous = source.col_stride() == 1 && sink.col_stride() == 1;
-    let run = if contiguous { sink.cols().max(1) } else { 1 };
+    let run = if contiguous { sink.cols() } else { 1 };
     let bytes = |index: u64| index as usize * size..(index as usize + run) * size;
-    for row in 0..sink.rows() {
-        for col in (0..sink.cols()).step_by(run) {
-            to[bytes(sink.index(row, col))].copy_from_slice(&from[bytes(source.index(row, col))]);
+    for index in 0..if sink.is_empty() { 0 } else { outer * inner } {
+        let matrix = |batch: Layout| batch.repeated(1).batch(index / inner, index % inner);
+        let (source, sink) = (matrix(source)?, matrix(sink)?);
+        for row in 0..sink.rows() {
+            for col in (0..sink.cols()).step_by(run) {
+                to[bytes(sink.index(row, col))]
+                    .copy_from_slice(&from[bytes(source.index(row, col))]);
+            }
         }
     }
+    Ok(())
 }

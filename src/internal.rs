@@ -2,12 +2,16 @@
 
 #![allow(missing_docs)]
 
+pub use anygemm_core::internal::launch::Slot;
 use anygemm_core::internal::plan::Plan as CorePlan;
+pub use anygemm_core::internal::types::SCALE_BLOCK;
 
 #[cfg(feature = "cuda")]
 pub use crate::cuda::capture;
 use crate::engine::Recorded;
-pub use crate::matmul::{HostProduct, Uploaded};
+pub use crate::host::gapless;
+pub use crate::product::{HostProduct, Uploaded};
+pub use crate::slots::Slots;
 pub use crate::tuning::Tuning;
 use crate::{Args, Buffer, Device, Plan, PlanOptions, Problem, Result};
 

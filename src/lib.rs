@@ -1,4 +1,5 @@
-//! Matrix multiplication for every GPU: `D = alpha · A·B + beta · C`, with A m×k and B k×n.
+//! Matrix multiplication for every GPU: `D = activation(alpha · A·B + beta · C + bias)`, with A
+//! m×k and B k×n. Products may be batched or grouped, and B may be quantised.
 //!
 //! # One call
 //!
@@ -49,7 +50,9 @@ mod engine;
 mod host;
 mod matmul;
 mod plan;
+mod product;
 mod resident;
+mod slots;
 mod tuning;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;
@@ -62,6 +65,7 @@ pub mod internal;
 pub use anygemm_core::{
     Activation, Backend, Candidate, DType, Description, Error, Layout, PlanOptions, Precision,
     Problem, Result, Schedule, SmemDescription, SmemLayout, Split, TypeConfig, WeightFormat,
+    Weights,
 };
 pub use buffer::Buffer;
 pub use builder::DeviceBuilder;
@@ -70,6 +74,7 @@ pub use device::Device;
 pub use element::{Bf8, Element, Fp8};
 pub use half::{bf16, f16};
 pub use host::{Matrix, MatrixView};
+pub use matmul::{Matmul, Multiplies, Operand};
 pub use plan::{Args, Plan};
 pub use resident::DeviceMatrix;
 

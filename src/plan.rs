@@ -2,12 +2,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use anygemm_core::internal::extras::Extras;
-use anygemm_core::internal::launch::Launch;
+use anygemm_core::internal::launch::{Launch, Slot};
 use anygemm_core::internal::plan::Plan as CorePlan;
 use anygemm_core::internal::target::Target;
 
 use crate::engine::Handle;
+use crate::slots::Slots;
 use crate::{Buffer, Description, Device, DeviceMatrix, Error, PlanOptions, Problem, Result};
 
 /// Compiled kernels for a [`Problem`], and for any smaller one of the same types.
@@ -114,21 +114,14 @@ impl Plan {
     }
 
     pub(crate) fn resolve<'a>(&self, args: &Args<'a>) -> Result<Launch<&'a Handle>> {
-        let Args { a, b, c, d, alpha, beta, workspace } = *args;
-        let problem = Problem::new(a.layout(), b.layout(), d.layout())?;
-        let problem = c.map_or(Ok(problem), |c| problem.with_c(c.layout()))?;
-        let device = &self.device;
-        Ok(Launch {
-            problem: problem.with_tf32(self.bounds.tf32()),
-            alpha,
-            beta,
-            a: a.buffer().on(device, "A")?,
-            b: b.buffer().on(device, "B")?,
-            c: c.map(|c| c.buffer().on(device, "C")).transpose()?,
-            d: d.buffer().on(device, "D")?,
-            extras: Extras::NONE,
-            workspace: workspace.map(|it| it.on(device, "the workspace")).transpose()?,
-        })
+        let Args { ref matrices, alpha, beta, workspace } = *args;
+        let problem = matrices.map(|it| it.layout()).problem(&self.bounds)?;
+        let buffers = matrices.iter().map(|(slot, it)| (slot, it.buffer()));
+        for (slot, buffer) in buffers.chain(workspace.map(|it| (Slot::Workspace, it))) {
+            buffer.on(&self.device, slot)?;
+        }
+        let launch = matrices.map(|&it| &it.buffer().handle).launch(problem, alpha, beta);
+        Ok(Launch { workspace: workspace.map(|it| &it.handle), ..launch })
     }
 }
 
@@ -143,14 +136,13 @@ impl std::fmt::Debug for Plan {
     }
 }
 
-/// The arguments of one launch: `D = alpha · A·B + beta · C`.
+/// The arguments of one launch: `D = activation(alpha · A·B + beta · C + bias)`.
+///
+/// They bring a bias, scales and offsets exactly if the plan's problem has them.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct Args<'a> {
-    a: &'a DeviceMatrix,
-    b: &'a DeviceMatrix,
-    c: Option<&'a DeviceMatrix>,
-    d: &'a DeviceMatrix,
+    matrices: Slots<&'a DeviceMatrix>,
     alpha: f64,
     beta: f64,
     workspace: Option<&'a Buffer>,
@@ -159,7 +151,15 @@ pub struct Args<'a> {
 impl<'a> Args<'a> {
     /// `D = A·B`: alpha is 1 and beta is 0.
     pub fn new(a: &'a DeviceMatrix, b: &'a DeviceMatrix, d: &'a DeviceMatrix) -> Self {
-        Self { a, b, c: None, d, alpha: 1.0, beta: 0.0, workspace: None }
+        Self::over(Slots::default().with(Slot::A, a).with(Slot::B, b).with(Slot::D, d))
+    }
+
+    fn over(matrices: Slots<&'a DeviceMatrix>) -> Self {
+        Self { matrices, alpha: 1.0, beta: 0.0, workspace: None }
+    }
+
+    fn with(self, slot: Slot, matrix: &'a DeviceMatrix) -> Self {
+        Self { matrices: self.matrices.with(slot, matrix), ..self }
     }
 
     /// Scales the product. If it is 0, A and B aren't read.
@@ -175,12 +175,39 @@ impl<'a> Args<'a> {
     /// The matrix that [`beta`](Self::beta) scales. It may be D itself. The plan's problem must have
     /// a C.
     pub fn c(self, c: &'a DeviceMatrix) -> Self {
-        Self { c: Some(c), ..self }
+        self.with(Slot::C, c)
+    }
+
+    /// The [bias](Problem::with_bias).
+    pub fn bias(self, bias: &'a DeviceMatrix) -> Self {
+        self.with(Slot::Bias, bias)
+    }
+
+    /// A's [scale](Problem::with_scale_a), or its [block scales](Problem::with_block_scales).
+    pub fn scale_a(self, scale: &'a DeviceMatrix) -> Self {
+        self.with(Slot::ScaleA, scale)
+    }
+
+    /// B's [scale](Problem::with_scale_b), or its [block scales](Problem::with_block_scales).
+    pub fn scale_b(self, scale: &'a DeviceMatrix) -> Self {
+        self.with(Slot::ScaleB, scale)
+    }
+
+    /// The offsets of a [grouped](Problem::grouped) product. They are read when the product runs.
+    pub fn offsets(self, offsets: &'a DeviceMatrix) -> Self {
+        self.with(Slot::Offsets, offsets)
     }
 
     /// Scratch memory of at least [`Plan::workspace`] bytes, in place of the plan's own. It may hold
     /// anything, and may serve many plans, but only one thread's launches at a time.
     pub fn workspace(self, workspace: &'a Buffer) -> Self {
         Self { workspace: Some(workspace), ..self }
+    }
+}
+
+impl Slots<DeviceMatrix> {
+    /// A launch over these matrices, with alpha 1 and beta 0.
+    pub fn args(&self) -> Args<'_> {
+        Args::over(self.map(|matrix| matrix))
     }
 }

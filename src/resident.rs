@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use crate::host::{copy_elements, cropped, span_within, zeroed};
-use crate::{Buffer, DType, Device, Element, Error, Layout, Matrix, MatrixView, Result};
+use crate::host::{check_type, copy_elements, cropped, gapless, span_within, zeroed};
+use crate::{Buffer, DType, Device, Element, Layout, Matrix, MatrixView, Result, Weights};
 
-/// A matrix in a device's [`Buffer`]. Clones, blocks and transposes share the buffer.
+/// A matrix, a batch of them or quantised weights in a device's [`Buffer`]. Clones, blocks and
+/// transposes share the buffer.
 #[derive(Debug, Clone)]
 pub struct DeviceMatrix {
     buffer: Buffer,
@@ -19,6 +20,11 @@ impl Device {
         self.upload_bytes(matrix.bytes(), matrix.layout())
     }
 
+    /// Copies quantised weights to the device, where they stay packed.
+    pub fn upload_weights(&self, weights: &Weights) -> Result<DeviceMatrix> {
+        self.upload_bytes(weights.bytes(), weights.layout())
+    }
+
     /// [`upload`](Self::upload), for a type that is known only at run time. The bytes are
     /// little-endian, and need no alignment.
     pub fn upload_bytes(&self, bytes: &[u8], layout: Layout) -> Result<DeviceMatrix> {
@@ -30,7 +36,21 @@ impl Device {
 
     /// A row-major matrix of zeros.
     pub fn zeros(&self, dtype: DType, rows: usize, cols: usize) -> Result<DeviceMatrix> {
-        let layout = Layout::row_major(dtype, rows, cols);
+        self.zeros_batched(dtype, [1, 1], rows, cols)
+    }
+
+    /// A batch of row-major matrices of zeros, along an outer and an inner axis.
+    pub fn zeros_batched(
+        &self,
+        dtype: DType,
+        batches: [usize; 2],
+        rows: usize,
+        cols: usize,
+    ) -> Result<DeviceMatrix> {
+        self.blank(gapless(dtype, batches, rows, cols))
+    }
+
+    pub(crate) fn blank(&self, layout: Layout) -> Result<DeviceMatrix> {
         Ok(DeviceMatrix { buffer: self.allocate(layout.span()?.end)?, layout })
     }
 }
@@ -63,7 +83,19 @@ impl DeviceMatrix {
         Ok(Self { buffer: self.buffer.clone(), layout: self.layout.block(rows, cols)? })
     }
 
-    /// Waits for all that was queued, and copies the matrix to the host. `T` is its type.
+    /// Lets each matrix serve `times` products in a row along the inner batch axis.
+    #[must_use]
+    pub fn repeated(&self, times: usize) -> Self {
+        Self { buffer: self.buffer.clone(), layout: self.layout.repeated(times) }
+    }
+
+    /// The one matrix that the product at this place along the outer and the inner axis takes.
+    pub fn batch(&self, outer: usize, inner: usize) -> Result<Self> {
+        Ok(Self { buffer: self.buffer.clone(), layout: self.layout.batch(outer, inner)? })
+    }
+
+    /// Waits for all that was queued, and copies the matrix or the batch to the host. `T` is its
+    /// type.
     #[cfg(not(target_family = "wasm"))]
     pub fn download<T: Element>(&self) -> Result<Matrix<T>> {
         pollster::block_on(self.download_async())
@@ -71,20 +103,16 @@ impl DeviceMatrix {
 
     /// [`download`](Self::download), without blocking.
     pub async fn download_async<T: Element>(&self) -> Result<Matrix<T>> {
-        let (dtype, rows, cols) = (self.layout.dtype(), self.layout.rows(), self.layout.cols());
-        if dtype != T::DTYPE {
-            let wanted = T::DTYPE;
-            return Err(Error::InvalidArgument(format!("the matrix is {dtype}, not {wanted}")));
-        }
-        let mut matrix = Matrix::<T>::zeros(rows, cols, self.buffer.device().backend())?;
+        check_type(self.layout, T::DTYPE)?;
+        let mut matrix = Matrix::<T>::zeros(self.layout, self.buffer.device().backend())?;
         let (span, layout) = cropped(self.layout, self.buffer.bytes())?;
-        let gapless = Layout::row_major(dtype, rows, cols);
+        let gapless = matrix.view().layout();
         if layout == gapless {
             self.buffer.read_async(span.start, matrix.bytes_mut()).await?;
         } else {
             let mut bytes = zeroed(span.end - span.start)?;
             self.buffer.read_async(span.start, &mut bytes).await?;
-            copy_elements((&bytes, layout), (matrix.bytes_mut(), gapless));
+            copy_elements((&bytes, layout), (matrix.bytes_mut(), gapless))?;
         }
         Ok(matrix)
     }

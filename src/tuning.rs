@@ -130,16 +130,32 @@ fn read(path: &Path) -> io::Result<Contents> {
     }
 }
 
-/// The sizes, types, strides and alignment of A, B and D. C hardly changes which kernel wins.
+/// The sizes, types, strides and alignment of A, B and D, and the kind of product. C, the bias and
+/// the scales of rows and columns hardly change which kernel wins.
 fn key(problem: &Problem) -> String {
     let matrix = |it: Layout| {
         let stride = |extent: usize, stride: i64| if extent > 1 { stride } else { 0 };
         let (down, across) =
             (stride(it.rows(), it.row_stride()), stride(it.cols(), it.col_stride()));
         let misalignment = it.offset().wrapping_mul(it.dtype().size().into()) % 16;
-        format!("{}[{down},{across}]+{misalignment}", it.dtype())
+        let own = it.format().map_or_else(
+            || format!("{}[{down},{across}]+{misalignment}", it.dtype()),
+            |format| format!("({format})"),
+        );
+        match [0, 1].map(|axis| stride(it.batches()[axis], it.batch_strides()[axis])) {
+            [0, 0] => own,
+            [outer, inner] => format!("{own}*[{outer},{inner}]/{}", it.repeat()),
+        }
     };
     let (m, n, k) = (problem.m(), problem.n(), problem.k());
     let [a, b, d] = [problem.a(), problem.b(), problem.d()].map(matrix);
-    format!("{} {m}x{n}x{k} {a} {b} {d}", problem.types().precision())
+    let [outer, inner] = problem.batches();
+    let words = [
+        Some(format!("{} {m}x{n}x{k} {a} {b} {d}", problem.types().precision())),
+        ([outer, inner] != [1, 1]).then(|| format!("{outer}x{inner}")),
+        problem.offsets().map(|_| "grouped".into()),
+        problem.is_block_scaled().then(|| "block-scaled".into()),
+        problem.activation().map(|it| it.to_string()),
+    ];
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

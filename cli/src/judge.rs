@@ -1,24 +1,10 @@
 //! What an element of D may be under the numerical contract. `verify`, `bench` and `run` all ask here.
 
-use anygemm::{DType, Problem};
+use anygemm::internal::{SCALE_BLOCK, Slot};
+use anygemm::{Activation, DType, Problem};
 use anyhow::{Result, ensure};
 
-/// The dot product behind one element of D, in f64.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Sum {
-    pub value: f64,
-    /// The sum of the terms' absolute values, which rounding errors grow with.
-    pub magnitude: f64,
-}
-
-impl Sum {
-    pub fn of(terms: impl Iterator<Item = f64>) -> Self {
-        terms.fold(Self::default(), |Self { value, magnitude }, term| Self {
-            value: value + term,
-            magnitude: magnitude + term.abs(),
-        })
-    }
-}
+use crate::reference::{Sum, activate, products};
 
 /// The values of D's type that are right for one element.
 #[derive(Debug, Clone, Copy)]
@@ -68,32 +54,57 @@ impl Judge {
         Self { problem, alpha: 1.0, beta: 0.0, tolerance: Tolerance::Rounding }
     }
 
-    pub fn allowed(&self, sum: Sum, c: f64) -> Allowed {
-        let (types, wrapped) = (self.problem.types(), |value: f64| value as i64 as i32);
+    /// For the element that has this sum. `input` gives its C, its bias and the scales of its row
+    /// and its column, of those that the problem has.
+    pub fn allowed(&self, sum: Sum, input: impl Fn(Slot) -> f64) -> Allowed {
+        let (problem, wrapped) = (&self.problem, |value: f64| value as i64 as i32);
+        let types = problem.types();
+        let c = types.c.map_or(0.0, |_| input(Slot::C));
+        let bias = types.bias.map_or(0.0, |_| input(Slot::Bias));
         if types.epilogue() == DType::I32 {
             let scaled = |scale, value| wrapped(scale).wrapping_mul(wrapped(value));
-            let exact = scaled(self.alpha, sum.value).wrapping_add(scaled(self.beta, c)).into();
-            return Allowed { low: exact, high: exact };
+            let exact = scaled(self.alpha, sum.value).wrapping_add(scaled(self.beta, c));
+            return self.around(exact.wrapping_add(wrapped(bias)).into(), 0.0);
         }
         let value =
             if types.accumulator == DType::I32 { wrapped(sum.value).into() } else { sum.value };
+        let scales = [Slot::ScaleA, Slot::ScaleB].into_iter().zip(types.scales);
+        let alpha = scales.filter(|it| it.1).fold(self.alpha, |alpha, it| alpha * input(it.0));
         let scaled = |scale: f64, value: f64| if scale == 0.0 { 0.0 } else { scale * value };
-        let (product, addend) = (scaled(self.alpha, value), scaled(self.beta, c));
+        let terms = [scaled(alpha, value), scaled(self.beta, c), bias];
         let error = match self.tolerance {
             Tolerance::Exact => 0.0,
             Tolerance::Within(error) => error,
             Tolerance::Rounding => {
-                let epilogue = 2.0 * epsilon(types.epilogue());
-                scaled(self.alpha.abs(), self.error_of_sum() * sum.magnitude)
-                    + epilogue * (product.abs() + addend.abs())
+                // Each scale, and the bias, is one more rounding.
+                let more = types.scales.into_iter().chain([types.bias.is_some()]).filter(|&it| it);
+                let epilogue = (2.0 + 0.5 * more.count() as f64) * epsilon(types.epilogue());
+                scaled(alpha.abs(), self.error_of_sum() * sum.magnitude)
+                    + epilogue * terms.iter().map(|it| it.abs()).sum::<f64>()
             }
         };
+        self.around(terms[0] + terms[1] + terms[2], error)
+    }
+
+    /// What D may be if the activation's argument is within `error` of `x`.
+    fn around(&self, x: f64, error: f64) -> Allowed {
+        /// No activation is steeper.
+        const SLOPE: f64 = 1.13;
         // An infinite result has no error, which would make one of its bounds NaN.
-        let error = if (product + addend).is_finite() { error } else { 0.0 };
+        let error = if x.is_finite() { error } else { 0.0 };
+        let bounds = match self.problem.activation() {
+            None => [x - error, x + error],
+            Some(relu @ Activation::Relu) => [x - error, x + error].map(|it| activate(relu, it)),
+            Some(smooth) => {
+                let own = 16.0 * epsilon(self.problem.types().epilogue()) * x.abs();
+                let (y, error) = (activate(smooth, x), SLOPE * error + own);
+                [y - error, y + error]
+            }
+        };
         // Rounding keeps order, so a result within the error rounds to between these two.
         let dtype = self.problem.d().dtype();
-        let rounded = |value: f64| dtype.decode(dtype.encode(value));
-        Allowed { low: rounded(product + addend - error), high: rounded(product + addend + error) }
+        let [low, high] = bounds.map(|value| dtype.decode(dtype.encode(value)));
+        Allowed { low, high }
     }
 
     /// The error of a dot product, as a share of its magnitude.
@@ -108,62 +119,77 @@ impl Judge {
         } else if eight_bit(types.a) && eight_bit(types.b) {
             // Tensor cores keep about 14 bits of these sums, over as many as 128 terms.
             1.0 / 1024.0
+        } else if types.weights.is_some() {
+            // A weight may be rounded to A's type. Those errors too have random signs.
+            epsilon(types.a) * (8.0 / (self.problem.k() as f64).sqrt()).min(1.0)
         } else {
             0.0
         };
         summing + narrowing
     }
 
-    /// Checks the corners of D and some other elements. A, B and C are the buffers of the problem's
-    /// layouts, as functions of an element's index, and `d` gives an element by its row and column.
+    /// The k that are summed before scales are applied.
+    pub fn block(&self) -> usize {
+        if self.problem.is_block_scaled() { SCALE_BLOCK as usize } else { self.problem.k().max(1) }
+    }
+
+    /// Checks the corners of the first and the last product, and some other elements.
     pub fn check_samples(
         &self,
-        [a, b, c]: [&dyn Fn(u64) -> f64; 3],
-        d: impl Fn(usize, usize) -> Result<f64>,
+        offsets: &[i32],
+        input: impl Fn(Slot, [usize; 2], usize, usize) -> f64,
+        d: impl Fn([usize; 2], usize, usize) -> Result<f64>,
     ) -> Result<()> {
         let (problem, mut random) = (&self.problem, fastrand::Rng::with_seed(1));
-        let (m, n) = (problem.m(), problem.n());
-        if problem.d().is_empty() {
-            return Ok(());
-        }
-        let corners = [(0, 0), (0, n - 1), (m - 1, 0), (m - 1, n - 1)];
-        let others = (0..SAMPLES).map(|_| (random.usize(..m), random.usize(..n)));
-        for (row, col) in corners.into_iter().chain(others) {
-            let term = |l| a(problem.a().index(row, l)) * b(problem.b().index(l, col));
-            let c = problem.c().map_or(0.0, |layout| c(layout.index(row, col)));
-            let allowed = self.allowed(Sum::of((0..problem.k()).map(term)), c);
-            let found = d(row, col)?;
-            ensure!(allowed.admits(found), "D[{row}, {col}] is {found:?}, and should be {allowed}");
+        let (n, block) = (problem.n(), self.block());
+        let mut products =
+            if problem.d().is_empty() { Vec::new() } else { products(problem, offsets) };
+        products.retain(|(_, rows)| !rows.is_empty());
+        let Some((first, last)) = products.first().zip(products.last()) else { return Ok(()) };
+        let corners = [(first.0, first.1.start), (last.0, last.1.end - 1)];
+        let corners =
+            corners.into_iter().flat_map(|(place, row)| [0, n - 1].map(|col| (place, row, col)));
+        let others = (0..SAMPLES).map(|_| {
+            let (place, rows) = &products[random.usize(..products.len())];
+            (*place, random.usize(rows.clone()), random.usize(..n))
+        });
+        for (place, row, col) in corners.chain(others) {
+            let input = |slot, row, col| input(slot, place, row, col);
+            let term = |l| {
+                let scale = match problem.is_block_scaled() {
+                    true => {
+                        input(Slot::ScaleA, row, l / block)
+                            * input(Slot::ScaleB, l / block, col / block)
+                    }
+                    false => 1.0,
+                };
+                scale * input(Slot::A, row, l) * input(Slot::B, l, col)
+            };
+            let allowed =
+                self.allowed(Sum::of((0..problem.k()).map(term)), |slot| input(slot, row, col));
+            let (found, name) = (d(place, row, col)?, self.element(place, row, col));
+            ensure!(allowed.admits(found), "{name} is {found:?}, and should be {allowed}");
         }
         Ok(())
     }
+
+    /// What an element of D is called in messages.
+    pub fn element(&self, place: [usize; 2], row: usize, col: usize) -> String {
+        match (self.problem.offsets(), self.problem.batches()) {
+            (Some(_), _) => format!("D[{row}, {col}], in group {},", place[1]),
+            (None, [1, 1]) => format!("D[{row}, {col}]"),
+            (None, _) => format!("D[{row}, {col}] of product {place:?}"),
+        }
+    }
 }
 
-/// The distance from 1 to the next value of a type that sums are kept in.
+/// The distance from 1 to the next value of a type that sums or weights are kept in.
 fn epsilon(dtype: DType) -> f64 {
     match dtype {
         DType::I32 => 0.0,
         DType::F64 => f64::EPSILON,
-        _ => f32::EPSILON.into(),
+        _ => dtype.decode(dtype.encode(1.0) + 1) - 1.0,
     }
-}
-
-/// A value of `dtype`: any byte for the integers, and else one in [−1, 1]. None is subnormal in f16,
-/// because a WGSL device may flush those.
-pub fn random_value(dtype: DType, random: &mut fastrand::Rng) -> f64 {
-    if dtype.is_integer() {
-        return random.i8(..).into();
-    }
-    let value = 2.0 * random.f64() - 1.0;
-    dtype.decode(dtype.encode(if value.abs() < 1.0 / 16_384.0 { 0.5 } else { value }))
-}
-
-/// `count` such values, encoded.
-pub fn random_bytes(dtype: DType, count: u64, seed: u64) -> Vec<u8> {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut bytes = vec![0; (count * u64::from(dtype.size())) as usize];
-    (0..count).for_each(|index| dtype.store(&mut bytes, index, random_value(dtype, &mut random)));
-    bytes
 }
 
 #[cfg(test)]
@@ -171,6 +197,7 @@ mod tests {
     use anygemm::{Layout, Precision};
 
     use super::*;
+    use crate::random::random_value;
 
     const DOTS: usize = 400;
 
@@ -184,7 +211,7 @@ mod tests {
         let wrong = |_: &usize| {
             let pairs: Vec<_> = (0..k).map(|_| (value(), value())).collect();
             let sum = Sum::of(pairs.iter().map(|&(a, b)| f64::from(a) * f64::from(b)));
-            !judge.allowed(sum, 0.0).admits(dot(&pairs).into())
+            !judge.allowed(sum, |_| 0.0).admits(dot(&pairs).into())
         };
         (0..DOTS).filter(wrong).count()
     }
@@ -229,12 +256,21 @@ mod tests {
     fn integers_wrap_and_infinities_stay() {
         let allowed = |precision, alpha, value: f64| {
             let judge = Judge::plain(Problem::packed(precision, 1, 1, 1).unwrap());
-            Judge { alpha, ..judge }.allowed(Sum::of([value].into_iter()), 0.0)
+            Judge { alpha, ..judge }.allowed(Sum::of([value].into_iter()), |_| 0.0)
         };
         let wrapping = allowed(Precision::I8, 1_073_741_824.0, 3.0);
         assert!(wrapping.admits(-1_073_741_824.0) && !wrapping.admits(i32::MAX.into()));
         let infinite = allowed(Precision::F32, f64::INFINITY, 3.0);
         assert!(infinite.admits(f64::INFINITY) && !infinite.admits(f64::NAN));
+    }
+
+    #[test]
+    fn one_gelu_is_not_taken_for_the_other() {
+        let problem = Problem::packed(Precision::F32, 1, 1, 1).unwrap();
+        let judge = Judge::plain(problem.with_activation(Activation::Gelu).unwrap());
+        let allowed = judge.allowed(Sum::of([1.0].into_iter()), |_| 0.0);
+        // Φ(1), and what the approximation by tanh gives for it.
+        assert!(allowed.admits(0.841_344_746) && !allowed.admits(0.841_191_991));
     }
 
     #[test]

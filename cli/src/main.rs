@@ -3,8 +3,11 @@
 mod args;
 mod bench;
 mod devices;
+mod flavour;
 mod judge;
 mod kernels;
+mod random;
+mod reference;
 mod report;
 mod run;
 mod verify;

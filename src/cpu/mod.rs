@@ -1,19 +1,20 @@
 //! The CPU as a device. Its queue is the calling thread: a launch returns when it is done.
 
 mod multiply;
+mod panel;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use anygemm_core::internal::extras::Extras;
-use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::target::Target;
 
 use self::multiply::multiply;
 use crate::engine::{Engine, Handle, Pending, Recorded, Timing, downcast};
-use crate::host::{copy_elements, zeroed};
-use crate::matmul::HostProduct;
+use crate::host::{copy_elements, gapless, zeroed};
+use crate::product::HostProduct;
+use crate::slots::Slots;
 use crate::{Layout, Problem, Result};
 
 pub(crate) struct Cpu {
@@ -40,8 +41,8 @@ impl Memory {
         self.lock().clone()
     }
 
-    fn change(&self, change: impl FnOnce(&mut [u8])) {
-        change(Arc::make_mut(&mut self.lock()).as_mut_slice());
+    fn change<T>(&self, change: impl FnOnce(&mut [u8]) -> T) -> T {
+        change(Arc::make_mut(&mut self.lock()).as_mut_slice())
     }
 
     fn region(&self) -> Region {
@@ -97,15 +98,19 @@ impl Engine for Cpu {
         let launch = Handle::buffers::<Memory>(launch)?;
         launch.map(|memory| memory.region()).validate(program.get()?, 0)?;
         let Launch { problem, alpha, beta, .. } = launch;
-        let gapless = Layout::row_major(problem.d().dtype(), problem.m(), problem.n());
-        let mut d = zeroed(gapless.span()?.end)?;
-        {
-            let (a, b) = (launch.a.snapshot(), launch.b.snapshot());
-            let c = launch.c.map(Memory::snapshot).unwrap_or_default();
-            multiply(&HostProduct { problem, alpha, beta, a: &a, b: &b, c: &c }, &mut d);
-        }
-        launch.d.change(|bytes| copy_elements((&d, gapless), (bytes, problem.d())));
-        Ok(())
+        let sink = problem.d();
+        let source = gapless(sink.dtype(), sink.batches(), sink.rows(), sink.cols());
+        let mut d = zeroed(source.span()?.end)?;
+        let rows = {
+            let inputs = problem.matrices().filter(|(slot, _)| *slot != Slot::D);
+            let inputs: Slots<_> =
+                inputs.map(|(slot, _)| (slot, launch.buffer(slot).snapshot())).collect();
+            let inputs = inputs.map(|bytes| bytes.as_slice());
+            multiply(&HostProduct { problem, alpha, beta, inputs }, &mut d)?
+        };
+        let written = |it: Layout| it.block(rows.clone(), 0..it.cols());
+        let (source, sink) = (written(source)?, written(sink)?);
+        launch.d.change(|bytes| copy_elements((&d, source), (bytes, sink)))
     }
 
     fn finish(&self) -> Pending<'_, ()> {
@@ -129,21 +134,11 @@ impl Engine for Cpu {
 
 /// Validates a product of host matrices, and computes it with no buffers between.
 pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
-    let HostProduct { problem, alpha, beta, a, b, c } = *product;
-    let region = |space, bytes: &[u8]| Region { space, address: 0, bytes: bytes.len() as u64 };
-    let (a, b, c) = (region(0, a), region(1, b), problem.c().map(|_| region(2, c)));
-    Launch {
-        problem,
-        alpha,
-        beta,
-        a,
-        b,
-        c,
-        d: region(3, d),
-        extras: Extras::NONE,
-        workspace: None,
-    }
-    .validate(&problem, 0)?;
-    multiply(product, d);
-    Ok(())
+    let HostProduct { problem, alpha, beta, inputs } = *product;
+    let region = |(slot, bytes): (Slot, &&[u8])| {
+        (slot, Region { space: slot as u64, address: 0, bytes: bytes.len() as u64 })
+    };
+    let regions: Slots<_> = inputs.with(Slot::D, d).iter().map(region).collect();
+    regions.launch(problem, alpha, beta).validate(&problem, 0)?;
+    multiply(product, d).map(drop)
 }

@@ -1,14 +1,19 @@
 //! Every product on the CPU, through `matrixmultiply`.
 //!
-//! Threads take tiles of D. For each slice of k, a thread widens its tiles of A and B to f32 or f64,
-//! multiplies them, and adds the result to sums in f64. So the bits don't depend on the threads.
+//! Threads take tiles of D. For each slice of k, a thread widens or dequantises its panels of A and B
+//! to f32 or f64, multiplies them, and adds the result to sums in f64. So the bits don't depend on
+//! the threads.
 
 use std::ops::Range;
 
+use anygemm_core::internal::launch::Slot;
+use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 use rayon::prelude::*;
 
-use crate::matmul::HostProduct;
-use crate::{DType, Layout};
+use super::panel::{Panel, Real, Source};
+use crate::product::HostProduct;
+use crate::slots::Slots;
+use crate::{DType, Result};
 
 const TILE_M: usize = 256;
 const TILE_N: usize = 256;
@@ -16,146 +21,153 @@ const TILE_N: usize = 256;
 const TILE_K: usize = 512;
 
 /// Computes a valid product into `d`, which is gapless and row-major whatever the problem says.
-pub(super) fn multiply(product: &HostProduct<'_>, d: &mut [u8]) {
+/// It gives the rows that it wrote, which groups may make fewer than all.
+pub(super) fn multiply(product: &HostProduct<'_>, d: &mut [u8]) -> Result<Range<usize>> {
     let problem = &product.problem;
+    let (m, inner) = (problem.m(), problem.batches()[1]);
     if problem.d().is_empty() {
-        return;
+        return Ok(0..0);
     }
-    let (n, size) = (problem.n(), problem.d().dtype().size() as usize);
-    let band_bytes = TILE_M.min(problem.m()) * n * size;
-    d.par_chunks_mut(band_bytes).enumerate().for_each(|(index, band)| {
-        let rows = tile_range(index, TILE_M, problem.m());
-        let mut tiles: Vec<Vec<&mut [u8]>> = (0..n.div_ceil(TILE_N)).map(|_| Vec::new()).collect();
-        for row in band.chunks_mut(n * size) {
-            tiles.iter_mut().zip(row.chunks_mut(TILE_N * size)).for_each(|(it, run)| it.push(run));
+    let row_bytes = problem.n() * problem.d().dtype().size() as usize;
+    let compute = |index: usize, rows, d| {
+        Part::new(product, [index / inner, index % inner]).map(|part| part.compute(rows, d))
+    };
+    let Some(ends) = group_ends(product) else {
+        let matrices = d.par_chunks_mut(m * row_bytes).enumerate();
+        return matrices.try_for_each(|(index, d)| compute(index, 0..m, d)).map(|()| 0..m);
+    };
+    let mut rest = &mut d[ends[0] * row_bytes..];
+    let take = |rows: &[usize]| {
+        let d = rest.split_off_mut(..(rows[1] - rows[0]) * row_bytes).unwrap_or_default();
+        (rows[0]..rows[1], d)
+    };
+    let groups: Vec<_> = ends.windows(2).map(take).collect();
+    groups
+        .into_par_iter()
+        .enumerate()
+        .try_for_each(|(index, (rows, d))| compute(index, rows, d))?;
+    Ok(ends[0]..ends[ends.len() - 1])
+}
+
+/// The offsets of a grouped product, each from the one before it up to m.
+fn group_ends(product: &HostProduct<'_>) -> Option<Vec<usize>> {
+    let (layout, m) = (product.problem.offsets()?, product.problem.m());
+    let (offsets, mut row) = (Source { bytes: product.inputs[Slot::Offsets], layout }, 0);
+    let clamped = |index| {
+        row = (offsets.at(index, index) as usize).clamp(row, m);
+        row
+    };
+    Some((0..layout.rows() * layout.cols()).map(clamped).collect())
+}
+
+fn pieces(whole: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    whole.clone().step_by(size).map(move |start| start..whole.end.min(start + size))
+}
+
+/// One product of a batch, or one group.
+struct Part<'a> {
+    /// The inputs that are read.
+    inputs: Slots<Source<'a>>,
+    types: Types,
+    n: usize,
+    /// Zero if A and B aren't read. Then alpha is too.
+    k: usize,
+    alpha: f64,
+    beta: f64,
+}
+
+impl<'a> Part<'a> {
+    fn new(product: &HostProduct<'a>, [outer, inner]: [usize; 2]) -> Result<Self> {
+        let HostProduct { ref problem, alpha, beta, ref inputs } = *product;
+        let (k, alpha) =
+            if alpha == 0.0 || problem.k() == 0 { (0, 0.0) } else { (problem.k(), alpha) };
+        let read = problem.matrices().filter(|(slot, _)| match slot {
+            Slot::A | Slot::B | Slot::ScaleA | Slot::ScaleB => k > 0,
+            Slot::C => beta != 0.0,
+            slot => *slot == Slot::Bias,
+        });
+        let sources = read.map(|(slot, layout)| {
+            Ok((slot, Source { bytes: inputs[slot], layout: layout.batch(outer, inner)? }))
+        });
+        let inputs = sources.collect::<Result<_>>()?;
+        Ok(Self { inputs, types: problem.types(), n: problem.n(), k, alpha, beta })
+    }
+
+    /// Fills `d` with these rows of the result.
+    fn compute(&self, rows: Range<usize>, d: &mut [u8]) {
+        let size = self.types.d.size() as usize;
+        let mut tiles = Vec::new();
+        let mut lines = d.chunks_mut(self.n * size);
+        for rows in pieces(rows, TILE_M) {
+            let first = tiles.len();
+            tiles.extend(pieces(0..self.n, TILE_N).map(|cols| (rows.clone(), cols, Vec::new())));
+            for line in lines.by_ref().take(rows.len()) {
+                let runs = line.chunks_mut(TILE_N * size);
+                tiles[first..].iter_mut().zip(runs).for_each(|(tile, run)| tile.2.push(run));
+            }
         }
-        tiles.into_par_iter().enumerate().for_each(|(index, runs)| {
-            let cols = tile_range(index, TILE_N, n);
-            let sums = match problem.accumulator() {
-                DType::F64 => mainloop::<f64>(product, &rows, &cols),
-                _ => mainloop::<f32>(product, &rows, &cols),
+        tiles.into_par_iter().for_each(|(rows, cols, runs)| {
+            let sums = match self.types.accumulator {
+                DType::F64 => self.mainloop::<f64>(&rows, &cols),
+                _ => self.mainloop::<f32>(&rows, &cols),
             };
-            for ((row, run), sums) in rows.clone().zip(runs).zip(sums.chunks(cols.len())) {
-                epilogue(product, row, cols.start, sums, run);
+            for ((row, run), sums) in rows.zip(runs).zip(sums.chunks(cols.len())) {
+                self.epilogue(row, cols.start, sums, run);
             }
         });
-    });
-}
+    }
 
-fn tile_range(index: usize, tile: usize, extent: usize) -> Range<usize> {
-    index * tile..extent.min((index + 1) * tile)
-}
-
-/// The row-major sums of one tile of D.
-fn mainloop<T: Real>(
-    product: &HostProduct<'_>,
-    rows: &Range<usize>,
-    cols: &Range<usize>,
-) -> Vec<f64> {
-    let problem = &product.problem;
-    let k = if product.alpha == 0.0 { 0 } else { problem.k() };
-    let mut sums = vec![0.0; rows.len() * cols.len()];
-    let mut partial = vec![T::narrow(0.0); sums.len()];
-    let (mut a, mut b) = (Vec::new(), Vec::new());
-    for slice in (0..k.div_ceil(TILE_K)).map(|index| tile_range(index, TILE_K, k)) {
-        let [a_down, a_across] = widen(product.a, problem.a(), rows, &slice, &mut a);
-        let [b_down, b_across] = widen(product.b, problem.b(), &slice, cols, &mut b);
-        let (m, n, one, zero) = (rows.len(), cols.len(), T::narrow(1.0), T::narrow(0.0));
-        let (a, b, d) = (a.as_ptr(), b.as_ptr(), partial.as_mut_ptr());
-        // SAFETY: the three vectors hold gapless matrices of these shapes, with these strides.
-        unsafe {
-            T::GEMM(
-                m,
-                slice.len(),
-                n,
-                one,
-                a,
-                a_down,
-                a_across,
-                b,
-                b_down,
-                b_across,
-                zero,
-                d,
-                n as isize,
-                1,
-            );
+    /// The row-major sums of one tile of D.
+    fn mainloop<T: Real>(&self, rows: &Range<usize>, cols: &Range<usize>) -> Vec<f64> {
+        let block = self.types.scale_blocks.map(|_| SCALE_BLOCK as usize);
+        let mut sums = vec![0.0; rows.len() * cols.len()];
+        let mut partial = vec![T::default(); sums.len()];
+        let (mut a, mut b) = (Panel::default(), Panel::default());
+        for (step, slice) in pieces(0..self.k, block.unwrap_or(TILE_K)).enumerate() {
+            a.fill(self.inputs[Slot::A], rows, &slice);
+            b.fill(self.inputs[Slot::B], &slice, cols);
+            a.times(&b, &mut partial);
+            let Some(block) = block else {
+                add(&mut sums, &partial, 1.0);
+                continue;
+            };
+            // A tile starts at a multiple of the block.
+            let lines = sums.chunks_mut(cols.len()).zip(partial.chunks(cols.len()));
+            for (row, (sums, partial)) in rows.clone().zip(lines) {
+                let of_a = self.inputs[Slot::ScaleA].at(row, step);
+                let runs = sums.chunks_mut(block).zip(partial.chunks(block));
+                for (across, (sums, partial)) in (cols.start / block..).zip(runs) {
+                    add(sums, partial, of_a * self.inputs[Slot::ScaleB].at(step, across));
+                }
+            }
         }
-        sums.iter_mut().zip(&partial).for_each(|(sum, &part)| *sum += part.into());
+        sums
     }
-    sums
-}
 
-/// Fills `tile` with a block of a matrix, read in the order of its memory, and gives its strides.
-fn widen<T: Real>(
-    bytes: &[u8],
-    layout: Layout,
-    rows: &Range<usize>,
-    cols: &Range<usize>,
-    tile: &mut Vec<T>,
-) -> [isize; 2] {
-    if layout.row_stride().unsigned_abs() < layout.col_stride().unsigned_abs() {
-        let [across, down] = widen(bytes, layout.transposed(), cols, rows, tile);
-        return [down, across];
-    }
-    tile.clear();
-    for row in rows.clone() {
-        let indices = cols.clone().map(|col| layout.index(row, col));
-        match layout.dtype() {
-            // The types that need no decoding get loops of their own.
-            DType::F32 => tile.extend(indices.map(|it| T::narrow(DType::F32.load(bytes, it)))),
-            DType::F64 => tile.extend(indices.map(|it| T::narrow(DType::F64.load(bytes, it)))),
-            dtype => tile.extend(indices.map(|it| T::narrow(dtype.load(bytes, it)))),
+    /// Writes the `run` of a row of D that starts at `first_col`.
+    fn epilogue(&self, row: usize, first_col: usize, sums: &[f64], run: &mut [u8]) {
+        let Self { types, alpha, beta, .. } = self;
+        let scale = |slot| self.inputs.get(slot).filter(|_| types.scale_blocks.is_none());
+        let alpha = alpha * scale(Slot::ScaleA).map_or(1.0, |it| it.at(row, 0));
+        let (of_b, c, bias) =
+            (scale(Slot::ScaleB), self.inputs.get(Slot::C), self.inputs.get(Slot::Bias));
+        let wrapped = |value: f64| value as i64 as i32;
+        for (index, &sum) in sums.iter().enumerate() {
+            let at = |it: &Source<'_>| it.at(row, first_col + index);
+            let (c, bias) = (c.map_or(0.0, at), bias.map_or(0.0, at));
+            // Integer sums wrap, as they do on a GPU.
+            let sum = if types.accumulator == DType::I32 { wrapped(sum).into() } else { sum };
+            let value = if types.epilogue() == DType::I32 {
+                let scaled = |scale: f64, value: f64| wrapped(scale).wrapping_mul(wrapped(value));
+                scaled(alpha, sum).wrapping_add(scaled(*beta, c)).wrapping_add(wrapped(bias)).into()
+            } else {
+                alpha * of_b.map_or(1.0, at) * sum + beta * c + bias
+            };
+            types.d.store(run, index as u64, types.activation.map_or(value, |it| it.apply(value)));
         }
     }
-    [cols.len() as isize, 1]
 }
 
-/// Writes the `run` of a row of D that starts at `first_col`.
-fn epilogue(product: &HostProduct<'_>, row: usize, first_col: usize, sums: &[f64], run: &mut [u8]) {
-    let HostProduct { problem, alpha, beta, .. } = *product;
-    let (types, c) = (problem.types(), problem.c().filter(|_| beta != 0.0));
-    let alpha = if problem.k() == 0 { 0.0 } else { alpha };
-    let wrapped = |value: f64| value as i64 as i32;
-    for (index, &sum) in sums.iter().enumerate() {
-        let c = c.map_or(0.0, |c| c.dtype().load(product.c, c.index(row, first_col + index)));
-        // Integer sums wrap, as they do on a GPU.
-        let sum = if types.accumulator == DType::I32 { wrapped(sum).into() } else { sum };
-        let value = if types.epilogue() == DType::I32 {
-            let scaled = |scale: f64, value: f64| wrapped(scale).wrapping_mul(wrapped(value));
-            scaled(alpha, sum).wrapping_add(scaled(beta, c)).into()
-        } else {
-            alpha * sum + beta * c
-        };
-        types.d.store(run, index as u64, value);
-    }
-}
-
-/// m, k, n, alpha, A and its strides, B and its strides, beta, D and its strides.
-#[rustfmt::skip]
-type Gemm<T> = unsafe fn(
-    usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize,
-);
-
-/// A type that `matrixmultiply` multiplies.
-trait Real: Copy + Into<f64> {
-    const GEMM: Gemm<Self>;
-
-    fn narrow(value: f64) -> Self;
-}
-
-impl Real for f32 {
-    const GEMM: Gemm<Self> = matrixmultiply::sgemm;
-
-    fn narrow(value: f64) -> Self {
-        value as f32
-    }
-}
-
-impl Real for f64 {
-    const GEMM: Gemm<Self> = matrixmultiply::dgemm;
-
-    fn narrow(value: f64) -> Self {
-        value
-    }
+fn add<T: Real>(sums: &mut [f64], partial: &[T], scale: f64) {
+    sums.iter_mut().zip(partial).for_each(|(sum, &part)| *sum += scale * part.into());
 }

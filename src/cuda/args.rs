@@ -52,6 +52,30 @@ impl<'a> Args<'a> {
         self
     }
 
+    /// The slice that holds the problem's bias.
+    pub fn bias<T: Pod>(mut self, bias: &'a impl DevicePtr<T>) -> Self {
+        self.raw.launch.extras.bias = Some(self.slices.read(bias));
+        self
+    }
+
+    /// The slice that holds A's scale or block scales.
+    pub fn scale_a<T: Pod>(mut self, scale: &'a impl DevicePtr<T>) -> Self {
+        self.raw.launch.extras.scales[0] = Some(self.slices.read(scale));
+        self
+    }
+
+    /// The slice that holds B's scale or block scales.
+    pub fn scale_b<T: Pod>(mut self, scale: &'a impl DevicePtr<T>) -> Self {
+        self.raw.launch.extras.scales[1] = Some(self.slices.read(scale));
+        self
+    }
+
+    /// The slice that holds the offsets of a grouped product. A graph reads them at each replay.
+    pub fn offsets<T: Pod>(mut self, offsets: &'a impl DevicePtr<T>) -> Self {
+        self.raw.launch.extras.offsets = Some(self.slices.read(offsets));
+        self
+    }
+
     /// Finds the problem's C in D's slice: as D itself, or beside it.
     pub fn c_in_d(mut self) -> Self {
         self.raw.launch.c = Some(self.raw.launch.d);
@@ -154,6 +178,30 @@ impl RawArgs {
     /// Scales C. If it is 0, C isn't read.
     pub fn beta(mut self, beta: f64) -> Self {
         self.launch.beta = beta;
+        self
+    }
+
+    /// Where to find the problem's bias.
+    pub fn bias(mut self, bias: CUdeviceptr) -> Self {
+        self.launch.extras.bias = Some(unbounded(bias));
+        self
+    }
+
+    /// Where to find A's scale or block scales.
+    pub fn scale_a(mut self, scale: CUdeviceptr) -> Self {
+        self.launch.extras.scales[0] = Some(unbounded(scale));
+        self
+    }
+
+    /// Where to find B's scale or block scales.
+    pub fn scale_b(mut self, scale: CUdeviceptr) -> Self {
+        self.launch.extras.scales[1] = Some(unbounded(scale));
+        self
+    }
+
+    /// Where to find the offsets of a grouped product. A graph reads them at each replay.
+    pub fn offsets(mut self, offsets: CUdeviceptr) -> Self {
+        self.launch.extras.offsets = Some(unbounded(offsets));
         self
     }
 

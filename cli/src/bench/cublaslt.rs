@@ -3,7 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use anygemm::{DType, Layout, Problem};
+use anygemm::internal::{Slot, Slots};
+use anygemm::{Activation, DType, Layout, Problem};
 use anyhow::{Context, Result, bail, ensure};
 use libloading::Library;
 
@@ -14,7 +15,27 @@ const PICKS: usize = 16;
 
 const DESC_TRANSA: u32 = 3;
 const DESC_TRANSB: u32 = 4;
+const DESC_EPILOGUE: u32 = 7;
+const DESC_BIAS_POINTER: u32 = 8;
+/// Of A, and of B.
+const DESC_SCALE_POINTER: [u32; 2] = [17, 18];
+const DESC_SCALE_MODE: [u32; 2] = [31, 32];
+const LAYOUT_BATCH_COUNT: u32 = 5;
+const LAYOUT_STRIDED_BATCH_OFFSET: u32 = 6;
 const PREF_MAX_WORKSPACE_BYTES: u32 = 1;
+
+const EPILOGUE_DEFAULT: u32 = 1;
+const EPILOGUE_RELU: u32 = 2;
+const EPILOGUE_BIAS: u32 = 4;
+/// It is the approximation by tanh.
+const EPILOGUE_GELU: u32 = 32;
+
+const SCALE_SCALAR: c_int = 0;
+const SCALE_OUTER_VEC: c_int = 3;
+/// Contiguous along m or n.
+const SCALE_VEC128: c_int = 4;
+/// Contiguous along k, and padded to a multiple of 4 scales along it.
+const SCALE_BLK128X128: c_int = 5;
 
 type Object = *mut c_void;
 type Status = c_int;
@@ -55,6 +76,7 @@ api! {
     set_operation = "cublasLtMatmulDescSetAttribute": SetAttribute,
     destroy_operation = "cublasLtMatmulDescDestroy": Destroy,
     create_layout = "cublasLtMatrixLayoutCreate": unsafe extern "C" fn(*mut Object, u32, u64, u64, i64) -> Status,
+    set_layout = "cublasLtMatrixLayoutSetAttribute": SetAttribute,
     destroy_layout = "cublasLtMatrixLayoutDestroy": Destroy,
     create_preference = "cublasLtMatmulPreferenceCreate": unsafe extern "C" fn(*mut Object) -> Status,
     set_preference = "cublasLtMatmulPreferenceSetAttribute": SetAttribute,
@@ -138,8 +160,9 @@ impl CublasLt {
     }
 
     /// Describes a gapless problem. The defaults are what a fair peer needs: f32 isn't tf32, fp8 has
-    /// no fast accumulation, and pointers are aligned to 256 bytes, as ours are.
-    pub fn describe(&self, problem: &Problem) -> Result<Operation<'_>> {
+    /// no fast accumulation, and pointers are aligned to 256 bytes, as ours are. The heuristic
+    /// looks at the `addresses` of the bias and the scales.
+    pub fn describe(&self, problem: &Problem, addresses: &Slots<u64>) -> Result<Operation<'_>> {
         let (api, accumulator) = (&self.api, problem.accumulator());
         let compute = match accumulator {
             DType::F64 => 70,
@@ -166,10 +189,23 @@ impl CublasLt {
             let create = |to| unsafe {
                 (api.create_layout)(to, dtype, rows as u64, cols as u64, rows as i64)
             };
-            Owned::new(api.destroy_layout, create)
+            let layout = Owned::new(api.destroy_layout, create)?;
+            if let [1, count @ (2..)] = problem.batches() {
+                layout.set(api.set_layout, LAYOUT_BATCH_COUNT, count as i32)?;
+                layout.set(
+                    api.set_layout,
+                    LAYOUT_STRIDED_BATCH_OFFSET,
+                    matrix.batch_strides()[1],
+                )?;
+            }
+            anyhow::Ok(layout)
         };
         let (layouts, one) = ([layout(a)?, layout(b)?, layout(d)?], accumulator.encode(1.0));
-        Ok(Operation { library: self, operation, layouts, swapped, one })
+        let operation = Operation { library: self, operation, layouts, swapped, one };
+        operation.describe_epilogue(problem)?;
+        operation.describe_scales(problem)?;
+        operation.point_at(addresses)?;
+        Ok(operation)
     }
 }
 
@@ -193,6 +229,54 @@ fn data_type(dtype: DType) -> Result<u32> {
 }
 
 impl Operation<'_> {
+    fn set<T>(&self, attribute: u32, value: T) -> Result<()> {
+        self.operation.set(self.library.api.set_operation, attribute, value)
+    }
+
+    /// Ours of A and B, as the library's.
+    fn oriented<T>(&self, [a, b]: [T; 2]) -> [T; 2] {
+        if self.swapped { [b, a] } else { [a, b] }
+    }
+
+    /// The bias has D's type, which is the library's default.
+    fn describe_epilogue(&self, problem: &Problem) -> Result<()> {
+        ensure!(problem.bias().is_none() || self.swapped, "cuBLASLt has no bias for each column");
+        let activation = match problem.activation() {
+            None => 0,
+            Some(Activation::Relu) => EPILOGUE_RELU,
+            Some(Activation::GeluTanh) => EPILOGUE_GELU,
+            Some(other) => bail!("cuBLASLt has no {other}"),
+        };
+        let epilogue = activation | problem.bias().map_or(0, |_| EPILOGUE_BIAS);
+        self.set(DESC_EPILOGUE, epilogue.max(EPILOGUE_DEFAULT))
+    }
+
+    /// Our scales are column-major. Modes came with cuBLASLt 12.9.
+    fn describe_scales(&self, problem: &Problem) -> Result<()> {
+        let Some((a, b)) = problem.scale_a().zip(problem.scale_b()) else { return Ok(()) };
+        ensure!(problem.batches() == [1, 1], "cuBLASLt has no batches of scales");
+        let modes = if problem.is_block_scaled() {
+            ensure!(b.rows().is_multiple_of(4), "cuBLASLt pads the block scales of this k");
+            [SCALE_VEC128, SCALE_BLK128X128]
+        } else {
+            [if a.rows() * b.cols() == 1 { SCALE_SCALAR } else { SCALE_OUTER_VEC }; 2]
+        };
+        let mut modes = DESC_SCALE_MODE.into_iter().zip(self.oriented(modes));
+        modes.try_for_each(|(attribute, mode)| match mode {
+            SCALE_SCALAR => Ok(()),
+            _ => self.set(attribute, mode),
+        })
+    }
+
+    /// Gives it the addresses of the bias and the scales, if it has them.
+    fn point_at(&self, addresses: &Slots<u64>) -> Result<()> {
+        let scales =
+            DESC_SCALE_POINTER.into_iter().zip(self.oriented([Slot::ScaleA, Slot::ScaleB]));
+        scales.chain([(DESC_BIAS_POINTER, Slot::Bias)]).try_for_each(|(attribute, slot)| {
+            addresses.get(slot).map_or(Ok(()), |&address| self.set(attribute, address))
+        })
+    }
+
     /// The algorithms that the library's heuristic proposes.
     pub fn picks(&self) -> Result<Vec<Pick>> {
         let CublasLt { api, handle } = self.library;
@@ -213,20 +297,23 @@ impl Operation<'_> {
         Ok(picks)
     }
 
-    /// Queues `D = A·B`.
+    /// Queues the product.
     ///
     /// # Safety
     ///
-    /// The addresses are those of the problem's A, B and D, and of [`WORKSPACE_BYTES`] of workspace,
+    /// The addresses are those of the problem's matrices, and of [`WORKSPACE_BYTES`] of workspace,
     /// on the device of `stream`. They stay valid until the stream has done the work.
     pub unsafe fn launch(
         &self,
         pick: &Pick,
-        [a, b, d, workspace]: [u64; 4],
+        addresses: &Slots<u64>,
+        workspace: u64,
         stream: Object,
     ) -> Result<()> {
         let CublasLt { api, handle } = self.library;
-        let (a, b) = if self.swapped { (b, a) } else { (a, b) };
+        self.point_at(addresses)?;
+        let ([a, b], d) =
+            (self.oriented([addresses[Slot::A], addresses[Slot::B]]), addresses[Slot::D]);
         let [a_layout, b_layout, d_layout] = self.layouts.each_ref().map(|it| it.0);
         // SAFETY: the caller vouches for the memory, and the scalars are read before this returns.
         checked(unsafe {

@@ -36,7 +36,11 @@ mod peer {
             anyhow::bail!("this command was built without its `cuda` feature")
         }
 
-        pub fn fastest(&mut self, _: &super::Sets<'_>) -> anyhow::Result<super::Timer> {
+        pub fn fastest(
+            &mut self,
+            _: &anygemm::Problem,
+            _: &super::Sets<'_>,
+        ) -> anyhow::Result<super::Timer> {
             match *self {}
         }
     }
@@ -80,13 +84,20 @@ struct Subject {
     n: usize,
     k: usize,
     layout: String,
+    /// What B holds, if that isn't the precision's type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weights: Option<String>,
+    /// A word for each thing that makes it more than `A·B`.
+    features: Vec<String>,
 }
 
 impl Subject {
     fn new(case: &Case, rig: &Rig) -> Self {
-        let Case { suite, precision, size: [m, n, k], .. } = *case;
+        let Case { suite, precision, size: [m, n, k], flavour, .. } = *case;
         let (backend, device) = (rig.device.backend(), rig.device.name().into());
-        Self { suite, backend, device, precision, batch: 1, m, n, k, layout: case.layout() }
+        let (batch, layout) = (flavour.count(), case.layout());
+        let (weights, features) = (flavour.weights.map(|it| it.to_string()), flavour.words());
+        Self { suite, backend, device, precision, batch, m, n, k, layout, weights, features }
     }
 }
 
@@ -194,19 +205,21 @@ impl Bench {
         sets.check_plan(&plan)?;
         let ours = Timer::new(sets.matrices.len(), |launches| sets.record(&plan, launches))?;
         let theirs = peer.and_then(|peer| {
-            peer.fastest(&sets).inspect_err(|why| log::warn!("{case} has no peer: {why:#}")).ok()
+            let fastest = case.peer_problem().and_then(|problem| peer.fastest(&problem, &sets));
+            fastest.inspect_err(|why| log::warn!("{case} has no peer: {why:#}")).ok()
         });
         let timers: Vec<_> = [&ours].into_iter().chain(&theirs).collect();
         let times = race(&timers, f64::from(self.millis) / 1e3)?;
         let (us, peer_us) = (times[0], times.get(1).copied());
 
-        let bytes = |it: anygemm::Layout| it.span().map_or(0.0, |span| span.end as f64);
+        let bytes = problem.matrices().map(|(_, it)| it.span().map_or(0.0, |span| span.end as f64));
+        let extents = case.size.into_iter().chain([case.flavour.count()]);
         Ok(Measurement {
             subject,
             kernel: plan.description().cloned(),
             us,
-            tflops: 2.0 * case.size.iter().map(|&it| it as f64).product::<f64>() / us / 1e6,
-            gb_per_s: (bytes(problem.a()) + bytes(problem.b()) + bytes(problem.d())) / us / 1e3,
+            tflops: 2.0 * extents.map(|it| it as f64).product::<f64>() / us / 1e6,
+            gb_per_s: bytes.sum::<f64>() / us / 1e3,
             peer: peer_us.map(|_| "cublaslt"),
             peer_us,
             ratio: peer_us.map(|peer_us| peer_us / us),
@@ -231,7 +244,7 @@ fn launch_us(plan: &Plan, sets: &Sets<'_>, device_us: f64) -> Result<f64> {
 }
 
 fn row([case, us, tflops, bandwidth, peer, ratio, kernel]: [String; 7]) -> String {
-    format!("{case:<28} {us:>10} {tflops:>8} {bandwidth:>7} {peer:>10} {ratio:>6}  {kernel}")
+    format!("{case:<38} {us:>10} {tflops:>8} {bandwidth:>7} {peer:>10} {ratio:>6}  {kernel}")
 }
 
 impl Measurement {
@@ -253,11 +266,12 @@ impl Measurement {
 /// The geometric mean and the worst of a suite's ratios, if it has any.
 fn summary(suite: &[Measurement]) -> Option<String> {
     let rated: Vec<_> = suite.iter().filter_map(|it| Some((it.ratio?, &it.subject))).collect();
-    let (worst, Subject { suite, precision, m, n, k, layout, .. }) =
+    let (worst, Subject { suite, precision, m, n, k, layout, features, .. }) =
         *rated.iter().min_by(|x, y| x.0.total_cmp(&y.0))?;
     let count = rated.len();
     let mean = (rated.iter().map(|it| it.0.ln()).sum::<f64>() / count as f64).exp();
+    let features: String = features.iter().map(|word| format!(" {word}")).collect();
     Some(format!(
-        "{suite}: geometric mean {mean:.3} over {count} cases, worst {worst:.3} at {precision} {m}x{n}x{k} {layout}"
+        "{suite}: geometric mean {mean:.3} over {count} cases, worst {worst:.3} at {precision} {m}x{n}x{k} {layout}{features}"
     ))
 }

@@ -1,6 +1,6 @@
 //! cuBLASLt at its best, on the card that is being measured.
 
-use anygemm::internal::capture;
+use anygemm::internal::{Slot, Slots, capture};
 use anygemm::{Backend, Buffer, Device, DeviceMatrix, Error, Problem};
 use anyhow::{Context, Result};
 
@@ -14,8 +14,8 @@ const FINALISTS: usize = 3;
 
 pub struct Peer {
     library: CublasLt,
-    /// For a device that CUDA doesn't drive: the same card, through CUDA.
-    own_rig: Option<Rig>,
+    /// The same card through CUDA, for when the peer can't use our matrices.
+    own_rig: Rig,
 }
 
 impl Peer {
@@ -24,27 +24,21 @@ impl Peer {
     pub fn beside(device: &Device) -> Result<Self> {
         let mut cards =
             (0..).map_while(|it| Device::builder().backend(Backend::Cuda).ordinal(it).open().ok());
-        let own_rig = match device.backend() {
-            Backend::Cuda => None,
-            _ => Some(Rig::new(
-                cards.find(|it| it.name() == device.name()).context("CUDA has no such card")?,
-            )?),
+        let cuda = match device.backend() {
+            Backend::Cuda => device.clone(),
+            _ => cards.find(|it| it.name() == device.name()).context("CUDA has no such card")?,
         };
-        let cuda = own_rig.as_ref().map_or(device, |rig| &rig.device);
         cuda.cuda_stream().context("the device has no stream")?.context().bind_to_thread()?;
-        Ok(Self { library: CublasLt::load()?, own_rig })
+        Ok(Self { library: CublasLt::load()?, own_rig: Rig::new(cuda)? })
     }
 
-    /// The fastest of the heuristic's picks, with its result checked. It is valid until either rig is
-    /// prepared again.
-    pub fn fastest(&mut self, ours: &Sets<'_>) -> Result<Timer> {
-        let own = self
-            .own_rig
-            .as_mut()
-            .map(|rig| rig.prepare(&ours.problem, WORKSPACE_BYTES))
-            .transpose()?;
+    /// The fastest of the heuristic's picks for `problem`, with its result checked. It is valid until
+    /// either rig is prepared again.
+    pub fn fastest(&mut self, problem: &Problem, ours: &Sets<'_>) -> Result<Timer> {
+        let shared = *problem == ours.problem && ours.rig.device.backend() == Backend::Cuda;
+        let own = (!shared).then(|| self.own_rig.prepare(problem, WORKSPACE_BYTES)).transpose()?;
         let sets = own.as_ref().unwrap_or(ours);
-        let operation = self.library.describe(&sets.problem)?;
+        let operation = self.library.describe(problem, &addresses(&sets.matrices[0])?)?;
         let mut timed = Vec::new();
         for pick in operation.picks()? {
             // A launch outside the capture loads the kernel, and shows whether it runs at all.
@@ -81,12 +75,21 @@ fn timer(operation: &Operation<'_>, pick: &Pick, sets: &Sets<'_>) -> Result<Time
 
 fn queue(operation: &Operation<'_>, pick: &Pick, sets: &Sets<'_>, launches: usize) -> Result<()> {
     let stream = sets.rig.device.cuda_stream().context("the device has no stream")?.cu_stream();
-    let start = |buffer: &Buffer| buffer.cuda_address().context("the buffer isn't CUDA's");
-    let address = |it: &DeviceMatrix| anyhow::Ok(start(it.buffer())? + it.layout().span()?.start);
+    let workspace = start(sets.workspace())?;
     assert!(sets.workspace().bytes() >= WORKSPACE_BYTES);
-    sets.rotation(launches).try_for_each(|[a, b, d]| {
-        let addresses = [address(a)?, address(b)?, address(d)?, start(sets.workspace())?];
+    sets.rotation(launches).try_for_each(|set| {
         // SAFETY: these are the matrices that the operation describes, and the rig keeps them.
-        unsafe { operation.launch(pick, addresses, stream.cast()) }
+        unsafe { operation.launch(pick, &addresses(set)?, workspace, stream.cast()) }
     })
+}
+
+fn start(buffer: &Buffer) -> Result<u64> {
+    buffer.cuda_address().context("the buffer isn't CUDA's")
+}
+
+fn addresses(set: &Slots<DeviceMatrix>) -> Result<Slots<u64>> {
+    let address = |(slot, it): (Slot, &DeviceMatrix)| {
+        Ok((slot, start(it.buffer())? + it.layout().span()?.start))
+    };
+    set.iter().map(address).collect()
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use anygemm::internal::{Recording, copy};
+use anygemm::internal::{Recording, Slot, Slots, copy};
 use anygemm::{Args, Buffer, DType, Device, DeviceMatrix, Layout, Plan, Problem};
 use anyhow::Result;
 
-use crate::judge::{Judge, random_bytes};
+use crate::judge::Judge;
+use crate::random::{Columns, Fill, random_bytes};
+use crate::reference::index;
 
 /// The inputs repeat one pool of random values. Its size is no multiple of a row of any likely matrix.
 const POOL_BYTES: u64 = 4 * 1_000_003;
@@ -16,13 +18,16 @@ const MOST_SETS: u64 = 512;
 /// What an allocator would align each matrix to.
 const ALIGNMENT: u64 = 256;
 
+/// Quantised weights go round so many random columns.
+const COLUMNS: usize = 251;
+
 /// Memory that is kept from case to case.
 pub struct Rig {
     pub device: Device,
     /// For each type: the pool on the host, and on the device.
     pools: HashMap<DType, (Vec<u8>, Buffer)>,
-    /// For each of A, B and D, since wgpu can't read and write one buffer: the type that fills it.
-    arenas: [Option<(DType, Buffer)>; 3],
+    /// For each matrix, since wgpu can't read and write one buffer: the type that fills it.
+    arenas: HashMap<Slot, (DType, Buffer)>,
     workspace: Buffer,
 }
 
@@ -30,8 +35,12 @@ pub struct Rig {
 pub struct Sets<'a> {
     pub rig: &'a Rig,
     pub problem: Problem,
-    /// A, B and D. The first set has the problem's own layouts.
-    pub matrices: Vec<[DeviceMatrix; 3]>,
+    /// The first set has the problem's own layouts.
+    pub matrices: Vec<Slots<DeviceMatrix>>,
+    /// What B goes round, if it is quantised.
+    columns: Option<Columns>,
+    /// Those of groups that all have as many rows.
+    offsets: Vec<i32>,
 }
 
 impl Rig {
@@ -45,29 +54,47 @@ impl Rig {
         if self.workspace.bytes() < workspace {
             self.workspace = self.device.allocate(workspace)?;
         }
-        let layouts = [problem.a(), problem.b(), problem.d()];
         let pitch = |it: &Layout| it.span().map_or(0, |span| span.end.next_multiple_of(ALIGNMENT));
-        let set_bytes = layouts.iter().map(pitch).fold(0, u64::saturating_add);
+        let set_bytes = problem.matrices().map(|it| pitch(it.1)).fold(0, u64::saturating_add);
         let count = ROTATION_BYTES.div_ceil(set_bytes).min(MOST_SETS);
-        let mut arenas = Vec::new();
-        for (index, layout) in layouts.iter().enumerate() {
-            arenas.push(self.arena(index, layout.dtype(), count * pitch(layout))?);
+        let (mut matrices, mut columns, mut offsets) =
+            (vec![Slots::default(); count as usize], None, Vec::new());
+        for (slot, layout) in problem.matrices() {
+            let (pitch, products) = (pitch(layout), problem.batches()[1]);
+            let arena = if let Some(format) = layout.format() {
+                let (arena, mut random) =
+                    (self.device.allocate(count * pitch)?, fastrand::Rng::with_seed(1));
+                let columns = columns.insert(Columns::new(
+                    format,
+                    layout.rows(),
+                    COLUMNS,
+                    Fill::Random,
+                    &mut random,
+                ));
+                for product in 0..products {
+                    let start = index(layout, [0, product], 0, 0);
+                    arena.write(start, columns.pack(layout.cols(), product)?.bytes())?;
+                }
+                repeat(arena, pitch)?
+            } else if slot == Slot::Offsets {
+                let arena = self.device.allocate(count * pitch)?;
+                offsets =
+                    (0..=products).map(|group| (group * (problem.m() / products)) as i32).collect();
+                arena.write(0, bytemuck::cast_slice(&offsets))?;
+                repeat(arena, pitch)?
+            } else {
+                self.arena(slot, layout.dtype(), count * pitch)?
+            };
+            for (index, set) in (0..).zip(&mut matrices) {
+                let layout = layout.with_offset(index * pitch / u64::from(layout.dtype().size()));
+                *set = std::mem::take(set).with(slot, DeviceMatrix::new(&arena, layout)?);
+            }
         }
-        let matrix = |set: u64, index: usize| {
-            let layout = layouts[index];
-            let offset = set * pitch(&layout) / u64::from(layout.dtype().size());
-            DeviceMatrix::new(&arenas[index], layout.with_offset(offset))
-        };
-        let set = |set| Ok([matrix(set, 0)?, matrix(set, 1)?, matrix(set, 2)?]);
-        Ok(Sets {
-            matrices: (0..count).map(set).collect::<Result<_>>()?,
-            problem: *problem,
-            rig: self,
-        })
+        Ok(Sets { rig: self, problem: *problem, matrices, columns, offsets })
     }
 
-    fn arena(&mut self, index: usize, dtype: DType, bytes: u64) -> Result<Buffer> {
-        let kept = self.arenas[index].take().filter(|(_, buffer)| buffer.bytes() >= bytes);
+    fn arena(&mut self, slot: Slot, dtype: DType, bytes: u64) -> Result<Buffer> {
+        let kept = self.arenas.remove(&slot).filter(|(_, buffer)| buffer.bytes() >= bytes);
         let filled = kept.as_ref().is_some_and(|(holds, _)| *holds == dtype);
         let buffer = match kept {
             Some((_, buffer)) => buffer,
@@ -80,9 +107,10 @@ impl Rig {
             self.pools.insert(dtype, (host, pool));
         }
         if !filled {
-            self.fill(&buffer, dtype, buffer.bytes(), phase(index))?;
+            self.fill(&buffer, dtype, buffer.bytes(), phase(slot))?;
         }
-        Ok(self.arenas[index].insert((dtype, buffer)).1.clone())
+        self.arenas.insert(slot, (dtype, buffer.clone()));
+        Ok(buffer)
     }
 
     /// Fills the first `bytes` of a buffer with the pool, over and over, from its byte `phase`.
@@ -98,20 +126,27 @@ impl Rig {
     }
 
     /// The value at an index of an arena that holds `dtype`.
-    fn values(&self, arena: usize, dtype: DType) -> impl Fn(u64) -> f64 {
+    fn value(&self, arena: Slot, dtype: DType, index: u64) -> f64 {
         let (pool, size) = (&self.pools[&dtype].0, u64::from(dtype.size()));
-        move |index| dtype.load(pool, (index + phase(arena) / size) % (pool.len() as u64 / size))
+        dtype.load(pool, (index + phase(arena) / size) % (pool.len() as u64 / size))
     }
 }
 
 /// Each arena starts elsewhere in the pool, so that A isn't B's transpose.
-fn phase(arena: usize) -> u64 {
-    arena as u64 * 8 * 100_003
+fn phase(arena: Slot) -> u64 {
+    arena as u64 * 8 * 50_021
+}
+
+/// Fills a buffer with copies of its first `pitch` bytes.
+fn repeat(buffer: Buffer, pitch: u64) -> Result<Buffer> {
+    (1..buffer.bytes() / pitch)
+        .try_for_each(|set| copy((&buffer, 0), (&buffer, set * pitch), pitch))?;
+    Ok(buffer)
 }
 
 impl Sets<'_> {
     /// The sets of `launches` launches in a row.
-    pub fn rotation(&self, launches: usize) -> impl Iterator<Item = &[DeviceMatrix; 3]> {
+    pub fn rotation(&self, launches: usize) -> impl Iterator<Item = &Slots<DeviceMatrix>> {
         self.matrices.iter().cycle().take(launches)
     }
 
@@ -120,8 +155,7 @@ impl Sets<'_> {
     }
 
     pub fn args(&self, launches: usize) -> Vec<Args<'_>> {
-        let args = self.rotation(launches).map(|[a, b, d]| Args::new(a, b, d));
-        args.map(|args| args.workspace(self.workspace())).collect()
+        self.rotation(launches).map(|set| set.args().workspace(self.workspace())).collect()
     }
 
     pub fn record(&self, plan: &Plan, launches: usize) -> Result<Recording> {
@@ -130,17 +164,22 @@ impl Sets<'_> {
 
     /// Spoils the first D, has `launch` compute it, and checks a sample of its elements.
     pub fn check(&self, judge: &Judge, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        let ([a, b, d], rig) = (&self.matrices[0], self.rig);
+        let (d, rig) = (&self.matrices[0][Slot::D], self.rig);
         let (layout, dtype) = (d.layout(), d.layout().dtype());
         rig.fill(d.buffer(), dtype, layout.span()?.end.next_multiple_of(4), 0)?;
         launch()?;
-        let element = |row, col| {
+        let element = |place, row, col| {
             let (mut bytes, size) = ([0; 8], dtype.size() as usize);
-            d.buffer().read(layout.index(row, col) * size as u64, &mut bytes[..size])?;
+            d.buffer().read(index(&layout, place, row, col) * size as u64, &mut bytes[..size])?;
             Ok(dtype.load(&bytes, 0))
         };
-        let (a, b) = (rig.values(0, a.layout().dtype()), rig.values(1, b.layout().dtype()));
-        judge.check_samples([&a, &b, &|_| 0.0], element)
+        let (layouts, weights) =
+            (Slots::of(&self.problem), self.columns.as_ref().map(Columns::values).transpose()?);
+        let input = |slot, place: [usize; 2], row, col| match &weights {
+            Some(weight) if slot == Slot::B => weight(row, col + place[1]),
+            _ => rig.value(slot, layouts[slot].dtype(), index(&layouts[slot], place, row, col)),
+        };
+        judge.check_samples(&self.offsets, input, element)
     }
 
     pub fn check_plan(&self, plan: &Plan) -> Result<()> {

@@ -6,7 +6,7 @@ use anygemm::Layout;
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
 
-use super::suites::{LINEAR, Orders};
+use crate::flavour::{LINEAR, Orders};
 
 const COLUMNS: [&str; 5] = ["m", "n", "k", "a_t", "b_t"];
 

@@ -1,12 +1,14 @@
 //! What is measured: the suites, and the sizes that a user gives.
 
+use std::num::NonZero;
 use std::path::PathBuf;
 
-use anygemm::{Layout, Precision, Problem};
+use anygemm::{Activation, Precision, Problem, WeightFormat};
 use anyhow::{Result, ensure};
 
 use super::shapes;
 use crate::args::{self, WrongCall};
+use crate::flavour::{Flavour, LINEAR, Orders, Scales, Stored};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Suite {
@@ -14,14 +16,10 @@ enum Suite {
     Ragged,
     Skinny,
     Types,
+    Fused,
+    Quant,
     Portable,
 }
-
-/// Whether A, B and D are column-major.
-pub type Orders = [bool; 3];
-
-/// A and D are row-major and B is stored [n, k], as in a model's linear layer.
-pub const LINEAR: Orders = [false, true, false];
 
 #[derive(Clone, Copy)]
 pub struct Case {
@@ -29,16 +27,31 @@ pub struct Case {
     pub precision: Precision,
     pub size: [usize; 3],
     pub orders: Orders,
+    pub flavour: Flavour,
 }
 
 impl Case {
+    fn plain(suite: &'static str, precision: Precision, size: [usize; 3]) -> Self {
+        Self { suite, precision, size, orders: LINEAR, flavour: Flavour::default() }
+    }
+
     pub fn problem(&self) -> Result<Problem> {
-        let ([m, n, k], types) = (self.size, self.precision.types());
-        let layout =
-            |index: usize| if self.orders[index] { Layout::col_major } else { Layout::row_major };
-        let (a, b, d) =
-            (layout(0)(types.a, m, k), layout(1)(types.b, k, n), layout(2)(types.output, m, n));
-        Ok(Problem::new(a, b, d)?.with_tf32(self.precision == Precision::Tf32))
+        Ok(self.flavour.problem(self.precision, self.size, self.orders)?)
+    }
+
+    /// What cuBLASLt is timed on: a batch in place of groups, and bf16 in place of quantised weights.
+    pub fn peer_problem(&self) -> Result<Problem> {
+        let Flavour { batch, groups, weights, .. } = self.flavour;
+        let flavour = Flavour { batch: batch.or(groups), groups: None, ..self.flavour };
+        match weights {
+            Some(Stored::Quantised(_)) => Self {
+                precision: Precision::Bf16,
+                flavour: Flavour { weights: None, ..flavour },
+                ..*self
+            },
+            _ => Self { flavour, ..*self },
+        }
+        .problem()
     }
 
     /// `r` or `c` for the order of each of A, B and D.
@@ -50,7 +63,8 @@ impl Case {
 impl std::fmt::Display for Case {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let [m, n, k] = self.size;
-        f.pad(&format!("{} {m}x{n}x{k} {}", self.precision, self.layout()))
+        let plain = format!("{} {m}x{n}x{k} {}", self.precision, self.layout());
+        f.pad(&[vec![plain], self.flavour.words()].concat().join(" "))
     }
 }
 
@@ -84,27 +98,50 @@ impl Suite {
                 ],
             ),
             Self::Types => ("types", &[F16, F32, Tf32, F64, Fp8, I8], &[cube(4096)]),
+            Self::Fused => return fused(),
+            Self::Quant => return quant(),
             Self::Portable => (
                 "portable",
                 &[F32, F16],
                 &[cube(1024), cube(4096), [4095, 4097, 4093], rows(1), rows(16), rows(128)],
             ),
         };
-        let in_precision = |&precision| {
-            sizes.iter().map(move |&size| Case { suite, precision, size, orders: LINEAR })
-        };
+        let in_precision =
+            |&precision| sizes.iter().map(move |&size| Case::plain(suite, precision, size));
         let mut cases: Vec<Case> = precisions.iter().flat_map(in_precision).collect();
         if let Self::Large = self {
             let others = [[false, false, false], [true, true, false], [true, false, false]];
-            cases.extend(others.map(|orders| Case {
-                suite,
-                precision: Bf16,
-                size: cube(4096),
-                orders,
-            }));
+            cases.extend(
+                others.map(|orders| Case { orders, ..Case::plain(suite, Bf16, cube(4096)) }),
+            );
         }
         cases
     }
+}
+
+fn fused() -> Vec<Case> {
+    let (none, bf16, count) = (Flavour::default(), Precision::Bf16, NonZero::new);
+    let cases = [
+        (bf16, [4096; 3], Flavour { bias: true, activation: Some(Activation::GeluTanh), ..none }),
+        (Precision::Fp8, [4096; 3], Flavour { scales: Some(Scales::Block), ..none }),
+        (bf16, [1024, 1024, 128], Flavour { batch: count(32), ..none }),
+        (bf16, [32; 3], Flavour { batch: count(16_384), ..none }),
+        (bf16, [512, 4096, 2048], Flavour { groups: count(8), ..none }),
+        (bf16, [32, 4096, 2048], Flavour { groups: count(32), ..none }),
+    ];
+    let case =
+        |(precision, size, flavour)| Case { flavour, ..Case::plain("fused", precision, size) };
+    cases.map(case).into()
+}
+
+fn quant() -> Vec<Case> {
+    let int4 = WeightFormat::grouped(4, 128).expect("the format exists");
+    let of_gguf = [WeightFormat::Q4_K, WeightFormat::Q6_K, WeightFormat::Q8_0].map(|it| (1, it));
+    let case = |(m, format)| {
+        let flavour = Flavour { weights: Some(Stored::Quantised(format)), ..Flavour::default() };
+        Case { flavour, ..Case::plain("quant", Precision::Bf16, [m, 14_336, 4096]) }
+    };
+    [1, 16, 64, 2048].map(|m| (m, int4)).into_iter().chain(of_gguf).map(case).collect()
 }
 
 #[derive(clap::Args)]
@@ -124,6 +161,9 @@ pub struct CaseArgs {
     /// Run every case in this precision [default: a suite's own, or bf16]
     #[arg(long)]
     precision: Option<Precision>,
+    // For the sizes and the shapes. A suite has its own.
+    #[command(flatten)]
+    flavour: Flavour,
 }
 
 fn orders(text: &str) -> Result<Orders, &'static str> {
@@ -135,7 +175,14 @@ fn orders(text: &str) -> Result<Orders, &'static str> {
 impl CaseArgs {
     pub fn cases(&self) -> Result<Vec<Case>> {
         let precision = self.precision.unwrap_or(Precision::Bf16);
-        let given = |suite, size, orders| Case { suite, precision, size, orders };
+        let given =
+            |suite, size, orders| Case { suite, precision, size, orders, flavour: self.flavour };
+        if self.flavour != Flavour::default() && self.sizes.is_empty() && self.shapes.is_none() {
+            let words = self.flavour.words().join(" ");
+            return Err(
+                WrongCall(format!("give sizes or --shapes for the {words} products")).into()
+            );
+        }
         let mut cases: Vec<_> =
             self.sizes.iter().map(|&it| given("sizes", it, self.layout)).collect();
         if self.sizes.iter().flatten().any(|&extent| extent == 0) {

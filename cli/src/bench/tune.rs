@@ -65,7 +65,7 @@ impl Tune {
             let tuned = self.tune(case, &mut rig, &mut wrong)?;
             let (us, first, winner) = (tuned.us, tuned.candidates[0].us, label(&tuned.kernel));
             let line =
-                format!("{case:<28} {us:>10.1} µs, {:.3}× the first choice  {winner}", first / us);
+                format!("{case:<38} {us:>10.1} µs, {:.3}× the first choice  {winner}", first / us);
             progress.suspend(|| show(self.json, &line))?;
             if let Some(file) = file {
                 let kept = file.keep(&case.problem()?, &tuned.kernel, us);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 
 use super::{npy, tensors};
-use crate::judge::random_bytes;
+use crate::random::random_bytes;
 
 /// What a file's header says of an array.
 pub struct Header {

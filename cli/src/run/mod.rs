@@ -9,7 +9,7 @@ mod tensors;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anygemm::internal::{HostProduct, Recording, Uploaded};
+use anygemm::internal::{HostProduct, Recording, Slot, Slots, Uploaded};
 use anygemm::{Backend, Candidate, DType, Description, Device, Error, Layout, Precision, Problem};
 use anyhow::{Context, Result};
 use pollster::block_on;
@@ -19,6 +19,7 @@ use self::array::{Array, show_shape, zeroed};
 use self::output::Output;
 use crate::args::{self, DeviceArgs, KernelArgs, WrongCall};
 use crate::judge::Judge;
+use crate::reference::index;
 use crate::report::{self, label, say};
 
 /// Compute D = alpha · A·B + beta · C
@@ -88,7 +89,15 @@ impl Run {
         let output = self.output.as_deref().map(Output::new).transpose()?;
         let (alpha, beta, c) =
             (self.alpha, self.beta.unwrap_or(0.0), c.as_ref().map_or(&[][..], Array::bytes));
-        let product = HostProduct { problem, alpha, beta, a: a.bytes(), b: b.bytes(), c };
+        let product = HostProduct {
+            problem,
+            alpha,
+            beta,
+            inputs: Slots::default()
+                .with(Slot::A, a.bytes())
+                .with(Slot::B, b.bytes())
+                .with(Slot::C, c),
+        };
 
         let device = block_on(product.device(&self.device.open()?))?;
         let (options, mut d) = (self.kernel.options(), zeroed(problem.d().span()?.end)?);
@@ -197,13 +206,13 @@ fn or_by_host(
 }
 
 fn check(product: &HostProduct<'_>, d: &[u8]) -> Result<()> {
-    let HostProduct { problem, alpha, beta, a, b, c } = *product;
-    let (types, layout) = (problem.types(), problem.d());
-    let c = |index| types.c.map_or(0.0, |dtype| dtype.load(c, index));
-    Judge { alpha, beta, ..Judge::plain(problem) }.check_samples(
-        [&|index| types.a.load(a, index), &|index| types.b.load(b, index), &c],
-        |row, col| Ok(types.d.load(d, layout.index(row, col))),
-    )
+    let HostProduct { problem, alpha, beta, inputs } = *product;
+    let (layouts, bytes) = (Slots::of(&problem), inputs.with(Slot::D, d));
+    let value = |slot: Slot, place, row, col| {
+        layouts[slot].dtype().load(bytes[slot], index(&layouts[slot], place, row, col))
+    };
+    let judge = Judge { alpha, beta, ..Judge::plain(problem) };
+    judge.check_samples(&[], value, |place, row, col| Ok(value(Slot::D, place, row, col)))
 }
 
 fn explain(device: &Device, candidates: &[Candidate]) -> Result<()> {

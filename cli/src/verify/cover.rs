@@ -5,23 +5,23 @@ use std::collections::HashSet;
 use anygemm::{DType, Description, Device, PlanOptions, Precision, Problem, Schedule, Split};
 use anyhow::Result;
 
-use super::recipe::{Epilogue, Extents, Recipe, Spacing};
-use super::trial::Fill;
+use super::recipe::{Batching, Epilogue, Extents, Features, Recipe, Spacing};
 use super::{Case, pairwise};
+use crate::random::Fill;
 use crate::report::label;
 
-const SPLITS: [Split; 3] = [Split::None, Split::Slices(3), Split::Stream];
-const SPACINGS: [Spacing; 6] = {
+pub const SPLITS: [Split; 3] = [Split::None, Split::Slices(3), Split::Stream];
+pub const SPACINGS: [Spacing; 6] = {
     use Spacing::*;
     [Gapless, Padded, Shifted, Reversed, Spread, Broadcast]
 };
-const EXTENTS: [Extents; 3] = [Extents::Round, Extents::RoundLines, Extents::Odd];
-const EPILOGUES: [Epilogue; 6] = {
+pub const EXTENTS: [Extents; 3] = [Extents::Round, Extents::RoundLines, Extents::Odd];
+pub const EPILOGUES: [Epilogue; 6] = {
     use Epilogue::*;
     [Plain, Alpha, AddC, AddWideC, AddBroadcastC, InPlace]
 };
 /// After the precision's own. An f64 output would make the product an f64 one.
-const OUTPUTS: [DType; 7] = {
+pub const OUTPUTS: [DType; 7] = {
     use DType::*;
     [F32, F16, Bf16, Fp8, Bf8, I8, I32]
 };
@@ -34,17 +34,18 @@ const PRECISION: usize = 1;
 const SPLIT: usize = 2;
 
 /// Kernels of one kind share their code: the schedule, the family of instructions and the cluster.
-type Kind<'a> = (Schedule, &'a str, [u32; 2]);
+pub type Kind = (Schedule, String, [u32; 2]);
 
-fn kind(kernel: &Description) -> Kind<'_> {
-    (kernel.schedule, kernel.instruction.split(['.', '<']).next().unwrap_or(""), kernel.cluster)
+pub fn kind(kernel: &Description) -> Kind {
+    let family = kernel.instruction.split(['.', '<']).next().unwrap_or("");
+    (kernel.schedule, family.into(), kernel.cluster)
 }
 
 struct Space<'a> {
     device: &'a Device,
     precisions: &'a [Precision],
     kernels: &'a [Description],
-    kinds: Vec<Kind<'a>>,
+    kinds: Vec<Kind>,
 }
 
 /// The cases for `precisions`, all of which the device computes.
@@ -140,6 +141,7 @@ impl Space<'_> {
             spacing: [a_spacing, b_spacing, d_spacing].map(|it| SPACINGS[it]),
             extents: EXTENTS[extents],
             epilogue: EPILOGUES[epilogue],
+            features: Features::default(),
         }
     }
 
@@ -183,6 +185,7 @@ impl Space<'_> {
             col_major: [random.bool(), random.bool(), swapped],
             extents,
             epilogue: EPILOGUES[random.usize(..EPILOGUES.len())],
+            features: Features::default(),
         };
         let split = if random.bool() { Split::None } else { SPLITS[random.usize(1..3)] };
         let forced = [split, Split::None].map(|split| self.forced(kernel, &recipe, split, swapped));
@@ -191,8 +194,9 @@ impl Space<'_> {
     }
 }
 
-fn case(recipe: Recipe, kernel: Option<Description>) -> Case {
-    let name = format!("{}/{recipe}", kernel.as_ref().map_or("default".into(), label));
+pub fn case(recipe: Recipe, kernel: Option<Description>) -> Case {
+    let family = if recipe.features == Features::default() { "" } else { "fused/" };
+    let name = format!("{family}{}/{recipe}", kernel.as_ref().map_or("default".into(), label));
     Case::new(name, recipe.precision, move |device| run(device, &recipe, kernel.as_ref()))
 }
 
@@ -219,7 +223,21 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     // The same plan, on less and elsewhere.
     recipe.trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, 3)?.run_on(&plan)?;
 
-    let Some(kernel) = kernel else { return Ok(()) };
+    if recipe.features.batching == Batching::TWO_AXES {
+        // The other ways in which products share their matrices.
+        for batching in Batching::SHARING {
+            let recipe = Recipe { features: Features { batching, ..recipe.features }, ..*recipe };
+            let size = oriented([m / 2 + 3, n / 2 + 5, k + 9]);
+            recipe.trial(size, Fill::Integers, 0)?.run_with(device, &options)?;
+        }
+    }
+
+    let Some(kernel) = kernel else {
+        // Layouts that the plan wasn't made for, which its general kernel takes.
+        let awkward = Recipe { spacing: [Spacing::Shifted; 3], ..*recipe };
+        return awkward.trial([m + 3, n + 5, k + 9], Fill::Integers, 0)?.run_on(&plan);
+    };
+    let products: usize = whole.judge.problem.d().batches().iter().product();
     if kernel.cluster != [1, 1] {
         // Each block of a cluster loads a part of its tiles for the others: end D inside each part.
         for (down, across) in [(3, 7), (5, 3), (7, 5)] {
@@ -228,12 +246,13 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     }
     if kernel.split == Split::Stream {
         // A hundred tiles don't divide the blocks evenly, so shares run on from one tile to the next.
-        trial([10 * m - 7, 10 * n - 7, 11 * k - 7], Fill::Integers)?.run_with(device, &options)?;
+        trial([10_usize.div_ceil(products) * m - 7, 10 * n - 7, 11 * k - 7], Fill::Integers)?
+            .run_with(device, &options)?;
     }
     if matches!(kernel.schedule, Schedule::Cooperative | Schedule::Pingpong) {
         // Persistent blocks take several units each.
-        let size = if kernel.split == SPLITS[1] { [1500, 2900, 330] } else { [2100, 4300, 330] };
-        trial(size, Fill::Integers)?.run_with(device, &options)?;
+        let [m, n] = if kernel.split == SPLITS[1] { [1500, 2900] } else { [2100, 4300] };
+        trial([m / products, n, 330], Fill::Integers)?.run_with(device, &options)?;
     }
     Ok(())
 }

@@ -4,9 +4,11 @@ use anygemm::DType::{self, *};
 use anygemm::{Args, Backend, Device, DeviceMatrix, Error, Layout, Precision, Problem, Split};
 use anyhow::{Result, ensure};
 
-use super::trial::{Fill, Grid, Trial, row_major};
+use super::grid::Grid;
+use super::trial::{Trial, row_major};
 use super::{Case, split_options};
 use crate::judge::Tolerance;
+use crate::random::Fill;
 
 pub fn cases() -> Vec<Case> {
     use Precision as P;
@@ -17,7 +19,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("many-tiles", P::F16, |it| integers(it, P::F16, [2100, 4300, 330])).slow(),
         Case::new("offsets-off-the-grid", P::F32, offsets_off_the_grid),
         Case::new("outputs-share-a-word", P::F16, outputs_share_a_word),
-        Case::new("offsets-past-32-bits", P::I8, offsets_past_32_bits).slow(),
+        Case::new("offsets-past-32-bits", P::I8, |it| offsets_past_32_bits(it, false)).slow(),
         Case::new("one-buffer", P::F32, one_buffer),
         Case::new("misaligned-vectors", P::F16, misaligned_vectors),
         Case::new("padded-rows-and-lone-axes", P::F32, padded_rows_and_lone_axes),
@@ -49,7 +51,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn integers(device: &Device, precision: Precision, [m, n, k]: [usize; 3]) -> Result<()> {
-    Trial::new(Problem::packed(precision, m, n, k)?, Fill::Integers).run(device)
+    Trial::new(Problem::packed(precision, m, n, k)?, Fill::Integers)?.run(device)
 }
 
 fn ones(problem: Problem) -> Trial {
@@ -74,38 +76,46 @@ fn outputs_share_a_word(device: &Device) -> Result<()> {
         let packed = row_major([F16, F16, output], size)?;
         for offset in [0, 1] {
             let problem = Problem::new(packed.a(), packed.b(), packed.d().with_offset(offset))?;
-            Trial::new(problem, Fill::Integers).run(device)?;
+            Trial::new(problem, Fill::Integers)?.run(device)?;
         }
     }
     Ok(())
 }
 
-/// Three rows, 2^31 bytes apart: first those of A, and then those of D.
-fn offsets_past_32_bits(device: &Device) -> Result<()> {
+/// Three rows or three matrices, 2^31 bytes apart: first those of A, and then those of D.
+pub fn offsets_past_32_bits(device: &Device, batched: bool) -> Result<()> {
     let (pitch, values) = (1_u64 << 31, [3_i8, 5, 7]);
     let wide = device.allocate(2 * pitch + 16)?;
     for (row, value) in (0..).zip(values) {
         wide.write(row * pitch, &[value as u8, 0, 0, 0])?;
     }
+    let three = |dtype, stride: u64| match batched {
+        true => Layout::row_major(dtype, 1, 1).batched(3, stride as i64),
+        false => Layout::strided(dtype, 3, 1, stride as i64, 1),
+    };
     let multiply = |a: &DeviceMatrix, d: &DeviceMatrix| {
         let b = device.upload_bytes(&[2], Layout::row_major(I8, 1, 1))?;
         let plan = device.plan(&Problem::new(a.layout(), b.layout(), d.layout())?)?;
         plan.launch(Args::new(a, &b, d))?;
         for (row, value) in values.into_iter().enumerate() {
-            let found = d.block(row..row + 1, 0..1)?.download::<i32>()?[(0, 0)];
+            let one = if batched { d.batch(0, row)? } else { d.block(row..row + 1, 0..1)? };
+            let found = one.download::<i32>()?[(0, 0)];
             ensure!(found == 2 * i32::from(value), "row {row} is {found}, not twice {value}");
         }
         Ok(())
     };
-    let a = DeviceMatrix::new(&wide, Layout::strided(I8, 3, 1, pitch as i64, 1))?;
-    multiply(&a, &device.zeros(I32, 3, 1)?)?;
-    let a = device.upload_bytes(bytemuck::cast_slice(&values), Layout::row_major(I8, 3, 1))?;
-    multiply(&a, &DeviceMatrix::new(&wide, Layout::strided(I32, 3, 1, pitch as i64 / 4, 1))?)
+    let d = DeviceMatrix::new(&device.allocate(12)?, three(I32, 1))?;
+    multiply(&DeviceMatrix::new(&wide, three(I8, pitch))?, &d)?;
+    let a = device.upload_bytes(bytemuck::cast_slice(&values), three(I8, 1))?;
+    multiply(&a, &DeviceMatrix::new(&wide, three(I32, pitch / 4))?)
 }
 
 fn one_buffer(device: &Device) -> Result<()> {
     let together = |a, b, d| {
-        anyhow::Ok(Trial { one_buffer: true, ..Trial::new(Problem::new(a, b, d)?, Fill::Integers) })
+        anyhow::Ok(Trial {
+            one_buffer: true,
+            ..Trial::new(Problem::new(a, b, d)?, Fill::Integers)?
+        })
     };
     let at = |byte: u64| Layout::row_major(F32, 8, 8).with_offset(byte / 4);
     together(at(0), at(256), at(512))?.run(device)?;
@@ -142,7 +152,7 @@ fn padded_rows_and_lone_axes(device: &Device) -> Result<()> {
     let row = |stride| Layout::strided(F32, 1, 2, stride, 1);
     let lone = [16_384, -5, 0, i64::MAX, i64::MIN].map(row);
     for outer in [padded].into_iter().chain(lone) {
-        Trial::new(Problem::new(outer, padded, outer)?, Fill::Integers).run(device)?;
+        Trial::new(Problem::new(outer, padded, outer)?, Fill::Integers)?.run(device)?;
     }
     Ok(())
 }
@@ -151,7 +161,7 @@ fn padded_rows_and_lone_axes(device: &Device) -> Result<()> {
 fn broadcast_then_not(device: &Device) -> Result<()> {
     let matrix = |stride| Layout::strided(F32, 8, 8, stride, 1);
     for (a, b) in [(8, 0), (0, 8), (8, 8)] {
-        Trial::new(Problem::new(matrix(a), matrix(b), matrix(8))?, Fill::Integers).run(device)?;
+        Trial::new(Problem::new(matrix(a), matrix(b), matrix(8))?, Fill::Integers)?.run(device)?;
     }
     Ok(())
 }
@@ -209,7 +219,7 @@ fn i8_past_24_bits(device: &Device) -> Result<()> {
 
 fn mixed_inputs(device: &Device) -> Result<()> {
     for types in [[F32, F16, F32], [Bf16, I8, Bf16], [Fp8, Bf8, F16]] {
-        Trial::new(row_major(types, [67, 72, 48])?, Fill::Random).run(device)?;
+        Trial::new(row_major(types, [67, 72, 48])?, Fill::Random)?.run(device)?;
     }
     Ok(())
 }
@@ -219,8 +229,8 @@ fn mixed_inputs_in_one_row(device: &Device) -> Result<()> {
     for types in [[F32, F16, F32], [I8, Bf16, F32], [F32, Fp8, F16]] {
         let along_n = row_major(types, [1, 264, 528])?;
         let along_k = Problem::new(along_n.a(), Layout::col_major(types[1], 528, 264), along_n.d());
-        Trial::new(along_n, Fill::Random).run(device)?;
-        Trial::new(along_k?, Fill::Random).run(device)?;
+        Trial::new(along_n, Fill::Random)?.run(device)?;
+        Trial::new(along_k?, Fill::Random)?.run(device)?;
     }
     Ok(())
 }
@@ -231,7 +241,7 @@ fn narrow_inputs_in_f64(device: &Device) -> Result<()> {
         [([F32, F32, F64], F16, 67), ([Bf16, I8, F16], F64, 67), ([Fp8, F64, F32], I32, 1)]
     {
         let problem = row_major(types, [m, 72, 48])?.with_c(Layout::row_major(c, m, 72))?;
-        Trial::new(problem, Fill::Random).scaled(0.7, -1.3).run(device)?;
+        Trial::new(problem, Fill::Random)?.scaled(0.7, -1.3).run(device)?;
     }
     Ok(())
 }
@@ -241,7 +251,7 @@ fn sliding_window(device: &Device) -> Result<()> {
     let (packed, hop) = (Problem::packed(Precision::F16, 1024, 1024, 256)?, 8);
     let frames = Layout::strided(F16, 1024, 256, hop as i64, 1);
     let signal = Grid::new(7, 256, |row, col| ((row * hop + col) % 7) as f64 - 3.0);
-    let trial = Trial::new(Problem::new(frames, packed.b(), packed.d())?, Fill::Integers);
+    let trial = Trial::new(Problem::new(frames, packed.b(), packed.d())?, Fill::Integers)?;
     Trial { a: signal, ..trial }.run(device)
 }
 

@@ -3,6 +3,8 @@
 mod cover;
 #[cfg(feature = "cuda")]
 mod embedded;
+mod fused;
+mod grid;
 mod hard;
 mod pairwise;
 mod queue;
@@ -160,6 +162,7 @@ impl Verify {
 
     fn cases(&self, device: &Device) -> Result<Vec<Case>> {
         let mut cases = hard::cases();
+        cases.extend(fused::hard::cases());
         let again = self.device.builder().backend(device.backend()).tuning_file(None);
         cases.extend(queue::cases(&again).into_iter().chain(tuned::cases(&again)));
         #[cfg(feature = "cuda")]
@@ -171,6 +174,7 @@ impl Verify {
         precisions.retain(|&precision| lacks(device, precision).is_none());
         if !precisions.is_empty() {
             cases.extend(cover::cases(device, &precisions, self.quick)?);
+            cases.extend(fused::cover::cases(device, &precisions, self.quick));
         }
         cases.retain(|case| {
             !(self.quick && case.slow)

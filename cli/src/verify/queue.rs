@@ -5,8 +5,9 @@ use anygemm::{DType, Device, DeviceBuilder, Error, MatrixView, Plan, Precision, 
 use anyhow::{Context, Result, ensure};
 use pollster::block_on;
 
-use super::trial::{Fill, Trial, poisoned_workspace, row_major};
+use super::trial::{Trial, poisoned_workspace, row_major};
 use super::{Case, split_options};
+use crate::random::Fill;
 
 /// `builder` opens the device again.
 pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
@@ -28,7 +29,7 @@ pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
 fn split_product(device: &Device, size: [usize; 3], fill: Fill) -> Result<(Trial, Plan)> {
     let problem = row_major([DType::F32; 3], size)?;
     let plan = device.plan_with(&problem, &split_options(device, &problem, Split::Slices(8))?)?;
-    Ok((Trial::new(problem, fill), plan))
+    Ok((Trial::new(problem, fill)?, plan))
 }
 
 fn many_sizes(device: &Device) -> Result<()> {
@@ -45,7 +46,7 @@ fn many_sizes(device: &Device) -> Result<()> {
     let plan = device.plan(&row_major([DType::F32; 3], [512, 64, 64])?)?;
     let before = compilations(device);
     for size in [[1, 64, 64], [2, 1, 64], [129, 64, 1], [511, 63, 61], [512, 64, 64], [0, 0, 0]] {
-        Trial::new(row_major([DType::F32; 3], size)?, Fill::Integers).run_on(&plan)?;
+        Trial::new(row_major([DType::F32; 3], size)?, Fill::Integers)?.run_on(&plan)?;
     }
     ensure!(compilations(device) == before, "a launch within a plan's bounds compiled a kernel");
     Ok(())
@@ -70,7 +71,7 @@ fn several_in_one_queue(device: &Device) -> Result<()> {
     let plan = device.plan(&row_major([DType::F32; 3], [96, 96, 96])?)?;
     let trial = |index: usize| {
         let problem = row_major([DType::F32; 3], [96 - 9 * index, 96 - 4 * index, 12 * index])?;
-        Ok(Trial::new(problem, Fill::Integers).scaled(index as f64, 0.0))
+        Ok(Trial::new(problem, Fill::Integers)?.scaled(index as f64, 0.0))
     };
     let trials = (1..=8).map(trial).collect::<Result<Vec<_>>>()?;
     let staged = trials.iter().map(|it| it.stage(device)).collect::<Result<Vec<_>>>()?;
@@ -128,7 +129,7 @@ fn no_memory(device: &Device) -> Result<()> {
         let outcome = device.allocate(bytes);
         ensure!(matches!(outcome, Err(Error::OutOfMemory(_))), "{bytes} bytes gave {outcome:?}");
     }
-    Trial::new(Problem::packed(Precision::F32, 8, 8, 8)?, Fill::Integers).run(device)
+    Trial::new(Problem::packed(Precision::F32, 8, 8, 8)?, Fill::Integers)?.run(device)
 }
 
 /// Only wgpu can lose a device on purpose.
@@ -137,7 +138,7 @@ fn lost_device(builder: &DeviceBuilder) -> Option<Case> {
     let builder = builder.clone();
     let case = Case::new("lost-device", Precision::F32, move |_| {
         let device = builder.open()?;
-        let trial = Trial::new(Problem::packed(Precision::F32, 8, 8, 8)?, Fill::Integers);
+        let trial = Trial::new(Problem::packed(Precision::F32, 8, 8, 8)?, Fill::Integers)?;
         let (staged, plan) = (trial.stage(&device)?, device.plan(&trial.judge.problem)?);
         plan.launch(staged.args())?;
         anygemm::wgpu::raw_device(&device).context("the device isn't wgpu's")?.0.destroy();

@@ -1,10 +1,12 @@
 //! Everything about a product but its size. Compiling is what costs, so one recipe, and with it one
 //! kernel, serves several sizes.
 
-use anygemm::{DType, Layout, Precision, Problem};
+use anygemm::{Activation, DType, Layout, Precision, Problem, WeightFormat};
 use anyhow::Result;
 
-use super::trial::{Fill, Trial};
+use super::trial::Trial;
+use crate::flavour::{Scales, Stored};
+use crate::random::Fill;
 
 /// Any vector that a kernel moves is a whole number of times in this many elements.
 const ALIGNED: usize = 16;
@@ -47,6 +49,61 @@ pub enum Epilogue {
     InPlace,
 }
 
+/// The matrices of a batch along each axis, and how often each is repeated.
+type Matrices = ([usize; 2], usize);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Batching {
+    #[default]
+    Single,
+    /// The scales go with their matrices, the bias with B, and C with D.
+    Strided {
+        a: Matrices,
+        b: Matrices,
+        d: [usize; 2],
+    },
+    Grouped(usize),
+}
+
+impl Batching {
+    pub const TWO_AXES: Self = Self::Strided { a: ([2, 2], 1), b: ([2, 2], 1), d: [2, 2] };
+    pub const SHARING: [Self; 4] = [
+        Self::Strided { a: ([2, 1], 1), b: ([1, 3], 1), d: [2, 3] },
+        Self::Strided { a: ([1, 3], 1), b: ([1, 1], 1), d: [1, 3] },
+        Self::Strided { a: ([1, 6], 1), b: ([1, 2], 3), d: [1, 6] },
+        Self::Strided { a: ([1, 2], 2), b: ([2, 1], 1), d: [2, 4] },
+    ];
+
+    /// Those of A, B and D.
+    fn matrices(self) -> [Matrices; 3] {
+        let one = ([1, 1], 1);
+        match self {
+            Self::Single => [one; 3],
+            Self::Strided { a, b, d } => [a, b, (d, 1)],
+            Self::Grouped(groups) => [one, ([1, groups], 1), one],
+        }
+    }
+}
+
+/// What has a bias of its own.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Bias {
+    Column,
+    Row,
+    Scalar,
+}
+
+/// What makes a product more than `alpha · A·B + beta · C`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Features {
+    /// What B holds, if that isn't the precision's type.
+    pub b: Option<Stored>,
+    pub scales: Option<Scales>,
+    pub batching: Batching,
+    pub bias: Option<Bias>,
+    pub activation: Option<Activation>,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Recipe {
     pub precision: Precision,
@@ -57,6 +114,7 @@ pub struct Recipe {
     pub spacing: [Spacing; 3],
     pub extents: Extents,
     pub epilogue: Epilogue,
+    pub features: Features,
 }
 
 impl Recipe {
@@ -70,7 +128,7 @@ impl Recipe {
             (Fill::Random, DType::I32, _) => (0.0007, -1.3),
             (Fill::Random, ..) => (0.7, -1.3),
         };
-        let trial = Trial::new(problem, fill);
+        let trial = Trial::new(problem, fill)?;
         let overflows = problem.accumulator() == DType::I32 && self.output == DType::F16;
         Ok(match self.epilogue {
             Epilogue::Plain if !overflows => trial,
@@ -79,42 +137,125 @@ impl Recipe {
         })
     }
 
-    pub fn problem(&self, size: [usize; 3], shift: usize) -> Result<Problem> {
+    fn size(&self, about: [usize; 3]) -> [usize; 3] {
         let round = match self.extents {
             Extents::Round => [true; 3],
             Extents::RoundLines => [self.col_major[2], !self.col_major[2], false],
             Extents::Odd => [false; 3],
         };
         let extent = |axis: usize| {
-            if round[axis] { size[axis].next_multiple_of(ALIGNED) } else { size[axis] | 1 }
+            if round[axis] { about[axis].next_multiple_of(ALIGNED) } else { about[axis] | 1 }
         };
         let [m, n, k] = [0, 1, 2].map(extent);
-        let (types, [a, b, d]) = (self.precision.types(), self.col_major);
+        let unit = match (self.features.b, self.extents) {
+            (Some(Stored::Quantised(WeightFormat::Q4_K | WeightFormat::Q6_K)), _) => 256,
+            (Some(Stored::Quantised(_)), Extents::Round) => 128,
+            (Some(Stored::Quantised(_)), Extents::RoundLines) => 32,
+            (_, Extents::Round) if self.features.scales == Some(Scales::Block) => 128,
+            _ => 1,
+        };
+        [m, n, k.next_multiple_of(unit)]
+    }
+
+    pub fn problem(&self, size: [usize; 3], shift: usize) -> Result<Problem> {
+        let ([m, n, k], features) = (self.size(size), &self.features);
+        let (types, [a_order, b_order, d_order]) = (self.precision.types(), self.col_major);
+        let ([a_spacing, b_spacing, spacing], [of_a, of_b, of_d]) =
+            (self.spacing, features.batching.matrices());
         let matrix = |dtype, [rows, cols]: [usize; 2], col_major, spacing| match col_major {
             false => lines(dtype, rows, cols, spacing, shift),
             true => lines(dtype, cols, rows, spacing, shift).transposed(),
         };
-        let spacing = self.spacing[2];
-        let output = match matrix(self.output, [m, n], d, spacing) {
-            _ if spacing == Spacing::Broadcast => {
-                lines_in_reverse(matrix(self.output, [m, n], d, Spacing::Padded))
+        let a = batch(matrix(types.a, [m, k], a_order, a_spacing), of_a, a_spacing)?;
+        let b = match features.b.unwrap_or(Stored::Elements(types.b)) {
+            Stored::Elements(dtype) => matrix(dtype, [k, n], b_order, b_spacing),
+            Stored::Quantised(format) => Layout::quantized(format, k, n).with_offset(guard(shift)),
+        };
+        let b = batch(b, of_b, b_spacing)?;
+        let d = match spacing {
+            Spacing::Broadcast => {
+                lines_in_reverse(matrix(self.output, [m, n], d_order, Spacing::Padded))
             }
-            layout => layout,
+            _ => matrix(self.output, [m, n], d_order, spacing),
+        };
+        let d = batch(d, of_d, spacing)?;
+        let mut problem = match features.batching {
+            Batching::Grouped(groups) => {
+                let in_line =
+                    if spacing == Spacing::Broadcast { Spacing::Gapless } else { spacing };
+                Problem::grouped(a, b, d, lines(DType::I32, 1, groups + 1, in_line, shift))?
+            }
+            _ => Problem::new(a, b, d)?,
+        };
+
+        // An integer epilogue has no floats.
+        let in_integers = types.accumulator == DType::I32 && self.output == DType::I32;
+        let wide = if in_integers || types.accumulator == DType::F64 {
+            types.accumulator
+        } else {
+            DType::F32
         };
         let c = match self.epilogue {
             Epilogue::Plain | Epilogue::Alpha => None,
-            Epilogue::AddC => Some(output.with_offset(output.offset() + ALIGNED as u64)),
-            Epilogue::AddWideC => Some(matrix(types.accumulator, [m, n], !d, spacing))
-                .filter(|_| types.accumulator != DType::I32 || self.output == DType::I32)
-                .or(Some(matrix(DType::F32, [m, n], !d, spacing))),
-            Epilogue::AddBroadcastC => Some(matrix(self.output, [m, n], d, Spacing::Broadcast)),
-            Epilogue::InPlace => Some(output),
+            Epilogue::AddC => Some(d.with_offset(d.offset() + ALIGNED as u64)),
+            Epilogue::AddWideC => {
+                Some(batch(matrix(wide, [m, n], !d_order, spacing), of_d, spacing)?)
+            }
+            Epilogue::AddBroadcastC => {
+                Some(matrix(self.output, [m, n], d_order, Spacing::Broadcast))
+            }
+            Epilogue::InPlace => Some(d),
         };
-        let a = matrix(types.a, [m, k], a, self.spacing[0]);
-        let problem = Problem::new(a, matrix(types.b, [k, n], b, self.spacing[1]), output)?;
-        let problem = c.map_or(Ok(problem), |c| problem.with_c(c))?;
+        problem = c.map_or(Ok(problem), |c| problem.with_c(c))?;
+        if let Some(bias) = features.bias {
+            let widened = matches!(self.epilogue, Epilogue::Alpha | Epilogue::AddWideC);
+            let shape = match bias {
+                Bias::Column => [1, n],
+                Bias::Row => [m, 1],
+                Bias::Scalar => [1, 1],
+            };
+            let one =
+                matrix(if widened { wide } else { self.output }, shape, bias == Bias::Row, spacing);
+            problem = problem.with_bias(batch(one, of_b, spacing)?)?;
+        }
+        if let Some(scales) = features.scales {
+            let [a, b] = scales.shapes([m, n, k]);
+            let a = batch(matrix(DType::F32, a, !a_order, a_spacing), of_a, a_spacing)?;
+            let b_order = b_order == (scales == Scales::Block);
+            let b = batch(matrix(DType::F32, b, b_order, b_spacing), of_b, b_spacing)?;
+            problem = scales.apply(problem, [a, b])?;
+        }
+        problem = features.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
         Ok(problem.with_tf32(self.precision == Precision::Tf32))
     }
+}
+
+/// The elements before a matrix.
+fn guard(shift: usize) -> u64 {
+    ((4 + shift) * ALIGNED) as u64
+}
+
+/// A batch of matrices like `one`, which are spaced as its lines are.
+fn batch(one: Layout, (counts, repeat): Matrices, spacing: Spacing) -> Result<Layout> {
+    if counts == [1, 1] {
+        return Ok(one);
+    }
+    let (span, [outer, inner]) = (one.span()?, counts.map(|it| it as i64));
+    let tight = ((span.end - span.start) / u64::from(one.dtype().size())) as i64;
+    let padded = (tight as usize + 1).next_multiple_of(ALIGNED) as i64;
+    let strides = match spacing {
+        Spacing::Gapless => [inner * tight, tight],
+        Spacing::Shifted if one.format().is_none() => [inner * (padded + 1), padded + 1],
+        Spacing::Reversed => [-inner * padded, -padded],
+        // The outer axis is the finer one.
+        Spacing::Spread => [padded, outer * padded],
+        _ => [(inner + 1) * padded, padded],
+    };
+    let back = (outer - 1) * strides[0].min(0) + (inner - 1) * strides[1].min(0);
+    Ok(one
+        .with_batches(counts, strides)
+        .repeated(repeat)
+        .with_offset(one.offset() + back.unsigned_abs()))
 }
 
 /// A row-major matrix, with room for a guard before it.
@@ -128,8 +269,7 @@ fn lines(dtype: DType, rows: usize, cols: usize, spacing: Spacing, shift: usize)
         Spacing::Spread => (0, 2 * padded, 2),
         Spacing::Broadcast => (0, 0, 1),
     };
-    let guard = (4 + shift) * ALIGNED;
-    Layout::strided(dtype, rows, cols, pitch, step).with_offset(guard as u64 + offset as u64)
+    Layout::strided(dtype, rows, cols, pitch, step).with_offset(guard(shift) + offset as u64)
 }
 
 fn lines_in_reverse(it: Layout) -> Layout {
@@ -143,6 +283,19 @@ fn lines_in_reverse(it: Layout) -> Layout {
 impl std::fmt::Display for Recipe {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut words = vec![format!("{}-to-{}", self.precision, self.output)];
+        let Features { b, scales, batching, bias, activation } = self.features;
+        words.extend(b.map(|it| match it {
+            Stored::Elements(_) => format!("mixed-{it}"),
+            Stored::Quantised(_) => format!("quant-{it}"),
+        }));
+        words.extend(scales.map(|it| it.to_string()));
+        match batching {
+            Batching::Single => {}
+            Batching::Strided { .. } => words.push("batched".into()),
+            Batching::Grouped(_) => words.push("grouped".into()),
+        }
+        words.extend(bias.map(|it| format!("bias-{it:?}")));
+        words.extend(activation.map(|it| it.to_string()));
         for (index, name) in "abd".chars().enumerate() {
             let order = if self.col_major[index] { "col" } else { "row" };
             words.push(format!("{name}={order}-{:?}", self.spacing[index]));

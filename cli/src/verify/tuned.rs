@@ -6,8 +6,10 @@ use anygemm::internal::tuning;
 use anygemm::{Description, Device, DeviceBuilder, PlanOptions, Precision, Problem};
 use anyhow::{Context, Result, ensure};
 
-use super::trial::{Fill, Grid, Trial};
+use super::grid::Grid;
+use super::trial::Trial;
 use super::{Case, NotRun};
+use crate::random::Fill;
 
 /// Opens the device with this tuning file.
 type Open = dyn Fn(&Path) -> Result<Device>;
@@ -29,7 +31,7 @@ pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
 /// `D += A·B` on a D of ones, so that a plan which timed anything on the way would add it twice.
 fn trial(m: usize) -> Result<Trial> {
     let problem = Problem::packed(Precision::F32, m, 64, 64)?;
-    let trial = Trial::new(problem.with_c(problem.d())?, Fill::Integers);
+    let trial = Trial::new(problem.with_c(problem.d())?, Fill::Integers)?;
     Ok(Trial { c: Grid::all(1.0), ..trial }.scaled(1.0, 1.0))
 }
 

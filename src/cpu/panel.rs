@@ -1,0 +1,105 @@
+//! Blocks of A and B, widened to a type that `matrixmultiply` multiplies.
+
+use std::ops::Range;
+
+use anygemm_core::internal::weights::dequantize_block;
+
+use crate::{DType, Layout};
+
+/// One matrix in the host's memory.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub bytes: &'a [u8],
+    pub layout: Layout,
+}
+
+impl Source<'_> {
+    /// An axis of size 1 broadcasts.
+    pub fn at(&self, row: usize, col: usize) -> f64 {
+        let (row, col) = (row.min(self.layout.rows() - 1), col.min(self.layout.cols() - 1));
+        self.layout.dtype().load(self.bytes, self.layout.index(row, col))
+    }
+}
+
+/// A gapless block.
+#[derive(Default)]
+pub(super) struct Panel<T> {
+    values: Vec<T>,
+    shape: [usize; 2],
+    strides: [isize; 2],
+}
+
+impl<T: Real> Panel<T> {
+    /// Becomes a block of a matrix, which is read in the order of its memory.
+    pub fn fill(&mut self, source: Source<'_>, rows: &Range<usize>, cols: &Range<usize>) {
+        let (Source { bytes, layout }, quantised) = (source, source.layout.format().is_some());
+        let by_columns =
+            quantised || layout.row_stride().unsigned_abs() < layout.col_stride().unsigned_abs();
+        self.shape = [rows.len(), cols.len()];
+        self.strides = if by_columns { [1, rows.len() as isize] } else { [cols.len() as isize, 1] };
+        if quantised {
+            self.values.resize(rows.len() * cols.len(), T::default());
+            dequantize_block(bytes, &layout, rows.clone(), cols.clone(), &mut self.values);
+        } else if by_columns {
+            self.widen(bytes, layout.transposed(), cols, rows);
+        } else {
+            self.widen(bytes, layout, rows, cols);
+        }
+    }
+
+    fn widen(&mut self, bytes: &[u8], layout: Layout, rows: &Range<usize>, cols: &Range<usize>) {
+        let tile = &mut self.values;
+        tile.clear();
+        for row in rows.clone() {
+            let indices = cols.clone().map(|col| layout.index(row, col));
+            match layout.dtype() {
+                // The types that need no decoding get loops of their own.
+                DType::F32 => tile.extend(indices.map(|it| T::narrow(DType::F32.load(bytes, it)))),
+                DType::F64 => tile.extend(indices.map(|it| T::narrow(DType::F64.load(bytes, it)))),
+                dtype => tile.extend(indices.map(|it| T::narrow(dtype.load(bytes, it)))),
+            }
+        }
+    }
+
+    /// Fills `product`, row after row, with this times `right`.
+    pub fn times(&self, right: &Self, product: &mut [T]) {
+        let ([m, k], n) = (self.shape, right.shape[1]);
+        assert!(k == right.shape[0] && product.len() == m * n);
+        let ([a_down, a_across], [b_down, b_across]) = (self.strides, right.strides);
+        let (a, b, d) = (self.values.as_ptr(), right.values.as_ptr(), product.as_mut_ptr());
+        let (one, zero, pitch) = (T::from(1.0), T::from(0.0), n as isize);
+        // SAFETY: the three hold gapless matrices of these shapes, with these strides.
+        unsafe {
+            T::GEMM(m, k, n, one, a, a_down, a_across, b, b_down, b_across, zero, d, pitch, 1)
+        }
+    }
+}
+
+/// m, k, n, alpha, A and its strides, B and its strides, beta, D and its strides.
+#[rustfmt::skip]
+type Gemm<T> = unsafe fn(
+    usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize,
+);
+
+/// A type that `matrixmultiply` multiplies.
+pub(super) trait Real: Copy + Default + From<f32> + Into<f64> {
+    const GEMM: Gemm<Self>;
+
+    fn narrow(value: f64) -> Self;
+}
+
+impl Real for f32 {
+    const GEMM: Gemm<Self> = matrixmultiply::sgemm;
+
+    fn narrow(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Real for f64 {
+    const GEMM: Gemm<Self> = matrixmultiply::dgemm;
+
+    fn narrow(value: f64) -> Self {
+        value
+    }
+}

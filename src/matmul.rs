@@ -1,0 +1,203 @@
+//! Products of host matrices, in one call.
+
+use anygemm_core::internal::launch::Slot;
+
+use crate::host::gapless;
+use crate::product::HostProduct;
+use crate::slots::Slots;
+use crate::{
+    Activation, DType, Device, Element, Layout, Matrix, MatrixView, PlanOptions, Problem, Result,
+    Weights, bf16, f16,
+};
+
+/// A matrix on the host that can be B: a [`MatrixView`] of any type, or [`&Weights`](Weights).
+pub trait Operand<'a>: sealed::Sealed<'a> {}
+
+/// What [`Device::matmul`] multiplies an A of type `T` by: a [`MatrixView`] of that type, one of
+/// f16 or bf16 if `T` is f32, or [`&Weights`](Weights).
+pub trait Multiplies<'a, T>: Operand<'a> {}
+
+mod sealed {
+    pub trait Sealed<'a> {
+        fn parts(self) -> (&'a [u8], crate::Layout);
+    }
+}
+
+impl<'a, T: Element> sealed::Sealed<'a> for MatrixView<'a, T> {
+    fn parts(self) -> (&'a [u8], Layout) {
+        (self.bytes(), self.layout())
+    }
+}
+
+impl<'a> sealed::Sealed<'a> for &'a Weights {
+    fn parts(self) -> (&'a [u8], Layout) {
+        (self.bytes(), self.layout())
+    }
+}
+
+impl<'a, T: sealed::Sealed<'a>> Operand<'a> for T {}
+impl<'a, T: Element> Multiplies<'a, T> for MatrixView<'a, T> {}
+impl<'a> Multiplies<'a, f32> for MatrixView<'a, f16> {}
+impl<'a> Multiplies<'a, f32> for MatrixView<'a, bf16> {}
+impl<'a, T: Element> Multiplies<'a, T> for &'a Weights {}
+
+impl Device {
+    /// `A·B`, with the uploads and the download. Batches broadcast. Its kernels stay in the device's
+    /// cache. [`Matmul`] has the other terms of a product.
+    ///
+    /// On a device that [`auto`](Self::auto) chose, a type that the GPU lacks is multiplied on the
+    /// CPU. A warning is logged, and [`Matrix::backend`] tells.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn matmul<'a, T: Element>(
+        &self,
+        a: MatrixView<'a, T>,
+        b: impl Multiplies<'a, T>,
+    ) -> Result<Matrix<T::Output>> {
+        Matmul::new(a, b).run(self)
+    }
+
+    /// [`matmul`](Self::matmul), without blocking.
+    pub async fn matmul_async<'a, T: Element>(
+        &self,
+        a: MatrixView<'a, T>,
+        b: impl Multiplies<'a, T>,
+    ) -> Result<Matrix<T::Output>> {
+        Matmul::new(a, b).run_async(self).await
+    }
+}
+
+/// `D = activation(alpha · A·B + beta · C + bias)` on host data, in one call.
+///
+/// Each matrix has a type of its own. [`Problem`] has the rules for their shapes.
+///
+/// ```
+/// use anygemm::{Activation, Device, Matmul, MatrixView};
+///
+/// let x = MatrixView::row_major(&[1.0_f32, 2.0], 1, 2)?;
+/// let weights = MatrixView::col_major(&[3.0_f32, 4.0, -5.0, -6.0], 2, 2)?;
+/// let bias = MatrixView::row_major(&[0.5_f32, 0.5], 1, 2)?;
+/// let layer = Matmul::new(x, weights).bias(bias).activation(Activation::Relu);
+/// assert_eq!(layer.run::<f32>(&Device::auto()?)?.as_slice(), [11.5, 0.0]);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Matmul<'a> {
+    inputs: Slots<(&'a [u8], Layout)>,
+    alpha: f64,
+    beta: f64,
+    activation: Option<Activation>,
+    block_scaled: bool,
+}
+
+impl<'a> Matmul<'a> {
+    /// `D = A·B`: alpha is 1 and beta is 0.
+    pub fn new<A: Element>(a: MatrixView<'a, A>, b: impl Operand<'a>) -> Self {
+        let inputs = Slots::default();
+        let plain = Self { inputs, alpha: 1.0, beta: 0.0, activation: None, block_scaled: false };
+        plain.with(Slot::A, a).with(Slot::B, b)
+    }
+
+    fn with(self, slot: Slot, matrix: impl Operand<'a>) -> Self {
+        Self { inputs: self.inputs.with(slot, matrix.parts()), ..self }
+    }
+
+    /// Scales the product.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Scales C.
+    pub fn beta(self, beta: f64) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// The matrix that [`beta`](Self::beta) scales, such as a residual.
+    pub fn c<C: Element>(self, c: MatrixView<'a, C>) -> Self {
+        self.with(Slot::C, c)
+    }
+
+    /// Adds a bias: 1×n for a value to each column, m×1 for one to each row, or 1×1.
+    pub fn bias<T: Element>(self, bias: MatrixView<'a, T>) -> Self {
+        self.with(Slot::Bias, bias)
+    }
+
+    /// Applies a function to each element, last of all.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation: Some(activation), ..self }
+    }
+
+    /// Scales A: 1×1 for all of it, or m×1 for each row.
+    pub fn scale_a(self, scale: MatrixView<'a, f32>) -> Self {
+        self.with(Slot::ScaleA, scale)
+    }
+
+    /// Scales B: 1×1 for all of it, or 1×n for each column.
+    pub fn scale_b(self, scale: MatrixView<'a, f32>) -> Self {
+        self.with(Slot::ScaleB, scale)
+    }
+
+    /// Scales 8-bit floats by blocks, as [`Problem::with_block_scales`] does.
+    pub fn block_scales(self, of_a: MatrixView<'a, f32>, of_b: MatrixView<'a, f32>) -> Self {
+        Self { block_scaled: true, ..self }.scale_a(of_a).scale_b(of_b)
+    }
+
+    /// Shares out the rows of A among the matrices of B: `offsets[g]..offsets[g + 1]` belong to
+    /// matrix g, as in [`Problem::grouped`]. Rows that no group has are zeros in D.
+    pub fn groups(self, offsets: &'a [i32]) -> Self {
+        let layout = Layout::row_major(DType::I32, 1, offsets.len());
+        let offsets = (bytemuck::cast_slice(offsets), layout);
+        Self { inputs: self.inputs.with(Slot::Offsets, offsets), ..self }
+    }
+
+    /// Uploads the inputs, multiplies them and downloads a result of type `D`. Like
+    /// [`Device::matmul`], it may fall back to the CPU.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn run<D: Element>(&self, device: &Device) -> Result<Matrix<D>> {
+        pollster::block_on(self.run_async(device))
+    }
+
+    /// [`run`](Self::run), without blocking.
+    pub async fn run_async<D: Element>(&self, device: &Device) -> Result<Matrix<D>> {
+        let (problem, inputs) = (self.problem(D::DTYPE)?, self.inputs.map(|it| it.0));
+        let product = HostProduct { problem, alpha: self.alpha, beta: self.beta, inputs };
+        let device = product.device(device).await?;
+        let mut d = Matrix::zeros(problem.d(), device.backend())?;
+        product.compute(&device, &PlanOptions::new(), d.bytes_mut()).await?;
+        Ok(d)
+    }
+
+    fn problem(&self, output: DType) -> Result<Problem> {
+        let layouts = self.inputs.map(|it| it.1);
+        let (a, b, layout) = (layouts[Slot::A], layouts[Slot::B], |it| layouts.get(it).copied());
+        let d = |batches| gapless(output, batches, a.rows(), b.cols());
+        let mut problem = match layout(Slot::Offsets) {
+            Some(offsets) => Problem::grouped(a, b, d([1, 1]), offsets)?,
+            None => Problem::new(a, b, d(broadcast(&layouts)))?,
+        };
+        problem = layout(Slot::C).map_or(Ok(problem), |it| problem.with_c(it))?;
+        problem = layout(Slot::Bias).map_or(Ok(problem), |it| problem.with_bias(it))?;
+        problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
+        if self.block_scaled {
+            return problem.with_block_scales(layouts[Slot::ScaleA], layouts[Slot::ScaleB]);
+        }
+        problem = layout(Slot::ScaleA).map_or(Ok(problem), |it| problem.with_scale_a(it))?;
+        layout(Slot::ScaleB).map_or(Ok(problem), |it| problem.with_scale_b(it))
+    }
+}
+
+/// The products along each batch axis: as many as a matrix serves that doesn't broadcast there.
+fn broadcast(layouts: &Slots<Layout>) -> [usize; 2] {
+    [0, 1].map(|axis| {
+        let served = |it: &Layout| it.batches()[axis].saturating_mul([1, it.repeat()][axis]);
+        let each = layouts.iter().map(|(_, it)| (it.batches()[axis] != 1, served(it)));
+        each.max().map_or(1, |(_, products)| products)
+    })
+}
+
+impl std::fmt::Debug for Matmul<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let layouts = self.inputs.iter().map(|(slot, (_, layout))| (slot, layout));
+        f.debug_tuple("Matmul").field(&layouts.collect::<Vec<_>>()).finish_non_exhaustive()
+    }
+}
