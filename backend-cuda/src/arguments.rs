@@ -1,32 +1,54 @@
 //! The arguments of kernels. The host fills these records, and kernels load their fields by offset.
 
 use anygemm_core::DType;
-use anygemm_core::internal::index::Axis;
+use anygemm_core::internal::batch::{BatchSteps, Groups};
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::{Operand, Tiled};
-use anygemm_core::internal::policy::{Access, Placed};
-use anygemm_core::internal::smem::CHUNK_BYTES;
+use anygemm_core::internal::types::Types;
 
 /// The address of a matrix's element (0, 0), and its strides in bytes.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub struct MatrixArguments {
     pub address: u64,
     pub row_stride: i64,
     pub col_stride: i64,
+    /// The fields of [`BatchSteps`].
+    pub outer_stride: i64,
+    pub inner_stride: i64,
+    pub repeat: u32,
 }
 
 impl MatrixArguments {
-    pub fn new(Operand { slot, layout }: Operand, launch: &Launch<Region>) -> Self {
-        let size = layout.dtype().size();
+    /// A matrix that isn't to be read.
+    const ABSENT: Self = Self {
+        address: 0,
+        row_stride: 0,
+        col_stride: 0,
+        outer_stride: 0,
+        inner_stride: 0,
+        repeat: 1,
+    };
+
+    pub fn new(Operand { slot, layout }: &Operand, launch: &Launch<Region>) -> Self {
+        let (size, steps) = (layout.dtype().size(), BatchSteps::of(layout));
         // What wraps here is the stride of an axis of size 1, or the offset of an empty matrix.
-        let start = layout.offset().wrapping_mul(size.into());
+        let (start, bytes) = (layout.offset().wrapping_mul(size.into()), |stride: i64| {
+            stride.wrapping_mul(size.into())
+        });
         Self {
-            address: launch.buffer(slot).address.wrapping_add(start),
-            row_stride: layout.row_stride().wrapping_mul(size.into()),
-            col_stride: layout.col_stride().wrapping_mul(size.into()),
+            address: launch.buffer(*slot).address.wrapping_add(start),
+            row_stride: bytes(layout.row_stride()),
+            col_stride: bytes(layout.col_stride()),
+            outer_stride: bytes(steps.strides[0]),
+            inner_stride: bytes(steps.strides[1]),
+            repeat: steps.repeat,
         }
+    }
+
+    fn transposed(self) -> Self {
+        Self { row_stride: self.col_stride, col_stride: self.row_stride, ..self }
     }
 }
 
@@ -37,7 +59,6 @@ pub struct ProductArguments {
     pub a: MatrixArguments,
     /// Bᵀ, so that kernels treat both inputs as rows by k.
     pub b: MatrixArguments,
-    /// Its address is zero if it isn't to be read.
     pub c: MatrixArguments,
     pub d: MatrixArguments,
     /// The address of the first slot of partial sums.
@@ -52,29 +73,50 @@ pub struct ProductArguments {
     pub d_in_chunks: u32,
     pub order: TileOrder<u32>,
     pub partition: Partition<u32>,
+    /// A plain product's kernel doesn't take the fields from here on.
+    pub bias: MatrixArguments,
+    /// Those of A, and the transpose of B's.
+    pub scales: [MatrixArguments; 2],
+    pub codes: MatrixArguments,
+    pub records: MatrixArguments,
+    pub offsets: MatrixArguments,
+    pub groups: Groups<u32>,
+    pub inner_batches: u32,
 }
 
 impl ProductArguments {
     pub fn new(tiled: &Tiled, scalar: DType, launch: &Launch<Region>) -> Self {
         let (product, size) = (&tiled.product, tiled.product.size());
         let matrix = |operand| MatrixArguments::new(operand, launch);
-        let chunks = Access::vectors(Axis::N, CHUNK_BYTES);
-        let d_buffer = launch.buffer(product.d.slot).address;
+        let optional = |operand: Option<_>| operand.map_or(MatrixArguments::ABSENT, matrix);
+        let ([scale_a, scale_b], planes) = (&product.extras.scales, product.planes.as_ref());
         Self {
-            a: matrix(product.a),
-            b: matrix(product.b.transposed()),
-            c: product.c.map(matrix).unwrap_or_default(),
-            d: matrix(product.d),
+            a: matrix(&product.a),
+            b: matrix(&product.b).transposed(),
+            c: optional(product.c.as_ref()),
+            d: matrix(&product.d),
             partials: launch.buffer(Slot::Workspace).address + tiled.partials,
             alpha: scalar.encode(product.alpha),
             beta: scalar.encode(product.beta),
             m: size.m,
             n: size.n,
             k: size.k,
-            d_in_chunks: Placed::output(product.d.layout).allows(chunks, d_buffer).into(),
+            d_in_chunks: product.has_d_in_chunks(launch.buffer(product.d.slot).address).into(),
             order: tiled.order,
             partition: tiled.partition,
+            bias: optional(product.extras.bias.as_ref()),
+            scales: [optional(scale_a.as_ref()), optional(scale_b.as_ref()).transposed()],
+            codes: optional(planes.map(|[codes, _]| codes)),
+            records: optional(planes.map(|[_, records]| records)),
+            offsets: optional(product.extras.offsets.as_ref()),
+            groups: product.groups.map_or(Groups::from_names(|_| 0), |(groups, _)| groups),
+            inner_batches: product.batches[1],
         }
+    }
+
+    /// The bytes that a kernel of these types takes. Each costs a launch some time.
+    pub fn bytes(types: &Types) -> usize {
+        if types.is_plain() { std::mem::offset_of!(Self, bias) } else { size_of::<Self>() }
     }
 }
 
@@ -94,15 +136,20 @@ pub struct CopyArguments {
     pub to: MatrixArguments,
     pub rows: u32,
     pub cols: u32,
+    /// The matrices along the outer and the inner batch axis.
+    pub outer: u32,
+    pub inner: u32,
 }
 
 impl CopyArguments {
-    pub fn new(from: Operand, to: Operand, launch: &Launch<Region>) -> Self {
+    pub fn new(from: &Operand, to: &Operand, launch: &Launch<Region>) -> Self {
         Self {
             from: MatrixArguments::new(from, launch),
             to: MatrixArguments::new(to, launch),
             rows: to.layout.rows() as u32,
             cols: to.layout.cols() as u32,
+            outer: to.layout.batches()[0] as u32,
+            inner: to.layout.batches()[1] as u32,
         }
     }
 }

@@ -10,7 +10,9 @@ use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::Target;
-use anygemm_core::{DType, Layout, PlanOptions, Precision, Problem, Schedule, Split};
+use anygemm_core::{
+    Activation, DType, Layout, PlanOptions, Precision, Problem, Schedule, Split, WeightFormat,
+};
 
 /// The `turn`th of many problems, which go through layouts, alignments, output types and C.
 fn problem(precision: Precision, turn: usize) -> Problem {
@@ -26,6 +28,77 @@ fn problem(precision: Precision, turn: usize) -> Problem {
     let d = matrix(output, turn % 7 == 6);
     let problem = Problem::new(a, b, d).unwrap().with_tf32(precision == Precision::Tf32);
     if turn % 11 < 4 { problem.with_c(d).unwrap() } else { problem }
+}
+
+/// The `turn`th of many problems that aren't plain. Each feature comes round at its own rate.
+fn fused(turn: usize, kind: Kind) -> Problem {
+    let (size, f32s) = (1024, |rows, cols| Layout::row_major(DType::F32, rows, cols));
+    let (a, b) = match kind {
+        Kind::Weights(dtype, format) => (dtype, Layout::quantized(format, size, size)),
+        Kind::Dense(dtype) | Kind::Blocks(dtype) => (dtype, Layout::col_major(dtype, size, size)),
+    };
+    let output = if a.size() == 1 { DType::Bf16 } else { a };
+    let [a, d] = [a, output].map(|dtype| Layout::row_major(dtype, size, size));
+    let stack = |matrix: Layout| matrix.batched(4, 1 << 24);
+    let mut problem = match turn % 3 {
+        0 => Problem::new(stack(a), stack(b), stack(d)),
+        1 => Problem::grouped(a, stack(b), d, Layout::row_major(DType::I32, 1, 5)),
+        _ => Problem::new(a, b, d),
+    };
+    if turn % 4 < 2 {
+        let [rows, cols] = if turn.is_multiple_of(4) { [1, size] } else { [size, 1] };
+        problem = problem.and_then(|it| it.with_bias(Layout::row_major(output, rows, cols)));
+    }
+    if let Some(&activation) = Activation::ALL.get(turn % 5) {
+        problem = problem.and_then(|it| it.with_activation(activation));
+    }
+    if turn.is_multiple_of(7) {
+        problem = problem.and_then(|it| it.with_c(it.d()));
+    }
+    match kind {
+        Kind::Blocks(_) => problem.and_then(|it| it.with_block_scales(f32s(size, 8), f32s(8, 8))),
+        Kind::Dense(dtype) if dtype.size() == 1 => {
+            problem.and_then(|it| it.with_scale_a(f32s(size, 1))?.with_scale_b(f32s(1, size)))
+        }
+        _ => problem,
+    }
+    .unwrap()
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Dense(DType),
+    Blocks(DType),
+    Weights(DType, WeightFormat),
+}
+
+/// Every `step`th geometry for each kind of input, with features in turn.
+fn fused_set(target: &Target, step: usize) -> Vec<Kernel> {
+    let own = |bits, group| WeightFormat::grouped(bits, group).unwrap();
+    let kinds = [
+        Kind::Dense(DType::Bf16),
+        Kind::Dense(DType::I8),
+        Kind::Dense(DType::F64),
+        Kind::Blocks(DType::Fp8),
+        Kind::Weights(DType::Bf16, own(4, 128)),
+        Kind::Weights(DType::F16, own(8, 16).with_zeros().unwrap()),
+        Kind::Weights(DType::Bf16, WeightFormat::Q6_K),
+        Kind::Weights(DType::F32, WeightFormat::Q4_K),
+    ];
+    let (mut kernels, mut turn) = (Vec::new(), 0);
+    for (index, kind) in kinds.into_iter().enumerate() {
+        let policies = select::kernels(target, &fused(0, kind)).unwrap();
+        let geometries = policies.chunk_by(|x, y| (x.schedule, x.tile) == (y.schedule, y.tile));
+        for shapes in geometries.skip(index % step).step_by(step) {
+            turn += 1;
+            // Only strided batches have the smallest tiles.
+            let small = shapes[0].tile.m == 32;
+            let problem = fused(if small { 3 * turn } else { turn }, kind);
+            let options = PlanOptions::new().kernel(shapes[turn % shapes.len()].name());
+            kernels.extend_from_slice(Plan::exact(target, &problem, &options).unwrap().kernels());
+        }
+    }
+    kernels
 }
 
 /// Each geometry of each precision once, with the helpers that its plan uses.
@@ -50,6 +123,7 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
         kernels
             .extend_from_slice(Plan::new(target, &mixed, &PlanOptions::new()).unwrap().kernels());
     }
+    kernels.extend(fused_set(target, 5));
     let mut seen = HashSet::new();
     kernels.retain(|kernel| seen.insert(*kernel));
     kernels

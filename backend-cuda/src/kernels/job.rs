@@ -3,77 +3,27 @@
 use std::mem::offset_of;
 
 use anygemm_core::DType;
+use anygemm_core::internal::batch::{Batching, Groups};
 use anygemm_core::internal::index::{Axis, Int, Shape};
 use anygemm_core::internal::order::{Partition, TileOrder, Unit};
 use anygemm_core::internal::policy::{Access, Policy};
-use anygemm_core::internal::types::Types;
+use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 
+use super::global::{Matrix, Planes};
 use crate::arguments::{MatrixArguments, ProductArguments};
-use crate::ptx::{Address, Ptx, Type, Value};
+use crate::ptx::{Ptx, Type, Value};
 
-/// A matrix in global memory, or what is left of one from some element on.
+/// The arguments of a product or a reduce kernel, as one product of the batch has them.
 #[derive(Clone, Copy)]
-pub struct Matrix<'k> {
-    pub address: Value<'k>,
-    /// In bytes, from row to row and from column to column.
-    pub strides: [Value<'k>; 2],
-    /// Rows and columns.
-    pub extents: [Value<'k>; 2],
-}
-
-impl<'k> Matrix<'k> {
-    /// The matrix whose record lies at `offset` in the arguments.
-    pub fn load(ptx: &'k Ptx, offset: usize, name: &str, extents: [Value<'k>; 2]) -> Self {
-        let field =
-            |field: usize, part| ptx.argument(Type::U64, offset + field, &format!("{name}.{part}"));
-        let address = field(offset_of!(MatrixArguments, address), "address");
-        let row_stride = field(offset_of!(MatrixArguments, row_stride), "row_stride");
-        let col_stride = field(offset_of!(MatrixArguments, col_stride), "col_stride");
-        Self { address, strides: [row_stride, col_stride], extents }
-    }
-
-    /// Makes the stride that `access` promises a constant. The columns count the axis `across`.
-    fn reached_by(mut self, access: Access, across: Axis, dtype: DType) -> Self {
-        if access.vector_bytes.is_some() {
-            self.strides[usize::from(access.along == across)] = self.address.constant(dtype.size());
-        }
-        self
-    }
-
-    /// The part from this row and column on. It is empty if they are outside the matrix.
-    pub fn from(self, [row, col]: [Value<'k>; 2]) -> Self {
-        let address = self.address + row.wide() * self.strides[0] + col.wide() * self.strides[1];
-        Self {
-            address,
-            extents: [self.extents[0].beyond(row), self.extents[1].beyond(col)],
-            ..self
-        }
-    }
-
-    /// The address of an element.
-    pub fn at(&self, position: [u32; 2]) -> Address<'k> {
-        let step =
-            |address: Address<'k>, (index, stride): (u32, Value<'k>)| match stride.as_constant() {
-                Some(bytes) => address.plus(index * bytes as u32),
-                None => Address { base: address.base + stride * index, ..address },
-            };
-        position.into_iter().zip(self.strides).fold(Address::global(self.address), step)
-    }
-
-    /// Whether an element is inside the matrix.
-    pub fn has(&self, [row, col]: [u32; 2]) -> Value<'k> {
-        self.extents[0].gt(row) & self.extents[1].gt(col)
-    }
-}
-
-/// The arguments of a product or a reduce kernel.
 pub struct Job<'k> {
     pub ptx: &'k Ptx,
     pub types: Types,
     pub order: TileOrder<Value<'k>>,
     pub partition: Partition<Value<'k>>,
-    /// The m, n and k of the product.
+    /// The m, n and k of the product. A group's matrices end where the group does.
     size: [Value<'k>; 3],
+    /// The product's place along the outer and the inner batch axis.
+    batch: [Value<'k>; 2],
 }
 
 /// Loads a field of [`ProductArguments`].
@@ -83,64 +33,168 @@ macro_rules! argument {
     };
 }
 
+/// Where the record of a matrix lies in [`ProductArguments`], and its name.
+#[derive(Clone, Copy)]
+pub struct Record(usize, &'static str);
+
+macro_rules! record {
+    ($field:ident) => {
+        Record(offset_of!(ProductArguments, $field), stringify!($field))
+    };
+}
+
+impl Record {
+    pub const INPUTS: [Self; 2] = [record!(a), record!(b)];
+    pub const PLANES: [Self; 2] = [record!(codes), record!(records)];
+    pub const D: Self = record!(d);
+    const SCALES: [Self; 2] = [
+        Self(offset_of!(ProductArguments, scales), "scale_a"),
+        Self(offset_of!(ProductArguments, scales) + size_of::<MatrixArguments>(), "scale_b"),
+    ];
+}
+
+/// Loads one word after another from `offset` on, each under its name.
+fn words_from<'k>(ptx: &'k Ptx, mut offset: usize) -> impl FnMut(&'static str) -> Value<'k> {
+    move |name| {
+        offset += 4;
+        ptx.argument(Type::U32, offset - 4, name)
+    }
+}
+
 impl<'k> Job<'k> {
     pub fn load(ptx: &'k Ptx, types: Types) -> Self {
-        let words_from = |mut offset: usize| {
-            move |name| {
-                offset += 4;
-                ptx.argument(Type::U32, offset - 4, name)
-            }
-        };
         let size = [
             argument!(ptx, Type::U32, m),
             argument!(ptx, Type::U32, n),
             argument!(ptx, Type::U32, k),
         ];
-        let order = TileOrder::from_names(words_from(offset_of!(ProductArguments, order)));
-        let partition = Partition::from_names(words_from(offset_of!(ProductArguments, partition)));
-        Self { ptx, types, order, partition, size }
+        let order = TileOrder::from_names(words_from(ptx, offset_of!(ProductArguments, order)));
+        let partition =
+            Partition::from_names(words_from(ptx, offset_of!(ProductArguments, partition)));
+        Self { ptx, types, order, partition, size, batch: [ptx.u32(0); 2] }
     }
 
-    /// A, as m by k.
-    pub fn a(&self, access: Access) -> Matrix<'k> {
-        let [m, _, k] = self.size;
-        Matrix::load(self.ptx, offset_of!(ProductArguments, a), "a", [m, k]).reached_by(
-            access,
-            Axis::K,
-            self.types.a,
+    pub fn in_batch(self, batch: [Value<'k>; 2]) -> Self {
+        Self { batch, ..self }
+    }
+
+    /// With matrices that go only as far as `end` along an axis.
+    pub fn ending(mut self, along: Axis, end: Value<'k>) -> Self {
+        self.size[along as usize] = end;
+        self
+    }
+
+    /// What differs from one product of the launch to another.
+    fn particulars(&mut self) -> Vec<&mut Value<'k>> {
+        match self.types.batching {
+            Batching::Single => Vec::new(),
+            Batching::Strided => self.batch.iter_mut().collect(),
+            Batching::Grouped(along) => vec![&mut self.batch[1], &mut self.size[along as usize]],
+        }
+    }
+
+    /// Variables that can hold any product of the launch.
+    pub fn variable(mut self) -> Self {
+        self.particulars().into_iter().for_each(|it| *it = it.ptx.register(Type::U32));
+        self
+    }
+
+    pub fn set(mut self, job: &Self) {
+        let mut job = *job;
+        self.particulars()
+            .into_iter()
+            .zip(job.particulars())
+            .for_each(|(it, value)| it.set(*value));
+    }
+
+    fn matrix(&self, Record(offset, name): Record, extents: [Value<'k>; 2]) -> Matrix<'k> {
+        let mut matrix = Matrix::load(self.ptx, offset, name, extents);
+        if self.types.batching != Batching::Single {
+            let steps = Matrix::steps(self.ptx, offset, name);
+            matrix.address = matrix.address + steps.offset(self.batch, Value::wide);
+        }
+        matrix
+    }
+
+    /// The coordinates of this product's matrix along a tensor map's batch axes, the inner first.
+    pub fn batch_coordinates(&self, Record(offset, name): Record) -> Vec<Value<'k>> {
+        if self.types.batching == Batching::Single {
+            return Vec::new();
+        }
+        let steps = Matrix::steps(self.ptx, offset, name);
+        let stored = steps.stored(self.batch);
+        [1, 0].map(|axis| steps.strides[axis].ne(0).select(stored[axis], 0)).into()
+    }
+
+    /// A as m by k if `operand` is 0, and Bᵀ as n by k if it is 1.
+    pub fn input(&self, operand: usize, access: Access) -> Matrix<'k> {
+        let matrix = self.matrix(Record::INPUTS[operand], [self.size[operand], self.size[2]]);
+        matrix.reached_by(access, Axis::K, [self.types.a, self.types.b][operand])
+    }
+
+    /// The planes of that input, if it is quantised.
+    pub fn planes(&self, operand: usize) -> Option<Planes<'k>> {
+        let packing = self.types.packings()[operand]?;
+        let [codes, records] = Record::PLANES.map(|plane| self.matrix(plane, self.extents()));
+        Some(Planes { packing, codes, records, columns: self.size[operand] })
+    }
+
+    /// The scales of the input whose rows count `axis`, as blocks of `rows` by blocks of k.
+    pub fn block_scales(&self, axis: Axis, rows: u32) -> Matrix<'k> {
+        let blocks = |axis: Axis, block: u32| (self.size[axis as usize] + (block - 1)) / block;
+        self.matrix(
+            Record::SCALES[axis as usize],
+            [blocks(axis, rows), blocks(Axis::K, SCALE_BLOCK)],
         )
     }
 
-    /// Bᵀ, as n by k.
-    pub fn b(&self, access: Access) -> Matrix<'k> {
-        let [_, n, k] = self.size;
-        Matrix::load(self.ptx, offset_of!(ProductArguments, b), "b", [n, k]).reached_by(
-            access,
-            Axis::K,
-            self.types.b,
-        )
+    /// The scales that the epilogue applies along `axis`, as one column. With no k, there are none.
+    pub fn scales(&self, axis: Axis) -> Matrix<'k> {
+        let rows = self.size[2].gt(0).select(self.size[axis as usize], 0);
+        self.matrix(Record::SCALES[axis as usize], [rows, self.ptx.u32(1)])
     }
 
-    /// C, whose address is zero if beta is.
+    /// The bias, as one column that counts `axis`.
+    pub fn bias(&self, axis: Axis) -> Matrix<'k> {
+        let bias = self.matrix(record!(bias), [self.size[axis as usize], self.ptx.u32(1)]);
+        Matrix { strides: [bias.strides[axis as usize]; 2], ..bias }
+    }
+
+    /// Whether C is to be read.
+    pub fn has_c(&self) -> Value<'k> {
+        argument!(self.ptx, Type::U64, c).ne(0)
+    }
+
     pub fn c(&self, access: Access, dtype: DType) -> Matrix<'k> {
-        Matrix::load(self.ptx, offset_of!(ProductArguments, c), "c", self.extents()).reached_by(
-            access,
-            Axis::N,
-            dtype,
-        )
+        self.matrix(record!(c), self.extents()).reached_by(access, Axis::N, dtype)
     }
 
     pub fn d(&self, access: Access) -> Matrix<'k> {
-        Matrix::load(self.ptx, offset_of!(ProductArguments, d), "d", self.extents()).reached_by(
-            access,
-            Axis::N,
-            self.types.d,
-        )
+        self.matrix(Record::D, self.extents()).reached_by(access, Axis::N, self.types.d)
+    }
+
+    /// The offsets of the groups, as one row.
+    pub fn offsets(&self) -> Matrix<'k> {
+        Matrix::load(self.ptx, offset_of!(ProductArguments, offsets), "offsets", self.extents())
+    }
+
+    /// A launch is never cut, so it starts with the first group and the first row.
+    pub fn groups(&self) -> Groups<Value<'k>> {
+        let groups = Groups::from_names(words_from(self.ptx, offset_of!(ProductArguments, groups)));
+        Groups { first: self.ptx.u32(0), first_row: self.ptx.u32(0), ..groups }
+    }
+
+    pub fn inner_batches(&self) -> Value<'k> {
+        argument!(self.ptx, Type::U32, inner_batches)
     }
 
     /// The rows and columns of D.
     pub fn extents(&self) -> [Value<'k>; 2] {
         [self.size[0], self.size[1]]
+    }
+
+    pub fn k(&self) -> Value<'k> {
+        self.size[2]
     }
 
     pub fn alpha(&self) -> Value<'k> {
@@ -173,12 +227,6 @@ impl<'k> Job<'k> {
         }
     }
 
-    /// The row and column of D at which the tile at `index` in the order starts.
-    pub fn origin(&self, index: Value<'k>, [rows, cols]: [u32; 2]) -> [Value<'k>; 2] {
-        let [row, col] = self.order.position(index);
-        [row * rows, col * cols]
-    }
-
     /// The unit of work at `index`.
     pub fn work(&self, policy: &Policy, index: Value<'k>) -> Work<'k> {
         let (zero, Shape { m, n, .. }) = (self.ptx.u32(0), policy.cluster_tile());
@@ -205,10 +253,4 @@ pub struct Work<'k> {
     pub is_partial: Value<'k>,
     /// The rows and columns of its tile, which a cluster shares.
     pub tile: [u32; 2],
-}
-
-impl<'k> Work<'k> {
-    pub fn origin(&self, job: &Job<'k>) -> [Value<'k>; 2] {
-        job.origin(self.unit.tile, self.tile)
-    }
 }

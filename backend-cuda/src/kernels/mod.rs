@@ -1,21 +1,25 @@
 //! The kernels. Each has the same parts: its arguments, a mainloop, and the epilogue.
 
 mod epilogue;
+mod global;
 mod hopper;
 mod job;
+mod promotion;
 mod reduce;
 mod repack;
 mod shared;
+mod site;
 mod tiled;
 mod vector;
+mod weights;
 
 use anygemm_core::internal::instruction::Family;
-use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::plan::{Kernel, Reduce};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{Error, Result, Schedule};
 
-pub(crate) use self::hopper::lines_per_block;
+pub(crate) use self::hopper::{lines_per_block, packed_boxes};
 use crate::arguments::{ProductArguments, RepackArguments};
 use crate::ptx::Ptx;
 
@@ -78,8 +82,9 @@ fn comment(target: &Target, kernel: &Kernel) -> String {
         Kernel::Product(policy) => {
             let (types, description) = (policy.types, policy.describe(target));
             let c = types.c.map(|c| format!(", C is {c}")).unwrap_or_default();
+            let extras: String = types.remarks().iter().map(|it| format!("// {it}\n")).collect();
             format!(
-                "// {description}.\n// A is {} along {:?}, B is {} along {:?}{c}, and D is {}.\n",
+                "// {description}.\n// A is {} along {:?}, B is {} along {:?}{c}, and D is {}.\n{extras}",
                 types.a, policy.a.along, types.b, policy.b.along, types.d
             )
         }
@@ -121,7 +126,9 @@ fn entry(kernel: &Kernel) -> String {
     }
     let bytes = match kernel {
         Kernel::Repack(_) => size_of::<RepackArguments>(),
-        Kernel::Product(_) | Kernel::Reduce(_) => size_of::<ProductArguments>(),
+        Kernel::Product(Policy { types, .. }) | Kernel::Reduce(Reduce { types, .. }) => {
+            ProductArguments::bytes(types)
+        }
     };
     let (name, threads) = (entry_name(kernel), kernel.threads());
     format!(

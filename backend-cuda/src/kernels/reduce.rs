@@ -4,6 +4,7 @@ use anygemm_core::internal::plan::Reduce;
 
 use super::epilogue::{Epilogue, Run};
 use super::job::Job;
+use super::site::Tiles;
 use crate::ptx::{Address, Ptx, Type};
 
 /// The bytes that a thread has in flight, from as many slots as that takes.
@@ -14,9 +15,9 @@ pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
     let (ty, size) = (Type::of(reduce.types.accumulator), reduce.types.accumulator.size());
     let [tile, element] = reduce.position(ptx.block(), ptx.thread());
     let [first_slot, slots] = job.partition.slots_of(tile);
-    let origin = job.origin(job.partition.whole + tile, reduce.tile);
+    let site = Tiles::only(&job, reduce.tile, job.partition.whole + tile);
     let in_tile = [element / reduce.tile[1], element % reduce.tile[1]];
-    let partials = job.slot(first_slot, reduce.tile, origin).from(in_tile);
+    let partials = job.slot(first_slot, reduce.tile, site.origin).from(in_tile);
     ptx.wait_for_previous_kernel();
 
     ptx.when(element.lt(reduce.slot_elements()) & partials.has([0, 0]), || {
@@ -36,8 +37,7 @@ pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
                 sums.iter().zip(terms).for_each(|(&sum, term)| sum.set(sum + term));
             }
         });
-        let first = [origin[0] + in_tile[0], origin[1] + in_tile[1]];
-        Epilogue { job: &job, c: reduce.c, first }
+        Epilogue { first: site.plus(in_tile), c: reduce.c }
             .store(&[Run { at: [0, 0], values: sums }], reduce.d);
     });
 }

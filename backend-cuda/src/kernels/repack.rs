@@ -2,10 +2,11 @@
 
 use std::mem::offset_of;
 
+use anygemm_core::internal::batch::divide;
 use anygemm_core::internal::plan::Repack;
 use anygemm_core::internal::smem::CHUNK_BYTES;
 
-use super::job::Matrix;
+use super::global::Matrix;
 use crate::arguments::{CopyArguments, RepackArguments};
 use crate::ptx::{Address, Ptx, Type, Value, join};
 
@@ -23,24 +24,42 @@ pub fn kernel(ptx: &Ptx, repack: &Repack) {
 /// One block's part of the copy whose record lies at `record` in the arguments.
 fn copy(repack: &Repack, record: usize, block: Value<'_>) {
     let ptx = block.ptx;
-    let rows = ptx.argument(Type::U32, record + offset_of!(CopyArguments, rows), "rows");
-    let cols = ptx.argument(Type::U32, record + offset_of!(CopyArguments, cols), "cols");
-    let from = Matrix::load(ptx, record + offset_of!(CopyArguments, from), "from", [rows, cols]);
-    let to = Matrix::load(ptx, record + offset_of!(CopyArguments, to), "to", [rows, cols]);
+    let count = |field: usize, name| ptx.argument(Type::U32, record + field, name);
+    let rows = count(offset_of!(CopyArguments, rows), "rows");
+    let cols = count(offset_of!(CopyArguments, cols), "cols");
     let chunks_per_row = (cols + (repack.pack() - 1)) / repack.pack();
     let first = block * (Repack::THREADS * Repack::CHUNKS_PER_THREAD) + ptx.thread();
-    let position = |index| repack.position(first + index * Repack::THREADS, rows, chunks_per_row);
-    let positions: Vec<_> = (0..Repack::CHUNKS_PER_THREAD).map(position).collect();
+    // The source and the copy from a chunk on, and the chunk's column.
+    let find = |index| {
+        let matrices =
+            [(offset_of!(CopyArguments, from), "from"), (offset_of!(CopyArguments, to), "to")];
+        let mut both =
+            matrices.map(|(field, name)| Matrix::load(ptx, record + field, name, [rows, cols]));
+        let mut index = first + index * Repack::THREADS;
+        if repack.batched {
+            let batch;
+            [batch, index] = divide(index, rows * chunks_per_row);
+            let place = divide(batch, count(offset_of!(CopyArguments, inner), "inner"));
+            let exists = place[0].lt(count(offset_of!(CopyArguments, outer), "outer"));
+            for (matrix, (field, name)) in both.iter_mut().zip(matrices) {
+                let steps = Matrix::steps(ptx, record + field, name);
+                matrix.address = matrix.address + steps.offset(place, Value::wide);
+                matrix.extents[0] = exists.select(rows, 0);
+            }
+        }
+        let position = repack.position(index, rows, chunks_per_row);
+        (both.map(|matrix| matrix.from(position)), position[1])
+    };
+    let places: Vec<_> = (0..Repack::CHUNKS_PER_THREAD).map(find).collect();
     ptx.admit_next_kernel();
     ptx.wait_for_previous_kernel();
 
     let chunks: Vec<_> =
-        positions.iter().map(|&at| load_chunk(repack, from.from(at), at[1])).collect();
-    for (position, (words, shift)) in positions.into_iter().zip(chunks) {
+        places.iter().map(|&([from, _], col)| load_chunk(repack, from, col)).collect();
+    for (([_, to], _), (words, shift)) in places.into_iter().zip(chunks) {
         let funnel = |pair: &[Value<'_>]| {
             ptx.compute(Type::U32, "shf.r.wrap.b32", &[pair[0], pair[1], shift])
         };
-        let to = to.from(position);
         to.at([0, 0]).store(
             &words.windows(2).map(funnel).collect::<Vec<_>>(),
             CHUNK_BYTES,

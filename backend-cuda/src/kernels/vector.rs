@@ -5,11 +5,18 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::Axis;
+use anygemm_core::internal::packing::{CELL_BYTES, CELL_WORDS, CHUNK, Packing};
 use anygemm_core::internal::policy::{Access, Policy};
 
 use super::epilogue::{Epilogue, Run, finish};
-use super::job::{Job, Matrix};
-use crate::ptx::{Ptx, Type, Value, element};
+use super::global::{Matrix, Planes};
+use super::job::Job;
+use super::site::{Site, Tiles};
+use super::weights::{Group, codes_at};
+use crate::ptx::{Address, Ptx, Type, Value, element};
+
+/// The most k of A that a thread holds at once.
+const A_DEPTH: u32 = 8;
 
 pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     let job = Job::load(ptx, policy.types);
@@ -21,7 +28,7 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     let depth = policy.wave_tile.k / lanes_k;
     let (first_col, lane_k) =
         (ptx.wave() * policy.wave_tile.n + ptx.lane() % lanes_n * cols, ptx.lane() / lanes_n);
-    let [row, col] = work.origin(&job);
+    let site @ Site { job, origin: [row, col] } = Tiles::only(&job, work.tile, work.unit.tile);
     let sums: Vec<_> = (0..rows).map(|_| ptx.zeros(Type::of(types.accumulator), cols)).collect();
     let (first, k_tiles) = (work.unit.first_k_tile, work.unit.k_tiles);
     ptx.wait_for_previous_kernel();
@@ -29,19 +36,31 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     ptx.comment("Mainloop.");
     ptx.count(first, first + k_tiles, ptx.u32(1), |k_tile| {
         let k = k_tile * policy.tile.k + lane_k * depth;
-        let (a, b) = (job.a(policy.a).from([row, k]), job.b(policy.b).from([col + first_col, k]));
-        // All of a tile's loads of B are in flight before the first is used.
+        let (a, col) = (job.input(0, policy.a).from([row, k]), col + first_col);
+        let load_b = |first_k| -> Box<dyn Loaded<'k>> {
+            match job.planes(1) {
+                Some(planes) => Box::new(Chunk::load(planes.from(col), cols, k + first_k, job.k())),
+                None => {
+                    let b = job.input(1, policy.b).from([col, k]);
+                    Box::new(Patch::load(b, policy.b, types.b, first_k, [cols, depth]))
+                }
+            }
+        };
+        // All of a tile's loads of B are in flight before the first is used. A is in the cache, and
+        // is loaded as it is needed.
         let slices = (0..policy.slices()).map(|slice| slice * policy.wave_tile.k);
-        let loaded: Vec<_> =
-            slices.map(|k| (k, Patch::load(b, policy.b, types.b, k, [cols, depth]))).collect();
-        for (k, b) in loaded {
-            let a = Patch::load(a, policy.a, types.a, k, [rows, depth]);
-            for k in 0..depth {
-                let b: Vec<_> =
-                    (0..cols).map(|col| b.element([col, k], types.accumulator)).collect();
-                for (row, sums) in (0..).zip(&sums) {
-                    let a = a.element([row, k], types.accumulator);
-                    sums.iter().zip(&b).for_each(|(sum, &b)| sum.accumulate(a, b));
+        for (first_k, b) in slices.map(|k| (k, load_b(k))).collect::<Vec<_>>() {
+            let step = depth.min(A_DEPTH);
+            for done in (0..depth).step_by(step as usize) {
+                let a = Patch::load(a, policy.a, types.a, first_k + done, [rows, step]);
+                for k in 0..step {
+                    let b: Vec<_> = (0..cols)
+                        .map(|col| b.element([col, done + k], types.accumulator))
+                        .collect();
+                    for (row, sums) in (0..).zip(&sums) {
+                        let a = a.element([row, k], types.accumulator);
+                        sums.iter().zip(&b).for_each(|(sum, &b)| sum.accumulate(a, b));
+                    }
                 }
             }
         }
@@ -57,12 +76,17 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     };
     let runs: Vec<_> = (0..).zip(&sums).map(run).collect();
     ptx.when(lane_k.eq(0), || {
-        let store = |first| Epilogue { job: &job, c: policy.c, first }.store(&runs, policy.d);
-        finish(&job, &work, [row, col], [ptx.u32(0), first_col], &runs, store);
+        let store = |first| Epilogue { first, c: policy.c }.store(&runs, policy.d);
+        finish(&work, &site, [ptx.u32(0), first_col], &runs, store);
     });
 }
 
 /// A few rows by a few k of an operand, as they were loaded. What is outside the operand is zero.
+trait Loaded<'k> {
+    fn element(&self, at: [u32; 2], to: DType) -> Value<'k>;
+}
+
+/// Elements.
 struct Patch<'k> {
     dtype: DType,
     along_k: bool,
@@ -92,10 +116,46 @@ impl<'k> Patch<'k> {
         };
         Self { dtype, along_k, pack, lines: (0..lines).map(line).collect() }
     }
+}
 
+impl<'k> Loaded<'k> for Patch<'k> {
     fn element(&self, [row, k]: [u32; 2], to: DType) -> Value<'k> {
         let [line, position] = if self.along_k { [row, k] } else { [k, row] };
         let words = &self.lines[line as usize][(position / self.pack) as usize];
         element(words, self.dtype, position % self.pack).widen(self.dtype, to)
+    }
+}
+
+/// One chunk of quantised weights.
+struct Chunk<'k> {
+    packing: Packing,
+    /// For each column, its cell in each line, and its record.
+    columns: Vec<(Vec<Vec<Value<'k>>>, Vec<Value<'k>>)>,
+}
+
+impl<'k> Chunk<'k> {
+    /// The first `cols` of `planes`, from `k` on, of weights that end at `end`.
+    fn load(planes: Planes<'k>, cols: u32, k: Value<'k>, end: Value<'k>) -> Self {
+        let (ptx, packing, chunk) = (k.ptx, planes.packing, k / CHUNK);
+        let column = |col: u32| {
+            let inside = |from: u32| planes.columns.gt(col) & (k + from).lt(end);
+            let cell = |line: u32| {
+                let address = Address::global(planes.cell(chunk, ptx.u32(line)));
+                address.plus(col * CELL_BYTES).load_words(CELL_WORDS, inside(packing.first_k(line)))
+            };
+            let (record, words) = (Address::global(planes.record(chunk)), packing.record_words());
+            let cells = (0..packing.lines_per_chunk()).map(cell).collect();
+            (cells, record.plus(4 * col * words).load_words(words, inside(0)))
+        };
+        Self { packing, columns: (0..cols).map(column).collect() }
+    }
+}
+
+impl<'k> Loaded<'k> for Chunk<'k> {
+    fn element(&self, [col, k]: [u32; 2], _: DType) -> Value<'k> {
+        let (cells, record) = &self.columns[col as usize];
+        let codes =
+            codes_at(&self.packing, k / 2 * 2, |line, word| cells[line as usize][word as usize]);
+        Group::at(self.packing, record, k).singles(&codes)[k as usize % 2]
     }
 }

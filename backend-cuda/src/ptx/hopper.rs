@@ -1,6 +1,6 @@
 //! Hopper's asynchronous machinery: barriers in shared memory, TMA, clusters and `wgmma`.
 
-use super::{Address, Ptx, Type, Value};
+use super::{Address, Ptx, Type, Value, vector};
 
 /// A barrier in shared memory. A phase ends when its count of arrivals is reached and the bytes that
 /// they announced have landed.
@@ -56,18 +56,22 @@ impl Ptx {
         self.emit(format_args!("prefetch.tensormap [{map}]"));
     }
 
-    /// Starts loading the box at position `x` of line `y`. It lands at `to`, and counts on `barrier`,
-    /// in each of the cluster's first `blocks` blocks, or in this block if there is just one.
+    /// Starts loading the box at `corner`, whose innermost axis comes first. It lands at `to`, and
+    /// counts on `barrier`, in each of the cluster's first `blocks` blocks, or in this block if there
+    /// is just one.
     pub fn tma_load(
         &self,
         to: Address<'_>,
         map: Value<'_>,
-        [x, y]: [Value<'_>; 2],
+        corner: &[Value<'_>],
         barrier: Mbarrier<'_>,
         blocks: u32,
     ) {
-        let opcode = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes";
-        let operands = format!("{to}, [{map}, {{{x}, {y}}}], {}", barrier.0);
+        let rank = corner.len();
+        let opcode = format!(
+            "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        );
+        let operands = format!("{to}, [{map}, {}], {}", vector(corner), barrier.0);
         match blocks {
             1 => self.emit(format_args!("{opcode} {operands}")),
             _ => self.emit(format_args!(
@@ -77,16 +81,17 @@ impl Ptx {
         }
     }
 
-    /// Starts storing the box at position `x` of line `y`.
+    /// Starts storing the box at `corner`.
     pub fn tma_store(
         &self,
         map: Value<'_>,
-        [x, y]: [Value<'_>; 2],
+        corner: &[Value<'_>],
         from: Address<'_>,
         guard: Value<'_>,
     ) {
-        let opcode = "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group";
-        self.emit_if(guard, format_args!("{opcode} [{map}, {{{x}, {y}}}], {from}"));
+        let opcode =
+            format!("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group", corner.len());
+        self.emit_if(guard, format_args!("{opcode} [{map}, {}], {from}", vector(corner)));
     }
 
     /// Closes the group of this thread's TMA stores.

@@ -53,6 +53,13 @@ impl<'k> Address<'k> {
         words
     }
 
+    /// Loads `count` words, from an address that is aligned as far as their size is.
+    pub fn load_words(self, count: u32, guard: Value<'k>) -> Vec<Value<'k>> {
+        let bytes = 4 << (count | 4).trailing_zeros();
+        let load = |index| self.plus(index * bytes).load(Type::U32, bytes, guard);
+        (0..4 * count / bytes).flat_map(load).map(Value::get).collect()
+    }
+
     /// Loads `bytes` into `words`, which stay as they are where `guard` fails.
     pub fn load_into(self, words: &[Value<'k>], bytes: u32, guard: Value<'k>) {
         for (address, shape, operand) in self.accesses(words, bytes) {

@@ -8,6 +8,7 @@ mod control;
 mod convert;
 mod hopper;
 mod memory;
+mod real;
 mod value;
 
 use std::cell::RefCell;

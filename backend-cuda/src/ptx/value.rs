@@ -51,7 +51,7 @@ impl Type {
         Self::CLASSES[self.class()].0
     }
 
-    const fn is_float(self) -> bool {
+    pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }
 }
@@ -128,6 +128,11 @@ impl<'k> Value<'k> {
         self.ptx.compute(self.ty, format_args!("mov.{}", self.ty), &[self])
     }
 
+    /// For instructions that take no constants.
+    pub fn in_register(self) -> Self {
+        if self.as_constant().is_some() { self.get() } else { self }
+    }
+
     /// The same bits as another type of the same size.
     pub fn cast(self, ty: Type) -> Self {
         debug_assert_eq!(self.ty.class(), ty.class(), "a cast changes the size");
@@ -150,6 +155,22 @@ impl<'k> Value<'k> {
     pub fn accumulate(self, a: Self, b: Self) {
         let opcode = if self.ty.is_float() { "fma.rn" } else { "mad.lo" };
         self.ptx.emit(format_args!("{opcode}.{} {self}, {a}, {b}, {self}", self.ty));
+    }
+
+    /// `self · factor + term`, of floats, rounding once.
+    pub fn fma(self, factor: Self, term: Self) -> Self {
+        self.ptx.compute(self.ty, format_args!("fma.rn.{}", self.ty), &[self, factor, term])
+    }
+
+    /// `self & mask | others`, in one instruction even if both are constants.
+    pub fn and_or(self, mask: u32, others: Self) -> Self {
+        let operands = [self, self.ptx.u32(mask), others, self.ptx.u32(0xea)];
+        self.ptx.compute(Type::U32, "lop3.b32", &operands)
+    }
+
+    /// A word that has this one's upper half in both halves.
+    pub fn upper_half_twice(self) -> Self {
+        self.ptx.compute(Type::U32, "prmt.b32", &[self, self, self.ptx.u32(0x3232)])
     }
 
     pub fn lt(self, other: impl Operand<'k>) -> Self {
@@ -234,7 +255,12 @@ operator!(Add, add, |x, y| x.binary(
     0,
     u64::wrapping_add
 ));
-operator!(Sub, sub, |x, y| x.binary("sub", y, 0, u64::wrapping_sub));
+operator!(Sub, sub, |x, y| x.binary(
+    if x.ty.is_float() { "sub.rn" } else { "sub" },
+    y,
+    0,
+    u64::wrapping_sub
+));
 operator!(Mul, mul, |x, y| x.binary(
     if x.ty.is_float() { "mul.rn" } else { "mul.lo" },
     y,

@@ -76,8 +76,8 @@ impl Program {
             };
             match &pass.task {
                 Task::Copy { from, to } => {
-                    let first = CopyArguments::new(*from, *to, launch);
-                    let second = match twin.map(|twin| twin.task) {
+                    let first = CopyArguments::new(from, to, launch);
+                    let second = match twin.map(|twin| &twin.task) {
                         Some(Task::Copy { from, to }) => CopyArguments::new(from, to, launch),
                         _ => first,
                     };

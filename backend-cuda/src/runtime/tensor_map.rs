@@ -2,34 +2,26 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use anygemm_core::internal::batch::{BatchSteps, Batching};
 use anygemm_core::internal::plan::Product;
 use anygemm_core::internal::policy::{Placed, Policy};
 use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile, Staging};
-use anygemm_core::{DType, Error, Layout, Result, SmemLayout};
+use anygemm_core::{DType, Layout, Result, SmemLayout};
 
 use super::driver::Checked;
 use super::ffi::{Driver, TensorMap};
 use crate::arguments::ProductArguments;
-use crate::kernels::lines_per_block;
+use crate::kernels::{lines_per_block, packed_boxes};
 
 /// A map that the kernel won't use.
 const UNUSED: TensorMap = TensorMap([0; 16]);
 
 /// From `CUtensorMapDataType`. The unsigned integers of 1, 2 and 4 bytes are 0, 1 and 2.
+const UINT64: u32 = 4;
 const TFLOAT32: u32 = 11;
 /// From `CUtensorMapL2promotion`.
 const FETCH_128_BYTES: u32 = 2;
 const FETCH_256_BYTES: u32 = 3;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
-    /// A `wide` load has the cache fetch 256 bytes for each line. That streams weights a little
-    /// faster, and the scattered slices of a split product slower.
-    Load {
-        wide: bool,
-    },
-    Store,
-}
 
 /// The maps of a plan's latest launch. Most launches differ from the one before only in their
 /// addresses, and moving a map is cheaper than encoding one.
@@ -56,10 +48,8 @@ impl Latest {
             *latest() = Some((shapes, maps));
             return Ok(maps);
         };
-        let [a, b, d] = [arguments.a, arguments.b, arguments.d].map(|matrix| matrix.address);
-        for (map, address) in
-            maps.iter_mut().zip([a, a, b, b, d]).filter(|(map, _)| map.0 != UNUSED.0)
-        {
+        let addresses = addresses(product, arguments);
+        for (map, address) in maps.iter_mut().zip(addresses).filter(|(map, _)| map.0 != UNUSED.0) {
             // SAFETY: the map is valid, and the driver doesn't read the matrix here.
             unsafe { (Driver::get()?.move_tensor_map)(map, address) }.result().checked()?;
         }
@@ -67,77 +57,133 @@ impl Latest {
     }
 }
 
+/// Where the matrix of each map starts.
+fn addresses(product: &Product, arguments: &ProductArguments) -> [u64; 5] {
+    let ProductArguments { a, b, d, codes, records, .. } = arguments;
+    let [first, second] = if product.planes.is_some() { [codes, records] } else { [a, a] };
+    [first, second, b, b, d].map(|matrix| matrix.address)
+}
+
 fn encode_all(
     policy: &Policy,
     product: &Product,
     arguments: &ProductArguments,
 ) -> Result<[TensorMap; 5]> {
-    let input = |address, matrix: Layout, tile: &SmemTile, lines: u32| {
+    // Having the cache fetch 256 bytes for each line streams weights a little faster, and the
+    // scattered slices of a split product slower.
+    let fetch = if policy.partials { FETCH_128_BYTES } else { FETCH_256_BYTES };
+    let input = |matrix: Layout, tile: &SmemTile, lines: u32| {
         let left_over = if tile.k_major { matrix.rows() as u32 % lines } else { 0 };
-        let map =
-            |lines| encode(address, matrix, tile, lines, Use::Load { wide: !policy.partials });
-        Ok::<_, Error>([map(lines)?, map(left_over)?])
+        let whole = Boxes::of_slab(matrix, tile, lines, fetch);
+        // TMA rounds f32 inputs to tf32 on the way. The tensor cores would only truncate them.
+        let data_type = if tile.dtype == DType::F32 { TFLOAT32 } else { whole.data_type };
+        [lines, left_over].map(|lines| Some(Boxes { data_type, lines, ..whole }))
     };
     let (smem, [a_lines, b_lines]) = (&policy.smem, lines_per_block(policy));
-    let a = Placed::a(product.a.layout).lines(policy.a.along);
-    let b = Placed::b(product.b.layout).lines(policy.b.along);
-    let [a, a_edge] = input(arguments.a.address, a, &smem.a, a_lines)?;
-    let [b, b_edge] = input(arguments.b.address, b, &smem.b, b_lines)?;
-    let d = match smem.staging.filter(|_| arguments.d_in_chunks == 1) {
-        Some(Staging { tile, .. }) => {
-            encode(arguments.d.address, product.d.layout, &tile, tile.rows, Use::Store)?
+    let [a, a_edge] = match product.planes.zip(policy.types.packings()[0]) {
+        Some((planes, packing)) => {
+            let (widths, lines) =
+                (packed_boxes(&packing, policy.tile.m), [packing.lines_per_chunk(), 1]);
+            [0, 1].map(|it| Some(Boxes::of_plane(planes[it].layout, widths[it], lines[it])))
         }
-        None => UNUSED,
+        None => input(Placed::a(product.a.layout).lines(policy.a.along), &smem.a, a_lines),
     };
-    Ok([a, a_edge, b, b_edge, d])
+    let [b, b_edge] = input(Placed::b(product.b.layout).lines(policy.b.along), &smem.b, b_lines);
+    let d = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|Staging { tile, .. }| {
+        Boxes::of_slab(product.d.layout, &tile, tile.rows, FETCH_128_BYTES)
+    });
+    let rank = if policy.types.batching == Batching::Single { 2 } else { 4 };
+    let mut maps = [UNUSED; 5];
+    let all = [a, a_edge, b, b_edge, d].into_iter().zip(addresses(product, arguments));
+    for (map, (boxes, address)) in maps.iter_mut().zip(all) {
+        if let Some(boxes) = boxes.filter(|it| !it.matrix.is_empty() && it.lines > 0) {
+            *map = boxes.encode(address, rank)?;
+        }
+    }
+    Ok(maps)
 }
 
-/// The map that moves boxes of `box_lines` lines between one slab of `tile` and a matrix whose rows
-/// are contiguous and aligned, and start at `address`. TMA reads zeros outside the matrix, and
-/// writes nothing there.
-fn encode(
-    address: u64,
+/// The boxes that a map moves between shared memory and a matrix whose rows are contiguous and
+/// aligned. TMA reads zeros outside the matrix, and writes nothing there.
+#[derive(Clone, Copy)]
+struct Boxes {
     matrix: Layout,
-    tile: &SmemTile,
-    box_lines: u32,
-    usage: Use,
-) -> Result<TensorMap> {
-    if matrix.is_empty() || box_lines == 0 {
-        return Ok(UNUSED);
-    }
-    let size = u64::from(tile.dtype.size());
-    // TMA rounds f32 inputs to tf32 on the way. The tensor cores would only truncate them.
-    let data_type =
-        if usage != Use::Store && tile.dtype == DType::F32 { TFLOAT32 } else { size.ilog2() };
-    // `CUtensorMapSwizzle` is 0 for none, and 1, 2 and 3 for 32, 64 and 128 bytes.
-    let swizzle =
-        if tile.layout == SmemLayout::Xor { (tile.pitch_bytes() / CHUNK_BYTES).ilog2() } else { 0 };
-    let promotion =
-        if usage == (Use::Load { wide: true }) { FETCH_256_BYTES } else { FETCH_128_BYTES };
-    let extents = [matrix.cols() as u64, matrix.rows() as u64];
-    // A lone row may have any stride, and the driver wants a valid one.
-    let pitch = match matrix.rows() {
-        1 => (extents[0] * size).next_multiple_of(CHUNK_BYTES.into()),
-        _ => matrix.row_stride() as u64 * size,
-    };
-    let (encode, mut map, box_extents) =
-        (Driver::get()?.encode_tensor_map, UNUSED, [tile.pitch(), box_lines]);
-    // SAFETY: the rank is that of the arrays, and the driver doesn't read the matrix here.
-    let status = unsafe {
-        encode(
-            &mut map,
-            data_type,
-            2,
-            address,
-            &extents,
-            &pitch,
-            &box_extents,
-            &[1, 1],
-            0,
+    data_type: u32,
+    /// The elements of a box's line, and its lines.
+    width: u32,
+    lines: u32,
+    /// `CUtensorMapSwizzle` is 0 for none, and 1, 2 and 3 for 32, 64 and 128 bytes.
+    swizzle: u32,
+    fetch: u32,
+}
+
+impl Boxes {
+    /// Some lines of one slab of `tile`.
+    fn of_slab(matrix: Layout, tile: &SmemTile, lines: u32, fetch: u32) -> Self {
+        let swizzle = if tile.layout == SmemLayout::Xor {
+            (tile.pitch_bytes() / CHUNK_BYTES).ilog2()
+        } else {
+            0
+        };
+        Self {
+            matrix,
+            data_type: tile.dtype.size().ilog2(),
+            width: tile.pitch(),
+            lines,
             swizzle,
-            promotion,
-            0,
+            fetch,
+        }
+    }
+
+    /// Some lines of a plane of weights. Its words count in pairs, which lets a box be twice as wide.
+    /// An odd word at the end of a row has padding after it.
+    fn of_plane(words: Layout, width: u32, lines: u32) -> Self {
+        let matrix = Layout::strided(
+            DType::F64,
+            words.rows(),
+            words.cols().div_ceil(2),
+            words.row_stride() / 2,
+            1,
         )
-    };
-    status.result().checked().map(|()| map)
+        .with_batches(words.batches(), words.batch_strides().map(|stride| stride / 2));
+        Self { matrix, data_type: UINT64, width, lines, swizzle: 0, fetch: FETCH_256_BYTES }
+    }
+
+    /// The map for the matrix at `address`, with its two batch axes if `rank` is 4.
+    fn encode(&self, address: u64, rank: u32) -> Result<TensorMap> {
+        let (matrix, size) = (&self.matrix, u64::from(self.matrix.dtype().size()));
+        let ([outer, inner], steps) = (matrix.batches(), BatchSteps::of(matrix).strides);
+        // An axis of one, or one that broadcasts, may have any stride, and the driver wants a valid one.
+        let axis = |extent: usize, stride: i64| match (extent, stride) {
+            (1, _) | (_, 0) => {
+                (1, (matrix.cols() as u64 * size).next_multiple_of(CHUNK_BYTES.into()))
+            }
+            _ => (extent as u64, stride as u64 * size),
+        };
+        let axes = [
+            axis(matrix.rows(), matrix.row_stride()),
+            axis(inner, steps[1]),
+            axis(outer, steps[0]),
+        ];
+        let extents = [matrix.cols() as u64, axes[0].0, axes[1].0, axes[2].0];
+        let (encode, mut map) = (Driver::get()?.encode_tensor_map, UNUSED);
+        // SAFETY: the arrays have at least `rank` entries, and the driver doesn't read the matrix here.
+        let status = unsafe {
+            encode(
+                &mut map,
+                self.data_type,
+                rank,
+                address,
+                &extents,
+                &axes.map(|(_, stride)| stride),
+                &[self.width, self.lines, 1, 1],
+                &[1; 4],
+                0,
+                self.swizzle,
+                self.fetch,
+                0,
+            )
+        };
+        status.result().checked().map(|()| map)
+    }
 }

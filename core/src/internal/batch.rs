@@ -143,6 +143,16 @@ impl<I: Int> Groups<I> {
 }
 
 impl<I: Int> GroupWalk<I> {
+    /// The fields, in order. A kernel keeps a variable for each.
+    pub fn values(self) -> impl Iterator<Item = I> {
+        [self.read, self.rows[0], self.rows[1], self.first_tile, self.end_tile].into_iter()
+    }
+
+    pub fn map(self, change: impl Fn(I) -> I) -> Self {
+        let [read, first_tile, end_tile] = [self.read, self.first_tile, self.end_tile].map(&change);
+        Self { read, rows: self.rows.map(change), first_tile, end_tile }
+    }
+
     /// The row and column of D at which the current group's tile at `index` starts.
     pub fn origin(&self, order: TileOrder<I>, along: Axis, tile: [u32; 2], index: I) -> [I; 2] {
         let ([first, end], axis) = (self.rows, usize::from(along == Axis::N));

@@ -80,6 +80,17 @@ impl Packing {
         (k as u64 * self.bits as u64).div_ceil(CHUNK as u64) as u32
     }
 
+    /// The first k that a line of a chunk has bits of.
+    pub fn first_k(&self, line: u32) -> u32 {
+        let field = self.fields().filter(|field| field.lowest <= line).last();
+        field.map_or(0, |field| (line - field.lowest) * field.depth())
+    }
+
+    /// The bytes of one chunk of so many columns: of its codes, and of its records.
+    pub fn staged(&self, columns: u32) -> [u32; 2] {
+        [self.lines_per_chunk() * CELL_BYTES, 4 * self.record_words()].map(|bytes| columns * bytes)
+    }
+
     /// The groups of a record.
     pub const fn groups(&self) -> u32 {
         CHUNK / self.group

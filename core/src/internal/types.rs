@@ -62,6 +62,33 @@ impl Types {
             && (self.scales, self.bias, self.activation) == ([false; 2], None, None)
     }
 
+    /// A sentence for each way in which the product isn't plain, for the head of a kernel's source.
+    pub fn remarks(&self) -> Vec<String> {
+        let batching = match self.batching {
+            Batching::Single => None,
+            Batching::Strided => Some("It is a strided batch.".into()),
+            Batching::Grouped(along) => Some(format!("Groups share out {along:?}.")),
+        };
+        let weights = self.weights.map(|(Packing { bits, group, .. }, along)| {
+            let name = if along == Axis::M { "A" } else { "B" };
+            format!("{name} is decoded from {bits}-bit codes, with a scale for every {group}.")
+        });
+        let blocks = self.scale_blocks.map(|[rows, cols]| {
+            format!("Each {SCALE_BLOCK} of k has a scale for every {rows} of m, and for every {cols} of n.")
+        });
+        let scales = ["rows", "columns"].into_iter().zip(self.scales).filter(|it| it.1);
+        let scales = scales.map(|(lines, _)| format!("The epilogue scales the {lines}."));
+        let bias = self.bias.map(|(dtype, along)| format!("The bias is {dtype} along {along:?}."));
+        let activation = self.activation.map(|it| format!("The activation is {it}."));
+        [batching, weights, blocks]
+            .into_iter()
+            .flatten()
+            .chain(scales)
+            .chain(bias)
+            .chain(activation)
+            .collect()
+    }
+
     /// The type in which the epilogue computes. Only an i32 output keeps an integer
     /// sum in integers, because f32 would lose its low bits.
     pub fn epilogue(&self) -> DType {

@@ -1,13 +1,19 @@
 //! The warpgroups that multiply.
 
+use std::collections::HashMap;
+
 use anygemm_core::Schedule;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
+use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
 
+use super::fragments::Weights;
 use super::store::Store;
 use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
+use crate::kernels::promotion::Promotion;
+use crate::kernels::site::{Site, Tiles};
 use crate::ptx::{Type, Value, vector};
 
 const WAVE_ROWS: u32 = BAND_ROWS / WAVES_PER_GROUP;
@@ -17,18 +23,18 @@ pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
     let (ptx, consumer) = (block.ptx, Consumer::new(block, wave));
     ptx.wait_for_previous_kernel();
     if block.policy.schedule == Schedule::Cooperative {
-        block.for_each_unit(|index, work| consumer.compute(index, &work, || {}));
+        block.for_each_unit(|index, work, tiles| consumer.compute(index, &work, tiles, || {}));
     } else {
         // Barriers 1 and 2 hand over the tensor cores. They also keep a consumer from waiting on a
         // stage that is still a lap or more away, which its parity couldn't tell.
         let group = wave / WAVES_PER_GROUP;
         let (mine, others) = (group + 1, ptx.u32(2) - group);
         let turn = ptx.variable(ptx.u32(0));
-        block.for_each_unit(|index, work| {
+        block.for_each_unit(|index, work, tiles| {
             let take_turn = || {
                 ptx.emit_if(index.ne(block.first_unit), format_args!("bar.sync {mine}, 256"));
                 let more = (index + block.clusters).lt(block.job.partition.units);
-                consumer.compute(index, &work, || {
+                consumer.compute(index, &work, tiles, || {
                     ptx.emit_if(more, format_args!("bar.arrive {others}, 256"))
                 });
             };
@@ -43,19 +49,34 @@ struct Consumer<'b, 'k> {
     block: &'b Block<'b, 'k>,
     ring: Ring<'k>,
     store: Store<'b, 'k>,
-    /// The descriptors of this warpgroup's rows of A, and of B, in the first stage.
-    descriptors: [Descriptor<'k>; 2],
+    /// This warpgroup's rows of A, and B, in the first stage.
+    a: Left<'k>,
+    b: Descriptor<'k>,
     /// The accumulators of each band.
     sums: Vec<Vec<Value<'k>>>,
     /// The row and column of the thread's first accumulator, in the cluster's tile.
     in_tile: [Value<'k>; 2],
 }
 
+/// Where `wgmma` finds its A.
+enum Left<'k> {
+    Shared(Descriptor<'k>),
+    /// In registers, once it is decoded.
+    Quantised(Weights<'k>),
+}
+
 impl<'b, 'k> Consumer<'b, 'k> {
     fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let (ptx, policy) = (block.ptx, block.policy);
         let first_row = wave / WAVES_PER_GROUP * policy.wave_tile.m % policy.tile.m;
-        let a = ptx.smem() + policy.smem.a.offset(first_row, ptx.u32(0)) * policy.types.a.size();
+        let wave_row = first_row + wave % WAVES_PER_GROUP * WAVE_ROWS;
+        let a = match policy.types.packings()[0] {
+            Some(packing) => Left::Quantised(Weights::new(packing, policy.tile.m, wave_row)),
+            None => {
+                let offset = policy.smem.a.offset(first_row, ptx.u32(0)) * policy.types.a.size();
+                Left::Shared(Descriptor::new(policy.smem.a, ptx.smem() + offset))
+            }
+        };
         let b = ptx.smem() + policy.smem.offset_b();
         let per_band = || ptx.registers(Type::of(policy.types.accumulator), policy.tile.n / 2);
         let (corner, pair) = (block.corner(), nvidia_accumulator_pair(ptx.lane()));
@@ -63,29 +84,27 @@ impl<'b, 'k> Consumer<'b, 'k> {
             block,
             ring: Ring::new(ptx, policy),
             store: Store::new(block, wave),
-            descriptors: [Descriptor::new(policy.smem.a, a), Descriptor::new(policy.smem.b, b)],
+            a,
+            b: Descriptor::new(policy.smem.b, b),
             sums: (0..policy.wave_tile.m / BAND_ROWS).map(|_| per_band()).collect(),
-            in_tile: [
-                corner[0] + first_row + wave % WAVES_PER_GROUP * WAVE_ROWS + pair[0],
-                corner[1] + pair[1],
-            ],
+            in_tile: [corner[0] + wave_row + pair[0], corner[1] + pair[1]],
         }
     }
 
     /// Does the unit of work at `index`. `hand_over` runs once its last product is under way.
-    fn compute(&self, index: Value<'k>, work: &Work<'k>, hand_over: impl Fn()) {
+    fn compute(&self, index: Value<'k>, work: &Work<'k>, tiles: &Tiles<'k>, hand_over: impl Fn()) {
         let (ptx, job, k_tiles) = (self.block.ptx, &self.block.job, work.unit.k_tiles);
         let clear = || self.sums.iter().flatten().for_each(|sum| sum.set(0));
         // The last products also hide the divisions that find the tile.
-        let origin = [(); 2].map(|()| ptx.register(Type::U32));
+        let site = Site::variable(job);
         let hand_over = || {
             hand_over();
-            origin.iter().zip(work.origin(job)).for_each(|(variable, value)| variable.set(value));
+            site.set(&tiles.site(work.unit.tile));
         };
         ptx.comment("Mainloop.");
         if self.block.policy.promotes {
             clear();
-            ptx.when(k_tiles.gt(0), || self.promoting_mainloop(k_tiles));
+            ptx.when(k_tiles.gt(0), || self.promoting_mainloop(work, tiles));
             hand_over();
         } else {
             ptx.either(
@@ -99,14 +118,17 @@ impl<'b, 'k> Consumer<'b, 'k> {
         }
         // Under stream-K a unit may have no k, and then no tile either.
         ptx.when(!(work.is_partial & k_tiles.eq(0)), || {
-            let sums: Vec<_> =
-                (0..).zip(&self.sums).flat_map(|(band, sums)| runs(band, sums)).collect();
+            let sums = self.runs();
             let next_is_whole = (index + self.block.clusters).lt(job.partition.whole);
             let store = |first| {
-                self.store.tile(first, &sums, next_is_whole.select(job.partition.k_tiles, 0))
+                self.store.tile(&first, &sums, next_is_whole.select(job.partition.k_tiles, 0))
             };
-            finish(job, work, origin, self.in_tile, &sums, store);
+            finish(work, &site, self.in_tile, &sums, store);
         });
+    }
+
+    fn runs(&self) -> Vec<Run<'k>> {
+        (0..).zip(&self.sums).flat_map(|(band, sums)| runs(band, sums)).collect()
     }
 
     /// One k tile's products are always in flight, so a stage is released an iteration late.
@@ -133,18 +155,22 @@ impl<'b, 'k> Consumer<'b, 'k> {
 
     /// Sums each k tile from zero on the tensor cores, and adds it up in true f32. While one consumer
     /// adds, the other has the tensor cores.
-    fn promoting_mainloop(&self, k_tiles: Value<'k>) {
-        let (ptx, ring) = (self.block.ptx, &self.ring);
+    fn promoting_mainloop(&self, work: &Work<'k>, tiles: &Tiles<'k>) {
+        let (ptx, ring, depth) = (self.block.ptx, &self.ring, self.block.policy.tile.k);
+        let first = tiles.site(work.unit.tile).plus(self.in_tile);
+        let promotion = Promotion::new(&first, &self.runs(), work.unit.first_k_tile * depth, depth);
         let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
-        ptx.count(ptx.u32(0), k_tiles, ptx.u32(1), |_| {
+        ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |_| {
+            let mut scales = None;
             ring.wait_until_full();
             for (band, sums) in (0..).zip(&self.sums) {
                 self.multiply(vec![(band, &terms)], !ptx.always());
+                let scales = scales.get_or_insert_with(|| promotion.take_scales());
                 ptx.wgmma_wait(0);
                 if band as usize + 1 == self.sums.len() {
                     ring.release(ring.stage, ptx.always());
                 }
-                sums.iter().zip(&terms).for_each(|(&sum, &term)| sum.set(sum + term));
+                promotion.add(&runs(band, sums), &runs(band, &terms), scales);
             }
             ring.advance();
         });
@@ -153,26 +179,52 @@ impl<'b, 'k> Consumer<'b, 'k> {
     /// Starts the products of the current stage for these bands, each into its registers. Unless
     /// `keep` holds, they replace what the registers held.
     fn multiply(&self, bands: Vec<(u32, &[Value<'k>])>, keep: Value<'k>) {
-        let (ptx, policy) = (self.block.ptx, self.block.policy);
-        let [a, b] = self.descriptors.map(|descriptor| descriptor.in_stage(self.ring.stage));
-        // Integers have no operands that negate A and B, and only 16-bit types have those that transpose.
-        let flags = match (policy.types.a.is_integer(), policy.types.a.size()) {
-            (true, _) => String::new(),
-            (false, 2) => {
-                format!(", 1, 1, {}, {}", u8::from(!a.tile.k_major), u8::from(!b.tile.k_major))
+        let (ptx, policy, stage) = (self.block.ptx, self.block.policy, self.ring.stage);
+        let (opcode, flags, b) =
+            (policy.instruction.mnemonic(), flags(policy), self.b.in_stage(stage));
+        let slices: Vec<_> = (0..policy.slices()).map(|slice| slice * policy.wave_tile.k).collect();
+        // `a` gives the operand for a band and a k.
+        let start = |slices: &[u32], a: &dyn Fn(u32, u32) -> String| {
+            ptx.wgmma_fence();
+            for &k in slices {
+                let keep = if k == 0 { keep } else { ptx.always() };
+                for &(band, sums) in &bands {
+                    let (a, b) = (a(band, k), b.at(0, k));
+                    ptx.emit(format_args!("{opcode} {}, {a}, {b}, {keep}{flags}", vector(sums)));
+                }
             }
-            (false, _) => ", 1, 1".into(),
+            ptx.wgmma_commit();
         };
-        let opcode = policy.instruction.mnemonic();
-        ptx.wgmma_fence();
-        for k in (0..policy.slices()).map(|slice| slice * policy.wave_tile.k) {
-            let keep = if k == 0 { keep } else { ptx.always() };
-            for &(band, sums) in &bands {
-                let (a, b) = (a.at(band * BAND_ROWS, k), b.at(0, k));
-                ptx.emit(format_args!("{opcode} {}, {a}, {b}, {keep}{flags}", vector(sums)));
+        match self.a {
+            Left::Shared(a) => {
+                let a = a.in_stage(stage);
+                start(&slices, &|band, k| a.at(band * BAND_ROWS, k).to_string());
+            }
+            Left::Quantised(weights) => {
+                // One half is decoded while the other is multiplied from its registers.
+                let chunk = weights.read(stage * policy.smem.size_a());
+                for half in slices.chunks(slices.len() / 2) {
+                    if half[0] > 0 {
+                        ptx.wgmma_wait(1);
+                    }
+                    let decode = |&k: &u32| (k, vector(&chunk.fragment(k, policy.types.a)));
+                    let fragments: HashMap<_, _> = half.iter().map(decode).collect();
+                    start(half, &|_, k| fragments[&k].clone());
+                }
             }
         }
-        ptx.wgmma_commit();
+    }
+}
+
+/// The last operands of `wgmma`. Integers have none that negate A and B, and only 16-bit types in
+/// shared memory have those that transpose.
+fn flags(policy: &Policy) -> String {
+    let [a, b] = [policy.smem.a, policy.smem.b].map(|tile| u8::from(!tile.k_major));
+    match (policy.types.a.is_integer(), policy.types.a.size(), policy.types.weights) {
+        (true, ..) => String::new(),
+        (false, 2, None) => format!(", 1, 1, {a}, {b}"),
+        (false, 2, Some(_)) => format!(", 1, 1, {b}"),
+        (false, ..) => ", 1, 1".into(),
     }
 }
 

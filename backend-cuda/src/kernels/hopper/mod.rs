@@ -5,19 +5,21 @@
 //! whole tiles in turn, so that one stores while the other multiplies.
 
 mod consumer;
+mod fragments;
 mod producer;
 mod ring;
 mod store;
 
 use anygemm_core::internal::policy::Policy;
 
-pub(crate) use self::producer::lines_per_block;
+pub(crate) use self::producer::{lines_per_block, packed_boxes};
 use self::ring::Ring;
 use super::job::{Job, Work};
+use super::site::Tiles;
 use crate::ptx::{Ptx, Type, Value};
 
 /// The parameters that hold tensor maps. The box of an *edge* map has only the rows that are left
-/// over at the end of a k-major operand.
+/// over at the end of a k-major operand. A quantised A has its codes and its records in their place.
 pub const MAPS: [&str; 5] = ["map_a", "map_a_edge", "map_b", "map_b_edge", "map_d"];
 
 /// The addresses of [`MAPS`].
@@ -97,9 +99,17 @@ impl<'p, 'k> Block<'p, 'k> {
         [self.in_cluster[0] * self.policy.tile.m, self.in_cluster[1] * self.policy.tile.n]
     }
 
-    /// Runs `body` on each of the cluster's units of work, with its index.
-    fn for_each_unit(&self, body: impl FnOnce(Value<'k>, Work<'k>)) {
-        let each = |index| body(index, self.job.work(self.policy, index));
-        self.ptx.count(self.first_unit, self.job.partition.units, self.clusters, each);
+    /// Runs `body` on each of the cluster's units of work, with its index and the way to its site.
+    fn for_each_unit(&self, body: impl FnOnce(Value<'k>, Work<'k>, &Tiles<'k>)) {
+        let tile = self.policy.cluster_tile();
+        let (tiles, counter) =
+            (Tiles::new(&self.job, [tile.m, tile.n]), self.ptx.variable(self.first_unit));
+        self.ptx.repeat(|exit| {
+            let index = counter.get();
+            exit.leave_if(!tiles.seek(index));
+            body(index, self.job.work(self.policy, index), &tiles);
+            counter.set(counter + self.clusters);
+            exit.leave_if(counter.ge(self.job.partition.units));
+        });
     }
 }

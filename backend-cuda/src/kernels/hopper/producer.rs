@@ -4,11 +4,15 @@
 //! only about eight such lines a nanosecond in all, a tenth of the rate at which it reads real ones.
 //! Whatever the stage holds there instead reaches only elements outside D.
 
-use anygemm_core::internal::index::Int;
+use anygemm_core::internal::batch::Batching;
+use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
 
 use super::{Block, Ring};
+use crate::kernels::job::Record;
+use crate::kernels::site::Site;
 use crate::ptx::{Address, Mbarrier, Value};
 
 /// The lines of A's and of B's tile that one block loads. Blocks side by side in a cluster need the
@@ -17,15 +21,24 @@ pub fn lines_per_block(policy: &Policy) -> [u32; 2] {
     [policy.smem.a.lines() / policy.cluster[1], policy.smem.b.lines() / policy.cluster[0]]
 }
 
+/// The 8-byte elements in a box of a tile's codes, and in a box of its records. A box has at most 256.
+pub fn packed_boxes(packing: &Packing, columns: u32) -> [u32; 2] {
+    let records = packing.staged(columns)[1] / 8;
+    [columns * CELL_BYTES / 8, if records > 256 { records / 4 } else { records }]
+}
+
 pub(super) fn run(block: &Block<'_, '_>) {
-    let Block { ptx, policy, job, .. } = block;
+    let Block { ptx, policy, .. } = block;
     let ring = Ring::new(ptx, policy);
 
-    block.for_each_unit(|_, work| {
+    block.for_each_unit(|_, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {
-            let origin = work.origin(job);
-            let [a, b] = [0, 1].map(|operand| Part::new(block, operand, origin));
-            let (first, bytes) = (work.unit.first_k_tile, a.tile_bytes + b.tile_bytes);
+            let site = tiles.site(work.unit.tile).plus(block.corner());
+            let [a, b] = [0, 1].map(|operand| match policy.types.packings()[operand] {
+                Some(packing) => Box::new(Packed::new(block, packing, &site)) as Box<dyn Part<'_>>,
+                None => Box::new(Lines::new(block, operand, &site)),
+            });
+            let (first, bytes) = (work.unit.first_k_tile, a.tile_bytes() + b.tile_bytes());
             // As late as can be, with the divisions behind. After the first unit it costs nothing.
             ptx.wait_for_previous_kernel();
             ptx.count(first, first + work.unit.k_tiles, ptx.u32(1), |k_tile| {
@@ -48,58 +61,125 @@ pub(super) fn run(block: &Block<'_, '_>) {
     }
 }
 
-/// This block's part in loading one operand, for one tile of D: some lines of each slab.
-struct Part<'k> {
+/// This block's part in loading one operand, for one tile of D.
+trait Part<'k> {
+    /// The bytes that land in a stage, from all the blocks that share the tile.
+    fn tile_bytes(&self) -> Value<'k>;
+
+    /// Loads the part at `k` into `stage`.
+    fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>);
+}
+
+/// Some lines of each slab.
+struct Lines<'k> {
     tile: SmemTile,
     lines: u32,
     first_line: Value<'k>,
     /// Where the part lies in the first stage.
     start: Address<'k>,
     map: Value<'k>,
+    batch: Vec<Value<'k>>,
     /// The row of the operand at which the part starts, and the rows that it has from there on.
     row: Value<'k>,
     rows_left: Value<'k>,
-    /// The bytes that land in a stage, from all the blocks that share the tile.
     tile_bytes: Value<'k>,
 }
 
-impl<'k> Part<'k> {
-    /// `operand` is 0 for A and 1 for B. The cluster's tile of D starts at `origin`.
-    fn new(block: &Block<'_, 'k>, operand: usize, origin: [Value<'k>; 2]) -> Self {
+impl<'k> Lines<'k> {
+    /// `operand` is 0 for A and 1 for B. The block's tile of D starts at `site`.
+    fn new(block: &Block<'_, 'k>, operand: usize, site: &Site<'k>) -> Self {
         let (ptx, smem) = (block.ptx, &block.policy.smem);
         let (tile, offset) = [(smem.a, 0), (smem.b, smem.offset_b())][operand];
         let lines = lines_per_block(block.policy)[operand];
         let first_line = block.in_cluster[1 - operand] * lines;
-        let (rows, tile_row) =
-            (block.job.extents()[operand], origin[operand] + block.corner()[operand]);
+        let (rows, tile_row) = (site.job.extents()[operand], site.origin[operand]);
         let tile_rows = rows.beyond(tile_row).at_most(ptx.u32(tile.rows));
         let row = if tile.k_major { tile_row + first_line } else { tile_row };
         let (rows_left, [whole, edge]) = (rows.beyond(row), block.maps.inputs[operand]);
-        let (map, tile_bytes) = if tile.k_major {
-            (rows_left.lt(lines).select(edge, whole), tile_rows * tile.pitch_bytes())
-        } else {
+        let (boxes, row_bytes) =
+            (|rows| (tile_rows + (rows - 1)) / rows, tile.slabs() * tile.pitch_bytes());
+        let (map, tile_bytes) = if !tile.k_major {
             // A box can't be narrower than its swizzle, so the last slab is loaded whole.
-            (whole, (tile_rows + (tile.pitch() - 1)) / tile.pitch() * tile.slab_bytes())
+            (whole, boxes(tile.pitch()) * tile.slab_bytes())
+        } else if site.job.types.batching == Batching::Grouped([Axis::M, Axis::N][operand]) {
+            // A group may end anywhere, so its last box goes on into the next group.
+            (whole, boxes(lines) * (lines * row_bytes))
+        } else {
+            (rows_left.lt(lines).select(edge, whole), tile_rows * row_bytes)
         };
         let start = Address::shared(ptx.smem() + first_line * tile.pitch_bytes()).plus(offset);
-        Self { tile, lines, first_line, start, map, row, rows_left, tile_bytes }
+        let batch = site.job.batch_coordinates(Record::INPUTS[operand]);
+        Self { tile, lines, first_line, start, map, batch, row, rows_left, tile_bytes }
+    }
+}
+
+impl<'k> Part<'k> for Lines<'k> {
+    fn tile_bytes(&self) -> Value<'k> {
+        self.tile_bytes
     }
 
-    /// Loads the part at `k` into `stage`.
     fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
         let (ptx, tile) = (stage.ptx, &self.tile);
         let start = Address { base: self.start.base + stage * tile.size(), ..self.start };
-        // A k-major tile is one slab. The slabs of the others follow each other along the rows.
         for slab in 0..tile.slabs() {
-            let (to, skipped) = (start.plus(slab * tile.slab_bytes()), slab * tile.pitch());
-            let corner = if tile.k_major {
-                [k, self.row]
+            let (to, along) = (start.plus(slab * tile.slab_bytes()), slab * tile.pitch());
+            let (corner, skipped) = if tile.k_major {
+                ([k + along, self.row], 0)
             } else {
-                [self.row + skipped, k + self.first_line]
+                ([self.row + along, k + self.first_line], along)
             };
+            let corner = [&corner[..], &self.batch].concat();
             ptx.when(self.rows_left.gt(skipped), || {
-                ptx.tma_load(to, self.map, corner, full, tile.lines() / self.lines)
+                ptx.tma_load(to, self.map, &corner, full, tile.lines() / self.lines)
             });
         }
+    }
+}
+
+/// A chunk of the quantised weights that stand in for A, which no other block shares.
+struct Packed<'k> {
+    packing: Packing,
+    /// The weights' columns in a tile, and the first of them.
+    columns: u32,
+    first: Value<'k>,
+    maps: [Value<'k>; 2],
+    batch: Vec<Value<'k>>,
+    /// Whether any of the tile is inside the weights.
+    inside: Value<'k>,
+}
+
+impl<'k> Packed<'k> {
+    fn new(block: &Block<'_, 'k>, packing: Packing, site: &Site<'k>) -> Self {
+        Self {
+            packing,
+            columns: block.policy.tile.m,
+            first: site.origin[0],
+            maps: block.maps.inputs[0],
+            batch: site.job.batch_coordinates(Record::PLANES[0]),
+            inside: site.origin[0].lt(site.job.extents()[0]),
+        }
+    }
+}
+
+impl<'k> Part<'k> for Packed<'k> {
+    fn tile_bytes(&self) -> Value<'k> {
+        self.inside.select(self.first.constant(self.packing.staged(self.columns).iter().sum()), 0)
+    }
+
+    fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
+        let (ptx, packing, chunk) = (stage.ptx, self.packing, k / CHUNK);
+        let ([codes, records], [_, per_box]) =
+            (packing.staged(self.columns), packed_boxes(&packing, self.columns));
+        let start = Address::shared(ptx.smem() + stage * (codes + records));
+        let load = |to, plane: usize, corner: [Value<'k>; 2]| {
+            ptx.tma_load(to, self.maps[plane], &[&corner[..], &self.batch].concat(), full, 1)
+        };
+        ptx.when(self.inside, || {
+            load(start, 0, [self.first * (CELL_BYTES / 8), chunk * packing.lines_per_chunk()]);
+            for done in (0..records / 8).step_by(per_box as usize) {
+                let first = self.first / 2 * packing.record_words() + done;
+                load(start.plus(codes + 8 * done), 1, [first, chunk]);
+            }
+        });
     }
 }

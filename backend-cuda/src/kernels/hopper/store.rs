@@ -7,13 +7,16 @@
 //! All blocks finish their tiles together, and the L2 cache takes microseconds to absorb that burst.
 //! So as many pieces as fit wait in registers, already rounded, and leave during the next mainloop.
 
+use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::smem::{SmemTile, Staging};
 
 use super::{BAND_ROWS, Block, WAVES_PER_GROUP};
 use crate::kernels::epilogue::{Epilogue, Run};
+use crate::kernels::job::Record;
 use crate::kernels::shared::Cursor;
+use crate::kernels::site::Site;
 use crate::ptx::{Address, Type, Value};
 
 /// Elements that a lane has in flight when it copies by itself.
@@ -36,7 +39,7 @@ pub struct Store<'b, 'k> {
     /// Variables: the words of the last pieces, where the wave's part of their tile starts in D, and
     /// the piece to leave next.
     held: Vec<Vec<Value<'k>>>,
-    corner: [Value<'k>; 2],
+    corner: Site<'k>,
     next: Value<'k>,
 }
 
@@ -59,7 +62,7 @@ impl<'b, 'k> Store<'b, 'k> {
             per_band,
             pieces,
             held: (0..held).map(|_| ptx.registers(Type::U32, words)).collect(),
-            corner: [(); 2].map(|()| ptx.register(Type::U32)),
+            corner: Site::variable(&block.job),
             next: ptx.variable(ptx.u32(pieces)),
         }
     }
@@ -70,11 +73,12 @@ impl<'b, 'k> Store<'b, 'k> {
 
     /// Stores `sums`, for a thread whose first element is at `first` in D. `next_k_tiles` is how long
     /// the wave's next mainloop is sure to be.
-    pub fn tile(&self, first: [Value<'k>; 2], sums: &[Run<'k>], next_k_tiles: Value<'k>) {
-        let Block { ptx, policy, job, .. } = self.block;
-        let epilogue = Epilogue { job, c: policy.c, first };
+    pub fn tile(&self, first: &Site<'k>, sums: &[Run<'k>], next_k_tiles: Value<'k>) {
+        let Block { ptx, policy, .. } = self.block;
+        let epilogue = Epilogue { first: *first, c: policy.c };
         // The wave's first element is that of its first lane.
-        self.corner.iter().zip(first).for_each(|(corner, index)| corner.set(ptx.first_lane(index)));
+        self.corner
+            .set(&Site { origin: first.origin.map(|index| ptx.first_lane(index)), ..*first });
         // The loads of C overlap within a batch, as far as the sums leave registers for them.
         let runs_per_batch = if 2 * sums.len() > 160 { 4 } else { 16 };
         // The previous tile may have ended in either buffer.
@@ -94,13 +98,15 @@ impl<'b, 'k> Store<'b, 'k> {
         if !self.held.is_empty() {
             self.next.set(self.first_held());
             let too_short = next_k_tiles.lt(K_TILES_PER_PIECE * self.held.len() as u32);
-            ptx.when(too_short, || {
-                ptx.repeat(|exit| {
-                    self.send_next();
-                    exit.leave_if(self.next.eq(self.pieces));
-                });
-            });
+            ptx.when(too_short, || self.send_rest());
         }
+    }
+
+    fn send_rest(&self) {
+        self.block.ptx.repeat(|exit| {
+            self.send_next();
+            exit.leave_if(self.next.eq(self.pieces));
+        });
     }
 
     /// Sends a held piece on its way, if one is due after this k tile.
@@ -113,6 +119,10 @@ impl<'b, 'k> Store<'b, 'k> {
 
     /// Shared memory must outlive the stores that read it.
     pub fn drain(&self) {
+        // Groups may end before the tile that was to carry the held pieces off.
+        if matches!(self.block.job.types.batching, Batching::Grouped(_)) && !self.held.is_empty() {
+            self.block.ptx.when(self.next.lt(self.pieces), || self.send_rest());
+        }
         self.block.ptx.wait_for_stores(0);
     }
 
@@ -130,20 +140,26 @@ impl<'b, 'k> Store<'b, 'k> {
     fn send(&self, piece: Value<'k>, fill: impl FnOnce(Value<'k>)) {
         let Block { ptx, job, .. } = self.block;
         let buffer = self.buffers + piece % self.per_wave * self.staging.size();
-        let corner = [
-            self.corner[0] + piece / self.per_band * BAND_ROWS,
-            self.corner[1] + piece % self.per_band * self.staging.depth,
-        ];
+        let corner = self
+            .corner
+            .plus([piece / self.per_band * BAND_ROWS, piece % self.per_band * self.staging.depth]);
         ptx.wait_for_stores(self.per_wave - 1);
         ptx.wave_barrier();
         fill(buffer);
         ptx.fence_for_tma();
         ptx.wave_barrier();
-        ptx.either(
-            job.d_in_chunks(),
-            || self.copy_by_tma(buffer, corner),
-            || self.copy_by_lanes(buffer, corner),
-        );
+        let mut by_tma = job.d_in_chunks();
+        if job.types.batching == Batching::Grouped(Axis::M) {
+            // TMA clips a box at the end of D, but not at the end of a group.
+            let ([row, _], [end, _]) = (corner.origin, corner.job.extents());
+            by_tma = by_tma & (row.ge(end) | (end - row).ge(self.staging.rows));
+        }
+        let by_lanes = || {
+            self.copy_by_lanes(buffer, &corner);
+            // An empty group of stores keeps the count by which buffers are known to be free.
+            ptx.commit_stores();
+        };
+        ptx.either(by_tma, || self.copy_by_tma(buffer, &corner), by_lanes);
     }
 
     /// Writes a piece to a buffer. Its `words` hold a pair from each 8×8 block, down and then across.
@@ -166,18 +182,19 @@ impl<'b, 'k> Store<'b, 'k> {
         }
     }
 
-    fn copy_by_tma(&self, buffer: Value<'k>, [row, col]: [Value<'k>; 2]) {
-        let Block { ptx, job, maps, .. } = self.block;
+    fn copy_by_tma(&self, buffer: Value<'k>, &Site { job, origin: [row, col] }: &Site<'k>) {
+        let Block { ptx, maps, .. } = self.block;
+        let corner = [vec![col, row], job.batch_coordinates(Record::D)].concat();
         // TMA clips the box, but takes signed coordinates, which a corner past 2³¹ isn't.
         let [m, n] = job.extents();
         ptx.when(self.leader, || {
-            ptx.tma_store(maps.d, [col, row], Address::shared(buffer), row.lt(m) & col.lt(n));
+            ptx.tma_store(maps.d, &corner, Address::shared(buffer), row.lt(m) & col.lt(n));
             ptx.commit_stores();
         });
     }
 
-    fn copy_by_lanes(&self, buffer: Value<'k>, corner: [Value<'k>; 2]) {
-        let Block { ptx, policy, job, .. } = self.block;
+    fn copy_by_lanes(&self, buffer: Value<'k>, corner: &Site<'k>) {
+        let Block { ptx, policy, .. } = self.block;
         let (staging, size) = (self.staging, self.staging.dtype.size());
         // Lanes stand along one of D's lines, or a few, and step from line to line.
         let along_n = policy.d.along == Axis::N;
@@ -190,7 +207,7 @@ impl<'b, 'k> Store<'b, 'k> {
             let (line, position) = (first_line + ptx.lane() / length, ptx.lane() % length);
             let in_buffer = if along_n { [line, position] } else { [position, line] };
             let cursor = Cursor::new(staging, in_buffer);
-            let d = job.d(policy.d).from([0, 1].map(|axis| corner[axis] + in_buffer[axis]));
+            let d = corner.job.d(policy.d).from(corner.plus(in_buffer).origin);
             let load = |at| (at, cursor.at(buffer, at).load(Type::U32, size, ptx.always()));
             for (at, element) in
                 (0..ELEMENTS_PER_BATCH).map(|index| load(place(32 * index))).collect::<Vec<_>>()

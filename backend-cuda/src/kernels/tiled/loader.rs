@@ -5,7 +5,8 @@ use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::policy::Access;
 use anygemm_core::internal::smem::SmemTile;
 
-use crate::kernels::job::Matrix;
+use super::Source;
+use crate::kernels::global::Matrix;
 use crate::kernels::shared::Cursor;
 use crate::ptx::{Address, Type, Value, join, split};
 
@@ -89,9 +90,10 @@ impl<'k> Loader<'k> {
             std::iter::successors(Some(tile.address), move |&address| Some(address + step));
         self.places.iter().copied().zip(addresses.map(Address::global))
     }
+}
 
-    /// Loads the next tile into a slot of registers.
-    pub fn load(&self, slot: usize, k_left: Value<'k>) {
+impl<'k> Source<'k> for Loader<'k> {
+    fn load(&self, slot: usize, k_left: Value<'k>) {
         let tile = self.take_tile(k_left);
         for ((at, address), words) in self.packs(tile).zip(&self.slots[slot]) {
             words.iter().for_each(|word| word.set(0));
@@ -99,8 +101,7 @@ impl<'k> Loader<'k> {
         }
     }
 
-    /// Stores a slot into the stage at `stage`, converting and transposing as the tile there needs.
-    pub fn store(&self, slot: usize, stage: Value<'k>) {
+    fn store(&self, slot: usize, stage: Value<'k>) {
         let (always, wide) = (stage.ptx.always(), self.tile.dtype);
         for (&[row, k], words) in self.places.iter().zip(&self.slots[slot]) {
             let elements = || {
@@ -122,8 +123,7 @@ impl<'k> Loader<'k> {
         }
     }
 
-    /// Starts copying the next tile into the stage at `stage`.
-    pub fn copy(&self, stage: Value<'k>, k_left: Value<'k>) {
+    fn copy(&self, stage: Value<'k>, k_left: Value<'k>) {
         let tile = self.take_tile(k_left);
         let (along, across) = (usize::from(self.along_k), usize::from(!self.along_k));
         let bytes_in_line =

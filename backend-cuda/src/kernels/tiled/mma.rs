@@ -113,15 +113,12 @@ pub struct Mma<'k> {
     first: [Value<'k>; 2],
     /// For each row of blocks, a pair for each block.
     sums: Blocks<'k>,
-    /// Where the instructions add up one k tile, if that isn't in the sums themselves.
-    terms: Option<Blocks<'k>>,
 }
 
 impl<'k> Mma<'k> {
     /// For the wave whose part of the tile starts at `corner`.
     pub fn new(policy: &Policy, corner: [Value<'k>; 2], sets: u32) -> Self {
         let (ptx, wave, ty) = (corner[0].ptx, policy.wave_tile, Type::of(policy.types.accumulator));
-        let zeros = || (0..wave.m / BLOCK_ROWS).map(|_| ptx.zeros(ty, wave.n / 4)).collect();
         let pair = nvidia_accumulator_pair(ptx.lane());
         Self {
             instruction: policy.instruction,
@@ -130,8 +127,7 @@ impl<'k> Mma<'k> {
                 Side::new(policy.smem.b, corner[1], [wave.n, wave.k], true, sets),
             ],
             first: [corner[0] + pair[0], corner[1] + pair[1]],
-            sums: zeros(),
-            terms: policy.promotes.then(zeros),
+            sums: (0..wave.m / BLOCK_ROWS).map(|_| ptx.zeros(ty, wave.n / 4)).collect(),
         }
     }
 }
@@ -146,9 +142,8 @@ impl<'k> Multiplier<'k> for Mma<'k> {
         let (ptx, opcode) = (self.first[0].ptx, self.instruction.mnemonic());
         let [a, b] = [0, 1].map(|axis| &self.sides[axis].sets[set]);
         let down = (self.instruction.shape.m / BLOCK_ROWS) as usize;
-        let sums = self.terms.as_ref().unwrap_or(&self.sums);
         // Back and forth, so that each instruction shares an operand with the one before it.
-        for (row, (a, sums)) in a.chunks(down).zip(sums.chunks(down)).enumerate() {
+        for (row, (a, sums)) in a.chunks(down).zip(self.sums.chunks(down)).enumerate() {
             for step in 0..b.len() {
                 let col = if row % 2 == 0 { step } else { b.len() - 1 - step };
                 let pairs: Vec<_> =
@@ -156,13 +151,6 @@ impl<'k> Multiplier<'k> for Mma<'k> {
                 let (sums, a, b) = (vector(&pairs), vector(&down_first(a)), vector(&b[col]));
                 ptx.emit(format_args!("{opcode} {sums}, {a}, {b}, {sums}"));
             }
-        }
-    }
-
-    fn end_k_tile(&self) {
-        for (&sum, &term) in self.sums.iter().flatten().zip(self.terms.iter().flatten().flatten()) {
-            sum.set(sum + term);
-            term.set(0);
         }
     }
 

@@ -3,6 +3,7 @@
 //! A block does one unit of work. Its waves stand in a grid over the tile, and multiply with
 //! `mma.sync` or with FMAs.
 
+mod decoder;
 mod fma;
 mod loader;
 mod mma;
@@ -12,10 +13,26 @@ use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::pipeline::{Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
 
+use self::decoder::Decoder;
 use self::loader::Loader;
-use super::epilogue::{Epilogue, Run, finish};
+use super::epilogue::{Epilogue, Run, finish, map};
 use super::job::{Job, Work};
+use super::promotion::Promotion;
+use super::site::{Site, Tiles};
 use crate::ptx::{Ptx, Value};
+
+/// A thread's part in bringing the tiles of one operand to shared memory. `k_left` is the k that is
+/// left from the next tile's start.
+trait Source<'k> {
+    /// Loads the next tile into a slot of registers.
+    fn load(&self, slot: usize, k_left: Value<'k>);
+
+    /// Stores a slot into the stage at `stage`, converting and transposing as the tile there needs.
+    fn store(&self, slot: usize, stage: Value<'k>);
+
+    /// Starts copying the next tile into the stage at `stage`.
+    fn copy(&self, stage: Value<'k>, k_left: Value<'k>);
+}
 
 /// A wave's part of the product.
 trait Multiplier<'k> {
@@ -24,9 +41,6 @@ trait Multiplier<'k> {
 
     fn multiply(&self, set: usize);
 
-    /// Called after the last product of each k tile.
-    fn end_k_tile(&self) {}
-
     /// The row and column, in the tile, of the thread's first sum, and all its sums.
     fn sums(&self) -> ([Value<'k>; 2], Vec<Run<'k>>);
 }
@@ -34,6 +48,7 @@ trait Multiplier<'k> {
 pub fn kernel(ptx: &Ptx, policy: &Policy) {
     let job = Job::load(ptx, policy.types);
     let work = job.work(policy, ptx.block());
+    let site = Tiles::only(&job, work.tile, work.unit.tile);
     let pipeline = policy.pipeline().expect("a tiled kernel's schedule has steps");
 
     let waves_down = policy.tile.m / policy.wave_tile.m;
@@ -45,22 +60,33 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
         Family::Fma => Box::new(fma::Fma::new(policy, corner, pipeline.sets)),
         _ => Box::new(mma::Mma::new(policy, corner, pipeline.sets)),
     };
-    let mainloop = Mainloop::new(&job, policy, &work, &pipeline, &*multiplier);
+    let mainloop = Mainloop::new(&site, policy, &work, &pipeline, &*multiplier);
+    let (in_tile, terms) = multiplier.sums();
+    let sums =
+        if policy.promotes { map(&terms, |_, zero| ptx.variable(zero)) } else { terms.clone() };
 
     ptx.wait_for_previous_kernel();
-    ptx.when(work.unit.k_tiles.gt(0), || mainloop.run(&pipeline));
+    ptx.when(work.unit.k_tiles.gt(0), || {
+        let first_k = work.unit.first_k_tile * policy.tile.k;
+        let promotion = Promotion::new(&site.plus(in_tile), &sums, first_k, policy.tile.k);
+        mainloop.run(&pipeline, || {
+            if policy.promotes {
+                promotion.add(&sums, &terms, &promotion.take_scales());
+                terms.iter().flat_map(|run| &run.values).for_each(|term| term.set(0));
+            }
+        });
+    });
     super::admit_next_kernel(ptx, policy);
 
-    let (in_tile, sums) = multiplier.sums();
-    finish(&job, &work, work.origin(&job), in_tile, &sums, |first| {
-        Epilogue { job: &job, c: policy.c, first }.store(&sums, policy.d)
+    finish(&work, &site, in_tile, &sums, |first| {
+        Epilogue { first, c: policy.c }.store(&sums, policy.d)
     });
 }
 
 struct Mainloop<'m, 'k> {
     ptx: &'k Ptx,
     policy: &'m Policy,
-    loaders: [Loader<'k>; 2],
+    loaders: [Box<dyn Source<'k> + 'k>; 2],
     multiplier: &'m dyn Multiplier<'k>,
     /// Variables: the k that is left to load, the tiles left to multiply, and the current stage.
     k_left: Value<'k>,
@@ -70,33 +96,46 @@ struct Mainloop<'m, 'k> {
 
 impl<'m, 'k> Mainloop<'m, 'k> {
     fn new(
-        job: &Job<'k>,
+        Site { job, origin }: &Site<'k>,
         policy: &'m Policy,
         work: &Work<'k>,
         pipeline: &Pipeline,
         multiplier: &'m dyn Multiplier<'k>,
     ) -> Self {
-        let (ptx, smem) = (job.ptx, &policy.smem);
-        let ([row, col], first_k) = (work.origin(job), work.unit.first_k_tile * policy.tile.k);
-        let (a, b) = (job.a(policy.a).from([row, first_k]), job.b(policy.b).from([col, first_k]));
-        let loader = |matrix, dtype, access, tile| {
-            Loader::new(matrix, dtype, access, tile, policy.threads, pipeline.slots)
+        let (ptx, threads, slots) = (job.ptx, policy.threads, pipeline.slots);
+        let first_k = work.unit.first_k_tile * policy.tile.k;
+        let loader = |operand: usize, dtype, access, tile| -> Box<dyn Source<'k> + 'k> {
+            match job.planes(operand) {
+                Some(planes) => Box::new(Decoder::new(
+                    planes.from(origin[operand]),
+                    first_k,
+                    tile,
+                    threads,
+                    slots,
+                )),
+                None => {
+                    let matrix = job.input(operand, access).from([origin[operand], first_k]);
+                    Box::new(Loader::new(matrix, dtype, access, tile, threads, slots))
+                }
+            }
         };
         Self {
             ptx,
             policy,
             loaders: [
-                loader(a, policy.types.a, policy.a, smem.a),
-                loader(b, policy.types.b, policy.b, smem.b),
+                loader(0, policy.types.a, policy.a, policy.smem.a),
+                loader(1, policy.types.b, policy.b, policy.smem.b),
             ],
             multiplier,
-            k_left: ptx.variable(a.extents[1].at_most(work.unit.k_tiles * policy.tile.k)),
+            k_left: ptx
+                .variable(job.k().beyond(first_k).at_most(work.unit.k_tiles * policy.tile.k)),
             tiles_left: ptx.variable(work.unit.k_tiles),
             stage: ptx.variable(ptx.u32(0)),
         }
     }
 
-    fn run(&self, pipeline: &Pipeline) {
+    /// `end_k_tile` runs after the last product of each k tile.
+    fn run(&self, pipeline: &Pipeline, end_k_tile: impl Fn()) {
         let ptx = self.ptx;
         ptx.comment("Prologue.");
         let stages = self.stages();
@@ -106,6 +145,7 @@ impl<'m, 'k> Mainloop<'m, 'k> {
             for steps in pipeline.body.split_inclusive(|&step| step == Step::Advance) {
                 let stages = self.stages();
                 steps.iter().for_each(|&step| self.step(step, &stages));
+                end_k_tile();
                 exit.leave_if(self.tiles_left.eq(0));
             }
         });
@@ -155,7 +195,6 @@ impl<'m, 'k> Mainloop<'m, 'k> {
             }
             Step::Multiply { set } => self.multiplier.multiply(set as usize),
             Step::Advance => {
-                self.multiplier.end_k_tile();
                 self.stage.set(wrap(self.stage + 1, self.policy.smem.stages));
                 self.tiles_left.set(self.tiles_left - 1);
             }

@@ -70,6 +70,9 @@ pub(super) fn piece_counts(size: Shape, piece: Shape) -> [u32; 3] {
 /// The piece of `product` that has this index along m, n and k.
 pub(super) fn piece_at(product: &Product, piece: Shape, index: [u32; 3]) -> Product {
     let size = product.size();
+    if piece == size {
+        return *product;
+    }
     let range = |axis: Axis, index: u32| {
         let start = index * piece.along(axis);
         (start as usize, piece.along(axis).min(size.along(axis) - start) as usize)

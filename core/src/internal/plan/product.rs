@@ -6,6 +6,8 @@ use crate::internal::index::{Axis, Shape};
 use crate::internal::launch::Slot;
 use crate::internal::order::TileOrder;
 use crate::internal::packing::Packing;
+use crate::internal::policy::{Access, Placed};
+use crate::internal::smem::CHUNK_BYTES;
 use crate::{Layout, Problem};
 
 /// A matrix in one of a launch's buffers.
@@ -113,6 +115,13 @@ impl Product {
     /// Whether there is nothing to write.
     pub const fn is_empty(&self) -> bool {
         self.d.layout.is_empty() || self.batches[1] == 0
+    }
+
+    /// Whether the rows of D, in a buffer at `address`, are whole, aligned chunks. A group's aren't if
+    /// it may start at any column.
+    pub fn has_d_in_chunks(&self, address: u64) -> bool {
+        self.groups.is_none_or(|(_, along)| along == Axis::M)
+            && Placed::output(self.d.layout).allows(Access::vectors(Axis::N, CHUNK_BYTES), address)
     }
 
     /// How many products there are and the size of each, if any groups are of equal size.

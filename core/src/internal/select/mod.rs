@@ -76,10 +76,14 @@ pub fn general(target: &Target, problem: &Problem) -> Result<Choice> {
 }
 
 /// One policy for each kernel that the target can run on `problem`'s types, specialised for its
-/// layouts, neither swapped nor split.
+/// layouts, and not split. It is swapped only if the kernel takes quantised weights in no other way.
 pub fn kernels(target: &Target, problem: &Problem) -> Result<Vec<Policy>> {
     general(target, problem)?;
-    let mut policies = catalogue(target).policies(target, &Operands::new(problem, false));
+    let oriented = |swapped| catalogue(target).policies(target, &Operands::new(problem, swapped));
+    let mut policies = oriented(false);
+    if problem.b().format().is_some() {
+        policies.extend(oriented(true));
+    }
     let mut names = std::collections::HashSet::new();
     policies.retain(|policy| check_limits(target, policy).is_ok() && names.insert(policy.name()));
     Ok(policies)
@@ -235,6 +239,14 @@ fn no_such_kernel(target: &Target, problem: &Problem, options: &PlanOptions) -> 
     }
     let allowed =
         |policy: &&Policy| options.kernel.as_ref().is_none_or(|name| *name == policy.name());
+    if let Some(swapped) = options.swapped
+        && ranked(target, problem, &PlanOptions { swapped: None, ..options.clone() }).is_ok()
+    {
+        let only = if swapped { "can't take" } else { "needs" };
+        return Error::Unsupported(format!(
+            "for these matrices, that kernel {only} swapped operands"
+        ));
+    }
     let mut schedules: Vec<&str> =
         policies.iter().filter(allowed).map(|it| it.schedule.name()).collect();
     schedules.sort_unstable();

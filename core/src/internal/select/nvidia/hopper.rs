@@ -1,12 +1,15 @@
 //! Hopper's kernels: a TMA producer feeds two `wgmma` consumers.
 
-use super::instruction;
+use super::{access_or_elements, chunks, instruction};
+use crate::DType;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
+use crate::internal::packing::CHUNK;
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, CHUNK_BYTES, Smem, SmemTile, Staging};
 use crate::internal::target::Target;
+use crate::internal::types::{SCALE_BLOCK, Types};
 use crate::{Schedule, SmemLayout};
 
 /// A producer warpgroup and two consumers.
@@ -27,25 +30,47 @@ const TILES: [(Schedule, u32, &[u32]); 4] = [
     (Schedule::Pingpong, 64, &[192, 128, 112, 96, 64, 48, 32, 16]),
 ];
 
+/// Quantised weights stand in for A, which `wgmma` takes from registers. Each consumer decodes 64 of
+/// their columns, and no two blocks share any.
+const QUANTISED_TILES: [(Schedule, u32, &[u32]); 1] =
+    [(Schedule::Cooperative, 128, &[192, 128, 64, 32, 16])];
+
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let Some(wgmma) = instruction(target, Family::Wgmma, operands) else { return Vec::new() };
-    let mut policies = Vec::new();
-    for (schedule, m, widths) in TILES {
+    let (types, mut policies) = (operands.types, Vec::new());
+    let tiles: &[_] = match types.weights {
+        None => &TILES,
+        Some((_, Axis::M)) if types.a.size() == 2 => &QUANTISED_TILES,
+        Some(_) => &[],
+    };
+    for &(schedule, m, widths) in tiles {
         for &n in widths {
             let alone = policy(target, operands, wgmma, schedule, m, n);
             // With promotion, one instruction's sums need registers beside the accumulators.
             let rows = alone.wave_tile.m + if alone.promotes { wgmma.shape.m } else { 0 };
-            if rows * n / 128 <= MOST_ACCUMULATORS {
+            let loading_scales = if types.scales[1] && !alone.promotes { 16 } else { 0 };
+            if rows * n / 128 + loading_scales <= MOST_ACCUMULATORS && holds_its_scales(&types, n) {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
                 // In the smaller `pingpong` tiles, sharing a wide B is measurably slower than sharing A.
                 let clusters = [[2, 1], [1, 2], [1, 1]]
                     .into_iter()
-                    .skip((schedule == Schedule::Pingpong && n > 64 && m * n <= 128 * 128).into());
+                    .skip((schedule == Schedule::Pingpong && n > 64 && m * n <= 128 * 128).into())
+                    .filter(|cluster| types.weights.is_none() || cluster[1] == 1);
                 policies.extend(clusters.map(|cluster| Policy { cluster, ..alone }));
             }
         }
     }
     policies
+}
+
+/// Whether a consumer has registers for the block scales of a tile of this width: one for all its
+/// columns, or one for each of a few.
+fn holds_its_scales(types: &Types, n: u32) -> bool {
+    match types.scale_blocks {
+        None => true,
+        Some([_, 1]) => n <= 32,
+        Some(_) => SCALE_BLOCK.is_multiple_of(n),
+    }
 }
 
 fn policy(
@@ -57,13 +82,11 @@ fn policy(
     n: u32,
 ) -> Policy {
     let types = operands.types;
-    // A k-major row of a tile fills the widest swizzle.
-    let tile = Shape::new(m, n, BANK_LINE_BYTES / types.a.size());
-    // `wgmma` transposes only 16-bit types. Others are repacked if they aren't k-major.
-    let load = |operand: Placed| {
-        let along = if types.a.size() == 2 { operand.major() } else { Axis::K };
-        Access::ragged_vectors(along, CHUNK_BYTES)
-    };
+    // A k-major row of a tile fills the widest swizzle, and a stage of weights is one chunk.
+    let [packing, _] = types.packings();
+    let tile = Shape::new(m, n, packing.map_or(BANK_LINE_BYTES / types.a.size(), |_| CHUNK));
+    // `wgmma` transposes only 16-bit types.
+    let load = |operand| chunks(operands, operand, types.a.size() == 2 && packing.is_none());
     let (a, b) = (load(operands.a), load(operands.b));
     let stage = |dtype, rows, access: Access| SmemTile {
         layout: SmemLayout::Xor,
@@ -73,10 +96,15 @@ fn policy(
         k_major: access.along == Axis::K,
         vector_bytes: CHUNK_BYTES,
     };
+    let stage_a = packing.map_or(stage(types.a, m, a), |packing| SmemTile {
+        layout: SmemLayout::Plain,
+        depth: packing.staged(1).iter().sum::<u32>() / DType::I32.size(),
+        ..stage(DType::I32, m, a)
+    });
     let mut smem = Smem {
         staging: Some(staging(operands, n)),
         barriers: 0,
-        ..Smem::new(stage(types.a, m, a), stage(types.b, n, b), 0)
+        ..Smem::new(stage_a, stage(types.b, n, b), 0)
     };
     // A stage has a barrier that says it is full, and one that says it is empty.
     let per_stage = smem.size_a() + smem.size_b() + 2 * BARRIER_BYTES;
@@ -100,7 +128,7 @@ fn policy(
         prefetch: 0,
         a,
         b,
-        c: operands.c.access_or_elements(pair(operands.c)),
+        c: access_or_elements(operands, operands.c, pair(operands.c)),
         // The kernel stores through TMA in the launches where D allows it.
         d: Access::elements(operands.d.major()),
         promotes: wgmma.sums_short(),
@@ -127,7 +155,9 @@ impl Policy {
     pub fn held_registers(&self) -> u32 {
         let accumulators = self.wave_tile.m * self.tile.n / 128;
         let holds = self.schedule == Schedule::Cooperative && !self.promotes;
-        let loading_c = if self.types.c.is_some() { 32 } else { 0 };
-        if holds { MOST_ACCUMULATORS.saturating_sub(accumulators + loading_c).min(64) } else { 0 }
+        let Types { c, weights, .. } = self.types;
+        let others = 32 * u32::from(c.is_some() || !self.types.is_plain())
+            + 32 * u32::from(weights.is_some());
+        if holds { MOST_ACCUMULATORS.saturating_sub(accumulators + others).min(64) } else { 0 }
     }
 }

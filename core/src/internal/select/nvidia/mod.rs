@@ -7,16 +7,16 @@ mod vector;
 
 use super::{Catalogue, Operands};
 use crate::Result;
+use crate::internal::batch::Batching;
+use crate::internal::index::Axis;
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::plan::{Kernel, Pass};
-use crate::internal::policy::Policy;
+use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::smem::CHUNK_BYTES;
 use crate::internal::target::{Sm, Target};
 
 impl Catalogue for Sm {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
-        if !operands.types.is_plain() {
-            return Err(crate::Error::Unsupported("this target has only plain products".into()));
-        }
         Ok(tiled::general(target, operands))
     }
 
@@ -37,4 +37,25 @@ impl Catalogue for Sm {
 /// The target's instruction of this family for these operands, if it has one.
 fn instruction(target: &Target, family: Family, operands: &Operands) -> Option<Instruction> {
     target.instructions.iter().copied().find(|it| it.family == family && it.takes(&operands.types))
+}
+
+/// Whether vectors may run along an axis. Along the one that groups share out, a tile starts anywhere.
+fn is_aligned(operands: &Operands, along: Axis) -> bool {
+    operands.types.batching != Batching::Grouped(along)
+}
+
+/// `access` if the matrix and any groups allow it, and else single elements.
+fn access_or_elements(operands: &Operands, matrix: Placed, access: Access) -> Access {
+    if is_aligned(operands, access.along) {
+        matrix.access_or_elements(access)
+    } else {
+        Access::elements(matrix.major())
+    }
+}
+
+/// How an asynchronous copy reads an input: in chunks, along its own lines if the instruction
+/// `transposes`, and else along k, after repacking if need be.
+fn chunks(operands: &Operands, input: Placed, transposes: bool) -> Access {
+    let as_it_is = transposes && is_aligned(operands, input.major());
+    Access::ragged_vectors(if as_it_is { input.major() } else { Axis::K }, CHUNK_BYTES)
 }

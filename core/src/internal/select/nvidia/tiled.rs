@@ -1,6 +1,7 @@
 //! The kernels that follow a list of steps, and multiply with `mma.sync` or with FMAs.
 
-use super::instruction;
+use super::{access_or_elements, chunks, instruction};
+use crate::internal::batch::Batching;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Placed, Policy};
@@ -69,8 +70,12 @@ const FMA: &[Row] = &[
     row(Basic, [64, 64], [32, 16], 64, 1, 2),
 ];
 
-const FMA_F64: &[Row] =
+const FMA_WIDE_SUMS: &[Row] =
     &[row(DoubleBuffer, [64, 64], [32, 16], 64, 2, 1), row(Basic, [64, 64], [32, 16], 64, 1, 1)];
+
+/// For batches of small matrices, of which a multiprocessor should hold many at once.
+const SMALL_MMA: Row = row(Basic, [32, 32], [16, 32], 64, 1, 10);
+const SMALL_FMA: Row = row(Basic, [32, 16], [32, 16], 64, 1, 16);
 
 /// The instruction for these operands, and its table.
 fn table(target: &Target, operands: &Operands) -> (Instruction, &'static [Row]) {
@@ -78,7 +83,9 @@ fn table(target: &Target, operands: &Operands) -> (Instruction, &'static [Row]) 
     match instruction(target, Family::MmaSync, operands) {
         Some(mma) if mma.sums_short() || accumulator == DType::F64 => (mma, MMA_WIDE_SUMS),
         Some(mma) => (mma, MMA),
-        None if accumulator == DType::F64 => (Instruction::fma(accumulator), FMA_F64),
+        None if accumulator == DType::F64 || operands.types.scale_blocks.is_some() => {
+            (Instruction::fma(accumulator), FMA_WIDE_SUMS)
+        }
         None => (Instruction::fma(accumulator), FMA),
     }
 }
@@ -93,8 +100,15 @@ pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
 
 pub(super) fn policies(sm: Sm, target: &Target, operands: &Operands) -> Vec<Policy> {
     let (instruction, rows) = table(target, operands);
-    let rows = rows.iter().filter(|row| row.schedule != Multistage || sm >= Sm::Sm80);
-    rows.map(|&row| policy(target, operands, instruction, row)).collect()
+    let types = operands.types;
+    // Weights are decoded in registers, on their way to shared memory.
+    let copies = sm >= Sm::Sm80 && types.weights.is_none();
+    let rows = rows.iter().copied().filter(|row| row.schedule != Multistage || copies);
+    // Block scales take a register for each of a thread's rows.
+    let rows = rows.filter(|row| types.scale_blocks.is_none() || row.wave_tile[0] <= 32);
+    let small = if instruction.family == Family::Fma { SMALL_FMA } else { SMALL_MMA };
+    let small = (types.batching == Batching::Strided).then_some(small);
+    rows.chain(small).map(|row| policy(target, operands, instruction, row)).collect()
 }
 
 fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: Row) -> Policy {
@@ -105,14 +119,17 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
 
     let load = |operand: Placed, rows: u32| {
         let size = operand.layout.dtype().size();
+        if operand.layout.format().is_some() {
+            // A decoder's threads stand along the columns, and each writes a run of k.
+            return Access::elements(if by_fma { operand.major() } else { Axis::K });
+        }
         if row.schedule == Multistage {
             // `cp.async` can't transpose, and `ldmatrix` can't transpose bytes.
-            let along = if size == 1 { Axis::K } else { operand.major() };
-            return Access::ragged_vectors(along, CHUNK_BYTES);
+            return chunks(operands, operand, size > 1);
         }
         // As wide as leaves every thread a vector, and lands in one chunk once it is converted.
         let pack = (rows * tile.k / threads).min(CHUNK_BYTES / instruction.a.size());
-        operand.access_or_elements(Access::vectors(operand.major(), pack * size))
+        access_or_elements(operands, operand, Access::vectors(operand.major(), pack * size))
     };
     let (a, b) = (load(operands.a, m), load(operands.b, n));
     let stage = |dtype: DType, rows: u32, access: Access| {
@@ -133,12 +150,15 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     // A thread holds runs of four neighbours in a row of D under FMAs, and of two under `mma.sync`.
     let store = |matrix: Placed| {
         let bytes = if by_fma { 4 } else { 2 } * matrix.layout.dtype().size();
-        matrix.access_or_elements(Access::vectors(Axis::N, bytes.min(CHUNK_BYTES)))
+        access_or_elements(operands, matrix, Access::vectors(Axis::N, bytes.min(CHUNK_BYTES)))
     };
     let fitting = (target.smem_per_block + RESERVED_SMEM) / (smem.size() + RESERVED_SMEM);
     // Single elements each take a register and an address of their own.
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
-    let blocks = if gathers { row.blocks.div_ceil(2) } else { row.blocks };
+    let promotes = instruction.sums_short() || operands.types.scale_blocks.is_some();
+    let crowded =
+        gathers || (row.blocks > 4 && (promotes || instruction.accumulator == DType::F64));
+    let blocks = if crowded { row.blocks.div_ceil(2) } else { row.blocks };
     Policy {
         schedule: row.schedule,
         types: operands.types,
@@ -155,7 +175,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
         b,
         c: store(operands.c),
         d: store(operands.d),
-        promotes: instruction.sums_short(),
+        promotes,
         partials: false,
         aliasing: true,
     }

@@ -1,7 +1,9 @@
 //! The kernels that stream B past a few rows of A.
 
+use super::is_aligned;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
+use crate::internal::packing::CHUNK;
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile};
@@ -14,14 +16,23 @@ const LOADS: u32 = 8;
 /// For one row and for four, a kernel that reads B along k, and one that reads it along n.
 pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
     let geometries = [(1, Axis::K), (4, Axis::K), (1, Axis::N), (4, Axis::N)];
-    geometries.map(|(rows, along)| policy(operands, rows, along)).into()
+    // Its lanes are at different k, so they would each need block scales of their own.
+    let geometries = match (operands.types.weights, operands.types.scale_blocks) {
+        (None, None) => &geometries[..],
+        (Some((_, Axis::N)), _) => &geometries[..2],
+        _ => &[],
+    };
+    geometries.iter().map(|&(rows, along)| policy(operands, rows, along)).collect()
 }
 
 fn policy(operands: &Operands, rows: u32, along: Axis) -> Policy {
     let types = operands.types;
     // A load takes a chunk of the wider input, and at most 8 elements, which bounds the registers.
     let pack = CHUNK_BYTES / types.a.size().max(types.b.size()).max(types.accumulator.size() / 2);
-    let (cols, wave_tile, slices) = if along == Axis::K {
+    let (cols, wave_tile, slices) = if types.weights.is_some() {
+        // Eight lanes along the columns of the weights, in four chunks.
+        (2, Shape::new(rows, 16, 4 * CHUNK), 1)
+    } else if along == Axis::K {
         // All lanes along k. More rows of A are worth sharing among more columns.
         let cols = if rows == 1 { 2 } else { 4 };
         (cols, Shape::new(rows, cols, 32 * pack), LOADS / cols)
@@ -31,7 +42,8 @@ fn policy(operands: &Operands, rows: u32, along: Axis) -> Policy {
     };
     let access = |operand: Placed, along: Axis, pack: u32| {
         let vectors = Access::vectors(along, pack * operand.layout.dtype().size());
-        if pack > 1 && operand.allows(vectors, 0) { vectors } else { Access::elements(along) }
+        let allowed = pack > 1 && is_aligned(operands, along) && operand.allows(vectors, 0);
+        if allowed { vectors } else { Access::elements(along) }
     };
     let (a, b) = (
         access(operands.a, Axis::K, if along == Axis::K { pack } else { 1 }),

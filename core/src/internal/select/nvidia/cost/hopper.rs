@@ -2,9 +2,8 @@
 
 use super::{Job, slowest};
 use crate::Schedule;
-use crate::internal::index::Axis;
 use crate::internal::policy::{Access, Placed};
-use crate::internal::smem::{BANK_LINE_BYTES, CHUNK_BYTES, SmemTile};
+use crate::internal::smem::{BANK_LINE_BYTES, SmemTile};
 
 /// Lines that the L2 cache delivers in a cycle, to all multiprocessors together.
 const CACHE_LINES_PER_CYCLE: f64 = 55.0;
@@ -19,11 +18,12 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let Job { card, policy, tiled } = job;
     let (partition, product) = (tiled.partition, &tiled.product);
     let (resident, split) = (card.units as u32 / policy.cluster_size(), partition.tail() > 0);
-    let (waves, k_tiles) =
-        (f64::from(partition.whole.div_ceil(resident)), f64::from(partition.k_tiles));
+    // Groups have fewer tiles than there is room for.
+    let whole = tiled.tiles().min(partition.whole.into());
+    let (waves, k_tiles) = (whole.div_ceil(resident.into()) as f64, f64::from(partition.k_tiles));
     let tail_waves = if split { f64::from(partition.workers.div_ceil(resident)) } else { 0.0 };
     let steps = waves * k_tiles + tail_waves * f64::from(partition.share);
-    let all_steps = tiled.order.tiles() as f64 * f64::from(policy.cluster_size()) * k_tiles;
+    let all_steps = tiled.tiles() as f64 * f64::from(policy.cluster_size()) * k_tiles;
 
     let ([rows, cols], order) = (job.filled(), tiled.order);
     let inputs = [
@@ -46,7 +46,10 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let from_cache = all_steps / steps.max(1.0) * both(|it| it.cache_lines) / CACHE_LINES_PER_CYCLE;
     // Each band of 64 rows reads itself and all of B from shared memory, which TMA writes meanwhile.
     let (m, n) = (f64::from(policy.tile.m), f64::from(policy.tile.n));
-    let through_smem = 0.8 * (m / 64.0 * (64.0 + n) + m + n);
+    let through_smem = match policy.types.weights {
+        None => 0.8 * (m / 64.0 * (64.0 + n) + m + n),
+        Some(_) => 1.6 * (m / 64.0 + 1.0) * n,
+    };
     // The card runs at its power limit, so moving data slows the products down, and more so in a
     // long run.
     let per_cache_cycle = 0.14 + 0.12 * (steps / 256.0).min(1.0);
@@ -60,11 +63,14 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let multiply = card.multiply(&policy.instruction, policy.tile) * promotion;
     let issue = 150.0 + both(|it| it.issue_cycles);
     let refill = REFILL_CYCLES / f64::from(policy.smem.stages);
-    let step = slowest([multiply.max(through_smem) + moving, issue, from_cache, refill], 8);
+    let step = slowest(
+        [multiply.max(through_smem) + moving, issue, from_cache, refill, job.decoding()],
+        8,
+    );
 
-    let by_tma = Placed::output(product.d.layout).allows(Access::vectors(Axis::N, CHUNK_BYTES), 0);
+    let by_tma = product.has_d_in_chunks(0);
     let per_element = 0.041 * f64::from(policy.types.d.size()) + if by_tma { 0.0 } else { 0.12 };
-    let epilogue = 360.0 + m * n * per_element;
+    let epilogue = 360.0 + m * n * (per_element + job.per_element());
     let between_tiles = match policy.schedule {
         Schedule::Pingpong => (epilogue - k_tiles * step).max(0.0) + 0.3 * epilogue,
         _ if policy.held_registers() > 0 && by_tma && k_tiles >= 8.0 => 0.6 * epilogue,
@@ -74,8 +80,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     // Stream-K's blocks store twice, and are out of step along k, which costs them the cache.
     let out_of_step = partition.units > partition.whole + partition.workers;
     // Nothing hides the last tiles, which all reach memory at once.
-    let last_tiles =
-        (tiled.order.tiles() as f64).min(resident.into()) * f64::from(policy.cluster_size());
+    let last_tiles = (tiled.tiles() as f64).min(resident.into()) * f64::from(policy.cluster_size());
     let last_bytes = last_tiles * m * n * rows * cols * f64::from(policy.types.d.size());
     let last = match (split, out_of_step) {
         (false, _) => epilogue.max(last_bytes / card.memory_bytes_per_us * card.cycles_per_us),
@@ -92,6 +97,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
 }
 
 /// What loading one operand takes.
+#[derive(Default)]
 struct Loads {
     /// In each step of a block: TMA's cycles, the lines that it reads, and those that arrive by multicast.
     issue_cycles: f64,
@@ -112,6 +118,10 @@ impl Loads {
         filled: f64,
         [sharers, clusters]: [u32; 2],
     ) -> Self {
+        if operand.layout.format().is_some() {
+            let cache_lines = f64::from(tile.size() / BANK_LINE_BYTES) * filled;
+            return Self { issue_cycles: 56.0, cache_lines, ..Self::default() };
+        }
         let (matrix, size) = (operand.lines(access.along), tile.dtype.size());
         let lines = f64::from(tile.lines() * tile.slabs() / sharers) * filled;
         // A line that doesn't start on a line of the cache may straddle two.

@@ -9,10 +9,11 @@ mod hopper;
 
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
+use crate::internal::packing::{CHUNK, Packing, Scales};
+use crate::internal::plan::{Kernel, Operand, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Placed, Policy};
 use crate::internal::target::{Sm, Target};
-use crate::{DType, Schedule};
+use crate::{Activation, DType, Schedule};
 
 /// The peaks of a typical card of one architecture.
 struct Card {
@@ -91,7 +92,7 @@ fn reduction(card: &Card, reduce: &Reduce, tiled: &Tiled, blocks: u32) -> f64 {
 
 /// The fraction of the tiles' rows, and of their columns, that lie inside D.
 fn filled(tiled: &Tiled, [rows, cols]: [u32; 2]) -> [f64; 2] {
-    let (size, order) = (tiled.product.size(), tiled.order);
+    let (size, order) = (tiled.product.typical().1, tiled.order);
     let fraction = |extent, tiles, tile| f64::from(extent) / (f64::from(tiles) * f64::from(tile));
     [fraction(size.m, order.tiles_m, rows), fraction(size.n, order.tiles_n, cols)]
 }
@@ -115,14 +116,47 @@ impl Job<'_> {
 
     /// The microseconds in which each matrix passes through memory once.
     fn streaming(&self) -> f64 {
-        let (size, types) = (self.tiled.product.size(), self.policy.types);
-        let bytes = |rows: u32, cols: u32, dtype: DType| {
-            f64::from(rows) * f64::from(cols) * f64::from(dtype.size())
+        let product = &self.tiled.product;
+        let (count, size) = product.typical();
+        let bytes = |Operand { layout, .. }: Operand, rows: u32, cols: u32| {
+            let per_element = match layout.format().map(Packing::of) {
+                Some(packing) => {
+                    f64::from(packing.staged(1).iter().sum::<u32>()) / f64::from(CHUNK)
+                }
+                None => layout.dtype().size().into(),
+            };
+            // What a batch shares comes from the cache.
+            let stored = layout.batches().iter().product::<usize>() as u64;
+            let copies = if product.groups.is_some() { count } else { stored };
+            f64::from(rows) * f64::from(cols) * per_element * copies as f64
         };
-        let total = bytes(size.m, size.k, types.a)
-            + bytes(size.n, size.k, types.b)
-            + bytes(size.m, size.n, types.d);
+        let total = bytes(product.a, size.m, size.k)
+            + bytes(product.b, size.n, size.k)
+            + product.c.map_or(0.0, |c| bytes(c, size.m, size.n))
+            + bytes(product.d, size.m, size.n);
         total / self.card.memory_bytes_per_us
+    }
+
+    /// The cycles in which a multiprocessor decodes the weights of one k tile.
+    fn decoding(&self) -> f64 {
+        let Policy { types, tile, instruction, .. } = *self.policy;
+        let Some((packing, along)) = types.weights else { return 0.0 };
+        let in_pairs =
+            instruction.a.size() == 2 && packing.bits == 4 && packing.scales != Scales::TwoLevel;
+        let instructions = if in_pairs { 3.0 } else { 5.5 };
+        f64::from(tile.along(along) * tile.k) * instructions / 128.0
+    }
+
+    /// The cycles that each element of D takes in the epilogue, on top of rounding and storing it.
+    fn per_element(&self) -> f64 {
+        let types = self.policy.types;
+        let activation = match types.activation {
+            None | Some(Activation::Relu) => 0.0,
+            Some(Activation::Gelu) => 0.25,
+            Some(_) => 0.14,
+        };
+        let vectors = types.bias.iter().count() + types.scales.iter().filter(|&&it| it).count();
+        activation + 0.05 * vectors as f64 + if types.c.is_some() { 0.2 } else { 0.0 }
     }
 
     /// Kernels whose blocks each do one unit of work.
@@ -142,7 +176,8 @@ impl Job<'_> {
             let elements = f64::from(rows * tile.k);
             // Against the grain, each element is a request of its own.
             let per_element = if operand.major() == access.along { 0.04 } else { 2.5 };
-            if access.vector_bytes.is_some() { 0.0 } else { elements * per_element }
+            let whole = access.vector_bytes.is_some() || operand.layout.format().is_some();
+            if whole { 0.0 } else { elements * per_element }
         });
         let issue = match (policy.schedule, policy.instruction.family) {
             // Widening each element costs more than multiplying it.
@@ -156,11 +191,14 @@ impl Job<'_> {
         // Between a tile's barriers, fewer loads are in flight than memory needs.
         let streaming =
             self.streaming() * if policy.schedule == Schedule::Vector { 1.0 } else { 1.1 };
-        let step = issue + gathering.iter().sum::<f64>();
+        let step = issue + gathering.iter().sum::<f64>() + self.decoding();
         let stored = f64::from(tile.m * tile.n) * self.filled().iter().product::<f64>();
-        let epilogue = stored * if policy.d.along == Axis::N { 0.2 } else { 0.5 };
+        let epilogue =
+            stored * (self.per_element() + if policy.d.along == Axis::N { 0.2 } else { 0.5 });
 
-        let per_unit = (f64::from(blocks) / card.units).ceil();
+        // The blocks that groups leave without a tile end at once.
+        let blocks = if product.groups.is_some() { tiled.tiles() as f64 } else { blocks.into() };
+        let per_unit = (blocks / card.units).ceil();
         let waves = (per_unit / f64::from(policy.blocks_per_unit)).ceil();
         let cycles = [
             per_unit * (steps * step + epilogue),

@@ -1,0 +1,71 @@
+//! Quantised weights, from a stage to the registers that `wgmma` takes for its A.
+//!
+//! A stage holds one chunk: its lines of codes, and then its records. A cell is a line of `ldmatrix`,
+//! which gives each lane the word with that lane's share of the fragments.
+
+use anygemm_core::DType;
+use anygemm_core::internal::packing::{CELL_BYTES, Packing};
+
+use crate::kernels::weights::{Group, codes_at};
+use crate::ptx::{Address, Type, Value};
+
+/// A wave's 16 columns of the weights, of which a lane has two, 8 apart.
+#[derive(Clone, Copy)]
+pub struct Weights<'k> {
+    packing: Packing,
+    /// The columns of the tile.
+    columns: u32,
+    /// In the first stage: the cell whose address the lane gives to `ldmatrix`, and its first record.
+    cell: Value<'k>,
+    record: Value<'k>,
+}
+
+/// The words that a lane has read from a stage, for each of its columns.
+pub struct Chunk<'k> {
+    packing: Packing,
+    /// One from each line.
+    codes: [Vec<Value<'k>>; 2],
+    records: [Vec<Value<'k>>; 2],
+}
+
+impl<'k> Weights<'k> {
+    /// For the wave whose columns start at `first`, of a tile that has `columns`.
+    pub fn new(packing: Packing, columns: u32, first: Value<'k>) -> Self {
+        let (smem, lane) = (first.ptx.smem(), first.ptx.lane());
+        let records = smem + packing.staged(columns)[0];
+        Self {
+            packing,
+            columns,
+            cell: smem + (lane / 16 * columns + first + lane % 16) * CELL_BYTES,
+            record: records + (first + lane / 4) * (4 * packing.record_words()),
+        }
+    }
+
+    /// Reads the stage that starts `offset` bytes after the first.
+    pub fn read(&self, offset: Value<'k>) -> Chunk<'k> {
+        let (ptx, packing) = (offset.ptx, self.packing);
+        let words = ptx.registers(Type::U32, 2 * packing.lines_per_chunk());
+        for (line, two_lines) in (0..).step_by(2).zip(words.chunks(4)) {
+            let cell = Address::shared(self.cell + offset).plus(line * self.columns * CELL_BYTES);
+            cell.load_matrices(two_lines, false);
+        }
+        let record = |column: u32| {
+            let first =
+                Address::shared(self.record + offset).plus(4 * column * packing.record_words());
+            first.load_words(packing.record_words(), ptx.always())
+        };
+        let codes = |half: usize| words[half..].iter().step_by(2).map(|word| word.get()).collect();
+        Chunk { packing, codes: [0, 1].map(codes), records: [0, 8].map(record) }
+    }
+}
+
+impl<'k> Chunk<'k> {
+    /// The fragment of the 16 k from `k` on: its blocks of 8×8, down and then across.
+    pub fn fragment(&self, k: u32, dtype: DType) -> Vec<Value<'k>> {
+        let block = |(column, k): (usize, u32)| {
+            let codes = codes_at(&self.packing, k, |line, _| self.codes[column][line as usize]);
+            Group::at(self.packing, &self.records[column], k).pair(&codes, dtype)
+        };
+        [(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block).into()
+    }
+}
