@@ -5,6 +5,7 @@
 pub use anygemm_core::internal::launch::Slot;
 use anygemm_core::internal::plan::Plan as CorePlan;
 pub use anygemm_core::internal::types::SCALE_BLOCK;
+pub use anygemm_core::internal::weights::zeroed;
 
 #[cfg(feature = "cuda")]
 pub use crate::cuda::capture;

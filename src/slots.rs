@@ -32,6 +32,11 @@ impl<T> Slots<T> {
         self.0[slot as usize].as_mut()
     }
 
+    /// Exchanges what two slots hold.
+    pub fn swap(&mut self, x: Slot, y: Slot) {
+        self.0.swap(x as usize, y as usize);
+    }
+
     /// The slots that are filled, and their values.
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &T)> {
         SLOTS.into_iter().filter_map(|slot| Some((slot, self.get(slot)?)))

@@ -3,8 +3,8 @@
 #![cfg(any(feature = "cpu", feature = "wgpu"))]
 
 use anygemm::{
-    Args, Backend, Buffer, DType, Device, DeviceMatrix, Element, Error, Fp8, Layout, MatrixView,
-    Plan, Problem, bf16, f16,
+    Activation, Args, Backend, Buffer, DType, Device, DeviceMatrix, Element, Error, Fp8, Layout,
+    Matmul, MatrixView, Plan, Problem, WeightFormat, Weights, bf16, f16,
 };
 
 fn devices() -> impl Iterator<Item = Device> {
@@ -67,6 +67,87 @@ fn a_block_of_a_resident_matrix_is_written_alone() {
 }
 
 #[test]
+fn batches_broadcast_and_repeat() {
+    let scalars = |batches| MatrixView::batched(&SIX[..2], batches, 1, 1).unwrap();
+    let rows = MatrixView::batched(&SIX, [1, 6], 1, 1).unwrap();
+    for device in devices() {
+        let d = device.matmul(scalars([2, 1]), rows).unwrap();
+        assert_eq!((d.batches(), d[(0, 5, 0, 0)], d[(1, 2, 0, 0)]), ([2, 6], 6.0, 6.0));
+        let d = device.matmul(rows, scalars([1, 2]).repeated(3)).unwrap();
+        assert_eq!(d.as_slice(), [1.0, 2.0, 3.0, 8.0, 10.0, 12.0]);
+        assert!(matches!(device.matmul(rows, scalars([1, 2])), Err(Error::Shape(_))));
+
+        let backwards = Layout::row_major(DType::F32, 1, 2).batched(3, -2).with_offset(4);
+        let resident =
+            device.upload(MatrixView::new(&SIX, backwards).unwrap()).unwrap().repeated(2);
+        assert_eq!(resident.download::<f32>().unwrap().as_slice(), [5.0, 6.0, 3.0, 4.0, 1.0, 2.0]);
+        assert_eq!(resident.batch(0, 3).unwrap().download::<f32>().unwrap().as_slice(), [3.0, 4.0]);
+    }
+}
+
+#[test]
+fn one_call_has_every_term() {
+    let view = |values, rows, cols| MatrixView::<f32>::row_major(values, rows, cols).unwrap();
+    let bytes = MatrixView::row_major(&[1_i8, 2, 3, 4], 2, 2).unwrap();
+    let ones = [Fp8::from_f32(1.0); 130];
+    let ones = MatrixView::row_major(&ones, 1, 130).unwrap();
+    for device in devices() {
+        let run = |product: Matmul<'_>| product.run::<f32>(&device).unwrap().into_vec();
+        let gram = Matmul::new(six(), six().transposed()).alpha(-1.0).c(view(&SIX[..4], 2, 2));
+        let layer = gram.beta(2.0).bias(view(&[20.0, 70.0], 2, 1)).activation(Activation::Relu);
+        assert_eq!(run(layer), [8.0, 0.0, 44.0, 1.0]);
+        let scaled = Matmul::new(bytes, bytes).scale_a(view(&[0.5], 1, 1));
+        assert_eq!(run(scaled.scale_b(view(&[2.0, -1.0], 1, 2))), [7.0, -5.0, 15.0, -11.0]);
+        let (of_a, of_b) = (view(&[1.0, 10.0], 1, 2), view(&[0.5, 100.0], 2, 1));
+        assert_eq!(run(Matmul::new(ones, ones.transposed()).block_scales(of_a, of_b)), [2064.0]);
+        let experts = MatrixView::batched(&[10.0_f32, 100.0, 1000.0], [1, 3], 1, 1).unwrap();
+        let grouped = Matmul::new(view(&SIX, 6, 1), experts).groups(&[1, 3, 3, 5]);
+        assert_eq!(run(grouped), [0.0, 20.0, 30.0, 4000.0, 5000.0, 0.0]);
+        assert!(matches!(grouped.groups(&[]).run::<f32>(&device), Err(Error::Shape(_))));
+    }
+}
+
+#[test]
+fn b_may_be_narrower_or_quantised() {
+    let halves = SIX.map(f16::from_f32);
+    let format = WeightFormat::per_column(4).unwrap();
+    // The columns are [1, 2, 3] / 2 and [−8, 7, 0] · 2.
+    let weights =
+        Weights::from_codes(format, [1, 3, 2], &[0xa9, 0x0b, 0xf0, 0x08], &[0.5, 2.0], &[]);
+    let weights = weights.unwrap();
+    for device in devices() {
+        let d = device.matmul(six(), MatrixView::col_major(&halves, 3, 2).unwrap()).unwrap();
+        assert_eq!(d.as_slice(), [14.0_f32, 32.0, 32.0, 77.0]);
+        assert_eq!(device.matmul(six(), &weights).unwrap().as_slice(), [7.0, 12.0, 16.0, 6.0]);
+
+        let resident = device.upload_weights(&weights).unwrap();
+        assert!(matches!(resident.download::<i8>(), Err(Error::InvalidArgument(_))));
+        let packed = bytemuck::cast_slice::<u8, i8>(weights.bytes());
+        assert!(matches!(
+            MatrixView::new(packed, weights.layout()),
+            Err(Error::InvalidArgument(_))
+        ));
+    }
+}
+
+#[test]
+fn a_launch_brings_the_extras_of_its_plan() {
+    for device in devices() {
+        let (a, d) = (device.upload(six()).unwrap(), device.zeros(DType::F32, 2, 2).unwrap());
+        let (b, bias) = (a.transposed(), a.block(0..1, 0..2).unwrap());
+        let problem = Problem::new(a.layout(), b.layout(), d.layout()).unwrap();
+        let plan = device.plan(&problem.with_bias(bias.layout()).unwrap()).unwrap();
+        let (args, in_d) = (Args::new(&a, &b, &d), d.block(0..1, 0..2).unwrap());
+        for wrong in [args, args.bias(&bias).scale_b(&bias)] {
+            assert!(matches!(plan.launch(wrong), Err(Error::InvalidArgument(_))));
+        }
+        assert!(matches!(plan.launch(args.bias(&in_d)), Err(Error::Overlap(_))));
+        plan.launch(args.bias(&bias)).unwrap();
+        assert_eq!(d.download::<f32>().unwrap().as_slice(), [15.0, 34.0, 33.0, 79.0]);
+    }
+}
+
+#[test]
 fn mistakes_are_typed_errors() {
     assert!(matches!(MatrixView::row_major(&SIX, 2, 2), Err(Error::Shape(_))));
     assert!(matches!(MatrixView::row_major(&SIX, usize::MAX, 2), Err(Error::Shape(_))));
@@ -93,7 +174,8 @@ fn mistakes_are_typed_errors() {
 fn handles_and_futures_cross_threads(device: &Device) {
     fn shared<T: Send + Sync>() {}
     fn sent(_: impl Future + Send) {}
-    shared::<(Device, Plan, Buffer, DeviceMatrix, Error)>();
+    shared::<(Device, Plan, Buffer, DeviceMatrix, Weights, Error)>();
     sent(Device::auto_async());
     sent(device.matmul_async(six(), six()));
+    sent(Matmul::new(six(), six()).run_async::<f32>(device));
 }

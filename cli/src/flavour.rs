@@ -140,6 +140,16 @@ pub enum Stored {
     Quantised(WeightFormat),
 }
 
+impl Stored {
+    /// The values and the bytes of what a file stores as one, if files hold this.
+    pub fn block(self) -> Option<(usize, usize)> {
+        match self {
+            Self::Elements(dtype) => Some((1, dtype.size() as usize)),
+            Self::Quantised(format) => format.gguf_block(),
+        }
+    }
+}
+
 const GGUF_NAMES: [(&str, WeightFormat); 4] = [
     ("q4_0", WeightFormat::Q4_0),
     ("q8_0", WeightFormat::Q8_0),

@@ -4,6 +4,7 @@ use anygemm::{Description, Error, Precision, Problem};
 use anyhow::{Context, Result};
 
 use crate::args::{self, DeviceArgs, WrongCall};
+use crate::flavour::{Flavour, LINEAR};
 use crate::report::{self, say};
 
 /// List the kernels of this device, or of --target
@@ -16,6 +17,8 @@ pub struct Kernels {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    flavour: Flavour,
+    #[command(flatten)]
     device: DeviceArgs,
 }
 
@@ -27,19 +30,29 @@ pub struct Emit {
     /// wgsl, sm_75, sm_80, sm_89 or sm_90a
     #[arg(long, value_name = "T", value_parser = args::target)]
     target: String,
+    #[command(flatten)]
+    flavour: Flavour,
 }
 
 /// What kernels are listed and emitted for: aligned matrices, with B stored [n, k].
-fn typical(precision: Precision) -> Result<Problem, Error> {
-    Problem::packed(precision, 1024, 1024, 1024)
+fn typical(precision: Precision, flavour: &Flavour) -> Result<Problem, Error> {
+    flavour.problem(precision, [1024; 3], LINEAR)
 }
 
-/// The kernels of one precision, or of all that there are.
+/// The kernels of one precision, or of all that such a product may have.
 fn list(
     precision: Option<Precision>,
+    flavour: &Flavour,
     kernels: impl Fn(&Problem) -> Result<Vec<Description>, Error>,
-) -> Result<Vec<Description>> {
-    let of = |&precision: &Precision| kernels(&typical(precision)?);
+) -> Result<Vec<(Problem, Description)>> {
+    let of = |&precision: &Precision| {
+        let problem = typical(precision, flavour)?;
+        let kernels = kernels(&problem)?.into_iter();
+        // A B of a wider type than A's belongs under its own precision.
+        Ok::<Vec<_>, Error>(
+            kernels.filter(|it| it.precision == precision).map(|it| (problem, it)).collect(),
+        )
+    };
     Ok(match precision {
         Some(precision) => of(&precision)?,
         None => Precision::ALL.iter().flat_map(of).flatten().collect(),
@@ -48,19 +61,21 @@ fn list(
 
 impl Kernels {
     pub fn run(&self) -> Result<()> {
-        let kernels = match &self.device.target {
-            Some(target) => list(self.precision, |problem| anygemm::kernels(target, problem))?,
+        let list = |kernels: &dyn Fn(&Problem) -> _| list(self.precision, &self.flavour, kernels);
+        let kernels: Vec<_> = match &self.device.target {
+            Some(target) => list(&|problem| anygemm::kernels(target, problem))?,
             None => {
                 let device = self.device.open()?;
                 if device.target().is_none() {
                     eprintln!("the CPU has no kernels; these are those of every target");
-                    let of = |target| list(self.precision, |it| anygemm::kernels(target, it));
+                    let of = |target| list(&|it| anygemm::kernels(target, it));
                     anygemm::targets().flat_map(of).flatten().collect()
                 } else {
-                    list(self.precision, |problem| device.kernels(problem))?
+                    list(&|problem| device.kernels(problem))?
                 }
             }
         };
+        let kernels: Vec<_> = kernels.into_iter().map(|(_, kernel)| kernel).collect();
         if self.json {
             return report::json(&kernels);
         }
@@ -78,16 +93,15 @@ impl Kernels {
 
 impl Emit {
     pub fn run(&self) -> Result<()> {
-        let Self { name, target } = self;
-        let kernels = list(None, |problem| anygemm::kernels(target, problem))?;
-        let kernel = kernels.iter().find(|kernel| kernel.name == *name).with_context(|| {
-            WrongCall(format!(
-                "{target} has no kernel named {name:?}: see `anygemm kernels --target {target}`"
-            ))
-        })?;
-        say!(
-            "{}",
-            anygemm::emit(target, &typical(kernel.precision)?, &kernel.options())?.trim_end()
-        )
+        let Self { name, target, flavour } = self;
+        let kernels = list(None, flavour, |problem| anygemm::kernels(target, problem))?;
+        let (problem, kernel) =
+            kernels.iter().find(|it| it.1.name == *name).with_context(|| {
+                WrongCall(format!(
+                    "{target} has no kernel named {name:?} for this kind of product: see \
+                 `anygemm kernels --target {target}`, and give both the same flags"
+                ))
+            })?;
+        say!("{}", anygemm::emit(target, problem, &kernel.options())?.trim_end())
     }
 }

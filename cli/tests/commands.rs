@@ -78,6 +78,25 @@ fn bench_reports_each_case() {
     folder.fails("bench --shapes absent.csv", 1, "absent.csv");
 }
 
+#[test]
+fn bench_times_every_kind_of_product() {
+    let folder = Folder::new();
+    let words = "bench 2x16x256 --groups 3 --weights Q4_K --bias --activation silu --millis 1";
+    let result = &folder.json(words)[0];
+    assert_eq!((&result["batch"], &result["m"]), (&3.into(), &2.into()));
+    assert_eq!(result["weights"], "q4_k");
+    let result =
+        &folder.json("bench 8x130x130 --batch 2 --precision fp8 --scales block --millis 1")[0];
+    assert!(result.get("weights").is_none() && result["gb_per_s"].as_f64().unwrap() > 0.0);
+
+    let [list, _] = folder.run("bench --suite fused,quant --list", 0);
+    assert_eq!(list.lines().count(), 13);
+    assert!(list.contains("bf16 32x4096x2048 rcr 32-grouped\n"), "{list}");
+    folder.fails("bench --suite large --bias", 2, "give sizes or --shapes");
+    folder.fails("bench 1x1x1 --weights int5", 2, "4 or 8 bits");
+    folder.fails("bench 1x1x1 --weights q4_k", 1, "multiple of 256");
+}
+
 fn tune(m: usize) -> String {
     format!("tune {m}x8x8 --layout rrr --precision f32 --backend wgpu --top 1 --schedule basic")
 }

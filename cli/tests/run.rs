@@ -103,6 +103,18 @@ fn shapes_follow_numpy() {
 }
 
 #[test]
+fn batches_broadcast_and_end_in_the_epilogue() {
+    let folder = folder();
+    folder.write("x.npy", f32_npy("(2, 1, 2, 1, 1)", &[1.0, 2.0, 3.0, 4.0]));
+    folder.write("y.npy", f32_npy("(2, 1, 1, 1)", &[10.0, -1.0]));
+    folder.write("bias.npy", f32_npy("(1,)", &[3.0]));
+    let (words, shape) = ("x.npy y.npy --bias bias.npy --activation relu", [2, 2, 2, 1, 1]);
+    assert_result(&folder, words, "<f4", &shape, &[13.0, 23.0, 2.0, 1.0, 33.0, 43.0, 0.0, 0.0]);
+    let report = folder.json("run 9x3x20 --bias v.npy --activation gelu");
+    assert_eq!(report["checked"], true);
+}
+
+#[test]
 fn types_follow_the_files_or_the_flags() {
     let folder = folder();
     for (words, descr) in [
@@ -129,7 +141,9 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
         ("empty.npy", Vec::new()),
         ("text.npy", b"1,2,3\n4,5,6\n".to_vec()),
         ("long.npy", npy(1, "<i8", "False", "(1,)", &[0; 8])),
-        ("batch.npy", f32_npy("(1, 2, 3)", &[0.0; 6])),
+        ("two.npy", f32_npy("(2, 1, 1)", &[0.0; 2])),
+        ("three.npy", f32_npy("(3, 1, 1)", &[0.0; 3])),
+        ("full.npy", f32_npy("(2, 2)", &[0.0; 4])),
         ("huge.npy", f32_npy("(4294967296, 4294967296)", &[])),
         ("nested.npy", f32_npy(&nested, &[])),
         ("large.npy", f32_npy("(3,)", &[1.0, 1e6, 1.0])),
@@ -146,10 +160,13 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
         ("magic.npy b.npy", 1, "truncated in its header"),
         ("quad.npy b.npy", 1, "float128 is unsupported"),
         ("empty.npy b.npy", 1, "the file is empty"),
-        ("text.npy b.npy", 1, "neither a .npy nor a safetensors file"),
+        ("text.npy b.npy", 1, "not a .npy, safetensors or GGUF file"),
         ("absent.npy b.npy", 1, "absent.npy: "),
         ("long.npy b.npy", 1, "int64 is unsupported"),
-        ("batch.npy b.npy", 1, "one or two axes"),
+        ("two.npy three.npy", 1, "batch axes don't broadcast"),
+        ("a.npy b.npy --bias v.npy", 1, "the bias is (3,), which doesn't broadcast"),
+        ("a.npy b.npy --bias full.npy --beta 1 --c full.npy", 1, "beside --c, the bias"),
+        ("a.npy b.npy --activation swish", 2, "expected one of relu, gelu"),
         ("huge.npy b.npy", 1, "impossibly large"),
         ("nested.npy b.npy", 1, "records"),
         ("large.npy b.npy --precision f16", 1, "f16 can't hold its value 1000000"),

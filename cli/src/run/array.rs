@@ -4,16 +4,18 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use anygemm::{DType, Layout};
+use anygemm::internal::zeroed;
+use anygemm::{DType, Layout, Weights};
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 
-use super::{npy, tensors};
+use super::{gguf, npy, tensors};
+use crate::flavour::Stored;
 use crate::random::random_bytes;
 
 /// What a file's header says of an array.
 pub struct Header {
-    pub dtype: DType,
+    pub stored: Stored,
     pub shape: Vec<usize>,
     pub col_major: bool,
     pub big_endian: bool,
@@ -22,7 +24,7 @@ pub struct Header {
 }
 
 pub struct Array {
-    pub dtype: DType,
+    pub stored: Stored,
     pub shape: Vec<usize>,
     col_major: bool,
     /// Little-endian.
@@ -32,13 +34,15 @@ pub struct Array {
 enum Data {
     Mapped(Mmap, Range<usize>),
     Owned(Vec<u8>),
+    /// The matrices of a quantised tensor, each transposed.
+    Packed(Weights),
 }
 
 /// Random arrays repeat so many values: a prime, so that no two rows are alike.
 const RANDOM_PERIOD: u64 = 1_000_003;
 
 impl Array {
-    /// Opens `file.npy` or `file.safetensors:tensor`.
+    /// Opens `file.npy`, `file.safetensors:tensor` or `file.gguf:tensor`.
     pub fn open(operand: &Path) -> Result<Self> {
         let (path, tensor) = split_tensor_name(operand);
         Self::from_file(path, tensor).with_context(|| path.display().to_string())
@@ -55,20 +59,33 @@ impl Array {
             [b'P', b'K', 3, 4, ..] => {
                 bail!("it is a zip archive, such as .npz or .pt: save the array with numpy.save")
             }
+            [b'G', b'G', b'U', b'F', ..] => gguf::header(&file, tensor)?,
             [_, _, _, _, _, _, _, _, b'{', ..] => tensors::header(&file, tensor)?,
-            _ => bail!("it is neither a .npy nor a safetensors file"),
+            _ => bail!("it is not a .npy, safetensors or GGUF file"),
         };
-        let Header { dtype, shape, col_major, big_endian, start } = header;
-        let size = dtype.size() as usize;
-        let needed = shape.iter().try_fold(size, |bytes, &extent| bytes.checked_mul(extent));
+        let Header { stored, shape, col_major, big_endian, start } = header;
+        let (values, size) = stored.block().context("its type can't be read")?;
+        // An empty axis doesn't excuse the others, whose product is a stride.
+        let most = shape
+            .iter()
+            .try_fold(size as isize, |bytes, &it| bytes.checked_mul(it.max(1).try_into().ok()?));
+        let needed = most.map(|_| shape.iter().product::<usize>() / values * size);
         let (needed, present) =
             (needed.context("its shape is impossibly large")?, file.len() - start);
         ensure!(
             needed <= present,
-            "the file is truncated: {} of {dtype} takes {needed} bytes, and {present} follow the header",
+            "the file is truncated: {} of {stored} takes {needed} bytes, and {present} follow the header",
             show_shape(&shape)
         );
-        let data = if big_endian && size > 1 {
+        let data = if let Stored::Quantised(format) = stored {
+            let mut extents = shape.iter().rev().copied();
+            let (k, n) = (extents.next().unwrap_or(1), extents.next().unwrap_or(1));
+            Data::Packed(Weights::from_gguf(
+                format,
+                [extents.product(), k, n],
+                &file[start..][..needed],
+            )?)
+        } else if big_endian && size > 1 {
             let mut bytes = zeroed(needed as u64)?;
             bytes.copy_from_slice(&file[start..start + needed]);
             bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
@@ -76,29 +93,32 @@ impl Array {
         } else {
             Data::Mapped(file, start..start + needed)
         };
-        Ok(Self { dtype, shape, col_major, data })
+        Ok(Self { stored, shape, col_major, data })
     }
 
     pub fn random(dtype: DType, [rows, cols]: [usize; 2], seed: u64) -> Result<Self> {
         let mut bytes = zeroed(Layout::row_major(dtype, rows, cols).span()?.end)?;
         let period = random_bytes(dtype, RANDOM_PERIOD.min(bytes.len() as u64 + 1), seed);
         bytes.chunks_mut(period.len()).for_each(|run| run.copy_from_slice(&period[..run.len()]));
-        Ok(Self { dtype, shape: vec![rows, cols], col_major: false, data: Data::Owned(bytes) })
+        let (stored, data) = (Stored::Elements(dtype), Data::Owned(bytes));
+        Ok(Self { stored, shape: vec![rows, cols], col_major: false, data })
     }
 
     pub fn bytes(&self) -> &[u8] {
         match &self.data {
             Data::Mapped(file, range) => &file[range.clone()],
             Data::Owned(bytes) => bytes,
+            Data::Packed(weights) => weights.bytes(),
         }
     }
 
-    /// Rounds the elements to `dtype`. Where one would be lost rather than rounded, it fails.
+    /// Rounds the elements to `dtype`. Where one would be lost rather than rounded, it fails. Quantised
+    /// weights stay as they are.
     pub fn converted(self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype {
-            return Ok(self);
-        }
-        let (from, source) = (self.dtype, self.bytes());
+        let (from, source) = match self.stored {
+            Stored::Elements(from) if from != dtype => (from, self.bytes()),
+            _ => return Ok(self),
+        };
         let count = source.len() as u64 / u64::from(from.size());
         let mut bytes = zeroed(count * u64::from(dtype.size()))?;
         for index in 0..count {
@@ -112,16 +132,24 @@ impl Array {
                 "{dtype} can't hold its value {value}"
             );
         }
-        Ok(Self { dtype, data: Data::Owned(bytes), ..self })
+        Ok(Self { stored: Stored::Elements(dtype), data: Data::Owned(bytes), ..self })
     }
 
-    /// Elements from one to the next along each axis.
+    /// Elements from one to the next along each axis. Of packed weights, bytes along the batch axes.
     pub fn strides(&self) -> Vec<i64> {
-        match self.shape[..] {
-            [rows, _] if self.col_major => vec![1, rows as i64],
-            [_, cols] => vec![cols as i64, 1],
-            _ => vec![1; self.shape.len()],
+        let (mut extents, mut strides) = (self.shape.clone(), vec![0; self.shape.len()]);
+        if let (Data::Packed(weights), [.., rows, cols]) = (&self.data, &mut extents[..]) {
+            (*rows, *cols) = (1, weights.layout().batch_strides()[1] as usize);
         }
+        let mut axes: Vec<_> = strides.iter_mut().zip(extents).collect();
+        if !self.col_major {
+            axes.reverse();
+        }
+        axes.into_iter().fold(1, |step: i64, (stride, extent)| {
+            *stride = step;
+            step.saturating_mul(extent as i64)
+        });
+        strides
     }
 }
 
@@ -136,8 +164,9 @@ fn is_rounding(dtype: DType, value: f64, kept: f64) -> bool {
 fn split_tensor_name(operand: &Path) -> (&Path, Option<&str>) {
     let text = operand.to_str().filter(|_| !operand.exists()).unwrap_or("");
     let splits = text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), &text[at + 1..]));
-    let is_file =
-        |path: &Path| path.is_file() || path.extension().is_some_and(|it| it == "safetensors");
+    let is_file = |path: &Path| {
+        path.is_file() || path.extension().is_some_and(|it| it == "safetensors" || it == "gguf")
+    };
     splits
         .into_iter()
         .find(|(path, _)| is_file(path))
@@ -148,9 +177,4 @@ fn split_tensor_name(operand: &Path) -> (&Path, Option<&str>) {
 pub fn show_shape(shape: &[usize]) -> String {
     let extents: Vec<_> = shape.iter().map(usize::to_string).collect();
     format!("({}{})", extents.join(", "), if shape.len() == 1 { "," } else { "" })
-}
-
-pub fn zeroed(bytes: u64) -> Result<Vec<u8>> {
-    let zeros = usize::try_from(bytes).ok().and_then(|it| bytemuck::try_zeroed_vec(it).ok());
-    zeros.with_context(|| format!("out of memory: the host can't allocate {bytes} bytes"))
 }

@@ -1,6 +1,8 @@
 //! `anygemm run`: one product, of files or of random matrices.
 
 mod array;
+mod batches;
+mod gguf;
 mod npy;
 mod output;
 mod shapes;
@@ -9,26 +11,31 @@ mod tensors;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anygemm::internal::{HostProduct, Recording, Slot, Slots, Uploaded};
-use anygemm::{Backend, Candidate, DType, Description, Device, Error, Layout, Precision, Problem};
-use anyhow::{Context, Result};
+use anygemm::internal::{HostProduct, Recording, Slot, Slots, Uploaded, zeroed};
+use anygemm::{
+    Activation, Backend, Candidate, DType, Description, Device, Error, Layout, Precision, Problem,
+};
+use anyhow::{Context, Result, ensure};
 use pollster::block_on;
 use serde::Serialize;
 
-use self::array::{Array, show_shape, zeroed};
+use self::array::{Array, show_shape};
+use self::batches::Batches;
 use self::output::Output;
+use self::shapes::{Shape, Stack};
 use crate::args::{self, DeviceArgs, KernelArgs, WrongCall};
+use crate::flavour::Stored;
 use crate::judge::Judge;
 use crate::reference::index;
 use crate::report::{self, label, say};
 
-/// Compute D = alpha · A·B + beta · C
+/// Compute D = activation(alpha · A·B + beta · C + bias)
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Run {
-    /// file.npy or file.safetensors:tensor; or MxNxK alone, for random inputs and a checked result
+    /// file.npy, file.safetensors:tensor or file.gguf:tensor; or MxNxK alone, for random inputs and a checked result
     a: PathBuf,
-    /// file.npy or file.safetensors:tensor
+    /// file.npy, file.safetensors:tensor or file.gguf:tensor
     b: Option<PathBuf>,
     /// Save D. bf16 and the 8-bit floats are widened to f32
     #[arg(short, long, value_name = "D.npy")]
@@ -54,6 +61,12 @@ pub struct Run {
     /// An array that broadcasts to the shape of D
     #[arg(long, requires = "beta")]
     c: Option<PathBuf>,
+    /// An array that broadcasts to the shape of D, and is added to it
+    #[arg(long, value_name = "V")]
+    bias: Option<PathBuf>,
+    /// relu, gelu, gelu-tanh or silu
+    #[arg(long)]
+    activation: Option<Activation>,
     /// Show the kernels that were considered, with their estimates or refusals
     #[arg(long)]
     explain: bool,
@@ -83,31 +96,40 @@ struct Report<'a> {
 
 impl Run {
     pub fn run(&self) -> Result<()> {
-        let [a, b] = self.operands()?;
-        let c = self.c.as_deref().map(Array::open).transpose()?;
-        let (problem, shape) = self.problem(&a, &b, c.as_ref())?;
+        let mut arrays = self.operands()?;
+        let (shape, stacks, beta) = self.stacks(&mut arrays)?;
+        let (a, b) = (&stacks[Slot::A].matrix, &stacks[Slot::B].matrix);
+        let batches =
+            Batches::new(&shape, &stacks, self.out_type.unwrap_or(shapes::default_output(a, b)))?;
+        let (problem, shape) = (self.problem(&batches.layouts(0))?, shape.result());
         let output = self.output.as_deref().map(Output::new).transpose()?;
-        let (alpha, beta, c) =
-            (self.alpha, self.beta.unwrap_or(0.0), c.as_ref().map_or(&[][..], Array::bytes));
-        let product = HostProduct {
-            problem,
-            alpha,
-            beta,
-            inputs: Slots::default()
-                .with(Slot::A, a.bytes())
-                .with(Slot::B, b.bytes())
-                .with(Slot::C, c),
-        };
+        let product =
+            HostProduct { problem, alpha: self.alpha, beta, inputs: arrays.map(Array::bytes) };
 
         let device = block_on(product.device(&self.device.open()?))?;
-        let (options, mut d) = (self.kernel.options(), zeroed(problem.d().span()?.end)?);
+        let (options, mut d) = (self.kernel.options(), zeroed(batches.result().span()?.end)?);
         let candidates = self.explain.then(|| device.candidates(&problem, &options)).transpose()?;
         if let Some(candidates) = candidates.as_ref().filter(|_| !self.json) {
             explain(&device, candidates)?;
         }
-        let start = Instant::now();
-        let uploaded = block_on(product.compute(&device, &options, &mut d))?;
-        let seconds = uploaded.as_ref().map_or(Ok(start.elapsed().as_secs_f64()), time)?;
+        let (mut seconds, mut kernel) = (0.0, None);
+        let mut launch = |product: &HostProduct<'_>, d: &mut [u8]| {
+            let start = Instant::now();
+            let uploaded = block_on(product.compute(&device, &options, d))?;
+            seconds += uploaded.as_ref().map_or(Ok(start.elapsed().as_secs_f64()), time)?;
+            kernel = kernel.take().or_else(|| uploaded?.plan.description().cloned());
+            anyhow::Ok(())
+        };
+        if batches.launches() == 1 || d.is_empty() {
+            launch(&product, &mut d)?;
+        } else {
+            let mut part = zeroed(problem.d().span()?.end)?;
+            for index in 0..batches.launches() {
+                let problem = batches.layouts(index).problem(&problem)?;
+                launch(&HostProduct { problem, ..product }, &mut part)?;
+                batches.scatter(index, &part, &mut d);
+            }
+        }
 
         let (dtype, checked) = (problem.d().dtype(), self.b.is_none());
         if checked {
@@ -116,22 +138,33 @@ impl Run {
         if let Some(output) = output {
             output.write(|file| npy::write(file, dtype, &shape, &d))?;
         }
-        let kernel = uploaded.as_ref().and_then(|it| it.plan.description());
         let (backend, us) = (device.backend(), 1e6 * seconds);
         let report = Report {
             backend,
             device: device.name(),
-            kernel,
+            kernel: kernel.as_ref(),
             us,
             shape: &shape,
             dtype,
             checked,
             candidates,
         };
-        if self.json { report::json(&report) } else { self.describe(&report, &problem, &d) }
+        if self.json {
+            report::json(&report)
+        } else {
+            self.describe(&report, &problem, batches.result(), &d)
+        }
     }
 
-    fn operands(&self) -> Result<[Array; 2]> {
+    fn operands(&self) -> Result<Slots<Array>> {
+        let [a, b] = self.factors()?;
+        let others = [(Slot::C, &self.c), (Slot::Bias, &self.bias)].into_iter();
+        let others = others
+            .filter_map(|(slot, path)| Some(Array::open(path.as_ref()?).map(|it| (slot, it))));
+        [Ok((Slot::A, a)), Ok((Slot::B, b))].into_iter().chain(others).collect()
+    }
+
+    fn factors(&self) -> Result<[Array; 2]> {
         let Some(b) = &self.b else {
             let given = self.a.to_string_lossy();
             let wrong =
@@ -146,26 +179,67 @@ impl Run {
         Ok([a.converted(types.a).context("A")?, b.converted(types.b).context("B")?])
     }
 
-    /// The problem, and the shape of its result.
-    fn problem(&self, a: &Array, b: &Array, c: Option<&Array>) -> Result<(Problem, Vec<usize>)> {
-        let (mut problem, shape) =
-            shapes::product([(a, self.trans_a), (b, self.trans_b)], self.out_type)?;
-        if let Some(c) = c {
-            let kept = [a, b].map(|array| array.shape.len() == 2);
-            problem = problem.with_c(shapes::broadcast(c, problem.d(), kept, &shape)?)?;
+    /// The shape of the product, how each array is laid over it, and beta. A bias that varies along
+    /// both axes of a matrix becomes C.
+    fn stacks(&self, arrays: &mut Slots<Array>) -> Result<(Shape, Slots<Stack>, f64)> {
+        let (shape, [a, b]) =
+            shapes::product([(&arrays[Slot::A], self.trans_a), (&arrays[Slot::B], self.trans_b)])?;
+        let (mut stacks, beta) =
+            (Slots::default().with(Slot::A, a).with(Slot::B, b), self.beta.unwrap_or(0.0));
+        if let Some(c) = arrays.get(Slot::C) {
+            stacks = stacks.with(Slot::C, shape.broadcast("C", c)?);
         }
-        Ok((problem.with_tf32(self.precision == Some(Precision::Tf32)), shape))
+        let Some(bias) = arrays.get(Slot::Bias) else { return Ok((shape, stacks, beta)) };
+        let mut bias = shape.broadcast("the bias", bias)?;
+        let strides = [bias.matrix.row_stride(), bias.matrix.col_stride()];
+        if strides.contains(&0) {
+            let extents =
+                [0, 1].map(|axis| if strides[axis] == 0 { 1 } else { shape.matrix[axis] });
+            bias.matrix = bias.matrix.reshaped(extents, strides);
+            return Ok((shape, stacks.with(Slot::Bias, bias), beta));
+        }
+        ensure!(
+            self.c.is_none(),
+            "beside --c, the bias must be the same for every row or for every column"
+        );
+        arrays.swap(Slot::Bias, Slot::C);
+        Ok((shape, stacks.with(Slot::C, bias), 1.0))
     }
 
-    fn describe(&self, report: &Report<'_>, problem: &Problem, d: &[u8]) -> Result<()> {
+    fn problem(&self, layouts: &Slots<Layout>) -> Result<Problem> {
+        let [a, b, d] = [Slot::A, Slot::B, Slot::D].map(|slot| layouts[slot]);
+        ensure!(
+            b.format().is_none() || a.dtype() != DType::F64,
+            "quantised weights take an A of f32, f16 or bf16, not f64: --precision f32 rounds it"
+        );
+        let problem = layouts.problem(&Problem::new(a, b, d)?)?;
+        let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
+        Ok(problem.with_tf32(self.precision == Some(Precision::Tf32)))
+    }
+
+    fn describe(
+        &self,
+        report: &Report<'_>,
+        problem: &Problem,
+        result: Layout,
+        d: &[u8],
+    ) -> Result<()> {
         let Report { backend, device, us, dtype, .. } = *report;
         let (m, n, k) = (problem.m(), problem.n(), problem.k());
-        let tflops = 2.0 * m as f64 * n as f64 * k as f64 / us.max(1e-3) / 1e6;
+        let count = result.batches()[1];
+        let tflops =
+            2.0 * [count, m, n, k].map(|it| it as f64).iter().product::<f64>() / us.max(1e-3) / 1e6;
+        let many = if count == 1 { String::new() } else { format!("{count} of ") };
+        let weights = problem
+            .b()
+            .format()
+            .map_or(String::new(), |it| format!(" and {}", Stored::Quantised(it)));
         say!(
-            "{m}×{n}×{k} in {} on {device} ({backend}): {us:.1} µs, {tflops:.3} TFLOP/s",
+            "{many}{m}×{n}×{k} in {}{weights} on {device} ({backend}): {us:.1} µs, {tflops:.3} TFLOP/s",
             problem.types().precision()
         )?;
         report.kernel.map_or(Ok(()), |kernel| say!("kernel {kernel}"))?;
+        let corner = if result.is_empty() { String::new() } else { corner(result, d) };
         let result = format!("D is {} of {dtype}", show_shape(report.shape));
         if report.checked {
             say!("checked: a sample of D agrees with an f64 reference")?;
@@ -176,7 +250,7 @@ impl Run {
             }
             (Some(path), stored) => say!("{result}, saved as {stored} in {}", path.display()),
             (None, _) if report.checked => Ok(()),
-            (None, _) => say!("{result}; -o FILE.npy saves it{}", corner(problem.d(), d)),
+            (None, _) => say!("{result}; -o FILE.npy saves it{corner}"),
         }
     }
 }
@@ -228,7 +302,7 @@ fn explain(device: &Device, candidates: &[Candidate]) -> Result<()> {
     })
 }
 
-/// The first few rows and columns of a matrix, each row on a new line.
+/// The first few rows and columns of the first matrix, each row on a new line.
 fn corner(layout: Layout, bytes: &[u8]) -> String {
     const SHOWN: usize = 6;
     let more = |extent: usize, mark| if extent > SHOWN { mark } else { "" };

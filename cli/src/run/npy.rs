@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::array::Header;
+use crate::flavour::Stored;
 
 /// NumPy itself refuses a longer header.
 const MOST_HEADER_BYTES: usize = 10_012;
@@ -57,7 +58,7 @@ pub fn header(file: &[u8]) -> Result<Header> {
         }
     };
     Ok(Header {
-        dtype,
+        stored: Stored::Elements(dtype),
         shape: header.shape().iter().map(|&it| it.try_into()).collect::<Result<_, _>>()?,
         col_major: header.order() == Order::Fortran,
         big_endian: element.endianness() == Endianness::Big,

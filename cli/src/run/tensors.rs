@@ -1,10 +1,11 @@
-//! safetensors files.
+//! safetensors files, and the names of tensors.
 
 use anygemm::DType;
 use anyhow::{Context, Result, bail};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use super::array::Header;
+use crate::flavour::Stored;
 
 /// So many names are shown when the one that was given isn't there.
 const SUGGESTIONS: usize = 5;
@@ -18,22 +19,9 @@ pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
             }
             _ => bail!("its header is damaged: {error}"),
         })?;
-    let mut names = metadata.offset_keys();
-    let only = (names.len() == 1).then(|| names[0].clone());
-    let info =
-        name.or(only.as_deref()).and_then(|name| metadata.info(name)).with_context(|| {
-            let unlike = |it: &String| strsim::levenshtein(it, name.unwrap_or(it));
-            names.sort_by_cached_key(|it| (!it.contains(name.unwrap_or("")), unlike(it)));
-            let missing = name
-                .map_or("name a tensor, as in file.safetensors:tensor".into(), |name| {
-                    format!("it has no tensor named {name:?}")
-                });
-            format!(
-                "{missing}; its {} tensors include {:?}",
-                names.len(),
-                &names[..names.len().min(SUGGESTIONS)]
-            )
-        })?;
+    let names = metadata.offset_keys();
+    let name = &names[find(&names, name, "safetensors")?];
+    let info = metadata.info(name).context("its header is damaged")?;
     let dtype = match info.dtype {
         Dtype::F64 => DType::F64,
         Dtype::F32 => DType::F32,
@@ -49,5 +37,29 @@ pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
     };
     // The header follows its own length, which takes 8 bytes.
     let start = 8 + header_bytes + info.data_offsets.0;
-    Ok(Header { dtype, shape: info.shape.clone(), col_major: false, big_endian: false, start })
+    Ok(Header {
+        stored: Stored::Elements(dtype),
+        shape: info.shape.clone(),
+        col_major: false,
+        big_endian: false,
+        start,
+    })
+}
+
+/// Which of a file's tensors has this name. Its only tensor needs none.
+pub fn find(names: &[impl AsRef<str>], name: Option<&str>, extension: &str) -> Result<usize> {
+    let mut names: Vec<_> = names.iter().map(AsRef::as_ref).enumerate().collect();
+    let wanted = name.or(names.first().filter(|_| names.len() == 1).map(|it| it.1));
+    match names.iter().filter(|it| Some(it.1) == wanted).collect::<Vec<_>>()[..] {
+        [&(index, _)] => return Ok(index),
+        [&(_, name), ..] => bail!("its header is damaged: several tensors are named {name:?}"),
+        [] => {}
+    }
+    let unlike = |it: &str| strsim::levenshtein(it, name.unwrap_or(it));
+    names.sort_by_cached_key(|(_, it)| (!it.contains(name.unwrap_or("")), unlike(it)));
+    let missing = name.map_or(format!("name a tensor, as in file.{extension}:tensor"), |name| {
+        format!("it has no tensor named {name:?}")
+    });
+    let nearest: Vec<_> = names.iter().take(SUGGESTIONS).map(|it| it.1).collect();
+    bail!("{missing}; its {} tensors include {nearest:?}", names.len())
 }

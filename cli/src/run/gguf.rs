@@ -1,0 +1,214 @@
+//! GGUF files, of versions 2 and 3.
+//!
+//! Nothing is allocated or looped over for a size that the file can't hold.
+
+use std::borrow::Cow;
+
+use anygemm::{DType, WeightFormat};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::array::Header;
+use super::tensors::find;
+use crate::flavour::Stored;
+
+/// The headers of real models, which are mostly their vocabularies, take a tenth of this.
+const MOST_HEADER_BYTES: usize = 128 << 20;
+const MOST_TENSORS: u64 = 1 << 16;
+/// The format allows 64, which some writers exceed.
+const MOST_NAME_BYTES: usize = 256;
+const MOST_AXES: u32 = 4;
+const MOST_NESTED_ARRAYS: u32 = 8;
+const DEFAULT_ALIGNMENT: u64 = 32;
+
+// The types of metadata that aren't just skipped by their size.
+const U32: u32 = 4;
+const STRING: u32 = 8;
+const ARRAY: u32 = 9;
+
+/// The tensor that has this name. A file's only tensor needs none.
+pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
+    let mut reader = Reader { file, at: b"GGUF".len() };
+    match reader.u32()? {
+        2 | 3 => {}
+        version if (1..=3).contains(&version.swap_bytes()) => {
+            bail!("it is big-endian: convert it with gguf-convert-endian")
+        }
+        version => bail!("it is GGUF version {version}, and only versions 2 and 3 can be read"),
+    }
+    let (tensors, entries) = (reader.u64()?, reader.u64()?);
+    ensure!(tensors <= MOST_TENSORS, "its header is damaged: it claims {tensors} tensors");
+    let alignment = reader.metadata(entries)?;
+    let tensors = (0..tensors).map(|_| reader.tensor()).collect::<Result<Vec<_>>>()?;
+
+    let data = (reader.at as u64).next_multiple_of(alignment);
+    for tensor in &tensors {
+        tensor.check(alignment, (file.len() as u64).saturating_sub(data))?;
+    }
+    let names: Vec<&str> = tensors.iter().map(|it| &*it.name).collect();
+    let tensor = &tensors[find(&names, name, "gguf")?];
+    let stored = stored(tensor.kind).with_context(|| {
+        format!(
+            "the tensor's type {} is unsupported: use Q4_0, Q8_0, Q4_K, Q6_K, F32, F16 or BF16",
+            other_name(tensor.kind)
+        )
+    })?;
+    let shape = tensor.extents.iter().rev().map(|&it| it.try_into()).collect::<Result<_, _>>()?;
+    let start = (data + tensor.offset).min(file.len() as u64) as usize;
+    Ok(Header { stored, shape, col_major: false, big_endian: false, start })
+}
+
+struct Tensor<'a> {
+    name: Cow<'a, str>,
+    /// The contiguous axis is the first.
+    extents: Vec<u64>,
+    /// A `ggml_type`.
+    kind: u32,
+    /// From the start of the data.
+    offset: u64,
+}
+
+impl Tensor<'_> {
+    /// Checks that the tensor lies in data of this size. Of a type that isn't read, only its start.
+    fn check(&self, alignment: u64, data_bytes: u64) -> Result<()> {
+        let Self { name, extents, kind, offset } = self;
+        let damaged = |why: &str| format!("its header is damaged: tensor {name:?} {why}");
+        ensure!(offset.is_multiple_of(alignment), damaged("isn't aligned"));
+        let (values, bytes) =
+            stored(*kind).and_then(Stored::block).map_or((1, 0), |it| (it.0 as u64, it.1 as u64));
+        let row = extents.first().copied().unwrap_or(1);
+        ensure!(row.is_multiple_of(values), damaged("has rows that aren't whole blocks"));
+        let count = extents.iter().try_fold(1_u64, |count, &extent| count.checked_mul(extent));
+        let end = count.and_then(|it| (it / values).checked_mul(bytes)?.checked_add(*offset));
+        let end = end.with_context(|| damaged("is impossibly large"))?;
+        ensure!(
+            end <= data_bytes,
+            "the file is truncated or damaged: tensor {name:?} reaches byte {end} of the data, \
+             and {data_bytes} follow the header"
+        );
+        Ok(())
+    }
+}
+
+/// What a `ggml_type` is, if it can be read.
+fn stored(kind: u32) -> Option<Stored> {
+    use Stored::{Elements, Quantised};
+    Some(match kind {
+        0 => Elements(DType::F32),
+        1 => Elements(DType::F16),
+        2 => Quantised(WeightFormat::Q4_0),
+        8 => Quantised(WeightFormat::Q8_0),
+        12 => Quantised(WeightFormat::Q4_K),
+        14 => Quantised(WeightFormat::Q6_K),
+        24 => Elements(DType::I8),
+        26 => Elements(DType::I32),
+        28 => Elements(DType::F64),
+        30 => Elements(DType::Bf16),
+        _ => return None,
+    })
+}
+
+fn other_name(kind: u32) -> String {
+    #[rustfmt::skip]
+    const NAMES: &[(u32, &str)] = &[
+        (3, "Q4_1"), (6, "Q5_0"), (7, "Q5_1"), (9, "Q8_1"), (10, "Q2_K"), (11, "Q3_K"),
+        (13, "Q5_K"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"),
+        (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"), (23, "IQ4_XS"), (25, "I16"),
+        (27, "I64"), (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"),
+        (41, "Q1_0"),
+    ];
+    NAMES.iter().find(|it| it.0 == kind).map_or(format!("number {kind}"), |it| it.1.into())
+}
+
+struct Reader<'a> {
+    file: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Reader<'a> {
+    /// Checks that `count` things of at least `size` bytes can follow.
+    fn expect(&self, count: u64, size: u64) -> Result<()> {
+        let end = count.saturating_mul(size).saturating_add(self.at as u64);
+        ensure!(
+            end <= self.file.len() as u64,
+            "the file is truncated or damaged: its header runs past its end, from byte {}",
+            self.at
+        );
+        ensure!(
+            end <= MOST_HEADER_BYTES as u64,
+            "its header is damaged: it claims more than {MOST_HEADER_BYTES} bytes"
+        );
+        Ok(())
+    }
+
+    fn take(&mut self, count: u64, size: u64) -> Result<&'a [u8]> {
+        self.expect(count, size)?;
+        let bytes = &self.file[self.at..][..(count * size) as usize];
+        self.at += bytes.len();
+        Ok(bytes)
+    }
+
+    fn u32(&mut self) -> Result<u32> {
+        Ok(u32::from_le_bytes(self.take(1, 4)?.try_into()?))
+    }
+
+    fn u64(&mut self) -> Result<u64> {
+        Ok(u64::from_le_bytes(self.take(1, 8)?.try_into()?))
+    }
+
+    fn string(&mut self) -> Result<&'a [u8]> {
+        let length = self.u64()?;
+        self.take(length, 1)
+    }
+
+    /// Passes over the keys and values, and gives the alignment of the data.
+    fn metadata(&mut self, entries: u64) -> Result<u64> {
+        // The length of a key, a type and a byte.
+        self.expect(entries, 13)?;
+        let mut alignment = DEFAULT_ALIGNMENT;
+        for _ in 0..entries {
+            match (self.string()?, self.u32()?) {
+                (b"general.alignment", kind) => {
+                    alignment = self.u32()?.into();
+                    let sound = kind == U32 && alignment.is_power_of_two();
+                    ensure!(sound, "its header is damaged: the alignment isn't a power of two");
+                }
+                (_, kind) => self.skip(kind, 1, 0)?,
+            }
+        }
+        Ok(alignment)
+    }
+
+    /// Passes over `count` values of one type, inside `depth` arrays.
+    fn skip(&mut self, kind: u32, count: u64, depth: u32) -> Result<()> {
+        ensure!(depth <= MOST_NESTED_ARRAYS, "its header is damaged: arrays nest too deeply");
+        let size = match kind {
+            0 | 1 | 7 => 1,
+            2 | 3 => 2,
+            4..=6 => 4,
+            // A string and an array have at least their lengths.
+            STRING | ARRAY | 10..=12 => 8,
+            _ => bail!("its header is damaged: a value has the unknown type {kind}"),
+        };
+        self.expect(count, size)?;
+        match kind {
+            STRING => (0..count).try_for_each(|_| self.string().map(drop)),
+            ARRAY => (0..count).try_for_each(|_| {
+                let (kind, count) = (self.u32()?, self.u64()?);
+                self.skip(kind, count, depth + 1)
+            }),
+            _ => self.take(count, size).map(drop),
+        }
+    }
+
+    fn tensor(&mut self) -> Result<Tensor<'a>> {
+        let (name, axes) = (self.string()?, self.u32()?);
+        ensure!(
+            name.len() <= MOST_NAME_BYTES && axes <= MOST_AXES,
+            "its header is damaged: a tensor has a name of {} bytes, and {axes} axes",
+            name.len()
+        );
+        let extents = (0..axes).map(|_| self.u64()).collect::<Result<_>>()?;
+        let name = String::from_utf8_lossy(name);
+        Ok(Tensor { name, extents, kind: self.u32()?, offset: self.u64()? })
+    }
+}

@@ -1,0 +1,110 @@
+"""Checks `anygemm run` against NumPy and the gguf package: against_numpy.py ANYGEMM BACKEND"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+
+ANYGEMM, BACKEND = Path(sys.argv[1]).resolve(), sys.argv[2]
+random = np.random.default_rng(1)
+folder = tempfile.TemporaryDirectory()
+
+
+def run(*words, **arrays):
+    """D, from these words, in which each of the arrays is NAME.npy."""
+    for name, array in arrays.items():
+        np.save(Path(folder.name, name), array)
+    command = [ANYGEMM, "run", *words, "-o", "d.npy", "--backend", BACKEND]
+    subprocess.run(command, cwd=folder.name, check=True, stdout=subprocess.DEVNULL)
+    return np.load(Path(folder.name, "d.npy"))
+
+
+def integers(shape, order="C"):
+    return np.asarray(random.integers(-3, 4, shape), dtype=np.float32, order=order)
+
+
+def check(found, expected, what):
+    np.testing.assert_array_equal(found, expected, err_msg=str(what), strict=True)
+
+
+def shapes_follow_matmul():
+    for a_shape, b_shape in [
+        ((5,), (3, 5, 2)),
+        ((2, 3, 4, 5), (5,)),
+        ((3, 4, 5), (5, 2)),
+        ((2, 1, 4, 5), (3, 5, 2)),
+        ((2, 3, 2, 4, 5), (2, 3, 2, 5, 2)),
+        ((2, 1, 4, 1, 3, 5), (3, 1, 2, 5, 2)),
+        ((1, 1, 4, 5), (1, 5, 1)),
+        ((0, 4, 5), (1, 5, 2)),
+        ((2, 0, 3, 4, 5), (2, 1, 1, 5, 2)),
+        ((2, 4, 0), (2, 0, 3)),
+        ((2, 0, 5), (2, 5, 3)),
+    ]:
+        for order in "CF":
+            a, b = integers(a_shape, order), integers(b_shape)
+            check(run("a.npy", "b.npy", a=a, b=b), a @ b, (a_shape, b_shape, order))
+    a, b = integers((2, 1, 5, 4)), integers((3, 2, 5), "F")
+    check(run("a.npy", "b.npy", "--trans-a", "--trans-b", a=a, b=b), a.mT @ b.mT, "transposed")
+
+
+def c_and_the_bias_broadcast():
+    a, b = integers((2, 3, 4, 5)), integers((3, 5, 6))
+    for shape in [(), (6,), (4, 1), (3, 1, 6), (2, 1, 4, 1), (4, 6), (2, 3, 4, 6)]:
+        v, c = integers(shape), integers((2, 1, 4, 6))
+        found = run("a.npy", "b.npy", "--bias", "v.npy", "--activation", "relu", a=a, b=b, v=v)
+        check(found, np.maximum(a @ b + v, 0), shape)
+        found = run("a.npy", "b.npy", "--bias", "c.npy", "--c", "v.npy", "--beta", "2", c=c[0, 0, 0])
+        check(found, a @ b + 2 * v + c[0, 0, 0], shape)
+    x, v = integers((5,)), integers((3, 6))
+    check(run("x.npy", "b.npy", "--bias", "v.npy", x=x, v=v), x @ b + v, "after a vector")
+
+
+def random_blocks(kind, shape):
+    """Any bytes at all, but for scales that are ordinary numbers."""
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(0, 256, (*shape[:-1], shape[-1] // values, size), dtype=np.uint8)
+    halves = {Type.Q4_K: slice(0, 4), Type.Q6_K: slice(208, 210)}.get(kind, slice(0, 2))
+    scales = blocks[..., halves].view(np.float16).shape
+    scales = random.choice([-1, 1], scales) * random.uniform(1e-3, 1, scales)
+    blocks[..., halves] = scales.astype(np.float16).view(np.uint8)
+    return blocks.reshape(*shape[:-1], -1)
+
+
+def gguf_tensors_keep_their_values():
+    tensors = {}
+    for kind in [Type.Q4_0, Type.Q8_0, Type.Q4_K, Type.Q6_K]:
+        k = 512 if kind.name.endswith("K") else 96
+        for shape in [(37, k), (2, 3, 5, k), (k,)]:
+            tensors[f"blk.{len(tensors)}.{kind.name}"] = kind, random_blocks(kind, shape)
+    for kind in [Type.F32, Type.F16, Type.BF16]:
+        values = random.uniform(0.1, 1, (7, 40)).astype(np.float32)
+        tensors[kind.name] = kind, gguf.quantize(values, kind)
+
+    writer = gguf.GGUFWriter(Path(folder.name, "model.gguf"), "llama")
+    writer.add_custom_alignment(64)
+    writer.add_token_list(["<s>", "größe", ""])
+    writer.add_array("nested", [[1, 2], [3]])
+    writer.add_bool("flag", True)
+    writer.add_float64("wide", 0.5)
+    for name, (kind, data) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    for name, (kind, data) in tensors.items():
+        weights = gguf.dequantize(data, kind)
+        identity = np.eye(weights.shape[-1], dtype=np.float32)
+        found = run("x.npy", f"model.gguf:{name}", "--trans-b", x=identity)
+        check(found, weights if weights.ndim == 1 else weights.mT, name)
+
+
+for test in [shapes_follow_matmul, c_and_the_bias_broadcast, gguf_tensors_keep_their_values]:
+    test()
+    print(f"{test.__name__} on {BACKEND}: passed")
