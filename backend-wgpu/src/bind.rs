@@ -2,7 +2,7 @@
 
 use anygemm_core::Result;
 use anygemm_core::internal::launch::{Launch, Region};
-use anygemm_shaders::{Binding, Dispatch, Export, PARAMETER_WORDS, PARAMETERS_BINDING, Source};
+use anygemm_shaders::{Dispatch, Export, PARAMETER_WORDS, PARAMETERS_BINDING, Source};
 
 use super::compile::Program;
 use super::errors::lost;
@@ -11,7 +11,7 @@ use super::runner::Wgpu;
 use super::wgpu;
 
 /// Bytes from one pass's parameters to the next. No device asks for a coarser alignment.
-const PARAMETERS_PITCH: u64 = 256;
+const PARAMETERS_PITCH: u64 = (4 * PARAMETER_WORDS as u64).next_multiple_of(256);
 
 /// A validated launch, with its own copy of its parameters. It keeps its buffers alive.
 #[derive(Debug, Clone)]
@@ -67,14 +67,13 @@ impl Wgpu {
             let start = index as u64 * PARAMETERS_PITCH;
             let uniform =
                 entry(PARAMETERS_BINDING, &parameters, &(start..start + PARAMETERS_PITCH));
-            let storage =
-                Binding::ALL.into_iter().zip(&dispatch.windows).map(|(binding, window)| {
-                    let buffer = match window.source {
-                        Source::Slot(slot) => launch.buffer(slot),
-                        Source::Spare => &self.shared.spare,
-                    };
-                    entry(binding as u32, buffer.raw(), &window.bytes)
-                });
+            let storage = dispatch.windows.iter().map(|(binding, window)| {
+                let buffer = match window.source {
+                    Source::Slot(slot) => launch.buffer(slot),
+                    Source::Spare => &self.shared.spare,
+                };
+                entry(*binding as u32, buffer.raw(), &window.bytes)
+            });
             let kernel = &program.kernels[dispatch.kernel];
             let group = self.device().create_bind_group(&wgpu::BindGroupDescriptor {
                 label: Some("anygemm"),

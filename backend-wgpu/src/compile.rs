@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anygemm_core::Result;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::target::{Arch, Target};
+use anygemm_core::{Error, Result};
 use anygemm_shaders::{Binding, ENTRY_POINT, PARAMETERS_BINDING, Shader};
 use lru::LruCache;
 
@@ -33,19 +33,13 @@ pub(super) struct Compiled {
 type Key = (Kernel, Arch, [u32; 2]);
 
 pub(super) struct Compiler {
-    /// For kernels whose inputs are read-only, and for those whose inputs are writable.
-    layouts: [wgpu::BindGroupLayout; 2],
     cache: Mutex<LruCache<Key, Compiled>>,
     compilations: AtomicU64,
 }
 
 impl Compiler {
-    pub fn new(device: &wgpu::Device) -> Self {
-        Self {
-            layouts: [false, true].map(|writable_inputs| layout(device, writable_inputs)),
-            cache: Mutex::new(LruCache::new(CACHED_KERNELS)),
-            compilations: AtomicU64::new(0),
-        }
+    pub fn new() -> Self {
+        Self { cache: Mutex::new(LruCache::new(CACHED_KERNELS)), compilations: AtomicU64::new(0) }
     }
 
     pub fn compilations(&self) -> u64 {
@@ -64,7 +58,16 @@ impl Compiler {
             return Ok(compiled.clone());
         }
         let shader = anygemm_shaders::emit(target, kernel)?;
-        let layout = self.layouts[usize::from(shader.writable_inputs)].clone();
+        let (needed, most) = (
+            Binding::of(kernel).count(),
+            gpu.device().limits().max_storage_buffers_per_shader_stage,
+        );
+        if needed > most as usize {
+            return Err(Error::Unsupported(format!(
+                "this product needs {needed} storage bindings, and the device has {most}: ask for WebGPU's default of 8"
+            )));
+        }
+        let layout = gpu.catch(|| layout(gpu.device(), kernel))?;
         let pipeline = gpu.catch(|| pipeline(gpu.device(), &layout, &shader))?;
         self.compilations.fetch_add(1, Ordering::Relaxed);
         let compiled = Compiled { pipeline, layout };
@@ -92,7 +95,7 @@ fn side_by_side<T>(kernels: &[Kernel], compile: impl Fn(&Kernel) -> T) -> Vec<T>
     kernels.iter().map(compile).collect()
 }
 
-fn layout(device: &wgpu::Device, writable_inputs: bool) -> wgpu::BindGroupLayout {
+fn layout(device: &wgpu::Device, kernel: &Kernel) -> wgpu::BindGroupLayout {
     let entry = |binding, ty| wgpu::BindGroupLayoutEntry {
         binding,
         visibility: wgpu::ShaderStages::COMPUTE,
@@ -100,8 +103,8 @@ fn layout(device: &wgpu::Device, writable_inputs: bool) -> wgpu::BindGroupLayout
         count: None,
     };
     let mut entries = vec![entry(PARAMETERS_BINDING, wgpu::BufferBindingType::Uniform)];
-    entries.extend(Binding::ALL.map(|binding| {
-        let read_only = binding != Binding::D && !writable_inputs;
+    entries.extend(Binding::of(kernel).map(|binding| {
+        let read_only = binding.is_read_only(kernel);
         entry(binding as u32, wgpu::BufferBindingType::Storage { read_only })
     }));
     let descriptor = wgpu::BindGroupLayoutDescriptor { label: Some("anygemm"), entries: &entries };
@@ -115,7 +118,8 @@ fn pipeline(
 ) -> wgpu::ComputePipeline {
     let label = Some("anygemm");
     let source = wgpu::ShaderSource::Wgsl(shader.source.as_str().into());
-    // SAFETY: the emitter clamps each load of A, B and C to its binding. Every other index, loop
+    // SAFETY: the emitter clamps each load of an input to its binding, and each offset of a group
+    // to the rows. Every other index, loop
     // bound and divisor comes from a launch that core has validated, and only `Wgpu::bind` can give
     // these pipelines a launch.
     let module = unsafe {

@@ -56,8 +56,8 @@ impl Wgpu {
         queue: wgpu::Queue,
     ) -> Result<Self> {
         let scopes = Scopes::default();
-        let create = || (Compiler::new(&device), memory::storage(&device, SPARE_BYTES));
-        let (compiler, spare) = scopes.catch(&device, create)?;
+        let spare = scopes.catch(&device, || memory::storage(&device, SPARE_BYTES))?;
+        let compiler = Compiler::new();
         let target = Arc::new(adapter::target(adapter, &device));
         let (info, submissions) = (adapter.get_info(), AtomicU64::new(0));
         let shared = Shared { device, queue, info, scopes, compiler, spare, submissions };

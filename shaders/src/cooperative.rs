@@ -12,16 +12,15 @@ use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, list, wgsl};
 use crate::epilogue;
-use crate::interface::{Work, entry_point};
 use crate::stage::Stages;
 use crate::tiled::{self, Multiplier};
+use crate::work::Work;
 
 pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &Pipeline) {
     let stages = tiled::declare(code, target, policy);
     let staging = policy.smem.staging.expect("cooperative matrices have staging");
     declare(code, policy, staging);
-    entry_point(code, policy.threads, &["subgroup_id", "num_subgroups"], || {
-        let work = Work::new(code, policy);
+    Work::entry_point(code, policy, &["subgroup_id", "num_subgroups"], |work| {
         let sum_parts = |round: Round| {
             let tile = WaveTile::new(code, policy, stages, round.part, pipeline.sets);
             tiled::mainloop(code, policy, pipeline, &work, &tile);

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use anygemm_core::internal::batch::{BatchSteps, Groups};
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
+use anygemm_core::internal::packing::CELL_BYTES;
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
 use anygemm_core::internal::policy::Access;
 use anygemm_core::{DType, Layout};
@@ -42,14 +44,19 @@ pub struct Dispatch {
     pub blocks: u32,
     /// The contents of the uniform binding.
     pub parameters: [u32; PARAMETER_WORDS],
-    /// The storage bindings, in the order of [`Binding::ALL`].
-    pub windows: [Window; 4],
+    /// The storage bindings: those of [`Binding::of`].
+    pub windows: Vec<(Binding, Window)>,
     /// Its multiply-adds, by which a runner bounds its submissions.
     pub work: u64,
 }
 
 /// A matrix behind a binding, and the bytes of the binding's array elements.
 type Bound = Option<(Operand, u32)>;
+/// Something for each of [`Binding::ALL`].
+type Each<T> = [T; Binding::ALL.len()];
+
+const C: usize = Binding::C.index();
+const D: usize = Binding::D.index();
 
 /// The dispatch for one of the passes that `plan` gave for `launch`, whose regions are whole buffers.
 pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
@@ -64,57 +71,84 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
             *window = Window { source: Source::Slot(slot), bytes };
         }
     }
-    let mut homes = [0, 1, 2, 3];
+    let mut homes = Binding::ALL;
     if is_aliasing(kernel) {
         merge(launch, &mut windows, &mut homes);
-    } else if matrices[2].zip(matrices[3]).is_some_and(|(c, d)| c.0 == d.0) {
-        (windows[2], homes[2]) = (spare(Binding::C), 3);
+    } else if matrices[C].zip(matrices[D]).is_some_and(|(c, d)| c.0 == d.0) {
+        (windows[C], homes[C]) = (spare(Binding::C), Binding::D);
     }
+    let first_batch =
+        if let Task::Multiply(tiled) = &pass.task { tiled.place.first_batch } else { 0 };
     let placements = std::array::from_fn(|index| {
-        matrices[index].map_or_else(Placement::default, |(Operand { layout, .. }, _)| {
-            let start = windows[homes[index]].bytes.start / u64::from(layout.dtype().size());
+        matrices[index].map_or(Placement::ABSENT, |(Operand { layout, .. }, _)| {
+            let (home, steps) = (homes[index], BatchSteps::of(&layout));
+            let start = windows[home.index()].bytes.start / u64::from(layout.dtype().size());
             Placement {
-                binding: Binding::ALL[homes[index]] as u32,
+                binding: home as u32,
                 offset: (layout.offset() - start) as u32,
                 strides: [layout.row_stride() as u32, layout.col_stride() as u32],
+                batch_strides: steps.strides.map(|stride| stride as u32),
+                repeat: steps.repeat,
+                repeated: first_batch % steps.repeat,
             }
         })
     });
-    let parameters = parameters(kernel, &pass.task, placements).words();
     Dispatch {
         kernel: pass.kernel,
         blocks: pass.blocks,
-        parameters,
-        windows,
+        parameters: parameters(kernel, &pass.task, placements).words(),
+        windows: Binding::of(kernel).map(|it| (it, windows[it.index()].clone())).collect(),
         work: work(kernel, pass),
     }
 }
 
 fn spare(binding: Binding) -> Window {
-    let start = (binding as u64 - 1) * ALIGNMENT;
+    let start = binding.index() as u64 * ALIGNMENT;
     Window { source: Source::Spare, bytes: start..start + ALIGNMENT }
 }
 
-fn matrices(kernel: &Kernel, task: &Task) -> [Bound; 4] {
-    let bound = |operand, access: Access| Some((operand, access.vector_bytes.unwrap_or(4)));
-    let outputs = |tiled: &Tiled, c, d| {
-        (tiled.product.c.and_then(|it| bound(it, c)), bound(tiled.product.d, d))
+fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
+    let mut matrices = [None; Binding::ALL.len()];
+    let mut bind = |binding: Binding, bound: Bound| matrices[binding.index()] = bound;
+    let by = |access: Access| move |operand| (operand, access.vector_bytes.unwrap_or(4));
+    let in_words = |operand| (operand, 4);
+    let (tiled, reduce) = match (kernel, task) {
+        (Kernel::Product(policy), Task::Multiply(tiled)) => (tiled, Reduce::of(policy)),
+        (Kernel::Reduce(reduce), Task::Multiply(tiled)) => (tiled, *reduce),
+        (_, &Task::Copy { from, to }) => {
+            bind(Binding::A, Some(in_words(from)));
+            bind(Binding::D, Some((to, 16)));
+            return matrices;
+        }
+        (Kernel::Repack(_), Task::Multiply(_)) => return matrices,
     };
-    match (kernel, task) {
-        (Kernel::Product(policy), Task::Multiply(tiled)) => {
-            let (c, d) = match policy.partials {
-                true => (None, slots(&Reduce::of(policy), tiled)),
-                false => outputs(tiled, policy.c, policy.d),
-            };
-            [bound(tiled.product.a, policy.a), bound(tiled.product.b, policy.b), c, d]
+    let product = &tiled.product;
+    bind(Binding::C, product.c.map(by(reduce.c)));
+    bind(Binding::D, Some(by(reduce.d)(product.d)));
+    bind(Binding::Bias, product.extras.bias.map(in_words));
+    bind(Binding::ScaleA, product.extras.scales[0].map(in_words));
+    bind(Binding::ScaleB, product.extras.scales[1].map(in_words));
+    bind(Binding::Offsets, product.extras.offsets.map(in_words));
+    let Kernel::Product(policy) = kernel else {
+        bind(Binding::A, slots(&reduce, tiled));
+        return matrices;
+    };
+    for (index, (operand, access)) in
+        [(product.a, policy.a), (product.b, policy.b)].into_iter().enumerate()
+    {
+        match product.planes.filter(|_| operand.layout.format().is_some()) {
+            Some([codes, records]) => {
+                bind(Binding::INPUTS[index], Some((codes, CELL_BYTES)));
+                bind(Binding::SCALES[index], Some(in_words(records)));
+            }
+            None => bind(Binding::INPUTS[index], Some(by(access)(operand))),
         }
-        (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
-            let (c, d) = outputs(tiled, reduce.c, reduce.d);
-            [slots(reduce, tiled), None, c, d]
-        }
-        (_, &Task::Copy { from, to }) => [Some((from, 4)), None, None, Some((to, 16))],
-        (Kernel::Repack(_), Task::Multiply(_)) => [None; 4],
     }
+    if policy.partials {
+        bind(Binding::C, None);
+        bind(Binding::D, slots(&reduce, tiled));
+    }
+    matrices
 }
 
 /// The partial sums, as a matrix with a row for each slot.
@@ -127,8 +161,8 @@ fn slots(reduce: &Reduce, tiled: &Tiled) -> Bound {
 }
 
 /// Joins windows that overlap in one buffer. The later binding takes both, and is the `home` of
-/// the matrices of both.
-fn merge(launch: &Launch<Region>, windows: &mut [Window; 4], homes: &mut [usize; 4]) {
+/// the matrices of both. D comes last, since it is written through its own.
+fn merge(launch: &Launch<Region>, windows: &mut Each<Window>, homes: &mut Each<Binding>) {
     let overlap = |x: &Window, y: &Window| match (x.source, y.source) {
         (Source::Slot(first), Source::Slot(second)) => {
             launch.buffer(first).space == launch.buffer(second).space
@@ -137,39 +171,52 @@ fn merge(launch: &Launch<Region>, windows: &mut [Window; 4], homes: &mut [usize;
         }
         _ => false,
     };
-    for from in 0..windows.len() {
-        let Some(to) = (from + 1..windows.len()).find(|&to| overlap(&windows[from], &windows[to]))
-        else {
-            continue;
-        };
-        let taken = std::mem::replace(&mut windows[from], spare(Binding::ALL[from])).bytes;
-        let kept = &mut windows[to].bytes;
+    let mut order = Binding::ALL;
+    order[D..].rotate_left(1);
+    for (turn, from) in order.into_iter().enumerate() {
+        let meets = |to: &&Binding| overlap(&windows[from.index()], &windows[to.index()]);
+        let Some(&to) = order[turn + 1..].iter().find(meets) else { continue };
+        let taken = std::mem::replace(&mut windows[from.index()], spare(from)).bytes;
+        let kept = &mut windows[to.index()].bytes;
         *kept = kept.start.min(taken.start)..kept.end.max(taken.end);
         homes.iter_mut().filter(|home| **home == from).for_each(|home| *home = to);
     }
 }
 
-fn parameters(kernel: &Kernel, task: &Task, matrices: [Placement; 4]) -> Parameters {
+fn parameters(kernel: &Kernel, task: &Task, matrices: Each<Placement>) -> Parameters {
+    let no_groups = Groups::from_names(|_| 0);
     match *task {
         Task::Copy { to, .. } => Parameters {
             matrices,
             scalars: [0; 2],
             size: [to.layout.rows() as u32, to.layout.cols() as u32, 0],
+            batches: to.layout.batches().map(|count| count as u32),
+            activates: false,
             order: TileOrder::from_names(|_| 0),
             partition: Partition::from_names(|_| 0),
+            groups: no_groups,
         },
-        Task::Multiply(Tiled { product, order, partition, .. }) => {
+        Task::Multiply(Tiled { product, order, partition, place, .. }) => {
             let (size, dtype) = (product.size(), kernel.scalar_type().unwrap_or(DType::F32));
-            let scalars = [product.alpha, product.beta].map(|value| dtype.encode(value));
-            Parameters { matrices, scalars, size: [size.m, size.n, size.k], order, partition }
+            Parameters {
+                matrices,
+                scalars: [product.alpha, product.beta].map(|value| dtype.encode(value)),
+                size: [size.m, size.n, size.k],
+                batches: product.batches,
+                activates: place.ends_k,
+                order,
+                partition,
+                groups: product.groups.map_or(no_groups, |(groups, _)| groups),
+            }
         }
     }
 }
 
 fn work(kernel: &Kernel, pass: &Pass) -> u64 {
     match (kernel, pass.task) {
-        (Kernel::Product(policy), Task::Multiply(Tiled { order, partition, .. })) => {
-            order.tiles() * u64::from(partition.k_tiles.max(1)) * policy.tile.volume() as u64
+        (Kernel::Product(policy), Task::Multiply(Tiled { partition, .. })) => {
+            let tiles = u64::from(partition.whole + partition.tail());
+            tiles * u64::from(partition.k_tiles.max(1)) * policy.tile.volume() as u64
         }
         _ => u64::from(pass.blocks) * u64::from(kernel.threads()),
     }

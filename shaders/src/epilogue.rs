@@ -1,7 +1,7 @@
-//! From sums to D: `alpha · sum + beta · C`, rounded once and stored, a run at a time.
+//! From sums to D: scaled, added to C and the bias, activated, rounded once and stored, a run at a time.
 
 use anygemm_core::DType;
-use anygemm_core::internal::index::Int;
+use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::plan::Reduce;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::RUN;
@@ -9,9 +9,10 @@ use anygemm_core::internal::types::Types;
 
 use crate::code::{Code, Index, component, list, wgsl};
 use crate::convert::{declare_encode, declare_f64};
-use crate::global::{Global, declare_array, declare_load_word};
-use crate::input;
-use crate::interface::{Binding, Work, parameter};
+use crate::global::{Global, Memory, declare_array, declare_load_word};
+use crate::interface::Binding;
+use crate::work::{self, Work};
+use crate::{activation, input};
 
 /// Declares the bindings of a product kernel, and the functions that reach them.
 pub(crate) fn declare_product(code: &Code, policy: &Policy) {
@@ -23,10 +24,9 @@ pub(crate) fn declare_product(code: &Code, policy: &Policy) {
             declare_f64(code);
         }
     } else {
-        declare(code, &Reduce::of(policy), &inputs);
+        declare(Memory::of(code, policy), &Reduce::of(policy), &inputs);
     }
-    input::declare_low_bits(code);
-    inputs.iter().for_each(|global| input::declare_loads(code, global));
+    input::declare_functions(code, policy);
 }
 
 /// Hands on the run of `sums` that starts at a row and column of the block's tile.
@@ -44,21 +44,32 @@ pub(crate) fn store<'a>(
     wgsl!(code, "d[{}] = {sums};", element.over(RUN));
 }
 
-/// Declares C, D and `finish(row, col, sums)`. The kernel's other bindings are `inputs`.
-pub(crate) fn declare(code: &Code, outputs: &Reduce, inputs: &[Global]) {
-    let Reduce { types, aliasing, .. } = *outputs;
-    let c = types.c.map(|dtype| Global::new(code, Binding::C, dtype, outputs.c, aliasing));
-    let d = Global::new(code, Binding::D, types.d, outputs.d, aliasing);
-    c.iter().chain([&d]).for_each(Global::declare);
+/// Declares what the epilogue reads and writes, and `finish(row, col, sums)`. The kernel's other
+/// bindings are `inputs`.
+pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
+    let (Memory { code, aliasing, .. }, types) = (memory, outputs.types);
+    let c = types.c.map(|dtype| memory.global(Binding::C, dtype, outputs.c));
+    let d = memory.global(Binding::D, types.d, outputs.d);
+    // Each of these varies along one axis.
+    let scales = [0, 1].map(|it| {
+        types.scales[it]
+            .then(|| (memory.elements(Binding::SCALES[it], DType::F32), [Axis::M, Axis::N][it]))
+    });
+    let bias = types.bias.map(|(dtype, along)| (memory.elements(Binding::Bias, dtype), along));
+    let vectors = scales.into_iter().chain([bias]).flatten().map(|(global, _)| global);
+    let read: Vec<Global> = c.into_iter().chain(vectors).collect();
+    read.iter().chain([&d]).for_each(Global::declare);
     if aliasing {
-        declare_load_word(code, &[inputs, c.as_slice()].concat(), &d);
+        declare_load_word(code, &[inputs, &read].concat(), &d);
     }
     // A C that is D itself can't have a binding of its own.
     let in_place = (!aliasing && types.c == Some(types.d)).then_some(d);
-    let sources: Vec<Global> = c.into_iter().chain(in_place).collect();
-    sources.iter().for_each(Global::declare_load);
+    read.iter().chain(&in_place).for_each(Global::declare_load);
     if types.accumulator == DType::F64 {
         declare_f64(code);
+    }
+    if let Some(function) = types.activation {
+        activation::declare(code, function, types.epilogue());
     }
     if types.d != DType::F64 {
         declare_encode(code, types.epilogue(), types.d);
@@ -66,16 +77,30 @@ pub(crate) fn declare(code: &Code, outputs: &Reduce, inputs: &[Global]) {
 
     let head = format!("\nfn finish(row: u32, col: u32, sums: vec4<{}>)", types.accumulator);
     code.block(head, || {
-        code.lines("if row >= params.m || col >= params.n { return; }");
+        let [m, n] = work::ends(memory);
+        wgsl!(code, "if row >= {m} || col >= {n} {{ return; }}");
         wgsl!(code, "var value = {} * vec4<{}>(sums);", scalar("alpha", &types), types.epilogue());
-        for source in &sources {
+        let apply = |operator: &str, (vector, along): (Global, Axis)| {
+            code.block(format!("if {} != 0u", vector.field("binding")), || {
+                wgsl!(code, "value {operator} {};", load_run(code, &vector, along, &types));
+            });
+        };
+        scales.into_iter().flatten().for_each(|scale| apply("*=", scale));
+        for source in c.iter().chain(&in_place) {
             let holds_c = match aliasing {
                 true => "params.c.binding != 0u".into(),
                 false => format!("params.c.binding == {}u", source.binding as u32),
             };
-            code.block(format!("if {holds_c}"), || add_c(code, source, &types));
+            code.block(format!("if {holds_c}"), || {
+                let run = load_run(code, source, Axis::N, &types);
+                wgsl!(code, "value += {} * {run};", scalar("beta", &types));
+            });
         }
-        store_run(code, &d);
+        bias.into_iter().for_each(|bias| apply("+=", bias));
+        if types.activation.is_some() {
+            code.lines("if params.activates != 0u { value = activate(value); }");
+        }
+        store_run(code, &d, n);
     });
 }
 
@@ -86,17 +111,20 @@ fn scalar(name: &str, types: &Types) -> String {
     }
 }
 
-fn add_c<'a>(code: &'a Code, source: &Global<'a>, types: &Types) {
+/// Loads the values of `source` for the run. Unless it varies `along` n, they are all one.
+fn load_run<'a>(code: &'a Code, source: &Global<'a>, along: Axis, types: &Types) -> String {
     let (row, col, pack) = (code.named("row"), code.named("col"), source.pack());
-    for item in 0..RUN / pack {
-        wgsl!(code, "let c{item} = load_{}({});", source.name(), source.item(row, col.plus(item)));
+    let cells = if along == Axis::N { RUN } else { 1 };
+    for item in 0..cells / pack {
+        wgsl!(code, "let item{item} = {};", source.load(source.item(row, col.plus(item))));
     }
     let element =
-        |cell| source.raw(format!("c{}", cell / pack)).value(cell % pack, types.epilogue());
-    wgsl!(code, "value += {} * vec4({});", scalar("beta", types), list((0..RUN).map(element)));
+        |cell| source.raw(format!("item{}", cell / pack)).value(cell % pack, types.epilogue());
+    format!("vec4({})", list((0..cells).map(element)))
 }
 
-fn store_run<'a>(code: &'a Code, d: &Global<'a>) {
+/// Stores the part of the run that lies before column `end`.
+fn store_run<'a>(code: &'a Code, d: &Global<'a>, end: Index<'a>) {
     let (row, col) = (code.named("row"), code.named("col"));
     if d.dtype != DType::F64 {
         code.lines("let bits = encode(value);");
@@ -114,7 +142,7 @@ fn store_run<'a>(code: &'a Code, d: &Global<'a>) {
             DType::F64 => format!("f64_to_words(value.{})", component(cell)),
             _ => format!("bits.{}", component(cell)),
         };
-        let inside = (cell > 0).then(|| format!("{} < {}", col.plus(cell), parameter(code, "n")));
+        let inside = (cell > 0).then(|| format!("{} < {end}", col.plus(cell)));
         code.only_if(inside, || d.store(d.item(row, col.plus(cell)), &raw));
     }
 }

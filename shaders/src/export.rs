@@ -2,7 +2,7 @@
 
 use anygemm_core::Result;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
-use anygemm_core::internal::plan::{Pass, Plan};
+use anygemm_core::internal::plan::{Kernel, Pass, Plan};
 use serde::Serialize;
 
 use crate::{Binding, SPARE_BYTES, Shader, Source, Window, dispatch, emit};
@@ -57,7 +57,7 @@ pub struct ExportedBinding {
 
 /// A buffer that the runner of an [`Export`] provides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ExportedBuffer {
     /// The one that holds A.
@@ -68,13 +68,13 @@ pub enum ExportedBuffer {
     C,
     /// The one that holds D.
     D,
-    /// The bias.
+    /// The one that holds the bias.
     Bias,
-    /// The scales of A.
+    /// The one that holds A's scales.
     ScaleA,
-    /// The scales of B.
+    /// The one that holds B's scales.
     ScaleB,
-    /// The offsets of the groups.
+    /// The one that holds the offsets of the groups.
     Offsets,
     /// Scratch memory, which may hold anything.
     Workspace,
@@ -93,12 +93,14 @@ pub fn export(plan: &Plan, launch: &Launch<Region>) -> Result<Export> {
     let describe = |pass: &Pass| {
         let (dispatch, kernel) =
             (dispatch(plan, launch, pass), used.partition_point(|&it| it < pass.kernel));
-        let bindings = Binding::ALL.into_iter().zip(dispatch.windows);
+        let bindings = dispatch.windows.into_iter();
         ExportedPass {
             kernel,
             grid: [dispatch.blocks, 1, 1],
             parameters: dispatch.parameters.into(),
-            bindings: bindings.map(|(it, window)| binding(&kernels[kernel], it, window)).collect(),
+            bindings: bindings
+                .map(|(it, window)| binding(&plan.kernels()[pass.kernel], it, window))
+                .collect(),
             work: dispatch.work,
         }
     };
@@ -113,10 +115,10 @@ pub fn export(plan: &Plan, launch: &Launch<Region>) -> Result<Export> {
     })
 }
 
-fn binding(shader: &Shader, binding: Binding, Window { source, bytes }: Window) -> ExportedBinding {
+fn binding(kernel: &Kernel, binding: Binding, Window { source, bytes }: Window) -> ExportedBinding {
     ExportedBinding {
         binding: binding as u32,
-        read_only: binding != Binding::D && !shader.writable_inputs,
+        read_only: binding.is_read_only(kernel),
         buffer: match source {
             Source::Slot(Slot::A) => ExportedBuffer::A,
             Source::Slot(Slot::B) => ExportedBuffer::B,

@@ -1,10 +1,11 @@
 //! Matrices in global memory: their bindings, and the functions that load and store them.
 
 use anygemm_core::DType;
-use anygemm_core::internal::index::Int;
-use anygemm_core::internal::policy::Access;
+use anygemm_core::internal::batch::{BatchSteps, Batching};
+use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::policy::{Access, Policy};
 
-use crate::code::{Code, Index, wgsl};
+use crate::code::{Code, Index, list, wgsl};
 use crate::convert::{Raw, raw_type};
 use crate::interface::{Binding, parameter};
 
@@ -23,6 +24,35 @@ enum Array {
     Halves,
 }
 
+/// How a kernel finds its matrices.
+#[derive(Clone, Copy)]
+pub(crate) struct Memory<'a> {
+    pub code: &'a Code,
+    pub batching: Batching,
+    /// Whether a matrix may be found behind another's binding.
+    pub aliasing: bool,
+}
+
+impl<'a> Memory<'a> {
+    pub const fn of(code: &'a Code, policy: &Policy) -> Self {
+        Self { code, batching: policy.types.batching, aliasing: policy.aliasing }
+    }
+
+    pub fn global(self, binding: Binding, dtype: DType, access: Access) -> Global<'a> {
+        let batched = self.batching != Batching::Single && binding != Binding::Offsets;
+        Global { code: self.code, binding, dtype, access, aliasing: self.aliasing, batched }
+    }
+
+    /// A matrix that is read an element at a time.
+    pub fn elements(self, binding: Binding, dtype: DType) -> Global<'a> {
+        self.global(binding, dtype, Access::elements(Axis::N))
+    }
+
+    pub fn offsets(self) -> Global<'a> {
+        self.elements(Binding::Offsets, DType::I32)
+    }
+}
+
 /// A matrix in global memory. An *item* is what one load brings: a vector, or an element.
 #[derive(Clone, Copy)]
 pub(crate) struct Global<'a> {
@@ -30,21 +60,11 @@ pub(crate) struct Global<'a> {
     pub binding: Binding,
     pub dtype: DType,
     pub access: Access,
-    /// Whether it may be found behind another matrix's binding.
     aliasing: bool,
+    batched: bool,
 }
 
 impl<'a> Global<'a> {
-    pub fn new(
-        code: &'a Code,
-        binding: Binding,
-        dtype: DType,
-        access: Access,
-        aliasing: bool,
-    ) -> Self {
-        Self { code, binding, dtype, access, aliasing }
-    }
-
     pub const fn name(&self) -> &'static str {
         self.binding.name()
     }
@@ -67,16 +87,30 @@ impl<'a> Global<'a> {
         parameter(self.code, &format!("{}.{name}", self.name()))
     }
 
+    /// Where element (0, 0) of the block's product lies.
+    pub fn offset(&self) -> Index<'a> {
+        if !self.batched {
+            return self.field("offset");
+        }
+        let [outer, inner] = ["batch.x", "batch.y"].map(|it| self.code.named(it));
+        let strides = ["outer_stride", "inner_stride"].map(|it| self.field(it));
+        let (repeat, inner) = match self.binding {
+            Binding::D => (inner.constant(1), inner),
+            _ => (self.field("repeat"), inner + self.field("repeated")),
+        };
+        self.field("offset") + BatchSteps { strides, repeat }.offset([outer, inner], |it| it)
+    }
+
     /// The item that holds element (`row`, `col`). Vectors must run along the rows.
     pub fn item(&self, row: Index<'a>, col: Index<'a>) -> Index<'a> {
         let along =
-            if self.array() == Array::Vectors { col } else { col * self.field("col_stride") };
-        (self.field("offset") + row * self.field("row_stride") + along).over(self.pack())
+            if self.access.vector_bytes.is_some() { col } else { col * self.field("col_stride") };
+        (self.offset() + row * self.field("row_stride") + along).over(self.pack())
     }
 
     fn array(&self) -> Array {
         match self.binding {
-            _ if self.access.vector_bytes.is_some() => Array::Vectors,
+            _ if self.access.vector_bytes.is_some() && !self.aliasing => Array::Vectors,
             Binding::D if stores_halves(self.code, self.dtype, self.access, self.aliasing) => {
                 Array::Halves
             }
@@ -102,9 +136,13 @@ impl<'a> Global<'a> {
         if self.array() == Array::SharedWords { format!("atomicLoad(&{element})") } else { element }
     }
 
+    pub fn load(&self, item: Index<'a>) -> String {
+        format!("load_{}({item})", self.name())
+    }
+
     /// Declares `load_<name>`. For an index outside the binding, it gives some other item.
     pub fn declare_load(&self) {
-        let (name, size) = (self.name(), self.dtype.size());
+        let (name, size) = (self.name(), self.item_bytes());
         let word = |index: &str| match self.aliasing {
             true => format!("load_word({}, {index})", self.field("binding")),
             false => self.clamped(index),
@@ -112,7 +150,10 @@ impl<'a> Global<'a> {
         let item = match (self.array(), size) {
             (Array::Vectors, _) | (_, 4) => word("i"),
             (Array::Halves, _) => format!("bitcast<u32>(vec2({}))", self.clamped("i")),
-            (_, 8) => format!("vec2({}, {})", word("2u * i"), word("2u * i + 1u")),
+            (_, 8..) => {
+                let words = (0..size / 4).map(|it| self.code.named("i").times(size / 4).plus(it));
+                format!("vec{}({})", size / 4, list(words.map(|it| word(&it.to_string()))))
+            }
             _ => format!(
                 "{} >> (i % {}u * {}u)",
                 word(&format!("i / {}u", 4 / size)),

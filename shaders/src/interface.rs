@@ -1,140 +1,170 @@
 //! What all kernels have in common: the header, the parameters and the bindings' numbers.
 
 use anygemm_core::DType;
-use anygemm_core::internal::index::Int;
+use anygemm_core::internal::batch::{Batching, Groups};
 use anygemm_core::internal::order::{Partition, TileOrder};
-use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::plan::{Kernel, Reduce};
 use anygemm_core::internal::policy::{Access, Policy};
 use anygemm_core::internal::target::{Compiler, Target};
 use anygemm_core::internal::types::Types;
 
 use crate::code::{Code, Index, wgsl};
-use crate::global::stores_halves;
+use crate::global::{Memory, stores_halves};
+use crate::work;
 
 /// The name of every kernel's function.
 pub const ENTRY_POINT: &str = "main";
 /// The number of the uniform binding that holds the parameters.
 pub const PARAMETERS_BINDING: u32 = 0;
 /// The size of the parameters, in 32-bit words.
-pub const PARAMETER_WORDS: usize = 34;
+pub const PARAMETER_WORDS: usize = 88;
 
 /// A storage binding. Its discriminant is its number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Binding {
-    /// A, or what a repack or a reduce pass reads.
+    /// A or its codes, or what a repack or a reduce pass reads.
     A = 1,
-    /// B.
+    /// B or its codes.
     B,
     /// C.
     C,
     /// Whatever the kernel writes: D, partial sums or a repacked matrix.
     D,
+    /// The bias.
+    Bias,
+    /// The scales of A, or its records.
+    ScaleA,
+    /// The scales of B, or its records.
+    ScaleB,
+    /// Where the groups start and end.
+    Offsets,
 }
 
 impl Binding {
-    /// Every storage binding, in order.
-    pub const ALL: [Self; 4] = [Self::A, Self::B, Self::C, Self::D];
+    /// Every storage binding, in order. WebGPU's default limits allow no more.
+    pub const ALL: [Self; 8] =
+        [Self::A, Self::B, Self::C, Self::D, Self::Bias, Self::ScaleA, Self::ScaleB, Self::Offsets];
+    pub(crate) const INPUTS: [Self; 2] = [Self::A, Self::B];
+    pub(crate) const SCALES: [Self; 2] = [Self::ScaleA, Self::ScaleB];
+
+    /// Those in the layout of `kernel`, in order: A to D, and the others that its types call for.
+    pub fn of(kernel: &Kernel) -> impl Iterator<Item = Self> + use<> {
+        let types = types(kernel);
+        let has_scales = move |types: Types, operand: usize| {
+            types.scales[operand]
+                || types.scale_blocks.is_some()
+                || types.packings()[operand].is_some()
+        };
+        Self::ALL.into_iter().filter(move |binding| match binding {
+            Self::A | Self::B | Self::C | Self::D => true,
+            Self::Bias => types.is_some_and(|it| it.bias.is_some()),
+            Self::ScaleA => types.is_some_and(|it| has_scales(it, 0)),
+            Self::ScaleB => types.is_some_and(|it| has_scales(it, 1)),
+            Self::Offsets => types.is_some_and(|it| matches!(it.batching, Batching::Grouped(_))),
+        })
+    }
+
+    /// Whether `kernel` declares it `read`. Inputs that may lie in D's buffer are `read_write`.
+    pub fn is_read_only(self, kernel: &Kernel) -> bool {
+        self != Self::D && !is_aliasing(kernel)
+    }
+
+    pub(crate) const fn index(self) -> usize {
+        self as usize - 1
+    }
 
     pub(crate) const fn name(self) -> &'static str {
-        ["a", "b", "c", "d"][self as usize - 1]
+        ["a", "b", "c", "d", "bias", "scale_a", "scale_b", "offsets"][self.index()]
     }
 }
 
 /// Where a matrix lies, in elements from the start of a binding. Negative strides wrap.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Placement {
-    /// Its own binding, unless it shares a later one. Zero for a C that isn't to be read.
+    /// Its own binding, unless it shares another's.
     pub binding: u32,
     pub offset: u32,
     pub strides: [u32; 2],
+    pub batch_strides: [u32; 2],
+    pub repeat: u32,
+    /// The repeats of its first matrix that earlier passes have used.
+    pub repeated: u32,
+}
+
+impl Placement {
+    /// A matrix that isn't to be read.
+    pub const ABSENT: Self = Self {
+        binding: 0,
+        offset: 0,
+        strides: [0; 2],
+        batch_strides: [0; 2],
+        repeat: 1,
+        repeated: 0,
+    };
+
+    const fn words(self) -> [u32; 8] {
+        let Self { strides: [down, across], batch_strides: [outer, inner], .. } = self;
+        [self.binding, self.offset, down, across, outer, inner, self.repeat, self.repeated]
+    }
 }
 
 /// The parameters of a pass, as [`declare`] spells them.
 pub(crate) struct Parameters {
-    pub matrices: [Placement; 4],
+    pub matrices: [Placement; Binding::ALL.len()],
     /// The bits of alpha and of beta.
     pub scalars: [u64; 2],
     pub size: [u32; 3],
+    pub batches: [u32; 2],
+    pub activates: bool,
     pub order: TileOrder<u32>,
     pub partition: Partition<u32>,
+    pub groups: Groups<u32>,
 }
 
 impl Parameters {
     pub fn words(&self) -> [u32; PARAMETER_WORDS] {
-        let matrices =
-            self.matrices.map(|it| [it.binding, it.offset, it.strides[0], it.strides[1]]);
         let scalars = self.scalars.map(|bits| [bits as u32, (bits >> 32) as u32]);
-        let mut values = (matrices.into_iter().flatten().chain(scalars.into_iter().flatten()))
+        let mut values = (self.matrices.into_iter().flat_map(Placement::words))
+            .chain(scalars.into_iter().flatten())
             .chain(self.size)
+            .chain(self.batches)
+            .chain([self.activates.into()])
             .chain(self.order.values())
-            .chain(self.partition.values());
+            .chain(self.partition.values())
+            .chain(self.groups.values());
         std::array::from_fn(|_| values.next().unwrap_or(0))
     }
 }
 
 pub(crate) fn declare(code: &Code) {
-    code.lines(
-        "
-        // Element (i, j) is element offset + i * row_stride + j * col_stride of a binding, modulo 2^32.
-        struct Matrix { binding: u32, offset: u32, row_stride: u32, col_stride: u32 }
-
-        struct Parameters {
-            a: Matrix, b: Matrix, c: Matrix, d: Matrix,
-            alpha: vec2<u32>, beta: vec2<u32>,
-            m: u32, n: u32, k: u32,",
-    );
-    let mut names = Vec::new();
-    TileOrder::from_names(|name| names.push(format!("{name}: u32,")));
-    code.lines(&std::mem::take(&mut names).join(" "));
-    Partition::from_names(|name| names.push(format!("{name}: u32,")));
+    let mut fields = [const { Vec::new() }; 3];
+    TileOrder::from_names(|name| fields[0].push(name));
+    Partition::from_names(|name| fields[1].push(name));
+    Groups::from_names(|name| fields[2].push(name));
     wgsl!(
         code,
-        "{}
+        "
+        // Element (i, j) is element offset + i * row_stride + j * col_stride of a binding, modulo 2^32.
+        struct Matrix {{
+            binding: u32, offset: u32, row_stride: u32, col_stride: u32,
+            outer_stride: u32, inner_stride: u32, repeat: u32, repeated: u32,
+        }}
+
+        struct Parameters {{
+            {}: Matrix,
+            alpha: vec2<u32>, beta: vec2<u32>,
+            m: u32, n: u32, k: u32, outer: u32, inner: u32, activates: u32,
+            {}
         }}
 
         @group(0) @binding({PARAMETERS_BINDING}) var<uniform> params: Parameters;",
-        names.join(" ")
+        Binding::ALL.map(Binding::name).join(": Matrix, "),
+        fields.map(|names| names.join(": u32, ") + ": u32,").join("\n")
     );
 }
 
 pub(crate) fn parameter<'a>(code: &'a Code, name: &str) -> Index<'a> {
     code.named(format!("params.{name}"))
-}
-
-pub(crate) fn partition(code: &Code) -> Partition<Index<'_>> {
-    Partition::from_names(|name| parameter(code, name))
-}
-
-/// The first row and column of the tile at `index` in the order.
-pub(crate) fn tile_origin<'a>(code: &'a Code, index: Index<'a>, tile: [u32; 2]) -> [Index<'a>; 2] {
-    let [row, col] = TileOrder::from_names(|name| parameter(code, name)).position(index);
-    [row.times(tile[0]).bind("top"), col.times(tile[1]).bind("left")]
-}
-
-/// What one block of a product kernel computes.
-pub(crate) struct Work<'a> {
-    /// The tile's first row and column in D.
-    pub origin: [Index<'a>; 2],
-    pub k_begin: Index<'a>,
-    pub k_end: Index<'a>,
-    /// Where the sums go, if they are partial.
-    pub slot: Option<Index<'a>>,
-}
-
-impl<'a> Work<'a> {
-    pub fn new(code: &'a Code, policy: &Policy) -> Self {
-        let (block, k, tile) = (code.named("block.x"), parameter(code, "k"), policy.tile);
-        if !policy.partials {
-            let origin = tile_origin(code, block, [tile.m, tile.n]);
-            return Self { origin, k_begin: code.constant(0), k_end: k, slot: None };
-        }
-        // Under split-K, every tile belongs to the tail.
-        let unit = Partition { whole: code.constant(0), ..partition(code) }.unit(block);
-        let origin = tile_origin(code, unit.tile.bind("tile"), [tile.m, tile.n]);
-        let k_begin = unit.first_k_tile.times(tile.k).bind("k_begin");
-        let k_end = (k_begin + unit.k_tiles.times(tile.k)).at_most(k).bind("k_end");
-        Self { origin, k_begin, k_end, slot: Some(unit.slot.bind("slot")) }
-    }
 }
 
 /// Writes the entry point. Its body has `block`, `thread`, and the further `builtins` by their names.
@@ -162,6 +192,14 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
             None => wgsl!(code, "// {name}: {dtype}, with any strides"),
         }
     }
+    if let Some((packing, _)) = types.weights {
+        wgsl!(
+            code,
+            "// Weights: {}-bit codes, with a scale for every {} of k",
+            packing.bits,
+            packing.group
+        );
+    }
     if policy.partials {
         code.lines("// Each block leaves the sums of one slice of k, for a reduce pass.");
     }
@@ -170,6 +208,7 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
         code.lines("enable wgpu_cooperative_matrix;");
     }
     declare(code);
+    work::declare(Memory::of(code, policy));
 }
 
 /// Enables the types that a kernel with an epilogue uses.
@@ -187,5 +226,14 @@ pub(crate) const fn is_aliasing(kernel: &Kernel) -> bool {
         Kernel::Repack(_) => false,
         Kernel::Product(policy) => policy.aliasing,
         Kernel::Reduce(reduce) => reduce.aliasing,
+    }
+}
+
+const fn types(kernel: &Kernel) -> Option<Types> {
+    match kernel {
+        Kernel::Repack(_) => None,
+        Kernel::Product(Policy { types, .. }) | Kernel::Reduce(Reduce { types, .. }) => {
+            Some(*types)
+        }
     }
 }

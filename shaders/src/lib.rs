@@ -3,12 +3,14 @@
 //! [`emit`] turns one of core's kernels into source, and [`dispatch`] turns one of core's passes
 //! into the bindings, parameters and grid for that source.
 //!
-//! Every kernel has the same interface, in group 0: its parameters, then A, B, C and D. It writes
-//! only the last. Bindings hold 32-bit words, so narrow types need no optional feature.
+//! Every kernel has the same interface, in group 0: its parameters, then A, B, C and D, then any
+//! bias, scales and offsets. It writes only D. Bindings hold 32-bit words, so narrow types need no
+//! optional feature.
 //!
 //! No kernel relies on WebGPU's run-time checks, or on zeros in shared memory. Loads are clamped to
 //! their binding, and stores are guarded by the sizes that core has validated.
 
+mod activation;
 mod code;
 mod convert;
 mod cooperative;
@@ -24,6 +26,7 @@ mod stage;
 mod threads;
 mod tiled;
 mod vector;
+mod work;
 
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::Kernel;

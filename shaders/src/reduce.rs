@@ -4,23 +4,25 @@ use anygemm_core::internal::index::Int;
 use anygemm_core::internal::plan::Reduce;
 
 use crate::code::{Code, wgsl};
-use crate::epilogue;
-use crate::global::declare_array;
+use crate::global::{Memory, declare_array};
 use crate::interface::{self, Binding, entry_point};
+use crate::{epilogue, work};
 
 pub(crate) fn kernel(code: &Code, reduce: &Reduce) {
     let Reduce { types, tile: [rows, cols], .. } = *reduce;
     wgsl!(code, "// Adds up {rows}×{cols} tiles of partial sums, into {}.", types.d);
     interface::extensions(code, &types, reduce.d, reduce.aliasing, false);
     interface::declare(code);
+    let memory = Memory { code, batching: types.batching, aliasing: reduce.aliasing };
+    work::declare(memory);
     declare_array(code, Binding::A, &format!("vec4<{}>", types.accumulator), reduce.aliasing);
-    epilogue::declare(code, reduce, &[]);
+    epilogue::declare(memory, reduce, &[]);
 
     entry_point(code, Reduce::THREADS, &[], || {
         let [tile, element] = reduce.position(code.named("block.x"), code.named("thread"));
         let (tile, element) = (tile.bind("tile"), element.bind("element"));
         wgsl!(code, "if {element} >= {}u {{ return; }}", reduce.slot_elements());
-        let [first, count] = interface::partition(code).slots_of(tile);
+        let [first, count] = work::partition(code).slots_of(tile);
         let (first, count) = (first.bind("first"), count.bind("count"));
         let slot = first + code.named("slice");
         wgsl!(
@@ -32,7 +34,7 @@ pub(crate) fn kernel(code: &Code, reduce: &Reduce) {
             types.accumulator,
             (slot.times(reduce.slot_elements()) + element).over(Reduce::WIDTH)
         );
-        let [top, left] = interface::tile_origin(code, tile, reduce.tile);
+        let [top, left] = work::enter_tile(memory, tile, reduce.tile);
         wgsl!(code, "finish({}, {}, sums);", top + element.over(cols), left + element.modulo(cols));
     });
 }

@@ -1,23 +1,28 @@
 //! Copies a matrix with any strides into aligned rows, which a product kernel can read by vectors.
 
 use anygemm_core::DType;
+use anygemm_core::internal::batch::{Batching, divide};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::plan::Repack;
 use anygemm_core::internal::policy::Access;
 use anygemm_core::internal::smem::CHUNK_BYTES;
 
 use crate::code::{Code, list, wgsl};
-use crate::global::Global;
+use crate::global::{Global, Memory};
 use crate::interface::{self, Binding, entry_point, parameter};
+use crate::work;
 
 pub(crate) fn kernel(code: &Code, repack: &Repack) {
     let (size, pack) = (repack.element_bytes, repack.pack());
     // Only the size of the elements matters.
     let dtype = DType::ALL.iter().copied().find(|it| it.size() == size).unwrap_or(DType::I8);
-    let from = Global::new(code, Binding::A, dtype, Access::elements(Axis::N), false);
-    let to = Global::new(code, Binding::D, dtype, Access::vectors(Axis::N, CHUNK_BYTES), false);
+    let batching = if repack.batched { Batching::Strided } else { Batching::Single };
+    let memory = Memory { code, batching, aliasing: false };
+    let from = memory.elements(Binding::A, dtype);
+    let to = memory.global(Binding::D, dtype, Access::vectors(Axis::N, CHUNK_BYTES));
     wgsl!(code, "// Copies an m×n matrix of {size}-byte elements into aligned rows.");
     interface::declare(code);
+    work::declare(memory);
     from.declare();
     to.declare();
     from.declare_load();
@@ -27,8 +32,18 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
         let per_row = cols.plus(pack - 1).over(pack).bind("chunks_per_row");
         code.block(format!("for (var i = 0u; i < {}u; i++)", Repack::CHUNKS_PER_THREAD), || {
             let turn = code.named("block.x").times(Repack::CHUNKS_PER_THREAD) + code.named("i");
-            let chunk = (turn.times(Repack::THREADS) + code.named("thread")).bind("chunk");
-            wgsl!(code, "if {chunk} >= {} {{ return; }}", rows * per_row);
+            let mut chunk = (turn.times(Repack::THREADS) + code.named("thread")).bind("chunk");
+            let (chunks, inner) = (rows * per_row, parameter(code, "inner"));
+            wgsl!(
+                code,
+                "if {chunk} >= {} {{ return; }}",
+                chunks * inner * parameter(code, "outer")
+            );
+            if repack.batched {
+                let [matrix, rest] = divide(chunk, chunks);
+                work::enter_product(code, divide(matrix.bind("matrix"), inner));
+                chunk = rest.bind("in_matrix");
+            }
             let [row, col] = repack.position(chunk, rows, per_row);
             let (row, col) = (row.bind("row"), col.bind("col"));
             let first = from.item(row, col).bind("first");

@@ -66,7 +66,7 @@ impl<'a> Stages<'a> {
     }
 
     /// Stores a slot of `input`, whose first element goes to `first`.
-    pub fn store(&self, input: &Input, slot: u32, copy: &TileCopy, first: Index<'a>) {
+    pub fn store(&self, input: &dyn Input, slot: u32, copy: &TileCopy, first: Index<'a>) {
         let (code, name, dtype) = (self.code, self.name, self.tile.dtype);
         for [row, k] in copy.pieces(copy.run) {
             let (index, run) =

@@ -10,14 +10,13 @@ use anygemm_core::internal::target::Target;
 use crate::code::{Code, Index, component, list, wgsl};
 use crate::epilogue;
 use crate::input::cell_type;
-use crate::interface::{Work, entry_point};
 use crate::stage::Stages;
 use crate::tiled::{self, Multiplier};
+use crate::work::Work;
 
 pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &Pipeline) {
     let stages = tiled::declare(code, target, policy);
-    entry_point(code, policy.threads, &[], || {
-        let work = Work::new(code, policy);
+    Work::entry_point(code, policy, &[], |work| {
         let tile = ThreadTile::new(code, policy, stages, pipeline.sets);
         tiled::mainloop(code, policy, pipeline, &work, &tile);
         tile.epilogue(&work);

@@ -4,14 +4,15 @@ use anygemm_core::internal::index::Int;
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::pipeline::{Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::share::{TileCopy, load_extent};
+use anygemm_core::internal::share::TileCopy;
 use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
-use crate::input::{self, Input, clear_past};
-use crate::interface::{self, Work};
+use crate::input::{self, Input, Part, clear_past};
+use crate::interface::{self, Binding};
 use crate::stage::Stages;
+use crate::work::Work;
 
 /// The steps that depend on the instruction.
 pub(crate) trait Multiplier<'a> {
@@ -33,7 +34,7 @@ pub(crate) fn declare<'a>(code: &'a Code, target: &Target, policy: &Policy) -> [
 
 /// One operand's way from global memory to shared memory.
 struct Feed<'a> {
-    input: Input<'a>,
+    input: Box<dyn Input<'a> + 'a>,
     stages: Stages<'a>,
     copy: TileCopy,
     /// Where the thread's first element goes in a stage.
@@ -49,20 +50,21 @@ pub(crate) fn mainloop<'a>(
     multiplier: &impl Multiplier<'a>,
 ) {
     code.lines("\n// What this thread copies of each tile.");
-    let (globals, stages, copies) =
-        (input::globals(code, policy), Stages::of(code, policy), TileCopy::of(policy));
+    let (stages, copies) = (Stages::of(code, policy), TileCopy::of(policy));
     let feeds = [0, 1].map(|operand| {
-        let (global, stages, copy) = (globals[operand], stages[operand], copies[operand]);
-        let ([row, k], name) = (copy.position(code.named("thread")), global.name());
+        let (stages, copy) = (stages[operand], copies[operand]);
+        let ([row, k], name) =
+            (copy.position(code.named("thread")), Binding::INPUTS[operand].name());
         let (row, k) = (row.bind(format!("{name}_row")), k.bind(format!("{name}_k")));
         let destination = stages.offset(row, k).bind(format!("{name}_destination"));
-        let loads = copy.pieces(load_extent(global.access, global.dtype));
+        let loads = copy.pieces(policy.load_extent(operand));
+        let origin = [work.origin[operand] + row, k];
         let input =
-            Input::new(code, global, [work.origin[operand] + row, k], loads, pipeline.slots);
+            input::open(code, policy, Part { operand, origin, loads, slots: pipeline.slots });
         Feed { input, stages, copy, destination }
     });
 
-    let inputs = feeds.each_ref().map(|feed| &feed.input);
+    let inputs = feeds.each_ref().map(|feed| &*feed.input);
     let k_tile = |ahead| code.named("k_tile").plus(ahead);
     let k = |ahead| work.k_begin + k_tile(ahead).times(policy.tile.k);
     let spell = |step: Step, first_slice: Index<'a>| match step {
@@ -73,12 +75,13 @@ pub(crate) fn mainloop<'a>(
             })
         }
         Step::StoreShared { ahead, slot } => {
-            clear_past(inputs, slot, [k(ahead), work.k_end], policy.tile.k);
+            clear_past(code, inputs, slot, [k(ahead), work.k_end], policy.tile.k);
             for Feed { input, stages, copy, destination } in &feeds {
                 let has_patch = (copy.patches() < policy.threads)
                     .then(|| format!("thread < {}u", copy.patches()));
                 let first = stages.start(k_tile(ahead)) + *destination;
-                code.only_if(has_patch, || stages.store(input, slot, copy, first));
+                let store = || stages.store(&**input, slot, copy, first);
+                code.only_if(has_patch, || input.decode(slot, k(ahead), &store));
             }
         }
         Step::Barrier => code.lines("workgroupBarrier();"),

@@ -4,15 +4,16 @@
 use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::share::{RUN, load_extent, pieces};
+use anygemm_core::internal::share::{RUN, pieces};
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
-use crate::input::{self, Input, clear_past};
-use crate::interface::{self, Work, entry_point};
+use crate::input::{self, Part, clear_past};
+use crate::interface;
 use crate::threads::Sums;
+use crate::work::Work;
 
 pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
     interface::product_header(code, target, policy);
@@ -29,8 +30,7 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
     let by_waves =
         code.dialect.subgroups && policy.slices() == policy.threads && dtype != DType::F64;
     let builtins: &[&str] = if by_waves { &["subgroup_id", "num_subgroups"] } else { &[] };
-    entry_point(code, policy.threads, builtins, || {
-        let work = Work::new(code, policy);
+    Work::entry_point(code, policy, builtins, |work| {
         code.lines("\n// What this thread sums.");
         let [slice, col] = policy.slice_and_column(code.named("thread"));
         let (slice, col) = (slice.bind("slice"), col.bind("col"));
@@ -61,18 +61,17 @@ fn mainloop<'a>(
 ) {
     let (depth, cells) = (policy.wave_tile.k, policy.instruction.a);
     let first_k = slice.times(depth).bind("first_k");
-    let (globals, rows) = (input::globals(code, policy), [work.origin[0], work.origin[1] + col]);
+    let rows = [work.origin[0], work.origin[1] + col];
     let [a, b] = [0, 1].map(|operand| {
-        let (global, part) = (globals[operand], [policy.thread_tile[operand], depth]);
-        let loads = pieces(part, load_extent(global.access, global.dtype)).collect();
-        Input::new(code, global, [rows[operand], first_k], loads, 1)
+        let loads =
+            pieces([policy.thread_tile[operand], depth], policy.load_extent(operand)).collect();
+        input::open(
+            code,
+            policy,
+            Part { operand, origin: [rows[operand], first_k], loads, slots: 1 },
+        )
     });
-    let (Work { k_begin, k_end, .. }, step) = (work, policy.tile.k);
-    code.block(format!("\nfor (var k = {k_begin}; k < {k_end}; k += {step}u)"), || {
-        let k = code.named("k");
-        a.load(0, k);
-        b.load(0, k);
-        clear_past([&a, &b], 0, [k, *k_end], step);
+    let multiply = || {
         let run = [RUN, policy.cell_depth()];
         for k in (0..depth).step_by(run[1] as usize) {
             for col in (0..policy.thread_tile[1]).step_by(RUN as usize) {
@@ -80,6 +79,14 @@ fn mainloop<'a>(
             }
             sums.add(|row| a.cell(0, [row, k], cells), |col| format!("cols{k}_{col}"));
         }
+    };
+    let (Work { k_begin, k_end, .. }, step) = (work, policy.tile.k);
+    code.block(format!("\nfor (var k = {k_begin}; k < {k_end}; k += {step}u)"), || {
+        let k = code.named("k");
+        a.load(0, k);
+        b.load(0, k);
+        clear_past(code, [&*a, &*b], 0, [k, *k_end], step);
+        b.decode(0, k, &multiply);
     });
 }
 

@@ -8,7 +8,7 @@ use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Target, Wgsl};
-use anygemm_core::{Layout, Precision, Problem};
+use anygemm_core::{Activation, Layout, Precision, Problem, WeightFormat};
 use anygemm_shaders::{PARAMETER_WORDS, emit};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
@@ -61,6 +61,33 @@ fn problem([a, b, c, d]: [DType; 4], turn: usize) -> Problem {
     Problem::new(a, b, square(d, true)).unwrap().with_c(square(c, true)).unwrap()
 }
 
+/// Batches, groups, weights, scales and each activation.
+fn flavours() -> [Problem; 6] {
+    let matrix = |dtype, rows, cols| Layout::row_major(dtype, rows, cols);
+    let (square, batch) = (|dtype| matrix(dtype, 256, 256), |it: Layout| it.batched(2, 1 << 16));
+    let weights = |format| Layout::quantized(format, 256, 256);
+    let fused = |dtype, output, activation| {
+        let problem = Problem::new(square(dtype), batch(square(dtype)), batch(square(output)))?;
+        problem.with_bias(matrix(output, 1, 256))?.with_activation(activation)
+    };
+    [
+        fused(F64, F64, Activation::Gelu),
+        fused(I8, I32, Activation::Relu),
+        fused(Fp8, F16, Activation::Silu)
+            .and_then(|it| it.with_block_scales(matrix(F32, 256, 2), matrix(F32, 2, 2))),
+        fused(I8, Bf16, Activation::GeluTanh)
+            .and_then(|it| it.with_scale_a(matrix(F32, 256, 1))?.with_scale_b(matrix(F32, 1, 1))),
+        Problem::grouped(
+            square(F16),
+            batch(weights(WeightFormat::Q4_K)),
+            square(F16),
+            matrix(I32, 1, 3),
+        ),
+        Problem::new(square(Bf16), weights(WeightFormat::Q6_K), square(F32).transposed()),
+    ]
+    .map(Result::unwrap)
+}
+
 /// Every kernel of the target in every set of types, going round the layouts.
 fn covering_set(target: &Target) -> HashSet<Kernel> {
     let (mut kernels, mut turn) = (HashSet::new(), 0);
@@ -75,8 +102,19 @@ fn covering_set(target: &Target) -> HashSet<Kernel> {
             kernels.extend((turn % 3 == 0).then(|| Kernel::Reduce(Reduce::of(&policy))));
         }
     }
+    for problem in flavours() {
+        let Ok(general) = select::general(target, &problem) else { continue };
+        let listed = select::kernels(target, &problem).unwrap();
+        turn += 1;
+        let some = listed.into_iter().skip(turn % 5).step_by(5);
+        kernels.extend(some.chain([general.policy]).map(Kernel::Product));
+    }
     for (element_bytes, transposes) in [(1, true), (2, false), (4, true), (8, false)] {
-        kernels.insert(Kernel::Repack(Repack { element_bytes, transposes, batched: false }));
+        kernels.insert(Kernel::Repack(Repack {
+            element_bytes,
+            transposes,
+            batched: element_bytes < 4,
+        }));
     }
     kernels
 }

@@ -5,10 +5,11 @@
 
 use std::sync::LazyLock;
 
-use anygemm_core::internal::extras::Extras;
-use anygemm_core::internal::launch::Launch;
+use anygemm_core::internal::launch::{Launch, Slot};
+use anygemm_core::internal::packing::{CHUNK, Field, Packing, Scales, Shift};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runner;
+use anygemm_core::internal::types::SCALE_BLOCK;
 use anygemm_core::{DType, Layout, PlanOptions, Problem};
 #[cfg(feature = "wgpu-30")]
 pub use anygemm_wgpu::v30::{Buffer, Options, Wgpu, wgpu};
@@ -35,19 +36,102 @@ impl Host {
     }
 
     pub fn get(&self, layout: &Layout, row: usize, col: usize) -> f64 {
-        let (size, mut bits) = (layout.dtype().size() as usize, [0; 8]);
-        bits[..size].copy_from_slice(&self.0[layout.index(row, col) as usize * size..][..size]);
-        layout.dtype().decode(u64::from_le_bytes(bits))
+        if let Some(format) = layout.format() {
+            return self.weight(Packing::of(format), layout, row, col);
+        }
+        self.at(layout.dtype(), layout.index(row, col) * u64::from(layout.dtype().size()))
     }
 
+    fn at(&self, dtype: DType, byte: u64) -> f64 {
+        let (size, mut bits) = (dtype.size() as usize, [0; 8]);
+        bits[..size].copy_from_slice(&self.0[byte as usize..][..size]);
+        dtype.decode(u64::from_le_bytes(bits))
+    }
+
+    pub fn set(&mut self, layout: &Layout, row: usize, col: usize, value: f64) {
+        self.put(layout.dtype(), layout.index(row, col) * u64::from(layout.dtype().size()), value);
+    }
+
+    fn put(&mut self, dtype: DType, byte: u64, value: f64) {
+        let size = dtype.size() as usize;
+        self.0[byte as usize..][..size].copy_from_slice(&dtype.encode(value).to_le_bytes()[..size]);
+    }
+
+    /// Fills each matrix of a batch. Their rows are counted on from one to the next.
     pub fn fill(&mut self, layout: &Layout, value: impl Fn(usize, usize) -> f64) {
-        let size = layout.dtype().size() as usize;
-        for row in 0..layout.rows() {
-            for col in 0..layout.cols() {
-                let bits = layout.dtype().encode(value(row, col)).to_le_bytes();
-                self.0[layout.index(row, col) as usize * size..][..size]
-                    .copy_from_slice(&bits[..size]);
+        for (index, [outer, inner]) in grid(layout.batches()).enumerate() {
+            let matrix = layout.repeated(1).batch(outer, inner).unwrap();
+            let value = |row, col| value(index * layout.rows() + row, col);
+            if let Some(format) = layout.format() {
+                self.fill_weights(Packing::of(format), &matrix, value);
+                continue;
             }
+            for [row, col] in grid([layout.rows(), layout.cols()]) {
+                self.set(&matrix, row, col, value(row, col));
+            }
+        }
+    }
+
+    /// Any codes, under small whole scales.
+    fn fill_weights(
+        &mut self,
+        packing: Packing,
+        layout: &Layout,
+        value: impl Fn(usize, usize) -> f64,
+    ) {
+        let [codes, records] = packing.planes_of(layout);
+        for [line, word] in grid([codes.rows(), codes.cols()]) {
+            self.set(
+                &codes,
+                line,
+                word,
+                f64::from(hash(layout.offset() as usize, line, word) as i32),
+            );
+        }
+        for [chunk, col] in grid([records.rows(), layout.cols()]) {
+            let record = 4 * records.index(chunk, col * packing.record_words() as usize);
+            if packing.scales == Scales::TwoLevel {
+                self.put(DType::F16, record, 2.0);
+                self.put(DType::F16, record + 2, value(chunk, col));
+            }
+            for group in 0..packing.groups() {
+                let k = chunk * CHUNK as usize + (group * packing.group) as usize;
+                let scale = if k < layout.rows() { value(k, col) } else { 0.0 };
+                self.put(packing.scale_type(), record + u64::from(packing.scale_at(group)), scale);
+                if packing.shift != Shift::Middle {
+                    let byte = record + u64::from(packing.shift_at(group));
+                    self.0[byte as usize] = (hash(0, k, col) % (1 << packing.bits)) as u8;
+                }
+            }
+        }
+    }
+
+    fn weight(&self, packing: Packing, layout: &Layout, k: usize, col: usize) -> f64 {
+        let ([codes, records], chunk, k) =
+            (packing.planes_of(layout), k / CHUNK as usize, k as u32 % CHUNK);
+        let field = |field: Field| {
+            let [line, word, bit] = field.place(k).map(|it| it as usize);
+            let word =
+                self.get(&codes, chunk * packing.lines_per_chunk() as usize + line, 4 * col + word);
+            ((word as i32 as u32 >> bit) % (1 << field.bits)) << field.lowest
+        };
+        let (code, group) =
+            (f64::from(packing.fields().map(field).sum::<u32>()), k / packing.group);
+        let record = 4 * records.index(chunk, col * packing.record_words() as usize);
+        let upper = |half: u64| {
+            if packing.scales == Scales::TwoLevel {
+                self.at(DType::F16, record + 2 * half)
+            } else {
+                1.0
+            }
+        };
+        let scale =
+            upper(0) * self.at(packing.scale_type(), record + u64::from(packing.scale_at(group)));
+        let shift = || f64::from(self.0[record as usize + packing.shift_at(group) as usize]);
+        match packing.shift {
+            Shift::Middle => scale * (code - f64::from(packing.middle())),
+            Shift::Zero => scale * (code - shift()),
+            Shift::Min => scale * code - upper(1) * shift(),
         }
     }
 
@@ -64,19 +148,35 @@ impl Host {
     }
 }
 
-/// One launch. `homes` numbers the buffer of A, B, C and D.
+fn grid([rows, cols]: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {
+    (0..rows).flat_map(move |row| (0..cols).map(move |col| [row, col]))
+}
+
+fn hash(matrix: usize, row: usize, col: usize) -> u32 {
+    let mixed = ((row * 7919 + col * 104_729 + matrix) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ (mixed >> 29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+}
+
+/// One launch. `homes` numbers the buffers of A, B, C and D. Any other input has one to itself,
+/// unless A is in D's.
 #[derive(Debug, Clone, Copy)]
 pub struct Case {
     pub problem: Problem,
     pub alpha: f64,
     pub beta: f64,
     pub homes: [usize; 4],
+    pub offsets: &'static [i32],
 }
 
 impl Case {
     pub fn new(problem: Problem) -> Self {
         let beta = if problem.c().is_some() { -3.0 } else { 0.0 };
-        Self { problem, alpha: 2.0, beta, homes: [0, 1, 2, 3] }
+        Self { problem, alpha: 2.0, beta, homes: [0, 1, 2, 3], offsets: &[] }
+    }
+
+    fn home(&self, slot: Slot) -> usize {
+        let other = if self.homes[0] == self.homes[3] { self.homes[3] } else { slot as usize };
+        self.homes.get(slot as usize).copied().unwrap_or(other)
     }
 
     pub fn check(&self, gpu: &Wgpu, options: &PlanOptions) {
@@ -84,53 +184,100 @@ impl Case {
     }
 
     pub fn check_plan(&self, gpu: &Wgpu, plan: Plan) {
-        let small = |matrix: usize, row: usize, col: usize| {
-            let hash =
-                ((row * 7919 + col * 104_729 + matrix) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            ((hash >> 40) % 7) as f64 - 3.0
-        };
-        self.check_values(gpu, plan, small);
+        self.check_values(gpu, plan, |matrix, row, col| {
+            f64::from(hash(matrix, row, col) % 7) - 3.0
+        });
     }
 
     /// Compares every byte of D's buffer, for inputs given by their number, row and column.
     pub fn check_values(&self, gpu: &Wgpu, plan: Plan, value: impl Fn(usize, usize, usize) -> f64) {
-        let Self { problem, alpha, beta, homes } = *self;
-        let layouts = [Some(problem.a()), Some(problem.b()), problem.c(), Some(problem.d())];
-        let mut hosts = [0, 1, 2, 3].map(|home| {
-            let residents = (0..4).filter(|&it| homes[it] == home).filter_map(|it| layouts[it]);
-            Host::around(&residents.collect::<Vec<_>>())
+        let Self { problem, alpha, beta, .. } = *self;
+        let mut hosts: [Host; 8] = std::array::from_fn(|home| {
+            let residents = problem.matrices().filter(|(slot, _)| self.home(*slot) == home);
+            Host::around(&residents.map(|(_, layout)| *layout).collect::<Vec<_>>())
         });
-        for (matrix, layout) in layouts[..3].iter().flatten().enumerate() {
-            hosts[homes[matrix]].fill(layout, |row, col| value(matrix, row, col));
+        for (slot, layout) in problem.matrices().skip(1) {
+            hosts[self.home(slot)].fill(layout, |row, col| match slot {
+                Slot::Offsets => self.offsets[row + col].into(),
+                _ => value(slot as usize, row, col),
+            });
         }
-        let at =
-            |matrix: usize, row, col| hosts[homes[matrix]].get(&layouts[matrix].unwrap(), row, col);
-        let mut expected = hosts[homes[3]].clone();
-        expected.fill(&problem.d(), |row, col| {
-            let terms =
-                (0..problem.k()).filter(|_| alpha != 0.0).map(|k| at(0, row, k) * at(1, k, col));
-            alpha * terms.sum::<f64>() + if beta == 0.0 { 0.0 } else { beta * at(2, row, col) }
-        });
-
         let (kernel, buffers) = (plan.description(), hosts.each_ref().map(|host| host.upload(gpu)));
         let workspace = Host(vec![0xff; plan.workspace() as usize]).upload(gpu);
-        let [a, b, c, d] = homes.map(|home| &buffers[home]);
-        let (c, workspace) = (problem.c().map(|_| c), Some(&workspace));
+        let buffer = |slot| &buffers[self.home(slot)];
+        let [a, b, c, d] = [Slot::A, Slot::B, Slot::C, Slot::D].map(buffer);
+        let (c, extras) = (problem.c().map(|_| c), problem.extras().map(|slot, _| buffer(slot)));
         let program =
             block_on(gpu.compile(plan)).unwrap_or_else(|error| panic!("{kernel}: {error}"));
-        let launch = Launch { problem, alpha, beta, a, b, c, d, extras: Extras::NONE, workspace };
+        let launch =
+            Launch { problem, alpha, beta, a, b, c, d, extras, workspace: Some(&workspace) };
         gpu.launch(&program, &launch)
             .unwrap_or_else(|error| panic!("{kernel}: {error} in {self:?}"));
 
-        let mut found = Host::download(gpu, d);
-        let d = problem.d();
-        for (row, col) in (0..d.rows()).flat_map(|row| (0..d.cols()).map(move |col| (row, col))) {
-            let (found, expected) = (found.get(&d, row, col), expected.get(&d, row, col));
-            assert_eq!(found, expected, "({row}, {col}) by {kernel} in {self:?}");
+        let (mut found, mut end) = (Host::download(gpu, d), 0);
+        let mut expected = hosts[self.home(Slot::D)].clone();
+        for place @ [outer, inner] in grid(problem.batches()) {
+            let mut next = |offset: i32| {
+                end = (offset.max(0) as usize).clamp(end, problem.m());
+                end
+            };
+            let rows = match self.offsets {
+                [] => 0..problem.m(),
+                offsets => next(offsets[inner])..next(offsets[inner + 1]),
+            };
+            let (d, element) =
+                (problem.d().batch(outer, inner).unwrap(), self.reference(&hosts, place));
+            for (row, col) in rows.flat_map(|row| (0..d.cols()).map(move |col| (row, col))) {
+                expected.set(&d, row, col, element(row, col));
+                let right = expected.get(&d, row, col);
+                assert_eq!(
+                    found.get(&d, row, col),
+                    right,
+                    "{place:?} ({row}, {col}) by {kernel} in {self:?}"
+                );
+                // The sign of a zero may differ.
+                found.set(&d, row, col, right);
+            }
         }
-        // The sign of a zero may differ.
-        found.fill(&d, |row, col| expected.get(&d, row, col));
         assert!(found == expected, "{kernel} wrote outside D in {self:?}");
+    }
+
+    /// The elements of the product at this place in the batch.
+    fn reference(
+        &self,
+        hosts: &[Host],
+        [outer, inner]: [usize; 2],
+    ) -> impl Fn(usize, usize) -> f64 {
+        let Self { problem, alpha, beta, .. } = *self;
+        let mut values = [const { None }; 8];
+        for (slot, layout) in problem.matrices().skip(1) {
+            let (host, matrix) = (&hosts[self.home(slot)], layout.batch(outer, inner).unwrap());
+            let shape = [matrix.rows(), matrix.cols()];
+            let elements: Vec<f64> =
+                grid(shape).map(|[row, col]| host.get(&matrix, row, col)).collect();
+            values[slot as usize] = Some((elements, shape));
+        }
+        move |row, col| {
+            // Vectors broadcast.
+            let at = |slot: Slot, row: usize, col: usize| {
+                let (elements, [rows, cols]) = values[slot as usize].as_ref()?;
+                Some(elements[row % rows * cols + col % cols])
+            };
+            let block = if problem.is_block_scaled() { SCALE_BLOCK as usize } else { 1 };
+            let term = |k: usize| {
+                let scales =
+                    [at(Slot::ScaleA, row, k / block), at(Slot::ScaleB, k / block, col / block)];
+                [at(Slot::A, row, k), at(Slot::B, k, col)]
+                    .into_iter()
+                    .chain(scales)
+                    .flatten()
+                    .product::<f64>()
+            };
+            let sum = (0..problem.k()).filter(|_| alpha != 0.0).map(term).sum::<f64>();
+            let c = if beta == 0.0 { 0.0 } else { beta * at(Slot::C, row, col).unwrap() };
+            let value = alpha * sum + c + at(Slot::Bias, row, col).unwrap_or(0.0);
+            problem.activation().map_or(value, |activation| activation.apply(value))
+        }
     }
 }
 

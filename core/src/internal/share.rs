@@ -4,19 +4,16 @@
 
 use super::index::{Axis, Int};
 use super::instruction::Family;
-use super::policy::{Access, Policy};
-use super::smem::SmemTile;
-use crate::DType;
+use super::policy::Policy;
+use crate::Schedule;
 
 /// The *cells* in a WGSL vector. A cell is what an instruction reads of one row: an element, or the
 /// four bytes of a packed dot product. Shared memory and the epilogue move runs of this many.
 pub const RUN: u32 = 4;
 
-/// The rows and the depth of what one load brings of A or B.
-pub fn load_extent(access: Access, dtype: DType) -> [u32; 2] {
-    let pack = access.vector_bytes.map_or(1, |bytes| bytes / dtype.size());
-    if access.along == Axis::K { [1, pack] } else { [pack, 1] }
-}
+/// The k that a thread decodes of a column of weights, on their way to shared memory: two from each
+/// word of their cell.
+const DECODED: u32 = 8;
 
 /// The copy of one operand's tile to shared memory. The tile is cut into *patches*, each a whole
 /// number of loads and of runs, so a thread transposes and converts its patch in registers.
@@ -35,16 +32,16 @@ pub struct TileCopy {
 impl TileCopy {
     /// The copies of A and of B.
     pub fn of(policy: &Policy) -> [Self; 2] {
-        let copy = |tile: SmemTile, access: Access, dtype: DType| {
+        let copy = |operand: usize| {
+            let (tile, access) = [(policy.smem.a, policy.a), (policy.smem.b, policy.b)][operand];
             let cell = policy.tile.k / tile.depth;
             let run = if tile.k_major { [1, RUN * cell] } else { [RUN, cell] };
-            let load = load_extent(access, dtype);
+            let load = policy.load_extent(operand);
             let patch = [run[0].max(load[0]), run[1].max(load[1])];
             let counts = [tile.rows / patch[0], policy.tile.k / patch[1]];
             Self { run, patch, counts, along_k: access.along == Axis::K, threads: policy.threads }
         };
-        let Policy { smem, types, a, b, .. } = *policy;
-        [copy(smem.a, a, types.a), copy(smem.b, b, types.b)]
+        [0, 1].map(copy)
     }
 
     /// Patches in the tile. If there are more threads, the others have none.
@@ -79,6 +76,16 @@ pub fn pieces(whole: [u32; 2], extent: [u32; 2]) -> impl Iterator<Item = [u32; 2
 }
 
 impl Policy {
+    /// The rows and the depth of what one load brings of A, which is operand 0, or of B.
+    pub fn load_extent(&self, operand: usize) -> [u32; 2] {
+        if self.types.packings()[operand].is_some() {
+            return [1, if self.schedule == Schedule::Vector { self.wave_tile.k } else { DECODED }];
+        }
+        let (access, dtype) = [(self.a, self.types.a), (self.b, self.types.b)][operand];
+        let pack = access.vector_bytes.map_or(1, |bytes| bytes / dtype.size());
+        if access.along == Axis::K { [1, pack] } else { [pack, 1] }
+    }
+
     /// The waves along m and n.
     pub const fn waves(&self) -> [u32; 2] {
         [self.tile.m / self.wave_tile.m, self.tile.n / self.wave_tile.n]
@@ -120,7 +127,7 @@ impl Policy {
     /// Neighbouring threads read neighbouring bytes of B.
     pub fn slice_and_column<I: Int>(&self, thread: I) -> [I; 2] {
         let (slices, groups) = (self.slices(), self.tile.n / self.thread_tile[1]);
-        let [slice, group] = if self.b.along == Axis::K {
+        let [slice, group] = if self.b.along == Axis::K && self.types.weights.is_none() {
             [thread.modulo(slices), thread.over(slices)]
         } else {
             [thread.over(groups), thread.modulo(groups)]

@@ -1,93 +1,232 @@
 //! Cuts a product into pieces that each fit the bindings, the grid and the time of one dispatch.
+//!
+//! Whether k is cut depends on k and the strides alone. So a launch within a plan's bounds needs no
+//! running sum, and no kernel for one, that the plan lacks.
+
+use std::ops::Range;
 
 use super::product::{Operand, Product};
-use crate::Layout;
-use crate::internal::index::{Axis, Shape};
-use crate::internal::policy::Placed;
+use crate::internal::batch::{BatchSteps, Groups};
+use crate::internal::extras::Extras;
+use crate::internal::index::Axis;
+use crate::internal::packing::{CELL_WORDS, CHUNK};
+use crate::internal::policy::Policy;
 use crate::internal::target::DispatchLimits;
+use crate::internal::types::{SCALE_BLOCK, Types};
 
-/// With fewer tiles than this a piece leaves the device idle, so k is cut instead.
-const FEWEST_TILES: u64 = 64;
+/// Something for each axis of a batch of products.
+pub(super) type Axes<T> = [T; 5];
+pub(super) const OUTER: usize = 0;
+pub(super) const INNER: usize = 1;
+pub(super) const M: usize = 2;
+pub(super) const N: usize = 3;
+pub(super) const K: usize = 4;
 
-/// The size of the pieces of `product`, for a kernel that has this `tile`.
-pub(super) fn piece_size(product: &Product, tile: Shape, limits: &DispatchLimits) -> Shape {
-    let mut piece = product.size();
-    while let Some(axis) = axis_to_cut(product, piece, tile, limits) {
-        // Whole tiles, or powers of two, keep the pieces as aligned as the product is.
-        let (extent, step) = (piece.along(axis), tile.along(axis));
-        let half = if extent > step {
-            extent.div_ceil(2).next_multiple_of(step)
-        } else {
-            extent.next_power_of_two() / 2
-        };
-        match axis {
-            Axis::M => piece.m = half,
-            Axis::N => piece.n = half,
-            Axis::K => piece.k = half,
+/// Fewer blocks than this leave a device idle, and take no less time.
+const FEWEST_BLOCKS: u32 = 32;
+
+pub(super) const fn extents(product: &Product) -> Axes<u32> {
+    let size = product.size();
+    [product.batches[0], product.batches[1], size.m, size.n, size.k]
+}
+
+/// How one axis of a matrix follows an axis of the product: `steps` for every `per` of that.
+#[derive(Clone, Copy)]
+struct Follows {
+    axis: usize,
+    steps: u32,
+    per: u32,
+}
+
+const fn along(axis: usize) -> Follows {
+    Follows { axis, steps: 1, per: 1 }
+}
+
+impl Follows {
+    fn range(&self, piece: &Axes<Range<u32>>) -> Range<usize> {
+        let [start, end] = [piece[self.axis].start, piece[self.axis].end].map(|it| it as u64);
+        let (steps, per) = (u64::from(self.steps), u64::from(self.per));
+        (start * steps / per) as usize..(end * steps).div_ceil(per) as usize
+    }
+
+    /// The most steps from the first to the last, in a piece of these extents.
+    fn reach(&self, piece: &Axes<u32>) -> u64 {
+        let extent = u64::from(piece[self.axis]);
+        match self.axis {
+            // Such a piece may start in the middle of a matrix's repeats.
+            INNER => (extent - 1).div_ceil(self.per.into()),
+            _ => (extent * u64::from(self.steps)).div_ceil(self.per.into()) - 1,
         }
     }
+}
+
+/// Replaces each matrix of the product, given what its rows and its columns follow.
+fn map_matrices(
+    product: &Product,
+    types: &Types,
+    mut convert: impl FnMut(Operand, [Follows; 2]) -> Operand,
+) -> Product {
+    let (blocks, like_d) = (|axis, per| Follows { axis, steps: 1, per }, [along(M), along(N)]);
+    let scales = types.scale_blocks.map_or([like_d; 2], |[rows, cols]| {
+        [[blocks(M, rows), blocks(K, SCALE_BLOCK)], [blocks(K, SCALE_BLOCK), blocks(N, cols)]]
+    });
+    let planes = product.planes.zip(types.weights).map(|([codes, records], (packing, columns))| {
+        let words = |steps| Follows { axis: if columns == Axis::M { M } else { N }, steps, per: 1 };
+        let lines = Follows { axis: K, steps: packing.lines_per_chunk(), per: CHUNK };
+        [
+            convert(codes, [lines, words(CELL_WORDS)]),
+            convert(records, [blocks(K, CHUNK), words(packing.record_words())]),
+        ]
+    });
+    Product {
+        a: convert(product.a, [along(M), along(K)]),
+        b: convert(product.b, [along(K), along(N)]),
+        c: product.c.map(|c| convert(c, like_d)),
+        d: convert(product.d, like_d),
+        extras: Extras {
+            bias: product.extras.bias.map(|bias| convert(bias, like_d)),
+            scales: [0, 1].map(|it| Some(convert(product.extras.scales[it]?, scales[it]))),
+            offsets: product.extras.offsets,
+        },
+        planes,
+        ..*product
+    }
+}
+
+/// What the outer and the inner axis of a matrix's batch follow.
+const fn batch_axes(operand: &Operand) -> [Follows; 2] {
+    [along(OUTER), Follows { axis: INNER, steps: 1, per: operand.layout.repeat() as u32 }]
+}
+
+/// The part of `product` that has these ranges.
+pub(super) fn piece_at(product: &Product, types: &Types, ranges: &Axes<Range<u32>>) -> Product {
+    let mut piece = map_matrices(product, types, |operand, follows| {
+        let (whole, [rows, cols]) = (operand.layout, follows.map(|it| it.range(ranges)));
+        let (steps, mut counts) = (BatchSteps::of(&whole), whole.batches());
+        for (count, follows) in counts.iter_mut().zip(batch_axes(&operand)) {
+            *count = follows.range(ranges).len().min(*count);
+        }
+        let batch = steps.offset([ranges[OUTER].start, ranges[INNER].start], i64::from);
+        let layout = whole
+            .reshaped([rows.len(), cols.len()], [whole.row_stride(), whole.col_stride()])
+            .with_batches(counts, steps.strides)
+            .with_offset(whole.index(rows.start, cols.start).wrapping_add_signed(batch));
+        Operand { layout, ..operand }
+    });
+    piece.batches = [OUTER, INNER].map(|axis| ranges[axis].len() as u32);
+    piece.groups = product.groups.map(|(_, along)| {
+        let (Range { start: first, end }, rows) =
+            (ranges[INNER].clone(), &ranges[if along == Axis::M { M } else { N }]);
+        (Groups { first, end, first_row: rows.start, rows: rows.len() as u32 }, along)
+    });
     piece
 }
 
-fn axis_to_cut(
-    product: &Product,
-    piece: Shape,
-    tile: Shape,
-    limits: &DispatchLimits,
-) -> Option<Axis> {
-    let inputs = [Placed::a(product.a.layout), Placed::b(product.b.layout)];
-    let outputs = product.c.into_iter().chain([product.d]).map(|it| Placed::output(it.layout));
-    // A binding starts at an aligned offset before the first element, and ends with a whole vector.
-    let room = limits.binding_bytes - 2 * u64::from(limits.binding_alignment.max(16));
-    for matrix in inputs.into_iter().chain(outputs).filter(|it| !it.layout.is_empty()) {
-        let reach = |axis: Axis| {
-            u64::from(piece.along(axis) - 1) * matrix.lines(axis).col_stride().unsigned_abs()
-        };
-        let [down, across] = matrix.axes;
-        if (reach(down) + reach(across) + 1) * u64::from(matrix.layout.dtype().size()) > room {
-            return Some(if reach(down) > reach(across) { down } else { across });
+/// A product that isn't empty, and all that bounds its pieces.
+pub(super) struct Cutter<'a> {
+    pub product: &'a Product,
+    pub policy: &'a Policy,
+    /// The blocks that share a tile's k.
+    pub slices: u32,
+    pub limits: DispatchLimits,
+    /// Whether there is room for the running sum of a piece of these extents.
+    pub sum_fits: &'a dyn Fn(&Axes<u32>) -> bool,
+}
+
+impl Cutter<'_> {
+    /// The extents of the pieces, unless even the smallest is larger than a binding.
+    pub fn piece_size(&self) -> Option<Axes<u32>> {
+        let (whole, tile) = (extents(self.product), self.policy.tile);
+        let one_tile = [1, 1, whole[M].min(tile.m), whole[N].min(tile.n), whole[K]];
+        let (mut piece, can_sum) = (whole, (self.sum_fits)(&one_tile));
+        // A sixteenth of each binding is left for the other axes.
+        while self.reaches(&piece).iter().any(|reach| reach[K] > self.room() / 16 * 15) {
+            piece[K] = self.half(K, piece[K])?;
+        }
+        let fewest = f64::from(FEWEST_BLOCKS.max(self.slices)) / f64::from(self.slices);
+        while can_sum && piece[K] > self.step(K) && self.is_slow(fewest, &piece) {
+            piece[K] = self.half(K, piece[K])?;
+        }
+        loop {
+            let sum_overflows = can_sum && piece[K] < whole[K] && !(self.sum_fits)(&piece);
+            let axis = match self.reaches(&piece).iter().find(|it| self.overflows(it)) {
+                Some(reach) => (0..K).max_by_key(|&axis| reach[axis])?,
+                None if sum_overflows || self.has_too_many_tiles(&piece) => self.longest(&piece),
+                None => return Some(piece),
+            };
+            piece[axis] = self.half(axis, piece[axis])?;
         }
     }
-    let [down, across] =
-        [Axis::M, Axis::N].map(|axis| piece.along(axis).div_ceil(tile.along(axis)));
-    let (tiles, longer) =
-        (u64::from(down) * u64::from(across), if down > across { Axis::M } else { Axis::N });
-    let work = tiles as f64 * Shape { k: piece.k, ..tile }.volume();
-    let too_slow = work > limits.work as f64;
-    if tiles > limits.blocks.into() || (too_slow && tiles > FEWEST_TILES) {
-        Some(longer)
-    } else {
-        (too_slow && piece.k > tile.k).then_some(Axis::K)
-    }
-}
 
-/// How many pieces there are along m, n and k. An empty k has one.
-pub(super) fn piece_counts(size: Shape, piece: Shape) -> [u32; 3] {
-    [Axis::M, Axis::N, Axis::K]
-        .map(|axis| size.along(axis).div_ceil(piece.along(axis).max(1)).max(1))
-}
-
-/// The piece of `product` that has this index along m, n and k.
-pub(super) fn piece_at(product: &Product, piece: Shape, index: [u32; 3]) -> Product {
-    let size = product.size();
-    if piece == size {
-        return *product;
+    /// A binding starts at an aligned offset before the first element, and ends with a whole vector.
+    fn room(&self) -> u64 {
+        self.limits.binding_bytes - 2 * u64::from(self.limits.binding_alignment.max(16))
     }
-    let range = |axis: Axis, index: u32| {
-        let start = index * piece.along(axis);
-        (start as usize, piece.along(axis).min(size.along(axis) - start) as usize)
-    };
-    let [m, n, k] = [range(Axis::M, index[0]), range(Axis::N, index[1]), range(Axis::K, index[2])];
-    let block = |Operand { slot, layout }, (row, rows), (col, cols)| {
-        let part =
-            Layout::strided(layout.dtype(), rows, cols, layout.row_stride(), layout.col_stride());
-        Operand { slot, layout: part.with_offset(layout.index(row, col)) }
-    };
-    Product {
-        a: block(product.a, m, k),
-        b: block(product.b, k, n),
-        c: product.c.map(|c| block(c, m, n)),
-        d: block(product.d, m, n),
-        ..*product
+
+    fn overflows(&self, reach: &Axes<u64>) -> bool {
+        reach.iter().fold(0, |sum: u64, &it| sum.saturating_add(it)) > self.room()
+    }
+
+    /// For each matrix, the bytes that a piece spans along each axis.
+    fn reaches(&self, piece: &Axes<u32>) -> Vec<Axes<u64>> {
+        let mut reaches = Vec::new();
+        map_matrices(self.product, &self.policy.types, |operand, follows| {
+            let (layout, mut reach) = (operand.layout, [0; 5]);
+            if !layout.is_empty() && layout.format().is_none() {
+                let strides =
+                    [[layout.row_stride(), layout.col_stride()], BatchSteps::of(&layout).strides];
+                for (follows, stride) in [follows, batch_axes(&operand)]
+                    .as_flattened()
+                    .iter()
+                    .zip(strides.as_flattened())
+                {
+                    reach[follows.axis] = follows.reach(piece)
+                        * stride.unsigned_abs()
+                        * u64::from(layout.dtype().size());
+                }
+                reaches.push(reach);
+            }
+            operand
+        });
+        reaches
+    }
+
+    /// Pieces that are whole steps, or powers of two, are as aligned as the product is. They also
+    /// lie in whole blocks of scales, or within one.
+    fn step(&self, axis: usize) -> u32 {
+        let Policy { tile, types, .. } = *self.policy;
+        let [rows, cols] = types.scale_blocks.unwrap_or([1, 1]);
+        let depth = types.weights.map(|_| CHUNK).or(types.scale_blocks.map(|_| SCALE_BLOCK));
+        [1, 1, tile.m.max(rows), tile.n.max(cols), tile.k.max(depth.unwrap_or(1))][axis]
+    }
+
+    fn half(&self, axis: usize, extent: u32) -> Option<u32> {
+        let step = self.step(axis);
+        let half = match extent > step {
+            true => extent.div_ceil(2).next_multiple_of(step),
+            false => extent.next_power_of_two() / 2,
+        };
+        let least = if axis == K && self.product.planes.is_some() { CHUNK } else { 1 };
+        (half >= least).then_some(half)
+    }
+
+    fn is_slow(&self, tiles: f64, piece: &Axes<u32>) -> bool {
+        let tile = self.policy.tile;
+        tiles * f64::from(piece[K].div_ceil(tile.k)) * tile.volume() > self.limits.work as f64
+    }
+
+    fn has_too_many_tiles(&self, piece: &Axes<u32>) -> bool {
+        let first = piece_at(self.product, &self.policy.types, &piece.map(|extent| 0..extent));
+        let (_, tiles) = first.tiling(self.policy.tile, 1);
+        tiles > self.limits.blocks.into() || (tiles > 1 && self.is_slow(tiles as f64, piece))
+    }
+
+    /// The axis that has the most tiles. The products of a batch share nothing, so they part first.
+    fn longest(&self, piece: &Axes<u32>) -> usize {
+        let tile = self.policy.tile;
+        let tiles =
+            [piece[OUTER], piece[INNER], piece[M].div_ceil(tile.m), piece[N].div_ceil(tile.n)];
+        let batch = (0..M).find(|&axis| tiles[axis] > 1 && self.product.groups.is_none());
+        batch.or((0..K).max_by_key(|&axis| tiles[axis])).unwrap_or(N)
     }
 }

@@ -1,25 +1,24 @@
 //! Turns a launch into passes, for one choice of kernel.
 
 use super::Choice;
-use super::cut::{piece_at, piece_counts, piece_size};
-use super::pass::{Kernel, Pass, Reduce, Repack, Task, Tiled};
+use super::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, piece_at};
+use super::pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 use super::product::{Operand, Product};
 use crate::internal::batch::Batching;
-use crate::internal::index::Shape;
+use crate::internal::index::Axis;
 use crate::internal::launch::{Launch, Region, Slot};
 use crate::internal::order::Partition;
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::CHUNK_BYTES;
 use crate::internal::target::{DispatchLimits, Target};
-use crate::internal::types::Types;
-use crate::{DType, Layout};
+use crate::{DType, Layout, Split};
 
 /// Each part of the workspace starts at a multiple of this, which any binding accepts.
 const PART_ALIGNMENT: u64 = 256;
 /// Repacked rows that are long enough start on a line of the L2 cache.
 const CACHE_LINE_BYTES: u64 = 128;
 /// The most pieces of one product. More would take days.
-const MOST_PIECES: u64 = 1 << 20;
+const MOST_PIECES: u32 = 1 << 20;
 
 /// Why a choice can't serve a launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -34,6 +33,8 @@ pub enum Refusal {
     MissingKernel,
     #[error("it needs more blocks or passes than can be launched")]
     TooLarge,
+    #[error("its smallest piece is larger than a binding")]
+    Binding,
 }
 
 /// The passes of a launch, as they are being found.
@@ -41,9 +42,8 @@ pub(crate) struct Lowering<'a> {
     target: &'a Target,
     choice: &'a Choice,
     launch: &'a Launch<Region>,
-    /// The whole product, in the orientation of the choice, and the size of its pieces.
+    /// The whole product, in the orientation of the choice.
     product: Product,
-    piece: Shape,
     /// Bytes of workspace: the most that may be used, and those that the current piece uses.
     allowed: u64,
     used: u64,
@@ -63,17 +63,12 @@ impl<'a> Lowering<'a> {
     ) -> Self {
         let product = Product::new(&launch.problem, launch.alpha, launch.beta, launch.c_is_d());
         let product = if choice.swapped { product.swapped() } else { product };
-        let limits = target.limits.filter(|_| !product.is_empty());
-        let piece = limits.map_or(product.size(), |limits| {
-            piece_size(&product, choice.policy.tile, &piece_limits(limits, &choice.policy, launch))
-        });
-        let allowed = limits.map_or(allowed, |limits| allowed.min(limits.binding_bytes));
+        let allowed = target.limits.map_or(allowed, |limits| allowed.min(limits.binding_bytes));
         Self {
             target,
             choice,
             launch,
             product,
-            piece,
             allowed,
             used: 0,
             planned: false,
@@ -90,63 +85,97 @@ impl<'a> Lowering<'a> {
 
     /// Lowers the whole product.
     pub fn all(mut self) -> Result<Self, Refusal> {
-        let [along_m, along_n, along_k] = self.counts()?;
-        for i in 0..along_m {
-            for j in 0..along_n {
-                (0..along_k).try_for_each(|l| self.lower_piece([i, j, l], along_k))?;
-            }
+        if self.target.limits.is_none() && !self.product.is_empty() {
+            self.multiply(self.product, self.choice.policy, Place::WHOLE)?;
+            return Ok(self);
         }
+        let (piece, pieces) = self.pieces()?;
+        (0..pieces).try_for_each(|index| self.lower_piece(piece, index))?;
         Ok(self)
     }
 
     /// Lowers the first piece alone, and says how many such pieces the product amounts to.
     pub fn sample(mut self) -> Result<(Self, f64), Refusal> {
-        let [along_m, _, along_k] = self.counts()?;
-        if along_m > 0 {
-            self.lower_piece([0; 3], along_k)?;
+        let (piece, pieces) = self.pieces()?;
+        if pieces > 0 {
+            self.lower_piece(piece, 0)?;
         }
-        let volume = |shape: Shape| Shape { k: shape.k.max(1), ..shape }.volume().max(1.0);
-        let pieces = volume(self.product.size()) / volume(self.piece);
-        Ok((self, pieces))
+        let volume = |extents: Axes<u32>| extents.map(|it| f64::from(it.max(1))).iter().product();
+        let [whole, part]: [f64; 2] = [extents(&self.product), piece].map(volume);
+        Ok((self, whole / part))
     }
 
-    fn counts(&self) -> Result<[u32; 3], Refusal> {
-        if self.product.is_empty() {
-            return Ok([0; 3]);
-        }
-        let counts = piece_counts(self.product.size(), self.piece);
-        let total = counts.iter().fold(1_u64, |total, &count| total.saturating_mul(count.into()));
-        if total > MOST_PIECES { Err(Refusal::TooLarge) } else { Ok(counts) }
+    /// The extents of the pieces, and how many there are. An empty k has one.
+    fn pieces(&self) -> Result<(Axes<u32>, u32), Refusal> {
+        let (whole, policy) = (extents(&self.product), &self.choice.policy);
+        let Some(limits) = self.target.limits.filter(|_| !self.product.is_empty()) else {
+            return Ok((whole, u32::from(!self.product.is_empty())));
+        };
+        let sum_fits = |piece: &Axes<u32>| {
+            self.running_sum(piece).is_none_or(|sum| in_aligned_rows(sum).1 <= self.allowed)
+        };
+        let cutter = Cutter {
+            product: &self.product,
+            policy,
+            slices: if let Split::Slices(slices) = self.choice.split { slices.max(1) } else { 1 },
+            limits: piece_limits(limits, policy, self.launch),
+            sum_fits: &sum_fits,
+        };
+        let piece = cutter.piece_size().ok_or(Refusal::Binding)?;
+        let counts = piece_counts(whole, piece).into_iter();
+        let total = counts.fold(1_u32, u32::saturating_mul);
+        if total > MOST_PIECES { Err(Refusal::TooLarge) } else { Ok((piece, total)) }
     }
 
     /// Where k is cut, each piece adds to a running sum, and the last writes D. The sum has the
-    /// epilogue's type: it is D itself if D has that type, and else it is in the workspace.
-    fn lower_piece(&mut self, index: [u32; 3], along_k: u32) -> Result<(), Refusal> {
-        let mut piece = piece_at(&self.product, self.piece, index);
-        let mut policy = self.choice.policy;
-        self.used = 0;
-        if along_k > 1 {
-            let (Types { d, .. }, wide) = (policy.types, policy.types.epilogue());
-            let mut sum = piece.d;
-            if d != wide {
-                let rows = Placed::output(piece.d.layout);
-                let lines = rows.lines(policy.d.along);
-                sum = self.reserve_like(Layout::row_major(wide, lines.rows(), lines.cols()))?;
-                sum = if policy.d.along == rows.axes[1] { sum } else { sum.transposed() };
-            }
-            if index[2] > 0 {
-                (piece.c, piece.beta, policy.types.c) = (Some(sum), 1.0, Some(wide));
-                policy.c = Access::elements(policy.d.along);
-            }
-            if index[2] + 1 < along_k && d != wide {
-                (piece.d, policy.types.d) = (sum, wide);
-                policy.d = Access::elements(policy.d.along);
-            }
-        }
-        self.multiply(piece, policy)
+    /// epilogue's type: it is D itself if D has that type, and else it has these lines in the
+    /// workspace.
+    fn running_sum(&self, piece: &Axes<u32>) -> Option<Layout> {
+        let (Policy { types, d, .. }, piece) = (self.choice.policy, piece.map(|it| it as usize));
+        let [rows, cols] = if d.along == Axis::N { [M, N] } else { [N, M] }.map(|axis| piece[axis]);
+        let batches = self.product.groups.map_or([piece[OUTER], piece[INNER]], |_| [1, 1]);
+        let lines = Layout::row_major(types.epilogue(), rows, cols).with_batches(batches, [0, 0]);
+        (types.d != types.epilogue()).then_some(lines)
     }
 
-    fn multiply(&mut self, mut product: Product, policy: Policy) -> Result<(), Refusal> {
+    /// Pieces are counted along k first.
+    fn lower_piece(&mut self, size: Axes<u32>, mut index: u32) -> Result<(), Refusal> {
+        let (whole, mut policy) = (extents(&self.product), self.choice.policy);
+        let mut ranges = whole.map(|extent| 0..extent);
+        for (axis, count) in piece_counts(whole, size).into_iter().enumerate().rev() {
+            let start = index % count * size[axis];
+            (ranges[axis], index) = (start..whole[axis].min(start + size[axis]), index / count);
+        }
+        let mut piece = piece_at(&self.product, &policy.types, &ranges);
+        let place = Place { first_batch: ranges[INNER].start, ends_k: ranges[K].end == whole[K] };
+        self.used = 0;
+        if size[K] < whole[K] {
+            let (wide, by_elements) = (policy.types.epilogue(), Access::elements(policy.d.along));
+            let sum = match self.running_sum(&extents(&piece)) {
+                Some(lines) if policy.d.along == Axis::N => self.reserve_like(lines)?,
+                Some(lines) => self.reserve_like(lines)?.transposed(),
+                None => piece.d,
+            };
+            if ranges[K].start > 0 {
+                (piece.c, piece.beta) = (Some(sum), 1.0);
+                (policy.types.c, policy.c) = (Some(wide), by_elements);
+            }
+            if !place.ends_k {
+                (piece.d, piece.extras.bias) = (sum, None);
+            }
+            if !place.ends_k && policy.types.d != wide {
+                (policy.types.d, policy.d) = (wide, by_elements);
+            }
+        }
+        self.multiply(piece, policy, place)
+    }
+
+    fn multiply(
+        &mut self,
+        mut product: Product,
+        policy: Policy,
+        place: Place,
+    ) -> Result<(), Refusal> {
         product.a = self.input(product.a, Placed::a, policy.a)?;
         product.b = self.input(product.b, Placed::b, policy.b)?;
         for (operand, access) in
@@ -183,7 +212,7 @@ impl<'a> Lowering<'a> {
             self.check_aliasing(&product, splits)?;
         }
 
-        let task = Task::Multiply(Tiled { product, order, partition, partials });
+        let task = Task::Multiply(Tiled { product, order, partition, partials, place });
         let clusters =
             if policy.is_persistent() { partition.units.min(resident) } else { partition.units };
         self.push(
@@ -251,7 +280,8 @@ impl<'a> Lowering<'a> {
         let mut reads_and_writes = factors
             .map(|slot| (slot, summed_into))
             .chain(splits.then_some((Slot::Workspace, d.slot)))
-            .chain(c.filter(|&c| c != d).map(|c| (c.slot, d.slot)));
+            .chain(c.filter(|&c| c != d).map(|c| (c.slot, d.slot)))
+            .chain(product.extras.iter().map(|(_, extra)| (extra.slot, d.slot)));
         match reads_and_writes.find(|&(read, written)| space(read) == space(written)) {
             Some((read, _)) => Err(Refusal::SharedBuffer(read)),
             None => Ok(()),
@@ -260,19 +290,9 @@ impl<'a> Lowering<'a> {
 
     /// Room in the workspace for a matrix or a batch of this type and shape, in aligned rows.
     fn reserve_like(&mut self, like: Layout) -> Result<Operand, Refusal> {
-        let size = u64::from(like.dtype().size());
-        let row_bytes = like.cols() as u64 * size;
-        let long = row_bytes >= 4 * CACHE_LINE_BYTES;
-        let pitch =
-            row_bytes.next_multiple_of(if long { CACHE_LINE_BYTES } else { CHUNK_BYTES.into() });
-        let [outer, inner] = like.batches();
-        let matrix = pitch.saturating_mul(like.rows() as u64);
-        let row_of_matrices = matrix.saturating_mul(inner as u64);
-        let start = self.reserve(row_of_matrices.saturating_mul(outer as u64))?;
-        let elements = |bytes: u64| (bytes / size) as i64;
-        let layout = Layout::strided(like.dtype(), like.rows(), like.cols(), elements(pitch), 1)
-            .with_batches([outer, inner], [row_of_matrices, matrix].map(elements));
-        Ok(Operand { slot: Slot::Workspace, layout: layout.with_offset(start / size) })
+        let (layout, bytes) = in_aligned_rows(like);
+        let start = self.reserve(bytes)? / u64::from(like.dtype().size());
+        Ok(Operand { slot: Slot::Workspace, layout: layout.with_offset(start) })
     }
 
     /// Room for `bytes` in the workspace, as its offset.
@@ -301,6 +321,26 @@ impl<'a> Lowering<'a> {
     }
 }
 
+fn piece_counts(whole: Axes<u32>, piece: Axes<u32>) -> Axes<u32> {
+    std::array::from_fn(|axis| whole[axis].div_ceil(piece[axis].max(1)).max(1))
+}
+
+/// A matrix or a batch of this type and shape in aligned rows, and its bytes.
+fn in_aligned_rows(like: Layout) -> (Layout, u64) {
+    let size = u64::from(like.dtype().size());
+    let row_bytes = like.cols() as u64 * size;
+    let long = row_bytes >= 4 * CACHE_LINE_BYTES;
+    let pitch =
+        row_bytes.next_multiple_of(if long { CACHE_LINE_BYTES } else { CHUNK_BYTES.into() });
+    let [outer, inner] = like.batches();
+    let matrix = pitch.saturating_mul(like.rows() as u64);
+    let row_of_matrices = matrix.saturating_mul(inner as u64);
+    let elements = |bytes: u64| (bytes / size) as i64;
+    let layout = Layout::strided(like.dtype(), like.rows(), like.cols(), elements(pitch), 1)
+        .with_batches([outer, inner], [row_of_matrices, matrix].map(elements));
+    (layout, row_of_matrices.saturating_mul(outer as u64))
+}
+
 /// The limits of one piece. Matrices that share a binding each get a part of it.
 fn piece_limits(
     limits: DispatchLimits,
@@ -320,18 +360,25 @@ fn piece_limits(
 /// How many matrices may have to share a binding: those whose bindings would overlap another's, in a
 /// buffer that is larger than one.
 fn sharers(limits: &DispatchLimits, launch: &Launch<Region>) -> u64 {
-    let (problem, alignment) = (launch.problem, u64::from(limits.binding_alignment));
-    let c = problem.c().zip(launch.c).filter(|_| !launch.c_is_d());
-    let windows = [(problem.a(), launch.a), (problem.b(), launch.b), (problem.d(), launch.d)]
-        .into_iter()
-        .chain(c)
-        .filter(|(_, region)| region.bytes > limits.binding_bytes)
-        .map(|(layout, region)| (region.space, layout.span().unwrap_or_default()))
+    let alignment = u64::from(limits.binding_alignment);
+    // Quantised weights have two bindings.
+    let planes = launch.matrices().filter(|(_, layout, _)| layout.format().is_some());
+    let windows = (launch.matrices().chain(planes))
+        .filter(|&(slot, _, region)| {
+            region.bytes > limits.binding_bytes && !(slot == Slot::C && launch.c_is_d())
+        })
+        .map(|(_, layout, region)| (region.space, layout.span().unwrap_or_default()))
         .map(|(space, span)| (space, span.start - span.start % alignment, span.end));
     let meets_another = |&(space, start, end): &(u64, u64, u64)| {
         windows.clone().filter(|it| it.0 == space && it.1 < end && start < it.2).count() > 1
     };
     windows.clone().filter(meets_another).count().max(1) as u64
+}
+
+/// A launch of `problem` whose matrices all lie in one buffer, as large as can be.
+pub(crate) fn crowded_launch(problem: &crate::Problem) -> Launch<Region> {
+    let apart = ideal_launch(problem);
+    Launch { workspace: apart.workspace, ..apart.map(|_| apart.d) }
 }
 
 /// A launch of `problem` over separate, aligned buffers, as planning imagines it.

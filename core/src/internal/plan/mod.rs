@@ -5,15 +5,18 @@ pub(crate) mod lower;
 mod pass;
 mod product;
 
-pub use pass::{Kernel, Pass, Reduce, Repack, Task, Tiled};
+pub use pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 pub use product::{Operand, Product};
 
-use self::lower::{Lowering, Refusal, ideal_launch};
+use self::lower::{Lowering, Refusal, crowded_launch, ideal_launch};
 use super::launch::{Launch, Region};
 use super::policy::Policy;
 use super::select;
 use super::target::Target;
 use crate::{Description, Error, PlanOptions, Problem, Result, Split};
+
+/// The workspace that a plan may take for its general kernel alone, which needs it for running sums.
+const GENERAL_WORKSPACE: u64 = 1 << 20;
 
 /// A kernel, and the way in which a plan uses it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,8 +53,14 @@ impl Plan {
     pub fn new(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
         let mut plan = Self::exact(target, problem, options)?;
         if options.kernel.is_none() && options.schedule.is_none() {
+            let general = select::general(target, problem)?;
+            let allowed = cap(options).min(plan.workspace.max(GENERAL_WORKSPACE));
             // If the cap on the workspace rules the general kernel out, the plan does without.
-            let _ = plan.add(select::general(target, problem)?, options);
+            let _ = plan.add(general, &ideal_launch(problem), allowed);
+            if target.limits.is_some() {
+                // Matrices that share a binding are cut smaller, and perhaps along k.
+                let _ = plan.add(general, &crowded_launch(problem), allowed);
+            }
         }
         Ok(plan)
     }
@@ -62,14 +71,18 @@ impl Plan {
         let (choices, kernels) = (Vec::new(), Vec::new());
         let mut plan =
             Self { target: target.clone(), bounds: *problem, choices, kernels, workspace: 0 };
-        plan.add(choice, options).map_err(|refusal| refused(&choice, refusal))?;
+        plan.add(choice, &ideal_launch(problem), cap(options))
+            .map_err(|refusal| refused(&choice, refusal))?;
         Ok(plan)
     }
 
-    fn add(&mut self, choice: Choice, options: &PlanOptions) -> Result<(), Refusal> {
-        let (launch, allowed) =
-            (ideal_launch(&self.bounds), options.max_workspace.unwrap_or(u64::MAX));
-        let lowered = Lowering::new(&self.target, &choice, &launch, allowed).all()?;
+    fn add(
+        &mut self,
+        choice: Choice,
+        launch: &Launch<Region>,
+        allowed: u64,
+    ) -> Result<(), Refusal> {
+        let lowered = Lowering::new(&self.target, &choice, launch, allowed).all()?;
         // A smaller launch may need these, even if the bounds don't.
         let policy = choice.policy;
         let reduce = policy.partials.then(|| Kernel::Reduce(Reduce::of(&policy)));
@@ -83,6 +96,7 @@ impl Plan {
         }
         self.workspace = self.workspace.max(lowered.workspace);
         self.choices.push(choice);
+        self.choices.dedup();
         Ok(())
     }
 
@@ -134,6 +148,10 @@ impl Plan {
         };
         lowered.passes.into_iter().map(numbered).collect()
     }
+}
+
+fn cap(options: &PlanOptions) -> u64 {
+    options.max_workspace.unwrap_or(u64::MAX)
 }
 
 fn refused(choice: &Choice, refusal: Refusal) -> Error {

@@ -19,6 +19,20 @@ pub struct Tiled {
     /// The byte of the workspace at which the slots of partial sums start. A slot is one row-major
     /// cluster tile, in the accumulator's type. Its elements outside D may be left unwritten.
     pub partials: u64,
+    pub place: Place,
+}
+
+/// Where a product stands in the one that it was cut from, on a target that has limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    /// Its first product along the inner axis. That may be in the middle of a matrix's repeats.
+    pub first_batch: u32,
+    /// Whether it has the last of k. If not, it leaves out the activation.
+    pub ends_k: bool,
+}
+
+impl Place {
+    pub const WHOLE: Self = Self { first_batch: 0, ends_k: true };
 }
 
 impl Tiled {

@@ -5,9 +5,10 @@
 
 use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
+use crate::internal::packing::CELL_WORDS;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Access, Policy};
-use crate::internal::share::load_extent;
+use crate::internal::share::RUN;
 use crate::internal::target::{Class, Target};
 use crate::{DType, Layout, Schedule, SmemLayout};
 
@@ -24,6 +25,16 @@ const UNIT_REGISTERS: u32 = 65_536;
 const UNIT_SMEM: u32 = 128 << 10;
 const UNIT_THREADS: u32 = 1024;
 
+/// Instructions that turn a code into a weight, and how many of them a unit issues a cycle.
+const DECODING: f64 = 3.5;
+const ISSUE_RATE: f64 = 128.0;
+
+/// The rows of a tile of A, which is operand 0, or of B, with its access and its type.
+fn input(policy: &Policy, operand: usize) -> (u32, Access, DType) {
+    let Policy { tile, types, a, b, .. } = *policy;
+    [(tile.m, a, types.a), (tile.n, b, types.b)][operand]
+}
+
 /// An estimate of a thread's 32-bit registers: its sums, its loads, and its addresses.
 fn registers(policy: &Policy) -> u32 {
     let Policy { tile, types, threads, .. } = *policy;
@@ -32,11 +43,23 @@ fn registers(policy: &Policy) -> u32 {
         Family::Cooperative => tile.m * tile.n / threads,
         _ => policy.thread_tile[0] * policy.thread_tile[1] * words,
     };
-    let loads = |rows: u32, access: Access, dtype: DType| {
+    let loads = |operand: usize| {
+        let (rows, access, dtype) = input(policy, operand);
+        if let Some(packing) = types.packings()[operand] {
+            let depth = policy.load_extent(operand)[1];
+            let cells: u32 = packing.fields().map(|field| depth.div_ceil(field.depth())).sum();
+            return (rows * tile.k / depth / threads).max(RUN) * (CELL_WORDS * cells + 2);
+        }
         let bytes = if access.vector_bytes.is_some() { dtype.size() } else { dtype.size().max(4) };
+        // Under the vector schedule, the threads of a slice all load the same rows of A.
+        let rows = if types.weights.is_some() && policy.schedule == Schedule::Vector {
+            rows * threads / policy.slices()
+        } else {
+            rows
+        };
         rows * tile.k * bytes / 4 / threads
     };
-    let loads = loads(tile.m, policy.a, types.a) + loads(tile.n, policy.b, types.b);
+    let loads = loads(0) + loads(1);
     sums + loads * policy.prefetch.max(1) + 40
 }
 
@@ -68,7 +91,11 @@ pub(super) fn microseconds(class: Class, target: &Target, pass: &Pass<Kernel>) -
 }
 
 fn bytes(matrix: Layout) -> f64 {
-    matrix.rows() as f64 * matrix.cols() as f64 * f64::from(matrix.dtype().size())
+    let size = matrix.format().map_or(8 * matrix.dtype().size(), |format| format.bits());
+    let [outer, inner] = matrix.batches();
+    [outer, inner, matrix.rows(), matrix.cols()].map(|it| it as f64).iter().product::<f64>()
+        * f64::from(size)
+        / 8.0
 }
 
 fn slot_bytes(reduce: &Reduce) -> f64 {
@@ -79,7 +106,8 @@ fn slot_bytes(reduce: &Reduce) -> f64 {
 fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
     let partition = tiled.partition;
     let steps = if partition.tail() > 0 { partition.share } else { partition.k_tiles };
-    let blocks = partition.units.div_ceil(target.units);
+    let units = if partition.tail() > 0 { partition.units } else { tiled.tiles() as u32 };
+    let blocks = units.div_ceil(target.units);
     // Without shared memory, only the rows of one tile of A stay in the first cache.
     let streams_both = policy.schedule == Schedule::Vector && tiled.order.tiles_m > 1;
     let busy = step(policy) * if streams_both { 2.0 } else { 1.0 };
@@ -113,17 +141,23 @@ fn step(policy: &Policy) -> f64 {
     };
     let products = tile.volume() / rate * (1.0 + read / f64::from(rows) + read / f64::from(cols));
 
-    let copy = |rows: u32, access: Access, dtype: DType, layout: SmemLayout| {
+    let copy = |operand: usize, layout: SmemLayout| {
+        let (rows, access, dtype) = input(policy, operand);
         let elements = f64::from(rows * tile.k);
-        let pack = f64::from(load_extent(access, dtype).iter().product::<u32>());
+        let pack = f64::from(policy.load_extent(operand).iter().product::<u32>());
+        if let Some(packing) = types.packings()[operand] {
+            // A tile that is shallower than a cell fetches all of it.
+            let bytes = (tile.k * packing.bits / 8).max(4 * CELL_WORDS);
+            return (elements * DECODING / ISSUE_RATE, f64::from(rows * bytes));
+        }
         let conflicts = access.along == Axis::K && layout == SmemLayout::Plain && smem.stages > 0;
         // Memory moves 32 bytes at a time, however few of them a line of the tile has.
         let line = if access.along == Axis::K { tile.k } else { rows } * dtype.size();
         let fetched = elements * f64::from(dtype.size() * 32) / f64::from(line.min(32));
         (elements / pack / 16.0 + if conflicts { elements / 32.0 } else { 0.0 }, fetched)
     };
-    let (a, a_bytes) = copy(tile.m, policy.a, types.a, smem.a.layout);
-    let (b, b_bytes) = copy(tile.n, policy.b, types.b, smem.b.layout);
+    let (a, a_bytes) = copy(0, smem.a.layout);
+    let (b, b_bytes) = copy(1, smem.b.layout);
 
     let fetched = if policy.schedule == Schedule::Vector { b_bytes } else { a_bytes + b_bytes };
     let barriers =

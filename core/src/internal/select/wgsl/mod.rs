@@ -5,8 +5,10 @@ mod tiled;
 mod vector;
 
 use super::{Catalogue, Operands};
+use crate::internal::batch::Batching;
 use crate::internal::index::Axis;
 use crate::internal::instruction::Instruction;
+use crate::internal::packing::CELL_BYTES;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::share::RUN;
@@ -17,12 +19,11 @@ use crate::{DType, Error, Result};
 
 /// Bytes of the narrowest thing that WGSL loads.
 const WORD_BYTES: u32 = 4;
+/// How every kernel reads quantised weights.
+const CELLS: Access = Access::ragged_vectors(Axis::K, CELL_BYTES);
 
 impl Catalogue for Wgsl {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
-        if !operands.types.is_plain() {
-            return Err(crate::Error::Unsupported("this target has only plain products".into()));
-        }
         let types = operands.types;
         if types.accumulator == DType::F64 && !self.f64 {
             return Err(Error::Unsupported("this WebGPU device has no f64".into()));
@@ -69,10 +70,24 @@ fn vectors(operand: Placed, elements: u32) -> Access {
     )
 }
 
+/// Whether groups share out this axis. They start anywhere, so no vector can run along it.
+fn is_grouped(types: &Types, along: Axis) -> bool {
+    types.batching == Batching::Grouped(along)
+}
+
+/// How a kernel reads an operand where it lies: by `access` if it can, and else by elements.
+fn direct(types: &Types, operand: Placed, access: Access) -> Access {
+    match operand.layout.format() {
+        Some(_) => CELLS,
+        None if is_grouped(types, access.along) => Access::elements(access.along),
+        None => operand.access_or_elements(access),
+    }
+}
+
 /// How the epilogue reaches C or D: a run at a time, if that is one aligned vector.
-fn output(matrix: Placed) -> Access {
+fn output(types: &Types, matrix: Placed) -> Access {
     match RUN * matrix.layout.dtype().size() {
-        bytes @ ..=CHUNK_BYTES => matrix.access_or_elements(Access::vectors(Axis::N, bytes)),
+        bytes @ ..=CHUNK_BYTES => direct(types, matrix, Access::vectors(Axis::N, bytes)),
         _ => Access::elements(matrix.major()),
     }
 }

@@ -1,6 +1,6 @@
 //! The kernels that follow a list of steps, and multiply in threads or with cooperative matrices.
 
-use super::{output, thread_instruction, vectors};
+use super::{direct, is_grouped, output, thread_instruction, vectors};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Placed, Policy};
@@ -63,7 +63,8 @@ const BY_WAVES: &[Row] = &[
 const USUAL_WAVE: u32 = 32;
 
 pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
-    let loads = [operands.a, operands.b].map(|operand| Access::elements(operand.major()));
+    let loads = [operands.a, operands.b]
+        .map(|operand| direct(&operands.types, operand, Access::elements(operand.major())));
     policy(target, operands, thread_instruction(&operands.types), GENERAL, loads)
 }
 
@@ -75,11 +76,16 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     }
     let mut policies = Vec::new();
     for (instruction, row) in rows {
-        let [a, b] = [(operands.a, row.tile[0]), (operands.b, row.tile[1])]
-            .map(|(operand, rows)| load(target, instruction, row, operand, rows));
         // An operand that allows no vectors is either read by elements, or repacked first.
-        let direct = [operands.a.access_or_elements(a), operands.b.access_or_elements(b)];
-        let mut variants = vec![direct, [a, b]];
+        let [a, b] =
+            [(operands.a, row.tile[0]), (operands.b, row.tile[1])].map(|(operand, rows)| {
+                let vectors = load(target, instruction, row, operand, rows);
+                let direct = direct(&operands.types, operand, vectors);
+                let stays =
+                    operand.layout.format().is_some() || is_grouped(&operands.types, vectors.along);
+                [direct, if stays { direct } else { vectors }]
+            });
+        let mut variants = vec![[a[0], b[0]], [a[1], b[1]]];
         variants.dedup();
         let build = |loads| policy(target, operands, instruction, row, loads);
         policies.extend(variants.into_iter().map(build));
@@ -89,8 +95,9 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
 
 /// The fastest cooperative matrices that hold every value of both inputs.
 fn matrix_instruction(target: &Target, types: &Types) -> Option<Instruction> {
-    let holds =
-        |cell: DType, input: DType| cell == DType::F32 || input == cell || input.size() == 1;
+    // Block scales are applied on the way to shared memory.
+    let is_byte = |input: DType| input.size() == 1 && types.scale_blocks.is_none();
+    let holds = |cell: DType, input: DType| cell == DType::F32 || input == cell || is_byte(input);
     let usable = |it: &&Instruction| {
         it.accumulator == types.accumulator && holds(it.a, types.a) && holds(it.b, types.b)
     };
@@ -164,8 +171,8 @@ fn policy(
         prefetch: row.prefetch,
         a,
         b,
-        c: output(operands.c),
-        d: output(operands.d),
+        c: output(&operands.types, operands.c),
+        d: output(&operands.types, operands.d),
         promotes: false,
         partials: false,
         aliasing: false,

@@ -1,6 +1,6 @@
 //! The kernels for few rows, which stream B from global memory straight into their products.
 
-use super::{output, thread_instruction, vectors};
+use super::{direct, output, thread_instruction, vectors};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::policy::{Access, Policy};
 use crate::internal::select::Operands;
@@ -15,13 +15,24 @@ const THREADS: u32 = 128;
 const ROWS: &[([u32; 2], u32)] =
     &[([1, 4], 1), ([4, 4], 1), ([8, 4], 1), ([1, 8], 16), ([4, 8], 16)];
 
+/// The same for quantised weights, whose columns lie side by side.
+const WEIGHT_ROWS: &[([u32; 2], u32)] = &[([1, 4], 2), ([1, 4], 4), ([1, 4], 8), ([4, 4], 4)];
+/// The k that a thread takes of quantised weights: a cell of 4-bit codes.
+const WEIGHT_DEPTH: u32 = 32;
+
 pub(super) fn policies(operands: &Operands) -> impl Iterator<Item = Policy> {
-    ROWS.iter().map(|&(thread_tile, across)| policy(operands, thread_tile, across))
+    let rows = match operands.types.weights {
+        None => ROWS,
+        Some((_, Axis::N)) => WEIGHT_ROWS,
+        Some(_) => &[],
+    };
+    rows.iter().map(|&(thread_tile, across)| policy(operands, thread_tile, across))
 }
 
 fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32) -> Policy {
     let (types, instruction) = (operands.types, thread_instruction(&operands.types));
-    let depth = CHUNK_BYTES / types.precision().types().b.size();
+    let depth =
+        types.weights.map_or(CHUNK_BYTES / types.precision().types().b.size(), |_| WEIGHT_DEPTH);
     let slices = THREADS / across;
     let tile = Shape::new(rows, cols * across, depth * slices);
 
@@ -29,10 +40,8 @@ fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32) -> Policy {
         let (along, size) = (operand.major(), operand.layout.dtype().size());
         let elements = if along == Axis::K { depth } else { lines };
         let access = vectors(operand, elements);
-        match access.vector_bytes <= Some(elements * size) {
-            true => operand.access_or_elements(access),
-            false => Access::elements(along),
-        }
+        let fits = access.vector_bytes <= Some(elements * size);
+        direct(&types, operand, if fits { access } else { Access::elements(along) })
     });
     // Shared memory holds only the sums of each slice, while they are added up.
     let sums = SmemTile {
@@ -59,8 +68,8 @@ fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32) -> Policy {
         prefetch: 0,
         a,
         b,
-        c: output(operands.c),
-        d: output(operands.d),
+        c: output(&operands.types, operands.c),
+        d: output(&operands.types, operands.d),
         promotes: false,
         partials: false,
         aliasing: false,

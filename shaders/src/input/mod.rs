@@ -1,0 +1,136 @@
+//! A and B on their way from global memory into a thread's registers.
+//!
+//! Both are seen as rows by k: B's rows are the columns of D. A row past the end loads whatever
+//! lies there, since it feeds only sums that are never stored. What lies past the end of k is
+//! cleared.
+
+mod plain;
+mod weights;
+
+use anygemm_core::DType;
+use anygemm_core::internal::batch::Batching;
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::RUN;
+
+use self::plain::Plain;
+use self::weights::Weights;
+use crate::code::{Code, Index, list};
+use crate::global::{Global, Memory};
+use crate::interface::Binding;
+
+/// One thread's part of an input in each k tile, and the slots of registers that hold it.
+pub(crate) trait Input<'a> {
+    /// Loads the tile that starts at `k`.
+    fn load(&self, slot: u32, k: Index<'a>);
+
+    /// Clears all but the first `left` of the tile's k.
+    fn clear(&self, slot: u32, left: Index<'a>);
+
+    /// Writes `body`, which may use the cells of the tile that was loaded from `k`.
+    fn decode(&self, _slot: u32, _k: Index<'a>, body: &dyn Fn()) {
+        body();
+    }
+
+    /// The cell that starts at an element of the part. Integer cells are four bytes of k.
+    fn cell(&self, slot: u32, at: [u32; 2], cells: DType) -> String;
+
+    /// A run of cells, if it lies in a register as it is.
+    fn whole_run(
+        &self,
+        _slot: u32,
+        _at: [u32; 2],
+        _extent: [u32; 2],
+        _cells: DType,
+    ) -> Option<String> {
+        None
+    }
+
+    /// The run of cells that starts at an element of the part, and covers this `extent`.
+    fn run(&self, slot: u32, [row, k]: [u32; 2], extent: [u32; 2], cells: DType) -> String {
+        self.whole_run(slot, [row, k], extent, cells).unwrap_or_else(|| {
+            let at = |cell| if extent[0] == RUN { [row + cell, k] } else { [row, k + cell] };
+            format!("vec4({})", list((0..RUN).map(|cell| self.cell(slot, at(cell), cells))))
+        })
+    }
+}
+
+/// A thread's part of A, which is operand 0, or of B.
+pub(crate) struct Part<'a> {
+    pub operand: usize,
+    /// The row of its first element, and that element's k in a tile.
+    pub origin: [Index<'a>; 2],
+    /// Where each of its loads starts, in rows and in k from that element.
+    pub loads: Vec<[u32; 2]>,
+    pub slots: u32,
+}
+
+/// Declares the registers of `part`.
+pub(crate) fn open<'a>(
+    code: &'a Code,
+    policy: &Policy,
+    mut part: Part<'a>,
+) -> Box<dyn Input<'a> + 'a> {
+    part.origin[0] = part.origin[0].bind(format!("{}_top", Binding::INPUTS[part.operand].name()));
+    match policy.types.packings()[part.operand] {
+        Some(packing) => Box::new(Weights::new(code, policy, packing, part)),
+        None => Box::new(Plain::new(code, policy, part)),
+    }
+}
+
+/// An operand or its codes, and the scales or the records that its values need.
+fn matrices<'a>(
+    code: &'a Code,
+    policy: &Policy,
+    operand: usize,
+) -> (Global<'a>, Option<Global<'a>>) {
+    let (memory, types) = (Memory::of(code, policy), policy.types);
+    let (dtype, access) = [(types.a, policy.a), (types.b, policy.b)][operand];
+    let (dtype, scales) = match types.packings()[operand] {
+        Some(_) => (DType::I32, Some(DType::I32)),
+        None => (dtype, types.scale_blocks.map(|_| DType::F32)),
+    };
+    let scales = scales.map(|dtype| memory.elements(Binding::SCALES[operand], dtype));
+    (memory.global(Binding::INPUTS[operand], dtype, access), scales)
+}
+
+/// All that a product kernel reads before its epilogue.
+pub(crate) fn globals<'a>(code: &'a Code, policy: &Policy) -> Vec<Global<'a>> {
+    let [(a, of_a), (b, of_b)] = [0, 1].map(|operand| matrices(code, policy, operand));
+    let grouped = matches!(policy.types.batching, Batching::Grouped(_));
+    let offsets = grouped.then(|| Memory::of(code, policy).offsets());
+    [Some(a), Some(b), of_a, of_b, offsets].into_iter().flatten().collect()
+}
+
+/// Declares the functions that the inputs use.
+pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
+    globals(code, policy).iter().for_each(Global::declare_load);
+    plain::declare_low_bits(code);
+    for operand in (0..2).filter(|&operand| policy.types.packings()[operand].is_none()) {
+        plain::declare_mask(
+            code,
+            &matrices(code, policy, operand).0,
+            policy.load_extent(operand)[1],
+        );
+    }
+}
+
+/// Clears what lies at or past `end` in the tile that was loaded from `k`. Only the last tile pays
+/// for it, and only when the tile is used: a check beside each load would wait for that load.
+pub(crate) fn clear_past<'a>(
+    code: &Code,
+    inputs: [&dyn Input<'a>; 2],
+    slot: u32,
+    [k, end]: [Index<'a>; 2],
+    depth: u32,
+) {
+    code.block(format!("if {} > {end}", k.plus(depth)), || {
+        let left = end.beyond(k).bind("k_left");
+        inputs.iter().for_each(|input| input.clear(slot, left));
+    });
+}
+
+/// The WGSL type of cells of `dtype`.
+pub(crate) const fn cell_type(dtype: DType) -> &'static str {
+    if dtype.is_integer() { "u32" } else { dtype.name() }
+}

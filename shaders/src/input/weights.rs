@@ -1,0 +1,220 @@
+//! Quantised weights, which become numbers in a thread's registers.
+//!
+//! A thread's part is a few columns over one short run of k, which lies in one chunk. It loads whole
+//! cells of codes, and the words of each column's record that its groups need.
+
+use anygemm_core::DType;
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::packing::{CELL_WORDS, CHUNK, Field, Packing, Scales, Shift};
+use anygemm_core::internal::policy::Policy;
+
+use super::{Input, Part, matrices};
+use crate::code::{Code, Index, component, wgsl};
+use crate::convert::Raw;
+use crate::global::Global;
+
+const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+
+/// Something in a record. A group is known by its first k in the part.
+#[derive(Clone, Copy)]
+enum Entry {
+    /// The two f16 that multiply scales and mins of two levels.
+    Upper,
+    Scale(u32),
+    Shift(u32),
+}
+
+pub(super) struct Weights<'a> {
+    code: &'a Code,
+    packing: Packing,
+    codes: Global<'a>,
+    records: Global<'a>,
+    part: Part<'a>,
+    depth: u32,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(code: &'a Code, policy: &Policy, packing: Packing, part: Part<'a>) -> Self {
+        let ((codes, records), [_, depth]) =
+            (matrices(code, policy, part.operand), policy.load_extent(part.operand));
+        let records = records.expect("weights have records");
+        let weights = Self { code, packing, codes, records, part, depth };
+        for (slot, column) in
+            (0..weights.part.slots).flat_map(|slot| weights.columns().map(move |it| (slot, it)))
+        {
+            for (field, k) in weights.cells() {
+                wgsl!(code, "var {}: vec4<u32>;", weights.cell_register(slot, column, field, k));
+            }
+            for entry in weights.loaded_entries() {
+                wgsl!(code, "var {}: u32;", weights.entry_register(slot, column, entry));
+            }
+        }
+        weights
+    }
+
+    fn columns(&self) -> impl Iterator<Item = u32> {
+        self.part.loads.iter().map(|&[column, _]| column)
+    }
+
+    /// The field and the first k of each cell of a column.
+    fn cells(&self) -> impl Iterator<Item = (Field, u32)> {
+        let starts = |field: Field| (0..self.depth).step_by(field.depth() as usize);
+        self.packing.fields().flat_map(move |field| starts(field).map(move |k| (field, k)))
+    }
+
+    fn groups(&self) -> impl Iterator<Item = u32> {
+        (0..self.depth).step_by(self.packing.group as usize)
+    }
+
+    /// The entries whose words are loaded. A record of one word has them all in that.
+    fn loaded_entries(&self) -> Vec<Entry> {
+        if self.packing.record_words() == 1 {
+            return vec![Entry::Scale(0)];
+        }
+        let upper = (self.packing.scales == Scales::TwoLevel).then_some(Entry::Upper);
+        let shifts = self.groups().filter(|_| self.packing.shift != Shift::Middle);
+        self.groups().map(Entry::Scale).chain(shifts.map(Entry::Shift)).chain(upper).collect()
+    }
+
+    /// The byte of a record at which `entry` lies, for a part that starts at `k`.
+    fn byte(&self, entry: Entry, k: Index<'a>) -> Index<'a> {
+        let group = |first| k.plus(first).over(self.packing.group).modulo(self.packing.groups());
+        match entry {
+            Entry::Upper => k.constant(0),
+            Entry::Scale(first) => self.packing.scale_at(group(first)),
+            Entry::Shift(first) => self.packing.shift_at(group(first)),
+        }
+    }
+
+    fn prefix(&self, slot: u32, column: u32) -> String {
+        format!("{}{slot}_{column}", self.codes.name())
+    }
+
+    fn cell_register(&self, slot: u32, column: u32, field: Field, k: u32) -> String {
+        let bits = if field.lowest == 0 { "low" } else { "high" };
+        format!("{}_{bits}{}", self.prefix(slot, column), k / field.depth())
+    }
+
+    fn entry_register(&self, slot: u32, column: u32, entry: Entry) -> String {
+        let prefix = self.prefix(slot, column);
+        match entry {
+            _ if self.packing.record_words() == 1 => format!("{prefix}_record"),
+            Entry::Upper => format!("{prefix}_upper"),
+            Entry::Scale(first) => format!("{prefix}_scales{first}"),
+            Entry::Shift(first) => format!("{prefix}_shifts{first}"),
+        }
+    }
+
+    /// Names the scale of a column's group, and its zero or its min.
+    fn decode_group(&self, slot: u32, column: u32, first: u32, k: Index<'a>) {
+        let (code, prefix) = (self.code, self.prefix(slot, column));
+        let raw = |entry, dtype| {
+            let (word, shift) =
+                (self.entry_register(slot, column, entry), self.byte(entry, k).modulo(4).times(8));
+            Raw { name: format!("({word} >> ({shift}))"), bytes: 4, dtype }
+        };
+        let upper = |lane| raw(Entry::Upper, DType::F16).value(lane, DType::F32);
+        let scale = raw(Entry::Scale(first), self.packing.scale_type()).value(0, DType::F32);
+        match self.packing.scales {
+            Scales::Plain(_) => wgsl!(code, "let {prefix}_scale{first} = {scale};"),
+            Scales::TwoLevel => wgsl!(code, "let {prefix}_scale{first} = {} * {scale};", upper(0)),
+        }
+        let shift = format!("f32({})", raw(Entry::Shift(first), DType::I8).bits(0));
+        match self.packing.shift {
+            Shift::Middle => {}
+            Shift::Zero => wgsl!(code, "let {prefix}_zero{first} = {shift};"),
+            Shift::Min => wgsl!(code, "let {prefix}_min{first} = {} * {shift};", upper(1)),
+        }
+    }
+
+    /// An f32 that is a field of the code at `k` plus a power of two, and that power.
+    ///
+    /// GPUs convert integers slowly. But a mask and an OR are one instruction, and leave the field in
+    /// a mantissa, under the exponent that gives its lowest bit the right worth.
+    fn biased_field(&self, slot: u32, column: u32, field: Field, k: u32) -> (String, u32) {
+        let [_, word, bit] = field.place(k);
+        let word = format!("{}.{}", self.cell_register(slot, column, field, k), component(word));
+        // The powers of all fields must add up to less than 2^24.
+        let (word, bit) = match bit {
+            _ if bit + field.bits > MANTISSA_BITS => (format!("({word} >> 12u)"), bit - 12),
+            ..8 if field.lowest > 0 => (format!("({word} << 8u)"), bit + 8),
+            _ => (word, bit),
+        };
+        let (mask, power) =
+            (((1 << field.bits) - 1_u32) << bit, 1 << (MANTISSA_BITS - bit + field.lowest));
+        (format!("bitcast<f32>(({word} & {mask:#x}u) | {:#x}u)", (power as f32).to_bits()), power)
+    }
+}
+
+impl<'a> Input<'a> for Weights<'a> {
+    fn load(&self, slot: u32, k: Index<'a>) {
+        let (code, name, [left, first_k]) = (self.code, self.codes.name(), self.part.origin);
+        let k = (k + first_k).bind(format!("{name}_from"));
+        let chunk = k.over(CHUNK).bind(format!("{name}_chunk"));
+        for (cell, (field, deep)) in self.cells().enumerate() {
+            let [line, ..] = field.place(k.modulo(CHUNK).plus(deep));
+            let line = chunk.times(self.packing.lines_per_chunk()) + line;
+            let first =
+                self.codes.item(line, left.times(CELL_WORDS)).bind(format!("{name}_cell{cell}"));
+            for column in self.columns() {
+                let register = self.cell_register(slot, column, field, deep);
+                wgsl!(code, "{register} = {};", self.codes.load(first.plus(column)));
+            }
+        }
+        let words = self.packing.record_words();
+        let record = self.records.item(chunk, left.times(words)).bind(format!("{name}_record"));
+        for (index, entry) in self.loaded_entries().into_iter().enumerate() {
+            let first = (record + self.byte(entry, k).over(4)).bind(format!("{name}_entry{index}"));
+            for column in self.columns() {
+                let register = self.entry_register(slot, column, entry);
+                wgsl!(code, "{register} = {};", self.records.load(first.plus(column * words)));
+            }
+        }
+    }
+
+    /// A part that starts within k has its record, whose scales are finite where the other input is
+    /// cleared. Any other gets scales of zero.
+    fn clear(&self, slot: u32, left: Index<'a>) {
+        self.code.block(format!("if {} >= {left}", self.part.origin[1]), || {
+            for column in self.columns() {
+                for entry in self.loaded_entries() {
+                    wgsl!(self.code, "{} = 0u;", self.entry_register(slot, column, entry));
+                }
+            }
+        });
+    }
+
+    fn decode(&self, slot: u32, k: Index<'a>, body: &dyn Fn()) {
+        let (code, name) = (self.code, self.codes.name());
+        code.block("", || {
+            let k = (k + self.part.origin[1]).bind(format!("{name}_at"));
+            // A part may be only some of a cell. Its codes move to the start.
+            for field in self.packing.fields().filter(|field| field.depth() > self.depth) {
+                let [.., bit] = field.place(k);
+                let bit = bit.bind(format!("{name}_bit{}", field.lowest));
+                for column in self.columns() {
+                    wgsl!(code, "{} >>= vec4({bit});", self.cell_register(slot, column, field, 0));
+                }
+            }
+            for column in self.columns() {
+                self.groups().for_each(|first| self.decode_group(slot, column, first, k));
+            }
+            body();
+        });
+    }
+
+    fn cell(&self, slot: u32, [column, k]: [u32; 2], cells: DType) -> String {
+        let (prefix, group) = (self.prefix(slot, column), k - k % self.packing.group);
+        let (fields, powers): (Vec<_>, Vec<_>) =
+            self.packing.fields().map(|field| self.biased_field(slot, column, field, k)).unzip();
+        let (biased, bias) = (fields.join(" + "), powers.iter().sum::<u32>());
+        let scale = format!("{prefix}_scale{group}");
+        // Each difference is exact.
+        let weight = match self.packing.shift {
+            Shift::Middle => format!("({biased} - {}.0) * {scale}", bias + self.packing.middle()),
+            Shift::Zero => format!("({biased} - ({bias}.0 + {prefix}_zero{group})) * {scale}"),
+            Shift::Min => format!("fma({biased} - {bias}.0, {scale}, -{prefix}_min{group})"),
+        };
+        if cells == DType::F32 { weight } else { format!("{cells}({weight})") }
+    }
+}
