@@ -307,3 +307,32 @@ fn a_workspace_of_any_size_overlaps_only_what_lies_in_it() {
         }
     }
 }
+
+/// Each of these needs a running sum, or comes close.
+#[test]
+fn no_launch_within_the_bounds_is_refused() {
+    let target = Wgsl::typical();
+    let plan = |problem: &Problem| Plan::new(&target, problem, &PlanOptions::new()).unwrap();
+    let by_rows = |[m, n, k]: [usize; 3], types| problem([m, n, k], types, [(true, 0, 1, 0); 4]);
+    let run = |plan: &Plan, launch: Launch<Region>| {
+        plan.passes(&launch).unwrap().iter().for_each(|pass| check_limits(plan, pass));
+    };
+
+    // The sum of a piece that fills D's binding would fill four.
+    let narrow = by_rows([16_000, 16_000, 16_000], (Fp8, Fp8));
+    run(&plan(&narrow), launch(narrow, plan(&narrow).workspace()));
+
+    for k in [40_000, 60_000, 90_000] {
+        let bounds = plan(&by_rows([1100, 512, k], (F16, F16)));
+        for m in (0..1100).step_by(64) {
+            run(&bounds, launch(by_rows([m, 512, k], (F16, F16)), bounds.workspace()));
+        }
+    }
+
+    let whole = Layout::row_major(F16, 6000, 18_000);
+    let [a, b, d] = [0, 6000, 12_000].map(|col| whole.block(0..3000, col..col + 3000).unwrap());
+    let blocks = Problem::new(a, b, d).unwrap();
+    let apart = Launch { beta: 0.0, ..launch(blocks, plan(&blocks).workspace()) };
+    let one = Region { bytes: whole.span().unwrap().end, ..apart.d };
+    run(&plan(&blocks), Launch { a: one, b: one, d: one, ..apart });
+}
