@@ -119,23 +119,19 @@ fn enter_group<'a>(
 ) -> GroupWalk<Index<'a>> {
     const NAMES: [&str; 5] = ["passed", "first_row", "end_row", "first_tile", "end_tile"];
     let (code, groups) = (memory.code, Groups::from_names(|name| parameter(memory.code, name)));
-    let fields = |it: GroupWalk<_>| [it.read, it.rows[0], it.rows[1], it.first_tile, it.end_tile];
     let offset = |entry: Index<'a>| {
         let item = memory.offsets().item(code.constant(0), entry);
         code.named(format!("load_offsets({item})")).bind("offset")
     };
-    for (name, value) in NAMES.into_iter().zip(fields(groups.start(offset(code.constant(0))))) {
+    for (name, value) in NAMES.into_iter().zip(groups.start(offset(code.constant(0))).values()) {
         wgsl!(code, "var {name} = {value};");
     }
     let [read, first_row, end_row, first_tile, end_tile] = NAMES.map(|name| code.named(name));
     let walk = GroupWalk { read, rows: [first_row, end_row], first_tile, end_tile };
     code.block(format!("while {index} >= {end_tile} && {read} < {}", groups.end), || {
-        let next = NAMES.into_iter().zip(fields(groups.advance(
-            walk,
-            offset(read.plus(1)),
-            tile_rows,
-            across,
-        )));
+        let next = NAMES
+            .into_iter()
+            .zip(groups.advance(walk, offset(read.plus(1)), tile_rows, across).values());
         let next: Vec<_> =
             next.map(|(name, value)| (name, value.bind(format!("next_{name}")))).collect();
         next.iter().for_each(|(name, value)| wgsl!(code, "{name} = {value};"));
