@@ -5,7 +5,6 @@ use anygemm_core::internal::batch::{BatchSteps, Groups};
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::{Operand, Tiled};
-use anygemm_core::internal::types::Types;
 
 /// The address of a matrix's element (0, 0), and its strides in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -73,7 +72,6 @@ pub struct ProductArguments {
     pub d_in_chunks: u32,
     pub order: TileOrder<u32>,
     pub partition: Partition<u32>,
-    /// A plain product's kernel doesn't take the fields from here on.
     pub bias: MatrixArguments,
     /// Those of A, and the transpose of B's.
     pub scales: [MatrixArguments; 2],
@@ -112,11 +110,6 @@ impl ProductArguments {
             groups: product.groups.map_or(Groups::from_names(|_| 0), |(groups, _)| groups),
             inner_batches: product.batches[1],
         }
-    }
-
-    /// The bytes that a kernel of these types takes. Each costs a launch some time.
-    pub fn bytes(types: &Types) -> usize {
-        if types.is_plain() { std::mem::offset_of!(Self, bias) } else { size_of::<Self>() }
     }
 }
 

@@ -14,7 +14,7 @@ mod vector;
 mod weights;
 
 use anygemm_core::internal::instruction::Family;
-use anygemm_core::internal::plan::{Kernel, Reduce};
+use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{Error, Result, Schedule};
@@ -126,9 +126,7 @@ fn entry(kernel: &Kernel) -> String {
     }
     let bytes = match kernel {
         Kernel::Repack(_) => size_of::<RepackArguments>(),
-        Kernel::Product(Policy { types, .. }) | Kernel::Reduce(Reduce { types, .. }) => {
-            ProductArguments::bytes(types)
-        }
+        Kernel::Product(_) | Kernel::Reduce(_) => size_of::<ProductArguments>(),
     };
     let (name, threads) = (entry_name(kernel), kernel.threads());
     format!(

@@ -9,12 +9,12 @@ use anygemm_core::internal::smem::SmemTile;
 
 use super::fragments::Weights;
 use super::store::Store;
-use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP};
+use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP, WAVES_PER_PAIR};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::Promotion;
 use crate::kernels::site::{Site, Tiles};
-use crate::ptx::{Type, Value, vector};
+use crate::ptx::{Address, Type, Value, vector};
 
 const WAVE_ROWS: u32 = BAND_ROWS / WAVES_PER_GROUP;
 
@@ -47,6 +47,9 @@ pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
 
 struct Consumer<'b, 'k> {
     block: &'b Block<'b, 'k>,
+    /// The wave's pair of consumers, and its index in that pair.
+    pair: Value<'k>,
+    wave: Value<'k>,
     ring: Ring<'k>,
     store: Store<'b, 'k>,
     /// This warpgroup's rows of A, and B, in the first stage.
@@ -68,26 +71,31 @@ enum Left<'k> {
 impl<'b, 'k> Consumer<'b, 'k> {
     fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let (ptx, policy) = (block.ptx, block.policy);
+        let (pair, wave) = (wave / WAVES_PER_PAIR % policy.consumer_pairs(), wave % WAVES_PER_PAIR);
         let first_row = wave / WAVES_PER_GROUP * policy.wave_tile.m % policy.tile.m;
         let wave_row = first_row + wave % WAVES_PER_GROUP * WAVE_ROWS;
         let a = match policy.types.packings()[0] {
-            Some(packing) => Left::Quantised(Weights::new(packing, policy.tile.m, wave_row)),
+            Some(packing) => Left::Quantised(Weights::new(packing, policy.tile.m, wave_row, pair)),
             None => {
                 let offset = policy.smem.a.offset(first_row, ptx.u32(0)) * policy.types.a.size();
                 Left::Shared(Descriptor::new(policy.smem.a, ptx.smem() + offset))
             }
         };
-        let b = ptx.smem() + policy.smem.offset_b();
+        let b = ptx.smem()
+            + policy.smem.offset_b()
+            + pair * (policy.smem.size_b() / policy.consumer_pairs());
         let per_band = || ptx.registers(Type::of(policy.types.accumulator), policy.tile.n / 2);
-        let (corner, pair) = (block.corner(), nvidia_accumulator_pair(ptx.lane()));
+        let (corner, own) = (block.corner(), nvidia_accumulator_pair(ptx.lane()));
         Self {
             block,
+            pair,
+            wave,
             ring: Ring::new(ptx, policy),
             store: Store::new(block, wave),
             a,
             b: Descriptor::new(policy.smem.b, b),
             sums: (0..policy.wave_tile.m / BAND_ROWS).map(|_| per_band()).collect(),
-            in_tile: [corner[0] + wave_row + pair[0], corner[1] + pair[1]],
+            in_tile: [corner[0] + wave_row + own[0], corner[1] + own[1]],
         }
     }
 
@@ -117,7 +125,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             );
         }
         // Under stream-K a unit may have no k, and then no tile either.
-        ptx.when(!(work.is_partial & k_tiles.eq(0)), || {
+        ptx.when(self.join_pairs() & !(work.is_partial & k_tiles.eq(0)), || {
             let sums = self.runs();
             let next_is_whole = (index + self.block.clusters).lt(job.partition.whole);
             let store = |first| {
@@ -125,6 +133,30 @@ impl<'b, 'k> Consumer<'b, 'k> {
             };
             finish(work, &site, self.in_tile, &sums, store);
         });
+    }
+
+    /// Adds the sums of a second pair of consumers to the first's. It holds in the waves that then
+    /// have the whole sums.
+    fn join_pairs(&self) -> Value<'k> {
+        let Block { ptx, policy, .. } = self.block;
+        if policy.consumer_pairs() == 1 {
+            return ptx.always();
+        }
+        let (is_first, [_, handed]) = (self.pair.eq(0), policy.staging_use());
+        // A wave meets its twin before and after reading, at a barrier of their own.
+        let meet = || ptx.emit(format_args!("bar.sync {}, 64", self.wave + 1));
+        let start = Address::shared(ptx.smem() + (self.wave * 32 + ptx.lane()) * 16).plus(handed);
+        let quads = (0..)
+            .map(|index| start.plus(index * WAVES_PER_PAIR * 32 * 16))
+            .zip(self.sums[0].chunks(4));
+        quads.clone().for_each(|(address, sums)| address.store(sums, 16, !is_first));
+        meet();
+        for (address, sums) in quads {
+            let terms = address.load(Type::F32, 16, ptx.always());
+            sums.iter().zip(terms).for_each(|(&sum, term)| sum.set(sum + term));
+        }
+        meet();
+        is_first
     }
 
     fn runs(&self) -> Vec<Run<'k>> {
@@ -161,16 +193,15 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let promotion = Promotion::new(&first, &self.runs(), work.unit.first_k_tile * depth, depth);
         let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
         ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |_| {
-            let mut scales = None;
+            let scales = promotion.take_scales();
             ring.wait_until_full();
             for (band, sums) in (0..).zip(&self.sums) {
                 self.multiply(vec![(band, &terms)], !ptx.always());
-                let scales = scales.get_or_insert_with(|| promotion.take_scales());
                 ptx.wgmma_wait(0);
                 if band as usize + 1 == self.sums.len() {
                     ring.release(ring.stage, ptx.always());
                 }
-                promotion.add(&runs(band, sums), &runs(band, &terms), scales);
+                promotion.add(&runs(band, sums), &runs(band, &terms), &scales);
             }
             ring.advance();
         });
@@ -182,7 +213,9 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let (ptx, policy, stage) = (self.block.ptx, self.block.policy, self.ring.stage);
         let (opcode, flags, b) =
             (policy.instruction.mnemonic(), flags(policy), self.b.in_stage(stage));
-        let slices: Vec<_> = (0..policy.slices()).map(|slice| slice * policy.wave_tile.k).collect();
+        let slices: Vec<_> = (0..policy.slices() / policy.consumer_pairs())
+            .map(|slice| slice * policy.wave_tile.k)
+            .collect();
         // `a` gives the operand for a band and a k.
         let start = |slices: &[u32], a: &dyn Fn(u32, u32) -> String| {
             ptx.wgmma_fence();

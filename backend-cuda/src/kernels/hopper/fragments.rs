@@ -1,7 +1,7 @@
 //! Quantised weights, from a stage to the registers that `wgmma` takes for its A.
 //!
-//! A stage holds one chunk: its lines of codes, and then its records. A cell is a line of `ldmatrix`,
-//! which gives each lane the word with that lane's share of the fragments.
+//! A stage holds, for each chunk, its lines of codes and then its records. A cell is a line of
+//! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
 use anygemm_core::DType;
 use anygemm_core::internal::packing::{CELL_BYTES, Packing};
@@ -29,15 +29,15 @@ pub struct Chunk<'k> {
 }
 
 impl<'k> Weights<'k> {
-    /// For the wave whose columns start at `first`, of a tile that has `columns`.
-    pub fn new(packing: Packing, columns: u32, first: Value<'k>) -> Self {
-        let (smem, lane) = (first.ptx.smem(), first.ptx.lane());
-        let records = smem + packing.staged(columns)[0];
+    /// For the wave whose columns start at `first`, in one `chunk` of a tile that has `columns`.
+    pub fn new(packing: Packing, columns: u32, first: Value<'k>, chunk: Value<'k>) -> Self {
+        let (lane, [codes, records]) = (first.ptx.lane(), packing.staged(columns));
+        let start = first.ptx.smem() + chunk * (codes + records);
         Self {
             packing,
             columns,
-            cell: smem + (lane / 16 * columns + first + lane % 16) * CELL_BYTES,
-            record: records + (first + lane / 4) * (4 * packing.record_words()),
+            cell: start + (lane / 16 * columns + first + lane % 16) * CELL_BYTES,
+            record: start + codes + (first + lane / 4) * (4 * packing.record_words()),
         }
     }
 

@@ -2,7 +2,8 @@
 //! stages filled through TMA. The other two are consumers, which multiply from the ring with `wgmma`.
 //!
 //! Under `cooperative`, each consumer takes half the rows of every tile. Under `pingpong` they take
-//! whole tiles in turn, so that one stores while the other multiplies.
+//! whole tiles in turn, so that one stores while the other multiplies. A kernel for
+//! quantised weights may have a second pair of consumers, which takes the second half of each k tile.
 
 mod consumer;
 mod fragments;
@@ -29,11 +30,9 @@ struct Maps<'k> {
 }
 
 const WAVES_PER_GROUP: u32 = 4;
+const WAVES_PER_PAIR: u32 = 2 * WAVES_PER_GROUP;
 /// The rows of one `wgmma`, a *band*. Each wave of the warpgroup holds 16 of them.
 const BAND_ROWS: u32 = 64;
-/// The block starts with 168 registers a thread. The producer gives up what the consumers gain.
-const PRODUCER_REGISTERS: u32 = 24;
-const CONSUMER_REGISTERS: u32 = 240;
 
 pub fn kernel(ptx: &Ptx, policy: &Policy) {
     let block = Block::new(ptx, policy);
@@ -53,14 +52,15 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
     }
     super::admit_next_kernel(ptx, policy);
 
+    let [few, many] = policy.register_split();
     let produce = || {
         ptx.comment("Producer.");
-        ptx.emit(format_args!("setmaxnreg.dec.sync.aligned.u32 {PRODUCER_REGISTERS}"));
+        ptx.emit(format_args!("setmaxnreg.dec.sync.aligned.u32 {few}"));
         ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || producer::run(&block)));
     };
     let consume = || {
         ptx.comment("Consumers.");
-        ptx.emit(format_args!("setmaxnreg.inc.sync.aligned.u32 {CONSUMER_REGISTERS}"));
+        ptx.emit(format_args!("setmaxnreg.inc.sync.aligned.u32 {many}"));
         consumer::run(&block, wave - WAVES_PER_GROUP);
     };
     ptx.either(wave.lt(WAVES_PER_GROUP), produce, consume);

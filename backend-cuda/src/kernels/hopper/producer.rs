@@ -136,11 +136,12 @@ impl<'k> Part<'k> for Lines<'k> {
     }
 }
 
-/// A chunk of the quantised weights that stand in for A, which no other block shares.
+/// Some chunks of the quantised weights that stand in for A, which no other block shares.
 struct Packed<'k> {
     packing: Packing,
-    /// The weights' columns in a tile, and the first of them.
+    /// The weights' columns and chunks in a tile, and its first column.
     columns: u32,
+    chunks: u32,
     first: Value<'k>,
     maps: [Value<'k>; 2],
     batch: Vec<Value<'k>>,
@@ -153,6 +154,7 @@ impl<'k> Packed<'k> {
         Self {
             packing,
             columns: block.policy.tile.m,
+            chunks: block.policy.tile.k / CHUNK,
             first: site.origin[0],
             maps: block.maps.inputs[0],
             batch: site.job.batch_coordinates(Record::PLANES[0]),
@@ -163,23 +165,26 @@ impl<'k> Packed<'k> {
 
 impl<'k> Part<'k> for Packed<'k> {
     fn tile_bytes(&self) -> Value<'k> {
-        self.inside.select(self.first.constant(self.packing.staged(self.columns).iter().sum()), 0)
+        let bytes = self.chunks * self.packing.staged(self.columns).iter().sum::<u32>();
+        self.inside.select(self.first.constant(bytes), 0)
     }
 
     fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
-        let (ptx, packing, chunk) = (stage.ptx, self.packing, k / CHUNK);
+        let (ptx, packing) = (stage.ptx, self.packing);
         let ([codes, records], [_, per_box]) =
             (packing.staged(self.columns), packed_boxes(&packing, self.columns));
-        let start = Address::shared(ptx.smem() + stage * (codes + records));
+        let start = Address::shared(ptx.smem() + stage * (self.chunks * (codes + records)));
         let load = |to, plane: usize, corner: [Value<'k>; 2]| {
             ptx.tma_load(to, self.maps[plane], &[&corner[..], &self.batch].concat(), full, 1)
         };
-        ptx.when(self.inside, || {
+        let load_chunk = |index: u32| {
+            let (start, chunk) = (start.plus(index * (codes + records)), k / CHUNK + index);
             load(start, 0, [self.first * (CELL_BYTES / 8), chunk * packing.lines_per_chunk()]);
             for done in (0..records / 8).step_by(per_box as usize) {
                 let first = self.first / 2 * packing.record_words() + done;
                 load(start.plus(codes + 8 * done), 1, [first, chunk]);
             }
-        });
+        };
+        ptx.when(self.inside, || (0..self.chunks).for_each(load_chunk));
     }
 }

@@ -24,7 +24,8 @@ impl<'k> Ring<'k> {
     /// Initialises the barriers, in one thread.
     pub fn init(ptx: &'k Ptx, policy: &Policy) {
         let ring = Self::new(ptx, policy);
-        let readers = policy.tile.m / policy.wave_tile.m * WAVES_PER_GROUP * policy.cluster_size();
+        let consumers = policy.tile.m / policy.wave_tile.m * policy.consumer_pairs();
+        let readers = consumers * WAVES_PER_GROUP * policy.cluster_size();
         for stage in (0..policy.smem.stages).map(|stage| ptx.u32(stage)) {
             ring.full(stage).init(1);
             ring.empty(stage).init(readers);

@@ -10,9 +10,9 @@
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
-use anygemm_core::internal::smem::{SmemTile, Staging};
+use anygemm_core::internal::smem::SmemTile;
 
-use super::{BAND_ROWS, Block, WAVES_PER_GROUP};
+use super::{BAND_ROWS, Block};
 use crate::kernels::epilogue::{Epilogue, Run};
 use crate::kernels::job::Record;
 use crate::kernels::shared::Cursor;
@@ -46,9 +46,8 @@ pub struct Store<'b, 'k> {
 impl<'b, 'k> Store<'b, 'k> {
     pub(super) fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let Block { ptx, policy, .. } = *block;
-        let Staging { tile: staging, buffers } =
-            policy.smem.staging.expect("Hopper's policies have staging");
-        let per_wave = buffers / (policy.threads / 32 - WAVES_PER_GROUP);
+        let staging = policy.smem.staging.expect("Hopper's policies have staging").tile;
+        let [per_wave, _] = policy.staging_use();
         let per_band = policy.tile.n / staging.depth;
         let pieces = per_band * policy.wave_tile.m / BAND_ROWS;
         let words = staging.rows * staging.depth / 64 * (2 * staging.dtype.size()).div_ceil(4);
@@ -81,31 +80,30 @@ impl<'b, 'k> Store<'b, 'k> {
             .set(&Site { origin: first.origin.map(|index| ptx.first_lane(index)), ..*first });
         // The loads of C overlap within a batch, as far as the sums leave registers for them.
         let runs_per_batch = if 2 * sums.len() > 160 { 4 } else { 16 };
+        let round = |run: &Run<'k>| Value::narrow(&run.values, self.staging.dtype);
+        let finish =
+            |sums: &[Run<'k>]| epilogue.apply(sums).iter().flat_map(round).collect::<Vec<_>>();
+        let piece = |sums: &[Run<'k>]| sums.chunks(runs_per_batch).flat_map(finish).collect();
+        let mut pieces: Vec<Vec<_>> =
+            sums.chunks(sums.len() / self.pieces as usize).map(piece).collect();
+        for (held, words) in self.held.iter().zip(&mut pieces[self.first_held() as usize..]) {
+            held.iter()
+                .zip(&*words)
+                .for_each(|(register, word)| register.set(word.cast(Type::U32)));
+            words.clone_from(held);
+        }
         // The previous tile may have ended in either buffer.
         ptx.wait_for_stores(0);
-        for (piece, sums) in (0_u32..).zip(sums.chunks(sums.len() / self.pieces as usize)) {
-            let round = |run: &Run<'k>| Value::narrow(&run.values, self.staging.dtype);
-            let finish = |sums| epilogue.apply(sums).iter().flat_map(round).collect::<Vec<_>>();
-            let words: Vec<_> = sums.chunks(runs_per_batch).flat_map(finish).collect();
-            match piece.checked_sub(self.first_held()) {
-                None => self.send(ptx.u32(piece), |buffer| self.stage(buffer, &words)),
-                Some(index) => {
-                    let held = self.held[index as usize].iter().zip(words);
-                    held.for_each(|(register, word)| register.set(word.cast(Type::U32)));
-                }
-            }
-        }
-        if !self.held.is_empty() {
-            self.next.set(self.first_held());
-            let too_short = next_k_tiles.lt(K_TILES_PER_PIECE * self.held.len() as u32);
-            ptx.when(too_short, || self.send_rest());
-        }
+        let too_short = next_k_tiles.lt(K_TILES_PER_PIECE * self.held.len() as u32);
+        self.next.set(0);
+        self.send_until(too_short.select(ptx.u32(self.pieces), self.first_held()), &pieces);
     }
 
-    fn send_rest(&self) {
-        self.block.ptx.repeat(|exit| {
-            self.send_next();
-            exit.leave_if(self.next.eq(self.pieces));
+    /// Sends pieces up to `end`. It is a loop, as ptxas is slow to compile many copies of its body.
+    fn send_until(&self, end: Value<'k>, last: &[Vec<Value<'k>>]) {
+        end.ptx.repeat(|exit| {
+            exit.leave_if(self.next.ge(end));
+            self.send_next(last);
         });
     }
 
@@ -113,7 +111,9 @@ impl<'b, 'k> Store<'b, 'k> {
     pub fn trickle(&self, k_tile: Value<'k>) {
         if !self.held.is_empty() {
             let due = (self.next - self.first_held()) * K_TILES_PER_PIECE + (K_TILES_PER_PIECE - 1);
-            self.block.ptx.when(self.next.lt(self.pieces) & k_tile.ge(due), || self.send_next());
+            self.block
+                .ptx
+                .when(self.next.lt(self.pieces) & k_tile.ge(due), || self.send_next(&self.held));
         }
     }
 
@@ -121,23 +121,16 @@ impl<'b, 'k> Store<'b, 'k> {
     pub fn drain(&self) {
         // Groups may end before the tile that was to carry the held pieces off.
         if matches!(self.block.job.types.batching, Batching::Grouped(_)) && !self.held.is_empty() {
-            self.block.ptx.when(self.next.lt(self.pieces), || self.send_rest());
+            self.send_until(self.block.ptx.u32(self.pieces), &self.held);
         }
         self.block.ptx.wait_for_stores(0);
     }
 
-    fn send_next(&self) {
+    /// Writes the next piece to its buffer once that is free, and copies the buffer to D. The piece is
+    /// among the tile's `last`.
+    fn send_next(&self, last: &[Vec<Value<'k>>]) {
         let piece = self.next.get();
-        self.send(piece, |buffer| {
-            for (index, words) in (self.first_held()..).zip(&self.held) {
-                piece.ptx.when(piece.eq(index), || self.stage(buffer, words));
-            }
-        });
         self.next.set(piece + 1);
-    }
-
-    /// Has `fill` write a piece to its buffer once that is free, and copies the buffer to D.
-    fn send(&self, piece: Value<'k>, fill: impl FnOnce(Value<'k>)) {
         let Block { ptx, job, .. } = self.block;
         let buffer = self.buffers + piece % self.per_wave * self.staging.size();
         let corner = self
@@ -145,7 +138,9 @@ impl<'b, 'k> Store<'b, 'k> {
             .plus([piece / self.per_band * BAND_ROWS, piece % self.per_band * self.staging.depth]);
         ptx.wait_for_stores(self.per_wave - 1);
         ptx.wave_barrier();
-        fill(buffer);
+        for (index, words) in (self.pieces - last.len() as u32..).zip(last) {
+            ptx.when(piece.eq(index), || self.stage(buffer, words));
+        }
         ptx.fence_for_tma();
         ptx.wave_barrier();
         let mut by_tma = job.d_in_chunks();

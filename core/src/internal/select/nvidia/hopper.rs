@@ -12,10 +12,14 @@ use crate::internal::target::Target;
 use crate::internal::types::{SCALE_BLOCK, Types};
 use crate::{Schedule, SmemLayout};
 
-/// A producer warpgroup and two consumers.
-const THREADS: u32 = 3 * 128;
-/// Each of the consumers' eight waves stages its 16 rows by itself, in two buffers.
-const STAGING_BUFFERS: u32 = 8 * 2;
+/// The threads of a warpgroup. A block has one for a producer, and its consumers.
+const WARPGROUP: u32 = 128;
+/// A multiprocessor's registers, and those that a producer's thread keeps.
+const REGISTERS: u32 = 65_536;
+const PRODUCER_REGISTERS: u32 = 24;
+/// The waves of two consumers store a tile. Each stages its 16 rows by itself, in two buffers.
+const STORING_WAVES: u32 = 8;
+const BUFFERS_PER_WAVE: u32 = 2;
 /// Of a consumer thread's 240 registers, what is left for sums.
 const MOST_ACCUMULATORS: u32 = 192;
 /// More stages hide no more latency.
@@ -82,9 +86,13 @@ fn policy(
     n: u32,
 ) -> Policy {
     let types = operands.types;
-    // A k-major row of a tile fills the widest swizzle, and a stage of weights is one chunk.
+    // A k-major row of a tile fills the widest swizzle, and a consumer decodes a chunk at a time.
     let [packing, _] = types.packings();
-    let tile = Shape::new(m, n, packing.map_or(BANK_LINE_BYTES / types.a.size(), |_| CHUNK));
+    // A narrow tile is all decoding, which takes more waves than two consumers have to hide its
+    // latency. Then a second pair takes every other chunk.
+    let pairs = if packing.is_some() && n <= 32 { 2 } else { 1 };
+    let tile =
+        Shape::new(m, n, packing.map_or(BANK_LINE_BYTES / types.a.size(), |_| pairs * CHUNK));
     // `wgmma` transposes only 16-bit types.
     let load = |operand| chunks(operands, operand, types.a.size() == 2 && packing.is_none());
     let (a, b) = (load(operands.a), load(operands.b));
@@ -98,11 +106,11 @@ fn policy(
     };
     let stage_a = packing.map_or(stage(types.a, m, a), |packing| SmemTile {
         layout: SmemLayout::Plain,
-        depth: packing.staged(1).iter().sum::<u32>() / DType::I32.size(),
+        depth: pairs * packing.staged(1).iter().sum::<u32>() / DType::I32.size(),
         ..stage(DType::I32, m, a)
     });
     let mut smem = Smem {
-        staging: Some(staging(operands, n)),
+        staging: Some(staging(operands, n, pairs)),
         barriers: 0,
         ..Smem::new(stage_a, stage(types.b, n, b), 0)
     };
@@ -121,7 +129,7 @@ fn policy(
         tile,
         wave_tile: Shape::new(m / consumers_per_tile, n, wgmma.shape.k),
         thread_tile: [0, 0],
-        threads: THREADS,
+        threads: (1 + 2 * pairs) * WARPGROUP,
         blocks_per_unit: 1,
         cluster: [1, 1],
         smem,
@@ -138,23 +146,45 @@ fn policy(
 }
 
 /// A wave's 16 rows of D, by as many columns as one swizzle holds and the tile's width is a multiple of.
-fn staging(operands: &Operands, tile_n: u32) -> Staging {
+fn staging(operands: &Operands, tile_n: u32, pairs: u32) -> Staging {
     let dtype = operands.types.d;
     let bytes = 1 << ((tile_n * dtype.size()) | BANK_LINE_BYTES).trailing_zeros();
     let layout = if bytes > CHUNK_BYTES { SmemLayout::Xor } else { SmemLayout::Plain };
     let depth = bytes / dtype.size();
     let tile =
         SmemTile { layout, dtype, rows: 16, depth, k_major: true, vector_bytes: CHUNK_BYTES };
-    Staging { tile, buffers: STAGING_BUFFERS }
+    // After the buffers, there is room for the sums that a second pair hands to the first.
+    let handed = (pairs - 1) * tile.rows * tile_n * operands.types.accumulator.size();
+    Staging { tile, buffers: STORING_WAVES * (BUFFERS_PER_WAVE + handed.div_ceil(tile.size())) }
 }
 
 impl Policy {
+    /// The pairs of consumers of a Hopper kernel. Each pair takes a part of every k tile.
+    pub const fn consumer_pairs(&self) -> u32 {
+        self.threads / WARPGROUP / 2
+    }
+
+    /// The registers of a producer's thread, and of a consumer's. The producer gives up what the
+    /// consumers gain, in units of eight.
+    pub const fn register_split(&self) -> [u32; 2] {
+        let all = REGISTERS / self.threads / 8 * 8 * (self.threads / WARPGROUP);
+        [PRODUCER_REGISTERS, (all - PRODUCER_REGISTERS) / (2 * self.consumer_pairs()) / 8 * 8]
+    }
+
+    /// The staging buffers of each wave that stores, and the byte of shared memory at which the sums
+    /// that one pair hands to another start.
+    pub fn staging_use(&self) -> [u32; 2] {
+        let buffer = self.smem.staging.map_or(0, |staging| staging.tile.size());
+        [BUFFERS_PER_WAVE, self.smem.offset_staging() + STORING_WAVES * BUFFERS_PER_WAVE * buffer]
+    }
+
     /// The registers in which a consumer of a Hopper kernel holds rounded results, to store them
     /// during its next mainloop. Under `pingpong` the other consumer covers for a slow store, and
     /// promotion leaves none.
     pub fn held_registers(&self) -> u32 {
         let accumulators = self.wave_tile.m * self.tile.n / 128;
-        let holds = self.schedule == Schedule::Cooperative && !self.promotes;
+        let holds =
+            self.schedule == Schedule::Cooperative && !self.promotes && self.consumer_pairs() == 1;
         let Types { c, weights, .. } = self.types;
         let others = 32 * u32::from(c.is_some() || !self.types.is_plain())
             + 32 * u32::from(weights.is_some());

@@ -63,10 +63,14 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let multiply = card.multiply(&policy.instruction, policy.tile) * promotion;
     let issue = 150.0 + both(|it| it.issue_cycles);
     let refill = REFILL_CYCLES / f64::from(policy.smem.stages);
-    let step = slowest(
-        [multiply.max(through_smem) + moving, issue, from_cache, refill, job.decoding()],
-        8,
-    );
+    // A consumer's own products don't overlap its decoding, and a pair's waves can't hide its latency.
+    let decoding = match (policy.types.weights, policy.consumer_pairs()) {
+        (None, _) => 0.0,
+        (Some(_), 1) => job.decoding() + 380.0 + 0.45 * multiply,
+        (Some(_), _) => 1.25 * job.decoding(),
+    };
+    let step =
+        slowest([multiply.max(through_smem) + moving, issue, from_cache, refill, decoding], 8);
 
     let by_tma = product.has_d_in_chunks(0);
     let per_element = 0.041 * f64::from(policy.types.d.size()) + if by_tma { 0.0 } else { 0.12 };

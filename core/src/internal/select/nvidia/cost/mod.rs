@@ -152,11 +152,11 @@ impl Job<'_> {
         let types = self.policy.types;
         let activation = match types.activation {
             None | Some(Activation::Relu) => 0.0,
-            Some(Activation::Gelu) => 0.25,
-            Some(_) => 0.14,
+            Some(Activation::Gelu) => 0.3,
+            Some(_) => 0.19,
         };
         let vectors = types.bias.iter().count() + types.scales.iter().filter(|&&it| it).count();
-        activation + 0.05 * vectors as f64 + if types.c.is_some() { 0.2 } else { 0.0 }
+        activation + 0.15 * vectors as f64 + if types.c.is_some() { 0.3 } else { 0.0 }
     }
 
     /// Kernels whose blocks each do one unit of work.
