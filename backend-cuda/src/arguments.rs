@@ -17,6 +17,8 @@ pub struct MatrixArguments {
     pub outer_stride: i64,
     pub inner_stride: i64,
     pub repeat: u32,
+    /// The last matrix along the outer and the inner axis.
+    pub last: [u32; 2],
 }
 
 impl MatrixArguments {
@@ -28,6 +30,7 @@ impl MatrixArguments {
         outer_stride: 0,
         inner_stride: 0,
         repeat: 1,
+        last: [0, 0],
     };
 
     pub fn new(Operand { slot, layout }: &Operand, launch: &Launch<Region>) -> Self {
@@ -43,7 +46,16 @@ impl MatrixArguments {
             outer_stride: bytes(steps.strides[0]),
             inner_stride: bytes(steps.strides[1]),
             repeat: steps.repeat,
+            last: layout.batches().map(|count| count.saturating_sub(1) as u32),
         }
+    }
+
+    /// The address of the matrix that lies lowest in the batch.
+    pub fn lowest(&self) -> u64 {
+        let back = |stride: i64, last: u32| stride.min(0) * i64::from(last);
+        self.address.wrapping_add_signed(
+            back(self.outer_stride, self.last[0]) + back(self.inner_stride, self.last[1]),
+        )
     }
 
     fn transposed(self) -> Self {

@@ -116,14 +116,20 @@ impl<'k> Job<'k> {
         matrix
     }
 
-    /// The coordinates of this product's matrix along a tensor map's batch axes, the inner first.
+    /// The coordinates of this product's matrix along a tensor map's batch axes, the inner first. A
+    /// map has no negative strides, so it counts such an axis from its other end.
     pub fn batch_coordinates(&self, Record(offset, name): Record) -> Vec<Value<'k>> {
         if self.types.batching == Batching::Single {
             return Vec::new();
         }
         let steps = Matrix::steps(self.ptx, offset, name);
-        let stored = steps.stored(self.batch);
-        [1, 0].map(|axis| steps.strides[axis].ne(0).select(stored[axis], 0)).into()
+        let coordinate = |axis: usize| {
+            let (stride, index) = (steps.strides[axis], steps.stored(self.batch)[axis]);
+            let last = offset + offset_of!(MatrixArguments, last) + 4 * axis;
+            let mirrored = self.ptx.argument(Type::U32, last, &format!("{name}.last")) - index;
+            (stride >> 63).ne(0).select(mirrored, stride.ne(0).select(index, 0))
+        };
+        [1, 0].map(coordinate).into()
     }
 
     /// A as m by k if `operand` is 0, and Bᵀ as n by k if it is 1.

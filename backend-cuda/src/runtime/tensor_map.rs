@@ -10,7 +10,7 @@ use anygemm_core::{DType, Layout, Result, SmemLayout};
 
 use super::driver::Checked;
 use super::ffi::{Driver, TensorMap};
-use crate::arguments::ProductArguments;
+use crate::arguments::{MatrixArguments, ProductArguments};
 use crate::kernels::{lines_per_block, packed_boxes};
 
 /// A map that the kernel won't use.
@@ -57,11 +57,11 @@ impl Latest {
     }
 }
 
-/// Where the matrix of each map starts.
+/// Where each map starts.
 fn addresses(product: &Product, arguments: &ProductArguments) -> [u64; 5] {
     let ProductArguments { a, b, d, codes, records, .. } = arguments;
     let [first, second] = if product.planes.is_some() { [codes, records] } else { [a, a] };
-    [first, second, b, b, d].map(|matrix| matrix.address)
+    [first, second, b, b, d].map(MatrixArguments::lowest)
 }
 
 fn encode_all(
@@ -158,7 +158,7 @@ impl Boxes {
             (1, _) | (_, 0) => {
                 (1, (matrix.cols() as u64 * size).next_multiple_of(CHUNK_BYTES.into()))
             }
-            _ => (extent as u64, stride as u64 * size),
+            _ => (extent as u64, stride.unsigned_abs() * size),
         };
         let axes = [
             axis(matrix.rows(), matrix.row_stride()),
