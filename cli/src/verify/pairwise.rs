@@ -37,6 +37,28 @@ pub fn cover<const N: usize>(
     rows
 }
 
+/// Sets a factor whose other levels are costly to level 0, in each row that the cover doesn't need
+/// for any of its pairs.
+pub fn economise<const N: usize>(
+    rows: &mut [[usize; N]],
+    factor: usize,
+    wanted: impl Fn(usize, usize) -> bool,
+    possible: impl Fn(&[usize; N]) -> bool,
+) {
+    for index in 0..rows.len() {
+        let (row, mut cheaper) = (rows[index], rows[index]);
+        cheaper[factor] = 0;
+        let mut partners =
+            (0..N).filter(|&it| it != factor && wanted(it.min(factor), it.max(factor)));
+        let alike = |other: usize| {
+            rows.iter().filter(|it| it[factor] == row[factor] && it[other] == row[other]).count()
+        };
+        if partners.all(|other| alike(other) > 1) && possible(&cheaper) {
+            rows[index] = cheaper;
+        }
+    }
+}
+
 fn pairs_of(row: &[usize]) -> impl Iterator<Item = (Level, Level)> {
     (0..row.len()).flat_map(move |y| (0..y).map(move |x| ((x, row[x]), (y, row[y]))))
 }
@@ -48,7 +70,9 @@ mod tests {
     #[test]
     fn every_possible_pair_is_covered_by_few_rows() {
         let possible = |row: &[usize; 4]| row[0] != 0 || row[1] != 0;
-        let rows = cover([5, 4, 3, 3], |_, _| true, possible);
+        let mut rows = cover([5, 4, 3, 3], |_, _| true, possible);
+        economise(&mut rows, 3, |_, _| true, possible);
+        assert!(rows.iter().filter(|row| row[3] == 0).count() > rows.len() / 3);
         let covered: BTreeSet<_> = rows.iter().flat_map(|row| pairs_of(row)).collect();
         assert_eq!(covered.len(), (5 * 4 - 1) + 2 * (5 * 3) + 2 * (4 * 3) + 3 * 3);
         assert!(rows.iter().all(possible) && rows.len() < 25);

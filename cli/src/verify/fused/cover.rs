@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use anygemm::Precision::{self, *};
-use anygemm::{Activation, DType, Description, Device, PlanOptions, Problem, Split};
+use anygemm::{Activation, DType, Description, Device, PlanOptions, Problem, Schedule, Split};
 
 use crate::flavour::{LINEAR, Scales, Stored};
 use crate::verify::cover::{EPILOGUES, EXTENTS, Kind, OUTPUTS, SPACINGS, SPLITS, case, kind};
@@ -52,6 +52,8 @@ const INPUTS: [Inputs; 8] = {
         &[(Bf16, "q6_k", None), (F16, "q6_k", None), (F32, "q6_k", None)],
     ]
 };
+const INT8: usize = 5;
+const Q4_K: usize = 6;
 const VARIANTS: usize = 6;
 const BATCHINGS: [Batching; 3] = [Batching::Single, Batching::TWO_AXES, Batching::Grouped(5)];
 const BIASES: [Option<Bias>; 4] = [None, Some(Bias::Column), Some(Bias::Row), Some(Bias::Scalar)];
@@ -99,7 +101,11 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     };
     let (mut cases, mut used) = (Vec::new(), HashSet::new());
     let (mut friendly_pairs, mut random) = (HashSet::new(), fastrand::Rng::with_seed(1));
-    for row in pairwise::cover(space.levels(), wanted, |row| space.choices(row).is_some()) {
+    let possible = |row: &Row| space.choices(row).is_some();
+    let mut rows = pairwise::cover(space.levels(), wanted, possible);
+    // A split has a second kernel to compile.
+    pairwise::economise(&mut rows, SPLIT, wanted, possible);
+    for row in rows {
         let Some((recipe, mut kernels)) = space.choices(&row) else { continue };
         random.shuffle(&mut kernels);
         let fresh = kernels.iter().find(|it| !used.contains(&(kind(it), it.tile)));
@@ -221,6 +227,11 @@ impl Space<'_> {
             let unforced = SPLITS[row[SPLIT]] == Split::None && row[SWAPPED] == 0;
             return unforced.then_some((recipe, Vec::new()));
         };
+        // These take weights as their plainer kin do, so two formats are enough for them.
+        let variation = wanted.0 == Schedule::Basic || wanted.2 != [1, 1];
+        if variation && matches!(row[INPUT], INT8 | Q4_K) {
+            return None;
+        }
         // Most rows that are impossible are so in any layout, which is quick to look up.
         let deciding = [INPUT, VARIANT, BATCHING, SPLIT, SWAPPED];
         let mut friendly = Row::default();

@@ -43,7 +43,11 @@ pub fn cases() -> Vec<Case> {
             let name = format!("fused/{activation}/sweep/{precision}");
             Case::new(name, precision, move |device| sweep(device, precision, activation))
         };
-        cases.extend([sweep(P::F32), sweep(P::F64).slow()]);
+        cases.push(sweep(P::F32));
+        // Between them, these two have every function that differs in f64.
+        if matches!(activation, Activation::Gelu | Activation::GeluTanh) {
+            cases.push(sweep(P::F64).slow());
+        }
     }
     cases
 }
