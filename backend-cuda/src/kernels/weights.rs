@@ -5,8 +5,9 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::packing::{Field, Packing, Scales, Shift};
+use anygemm_core::internal::types::Minifloat;
 
-use crate::ptx::{Type, Value, element};
+use crate::ptx::{Ptx, Type, Value, element};
 
 /// The codes of two neighbours along k: for each field, the word that has them and the bit at which
 /// the first starts. The second is 16 bits further on.
@@ -46,63 +47,75 @@ impl<'k> Group<'k> {
 
     /// Two weights as f32.
     pub fn singles(&self, codes: &Codes<'k>) -> [Value<'k>; 2] {
-        let (ptx, (word, bit)) = (self.scale.ptx, whole_codes(codes));
-        let (scale, mask) = (self.scale(), (1 << self.packing.bits) - 1);
-        [word, word >> 16].map(|word| {
-            // The code stays where it is in the low half, and the power of two is chosen to suit.
-            let power = ptx.f32((1 << (23 - bit)) as f32).cast(Type::U32);
-            let origin = match self.packing.shift {
-                Shift::Zero => (power | (self.shift << bit)).cast(Type::F32),
-                _ => (power | (self.packing.middle() << bit)).cast(Type::F32),
-            };
-            let code = word.and_or(mask << bit, power).cast(Type::F32) - origin;
-            match self.packing.shift {
-                Shift::Min => code.fma(scale, self.minus_min()),
-                _ => code * scale,
+        self.unscaled_singles(codes).map(|code| match self.packing.shift {
+            Shift::Min => {
+                code.fma(self.scale(), self.shift.widen(DType::I32, DType::F32) * self.min_scale())
             }
+            _ => code * self.scale(),
         })
     }
 
     /// Two weights in one word, each rounded once to `to`: f16 or bf16.
     pub fn pair(&self, codes: &Codes<'k>, to: DType) -> Value<'k> {
-        let (ptx, bits) = (self.scale.ptx, self.packing.bits);
-        let opcode = format!("fma.rn.{to}x2");
-        let fma = |x, y, z| ptx.compute(Type::U32, &opcode, &[x, y, z].map(Value::in_register));
-        let both = |value: f64| ptx.u32(to.encode(value) as u32 * 0x1_0001);
-        let mantissa_bits = if to == DType::F16 { 10 } else { 7 };
+        let in_pairs =
+            |dtype| self.packing.bits <= mantissa_bits(to) && (dtype == to || dtype == DType::F16);
         let scale = match self.packing.scales {
-            Scales::Plain(dtype)
-                if bits <= mantissa_bits && (dtype == to || dtype == DType::F16) =>
-            {
-                dtype
-            }
+            Scales::Plain(dtype) if in_pairs(dtype) => dtype,
             _ => return Value::narrow(&self.singles(codes), to)[0],
         };
-        let ((word, bit), power) = (whole_codes(codes), f64::from(1 << mantissa_bits));
-        let zero = if self.packing.shift == Shift::Zero {
-            self.shift
-        } else {
-            ptx.u32(self.packing.middle())
-        };
-        let biased = (word >> bit).and_or(((1 << bits) - 1) * 0x1_0001, both(power));
-        let code = fma(biased, both(1.0), both(-power) | (zero * 0x1_0001));
+        let (code, nothing) = (self.unscaled_pair(codes, to), twice(self.scale.ptx, to, -0.0));
         if scale == to {
-            return fma(code, self.scale * 0x1_0001, both(-0.0));
+            return fma_pairs(to, [code, self.scale * BOTH_HALVES, nothing]);
         }
         // An f16 is the sum of two bf16. The lesser has three bits, so its product with a code is exact.
         let greater = (self.scale().cast(Type::U32) & 0xffff_0000).cast(Type::F32);
         let [greater, lesser] = [greater, self.scale() - greater].map(Value::upper_half_twice);
-        fma(code, greater, fma(code, lesser, both(-0.0)))
+        fma_pairs(to, [code, greater, fma_pairs(to, [code, lesser, nothing])])
     }
 
-    fn scale(&self) -> Value<'k> {
+    /// Two codes less their zero, as f32.
+    fn unscaled_singles(&self, codes: &Codes<'k>) -> [Value<'k>; 2] {
+        let (ptx, mask) = (self.scale.ptx, (1 << self.packing.bits) - 1);
+        let (word, bit) = match codes[..] {
+            [(_, word, bit)] => (word, bit),
+            _ => (assemble(codes, ptx.u32(0)), 0),
+        };
+        // A code stays where it is in the low half, and the power of two is chosen to suit.
+        let power = ptx.f32((1 << (23 - bit)) as f32).cast(Type::U32);
+        let origin = (power | (self.zero() << bit)).cast(Type::F32);
+        [word, word >> 16].map(|word| word.and_or(mask << bit, power).cast(Type::F32) - origin)
+    }
+
+    /// Two codes less their zero, in one word. Both f16 and bf16 hold them exactly.
+    pub fn unscaled_pair(&self, codes: &Codes<'k>, to: DType) -> Value<'k> {
+        if self.packing.bits > mantissa_bits(to) {
+            return Value::narrow(&self.unscaled_singles(codes), to)[0];
+        }
+        whole_numbers(to, |power| assemble(codes, power), self.zero())
+    }
+
+    /// The lower level of the min, in both halves of a word.
+    pub fn min_pair(&self, to: DType) -> Value<'k> {
+        whole_numbers(to, |power| self.shift * BOTH_HALVES + power, self.shift.ptx.u32(0))
+    }
+
+    fn zero(&self) -> Value<'k> {
+        if self.packing.shift == Shift::Zero {
+            self.shift
+        } else {
+            self.shift.ptx.u32(self.packing.middle())
+        }
+    }
+
+    pub fn scale(&self) -> Value<'k> {
         let dtype = self.packing.scale_type();
         let own = self.scale.cast(Type::of(dtype)).widen(dtype, DType::F32);
         if self.packing.scales == Scales::TwoLevel { own * self.upper(0) } else { own }
     }
 
-    fn minus_min(&self) -> Value<'k> {
-        self.shift.widen(DType::I32, DType::F32) * (self.upper(1) * self.upper.ptx.f32(-1.0))
+    /// What the lower level of the min is multiplied by, before it is added.
+    pub fn min_scale(&self) -> Value<'k> {
+        self.upper(1) * self.upper.ptx.f32(-1.0)
     }
 
     /// What the record's scales are multiplied by, or its mins.
@@ -111,24 +124,40 @@ impl<'k> Group<'k> {
     }
 }
 
-/// A word that has all the bits of both codes side by side, and the bit at which the first starts.
-fn whole_codes<'k>(codes: &Codes<'k>) -> (Value<'k>, u32) {
-    let in_place = |&(field, word, bit): &(Field, Value<'k>, u32)| {
-        let word = if bit < field.lowest {
-            word << (field.lowest - bit)
-        } else {
-            word >> (bit - field.lowest)
-        };
-        (word, (((1 << field.bits) - 1) << field.lowest) * 0x1_0001)
-    };
-    match codes[..] {
-        [(_, word, bit)] => (word, bit),
-        _ => (
-            codes
-                .iter()
-                .map(in_place)
-                .fold(codes[0].1.ptx.u32(0), |all, (word, mask)| word.and_or(mask, all)),
-            0,
-        ),
-    }
+/// A number below 2¹⁶ times this has a copy in each half.
+const BOTH_HALVES: u32 = 0x1_0001;
+
+/// `base`, with all the bits of each code at the bottom of its half.
+fn assemble<'k>(codes: &Codes<'k>, base: Value<'k>) -> Value<'k> {
+    codes.iter().fold(base, |all, &(Field { bits, lowest }, word, bit)| {
+        let word = if bit < lowest { word << (lowest - bit) } else { word >> (bit - lowest) };
+        word.and_or((((1 << bits) - 1) << lowest) * BOTH_HALVES, all)
+    })
+}
+
+/// Two whole numbers less `zero`, as `to`. `insert` puts them in the mantissas of a pair of powers.
+fn whole_numbers<'k>(
+    to: DType,
+    insert: impl Fn(Value<'k>) -> Value<'k>,
+    zero: Value<'k>,
+) -> Value<'k> {
+    let (ptx, power) = (zero.ptx, f64::from(1 << mantissa_bits(to)));
+    let minus_origin = twice(ptx, to, -power) | (zero * BOTH_HALVES);
+    fma_pairs(to, [insert(twice(ptx, to, power)), twice(ptx, to, 1.0), minus_origin])
+}
+
+fn mantissa_bits(dtype: DType) -> u32 {
+    Minifloat::of(dtype).map_or(0, |format| format.mantissa_bits)
+}
+
+fn twice(ptx: &Ptx, dtype: DType, value: f64) -> Value<'_> {
+    ptx.u32(dtype.encode(value) as u32 * BOTH_HALVES)
+}
+
+fn fma_pairs(dtype: DType, operands: [Value<'_>; 3]) -> Value<'_> {
+    operands[0].ptx.compute(
+        Type::U32,
+        format_args!("fma.rn.{dtype}x2"),
+        &operands.map(Value::in_register),
+    )
 }

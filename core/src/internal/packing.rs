@@ -116,7 +116,8 @@ impl Packing {
         group.times(self.scale_type().size()).plus(first)
     }
 
-    /// The byte of a record that is the zero or the min of `group`, if groups have one.
+    /// The byte of a record that is the zero or the min of `group`, if groups have one. A zero is a
+    /// code, and a min has 6 bits.
     pub fn shift_at<I: Int>(&self, group: I) -> I {
         group.plus(self.scale_at(self.groups()))
     }

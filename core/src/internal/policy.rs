@@ -128,7 +128,8 @@ pub struct Policy {
     pub b: Access,
     pub c: Access,
     pub d: Access,
-    /// Whether each k tile is summed from zero and then added to the accumulators.
+    /// Whether each k tile, or each group of weights, is summed from zero and then scaled and added
+    /// to the accumulators.
     pub promotes: bool,
     /// Whether the kernel takes units of a split product, which leave partial sums. On a target
     /// that has bindings, it then takes no others.

@@ -1,20 +1,19 @@
 //! The warpgroups that multiply.
 
-use std::collections::HashMap;
-
 use anygemm_core::Schedule;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
-use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::smem::SmemTile;
+use anygemm_core::internal::packing::{CHUNK, Shift};
 
 use super::fragments::Weights;
 use super::store::Store;
+use super::wgmma::{self, Descriptor, Wgmma};
 use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP, WAVES_PER_PAIR};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::Promotion;
 use crate::kernels::site::{Site, Tiles};
-use crate::ptx::{Address, Type, Value, vector};
+use crate::kernels::weights::Group;
+use crate::ptx::{Address, Type, Value};
 
 const WAVE_ROWS: u32 = BAND_ROWS / WAVES_PER_GROUP;
 
@@ -195,38 +194,83 @@ impl<'b, 'k> Consumer<'b, 'k> {
         ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |_| {
             let scales = promotion.take_scales();
             ring.wait_until_full();
-            for (band, sums) in (0..).zip(&self.sums) {
-                self.multiply(vec![(band, &terms)], !ptx.always());
-                ptx.wgmma_wait(0);
-                if band as usize + 1 == self.sums.len() {
-                    ring.release(ring.stage, ptx.always());
+            match self.a {
+                Left::Quantised(weights) => self.promote_groups(weights),
+                Left::Shared(_) => {
+                    for (band, sums) in (0..).zip(&self.sums) {
+                        self.multiply(vec![(band, &terms)], !ptx.always());
+                        self.wait(band as usize + 1 == self.sums.len());
+                        promotion.add(&runs(band, sums), &runs(band, &terms), &scales);
+                    }
                 }
-                promotion.add(&runs(band, sums), &runs(band, &terms), &scales);
             }
             ring.advance();
         });
+    }
+
+    /// Multiplies the bare codes of the current stage, which are exact, and scales the sums of each
+    /// group. Mins are a second product, of their lower level.
+    fn promote_groups(&self, weights: Weights<'k>) {
+        let (Block { ptx, policy, .. }, packing) = (self.block, weights.packing);
+        let (chunk, dtype) = (weights.read(self.ring.stage * policy.smem.size_a()), policy.types.a);
+        // The terms of so much k fit in registers.
+        let depth = packing.group.max(CHUNK / 2);
+        for first in (0..CHUNK).step_by(depth as usize) {
+            let (mut products, mut scaled) = (Vec::new(), Vec::new());
+            // Sums each `run` of k apart, to be multiplied by a `scale`.
+            let mut add =
+                |run: u32, scale: fn(&Group<'k>) -> Value<'k>, a: &dyn Fn(u32) -> String| {
+                    for start in (first..first + depth).step_by(run as usize) {
+                        let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
+                        products.extend(
+                            (start..start + run).step_by(policy.wave_tile.k as usize).map(|k| {
+                                let keep = ptx.constant(Type::Pred, (k > start).into());
+                                Wgmma { sums: terms.clone(), a: a(k), k, keep }
+                            }),
+                        );
+                        scaled.push((terms, chunk.groups(start).each_ref().map(scale)));
+                    }
+                };
+            add(packing.group, Group::scale, &|k| {
+                chunk.fragment(k, |group, codes| group.unscaled_pair(codes, dtype))
+            });
+            if packing.shift == Shift::Min {
+                add(depth, Group::min_scale, &|k| {
+                    chunk.fragment(k, |group, _| group.min_pair(dtype))
+                });
+            }
+            self.start(&products);
+            self.wait(first + depth == CHUNK);
+            for (terms, scales) in scaled {
+                for (index, (sum, term)) in self.sums[0].iter().zip(terms).enumerate() {
+                    sum.accumulate(term, scales[index / 2 % 2]);
+                }
+            }
+        }
+    }
+
+    /// Waits for all products, and releases the current stage if they were its `last`.
+    fn wait(&self, last: bool) {
+        self.block.ptx.wgmma_wait(0);
+        if last {
+            self.ring.release(self.ring.stage, self.block.ptx.always());
+        }
     }
 
     /// Starts the products of the current stage for these bands, each into its registers. Unless
     /// `keep` holds, they replace what the registers held.
     fn multiply(&self, bands: Vec<(u32, &[Value<'k>])>, keep: Value<'k>) {
         let (ptx, policy, stage) = (self.block.ptx, self.block.policy, self.ring.stage);
-        let (opcode, flags, b) =
-            (policy.instruction.mnemonic(), flags(policy), self.b.in_stage(stage));
-        let slices: Vec<_> = (0..policy.slices() / policy.consumer_pairs())
-            .map(|slice| slice * policy.wave_tile.k)
-            .collect();
+        let slices: Vec<_> = (0..policy.slices()).map(|slice| slice * policy.wave_tile.k).collect();
         // `a` gives the operand for a band and a k.
         let start = |slices: &[u32], a: &dyn Fn(u32, u32) -> String| {
-            ptx.wgmma_fence();
-            for &k in slices {
+            let each =
+                slices.iter().flat_map(|&k| bands.iter().map(move |&(band, sums)| (k, band, sums)));
+            let product = |(k, band, sums): (u32, u32, &[Value<'k>])| {
                 let keep = if k == 0 { keep } else { ptx.always() };
-                for &(band, sums) in &bands {
-                    let (a, b) = (a(band, k), b.at(0, k));
-                    ptx.emit(format_args!("{opcode} {}, {a}, {b}, {keep}{flags}", vector(sums)));
-                }
-            }
-            ptx.wgmma_commit();
+                Wgmma { sums: sums.to_vec(), a: a(band, k), k, keep }
+            };
+            self.start(&each.map(product).collect::<Vec<_>>());
         };
         match self.a {
             Left::Shared(a) => {
@@ -240,24 +284,16 @@ impl<'b, 'k> Consumer<'b, 'k> {
                     if half[0] > 0 {
                         ptx.wgmma_wait(1);
                     }
-                    let decode = |&k: &u32| (k, vector(&chunk.fragment(k, policy.types.a)));
-                    let fragments: HashMap<_, _> = half.iter().map(decode).collect();
-                    start(half, &|_, k| fragments[&k].clone());
+                    start(half, &|_, k| {
+                        chunk.fragment(k, |group, codes| group.pair(codes, policy.types.a))
+                    });
                 }
             }
         }
     }
-}
 
-/// The last operands of `wgmma`. Integers have none that negate A and B, and only 16-bit types in
-/// shared memory have those that transpose.
-fn flags(policy: &Policy) -> String {
-    let [a, b] = [policy.smem.a, policy.smem.b].map(|tile| u8::from(!tile.k_major));
-    match (policy.types.a.is_integer(), policy.types.a.size(), policy.types.weights) {
-        (true, ..) => String::new(),
-        (false, 2, None) => format!(", 1, 1, {a}, {b}"),
-        (false, 2, Some(_)) => format!(", 1, 1, {b}"),
-        (false, ..) => ", 1, 1".into(),
+    fn start(&self, products: &[Wgmma<'k>]) {
+        wgmma::start(self.block.policy, self.b.in_stage(self.ring.stage), products);
     }
 }
 
@@ -268,36 +304,4 @@ fn runs<'k>(band: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
         values: pair.to_vec(),
     };
     (0..).zip(sums.chunks(2)).map(run).collect()
-}
-
-/// How `wgmma` finds a tile in shared memory: the PTX ISA's "matrix descriptor". Its addresses and
-/// offsets count units of 16 bytes.
-#[derive(Clone, Copy)]
-struct Descriptor<'k> {
-    tile: SmemTile,
-    /// The low word: the address, and the offset from slab to slab.
-    low: Value<'k>,
-}
-
-impl<'k> Descriptor<'k> {
-    fn new(tile: SmemTile, address: Value<'k>) -> Self {
-        // In a cluster, the upper bits of an address name the block.
-        Self { tile, low: ((address & 0x3ffff) >> 4) | ((tile.slab_bytes() >> 4) << 16) }
-    }
-
-    fn in_stage(self, stage: Value<'k>) -> Self {
-        Self { low: self.low + stage * (self.tile.size() >> 4), ..self }
-    }
-
-    /// The descriptor of the part that starts at `row` and `k`.
-    fn at(self, row: u32, k: u32) -> Value<'k> {
-        let (ptx, pitch) = (self.low.ptx, self.tile.pitch_bytes());
-        let low = self.low + ((self.tile.offset(row, k) * self.tile.dtype.size()) >> 4);
-        // The high word: the offset from one group of eight lines to the next, and the swizzle,
-        // which is 1, 2 or 3 for 128, 64 or 32 bytes.
-        let high = ((8 * pitch) >> 4) | ((8 - pitch.ilog2()) << 30);
-        let descriptor = ptx.register(Type::U64);
-        ptx.emit(format_args!("mov.b64 {descriptor}, {}", vector(&[low, ptx.u32(high)])));
-        descriptor
-    }
 }

@@ -3,16 +3,15 @@
 //! A stage holds, for each chunk, its lines of codes and then its records. A cell is a line of
 //! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
-use anygemm_core::DType;
 use anygemm_core::internal::packing::{CELL_BYTES, Packing};
 
-use crate::kernels::weights::{Group, codes_at};
-use crate::ptx::{Address, Type, Value};
+use crate::kernels::weights::{Codes, Group, codes_at};
+use crate::ptx::{Address, Type, Value, vector};
 
 /// A wave's 16 columns of the weights, of which a lane has two, 8 apart.
 #[derive(Clone, Copy)]
 pub struct Weights<'k> {
-    packing: Packing,
+    pub packing: Packing,
     /// The columns of the tile.
     columns: u32,
     /// In the first stage: the cell whose address the lane gives to `ldmatrix`, and its first record.
@@ -60,12 +59,18 @@ impl<'k> Weights<'k> {
 }
 
 impl<'k> Chunk<'k> {
-    /// The fragment of the 16 k from `k` on: its blocks of 8×8, down and then across.
-    pub fn fragment(&self, k: u32, dtype: DType) -> Vec<Value<'k>> {
+    /// The group of `k` in each of the lane's columns.
+    pub fn groups(&self, k: u32) -> [Group<'k>; 2] {
+        self.records.each_ref().map(|record| Group::at(self.packing, record, k))
+    }
+
+    /// The fragment of the 16 k from `k` on, as an operand: its blocks of 8×8, down and then across.
+    /// `decode` gives the lane's pair in each.
+    pub fn fragment(&self, k: u32, decode: impl Fn(&Group<'k>, &Codes<'k>) -> Value<'k>) -> String {
         let block = |(column, k): (usize, u32)| {
             let codes = codes_at(&self.packing, k, |line, _| self.codes[column][line as usize]);
-            Group::at(self.packing, &self.records[column], k).pair(&codes, dtype)
+            decode(&self.groups(k)[column], &codes)
         };
-        [(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block).into()
+        vector(&[(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block))
     }
 }

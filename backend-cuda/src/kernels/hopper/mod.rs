@@ -10,6 +10,7 @@ mod fragments;
 mod producer;
 mod ring;
 mod store;
+mod wgmma;
 
 use anygemm_core::internal::policy::Policy;
 

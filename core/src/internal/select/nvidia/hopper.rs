@@ -24,6 +24,8 @@ const BUFFERS_PER_WAVE: u32 = 2;
 const MOST_ACCUMULATORS: u32 = 192;
 /// More stages hide no more latency.
 const MOST_STAGES: u32 = 16;
+/// Bytes that keep memory busy. Asking for more at once only delays the first stage.
+const WEIGHTS_IN_FLIGHT: u32 = 72 << 10;
 
 /// The schedule, the rows of a tile, and its widths. Widths that aren't powers of two fill the last
 /// wave better.
@@ -88,9 +90,9 @@ fn policy(
     let types = operands.types;
     // A k-major row of a tile fills the widest swizzle, and a consumer decodes a chunk at a time.
     let [packing, _] = types.packings();
-    // A narrow tile is all decoding, which takes more waves than two consumers have to hide its
+    // The narrowest tile is all decoding, which takes more waves than two consumers have to hide its
     // latency. Then a second pair takes every other chunk.
-    let pairs = if packing.is_some() && n <= 32 { 2 } else { 1 };
+    let pairs = if packing.is_some() && n == 16 { 2 } else { 1 };
     let tile =
         Shape::new(m, n, packing.map_or(BANK_LINE_BYTES / types.a.size(), |_| pairs * CHUNK));
     // `wgmma` transposes only 16-bit types.
@@ -118,6 +120,9 @@ fn policy(
     let per_stage = smem.size_a() + smem.size_b() + 2 * BARRIER_BYTES;
     smem.stages =
         (target.smem_per_block.saturating_sub(smem.size()) / per_stage).clamp(2, MOST_STAGES);
+    if pairs > 1 {
+        smem.stages = smem.stages.min((WEIGHTS_IN_FLIGHT / smem.size_a()).max(3));
+    }
     smem.barriers = 2 * smem.stages;
 
     let consumers_per_tile = if schedule == Schedule::Cooperative { 2 } else { 1 };
@@ -139,7 +144,8 @@ fn policy(
         c: access_or_elements(operands, operands.c, pair(operands.c)),
         // The kernel stores through TMA in the launches where D allows it.
         d: Access::elements(operands.d.major()),
-        promotes: wgmma.sums_short(),
+        // Its few sums are cheaper to scale than the weights are.
+        promotes: wgmma.sums_short() || pairs > 1,
         partials: false,
         aliasing: true,
     }
@@ -183,8 +189,7 @@ impl Policy {
     /// promotion leaves none.
     pub fn held_registers(&self) -> u32 {
         let accumulators = self.wave_tile.m * self.tile.n / 128;
-        let holds =
-            self.schedule == Schedule::Cooperative && !self.promotes && self.consumer_pairs() == 1;
+        let holds = self.schedule == Schedule::Cooperative && !self.promotes;
         let Types { c, weights, .. } = self.types;
         let others = 32 * u32::from(c.is_some() || !self.types.is_plain())
             + 32 * u32::from(weights.is_some());

@@ -1,0 +1,71 @@
+//! The operands of `wgmma`.
+
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::smem::SmemTile;
+
+use crate::ptx::{Type, Value, vector};
+
+/// One `wgmma`: a band of A times all of B, over the slice at `k`.
+pub struct Wgmma<'k> {
+    pub sums: Vec<Value<'k>>,
+    /// A descriptor, or a fragment in registers.
+    pub a: String,
+    pub k: u32,
+    /// Unless it holds, the product replaces what the sums held.
+    pub keep: Value<'k>,
+}
+
+/// Starts `products` with the tile `b`, as one group.
+pub fn start<'k>(policy: &Policy, b: Descriptor<'k>, products: &[Wgmma<'k>]) {
+    let (ptx, opcode, flags) = (b.low.ptx, policy.instruction.mnemonic(), flags(policy));
+    ptx.wgmma_fence();
+    for Wgmma { sums, a, k, keep } in products {
+        let b = b.at(0, *k);
+        ptx.emit(format_args!("{opcode} {}, {a}, {b}, {keep}{flags}", vector(sums)));
+    }
+    ptx.wgmma_commit();
+}
+
+/// The last operands of `wgmma`. Integers have none that negate A and B, and only 16-bit types in
+/// shared memory have those that transpose.
+fn flags(policy: &Policy) -> String {
+    let [a, b] = [policy.smem.a, policy.smem.b].map(|tile| u8::from(!tile.k_major));
+    match (policy.types.a.is_integer(), policy.types.a.size(), policy.types.weights) {
+        (true, ..) => String::new(),
+        (false, 2, None) => format!(", 1, 1, {a}, {b}"),
+        (false, 2, Some(_)) => format!(", 1, 1, {b}"),
+        (false, ..) => ", 1, 1".into(),
+    }
+}
+
+/// How `wgmma` finds a tile in shared memory: the PTX ISA's "matrix descriptor". Its addresses and
+/// offsets count units of 16 bytes.
+#[derive(Clone, Copy)]
+pub struct Descriptor<'k> {
+    tile: SmemTile,
+    /// The low word: the address, and the offset from slab to slab.
+    low: Value<'k>,
+}
+
+impl<'k> Descriptor<'k> {
+    pub fn new(tile: SmemTile, address: Value<'k>) -> Self {
+        // In a cluster, the upper bits of an address name the block.
+        Self { tile, low: ((address & 0x3ffff) >> 4) | ((tile.slab_bytes() >> 4) << 16) }
+    }
+
+    pub fn in_stage(self, stage: Value<'k>) -> Self {
+        Self { low: self.low + stage * (self.tile.size() >> 4), ..self }
+    }
+
+    /// The descriptor of the part that starts at `row` and `k`.
+    pub fn at(self, row: u32, k: u32) -> Value<'k> {
+        let (ptx, pitch) = (self.low.ptx, self.tile.pitch_bytes());
+        let low = self.low + ((self.tile.offset(row, k) * self.tile.dtype.size()) >> 4);
+        // The high word: the offset from one group of eight lines to the next, and the swizzle,
+        // which is 1, 2 or 3 for 128, 64 or 32 bytes.
+        let high = ((8 * pitch) >> 4) | ((8 - pitch.ilog2()) << 30);
+        let descriptor = ptx.register(Type::U64);
+        ptx.emit(format_args!("mov.b64 {descriptor}, {}", vector(&[low, ptx.u32(high)])));
+        descriptor
+    }
+}
