@@ -161,7 +161,7 @@ fn slots(reduce: &Reduce, tiled: &Tiled) -> Bound {
 }
 
 /// Joins windows that overlap in one buffer. The later binding takes both, and is the `home` of
-/// the matrices of both. D comes last, since it is written through its own.
+/// the matrices of both.
 fn merge(launch: &Launch<Region>, windows: &mut Each<Window>, homes: &mut Each<Binding>) {
     let overlap = |x: &Window, y: &Window| match (x.source, y.source) {
         (Source::Slot(first), Source::Slot(second)) => {
@@ -171,11 +171,9 @@ fn merge(launch: &Launch<Region>, windows: &mut Each<Window>, homes: &mut Each<B
         }
         _ => false,
     };
-    let mut order = Binding::ALL;
-    order[D..].rotate_left(1);
-    for (turn, from) in order.into_iter().enumerate() {
+    for (turn, from) in Binding::HOMES.into_iter().enumerate() {
         let meets = |to: &&Binding| overlap(&windows[from.index()], &windows[to.index()]);
-        let Some(&to) = order[turn + 1..].iter().find(meets) else { continue };
+        let Some(&to) = Binding::HOMES[turn + 1..].iter().find(meets) else { continue };
         let taken = std::mem::replace(&mut windows[from.index()], spare(from)).bytes;
         let kept = &mut windows[to.index()].bytes;
         *kept = kept.start.min(taken.start)..kept.end.max(taken.end);

@@ -9,7 +9,7 @@ use anygemm_core::internal::types::Types;
 
 use crate::code::{Code, Index, component, list, wgsl};
 use crate::convert::{declare_encode, declare_f64};
-use crate::global::{Global, Memory, declare_array, declare_load_word};
+use crate::global::{Global, Memory, declare_array, declare_words};
 use crate::interface::Binding;
 use crate::work::{self, Work};
 use crate::{activation, input};
@@ -60,7 +60,7 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
     let read: Vec<Global> = c.into_iter().chain(vectors).collect();
     read.iter().chain([&d]).for_each(Global::declare);
     if aliasing {
-        declare_load_word(code, &[inputs, &read].concat(), &d);
+        declare_words(code, &[inputs, &read, &[d]].concat());
     }
     // A C that is D itself can't have a binding of its own.
     let in_place = (!aliasing && types.c == Some(types.d)).then_some(d);

@@ -144,7 +144,7 @@ impl<'a> Global<'a> {
     pub fn declare_load(&self) {
         let (name, size) = (self.name(), self.item_bytes());
         let word = |index: &str| match self.aliasing {
-            true => format!("load_word({}, {index})", self.field("binding")),
+            true => format!("word_{name}({}, {index})", self.field("binding")),
             false => self.clamped(index),
         };
         let item = match (self.array(), size) {
@@ -202,18 +202,22 @@ pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasi
     wgsl!(code, "@group(0) @binding({number}) var<storage, {mode}> {name}: array<{element}>;");
 }
 
-/// Declares `load_word`, through which an aliasing kernel reads whichever binding holds a matrix.
-pub(crate) fn declare_load_word(code: &Code, inputs: &[Global], d: &Global) {
+/// Declares `word_<name>`, through which an aliasing kernel reads whichever binding holds a matrix.
+pub(crate) fn declare_words(code: &Code, globals: &[Global]) {
     code.lines("\n// Matrices that overlap in one buffer share one binding.");
-    code.block("fn load_word(binding: u32, i: u32) -> u32", || {
-        for input in inputs {
-            wgsl!(
-                code,
-                "if binding == {}u {{ return {}; }}",
-                input.binding as u32,
-                input.clamped("i")
-            );
-        }
-        wgsl!(code, "return {};", d.clamped("i"));
-    });
+    let find = |home| globals.iter().find(|global| global.binding == home);
+    let mut homes = Binding::HOMES.into_iter().filter_map(find).peekable();
+    while let Some(home) = homes.next() {
+        code.block(format!("fn word_{}(binding: u32, i: u32) -> u32", home.name()), || {
+            if let Some(next) = homes.peek() {
+                wgsl!(
+                    code,
+                    "if binding != {}u {{ return word_{}(binding, i); }}",
+                    home.binding as u32,
+                    next.name()
+                );
+            }
+            wgsl!(code, "return {};", home.clamped("i"));
+        });
+    }
 }

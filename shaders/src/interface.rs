@@ -44,6 +44,10 @@ impl Binding {
     /// Every storage binding, in order. WebGPU's default limits allow no more.
     pub const ALL: [Self; 8] =
         [Self::A, Self::B, Self::C, Self::D, Self::Bias, Self::ScaleA, Self::ScaleB, Self::Offsets];
+    /// Matrices that overlap in one buffer are found behind the last of their bindings in this order.
+    /// D is written through its own, and those that are read most have the fewest places to look.
+    pub(crate) const HOMES: [Self; 8] =
+        [Self::Offsets, Self::Bias, Self::C, Self::ScaleA, Self::ScaleB, Self::A, Self::B, Self::D];
     pub(crate) const INPUTS: [Self; 2] = [Self::A, Self::B];
     pub(crate) const SCALES: [Self; 2] = [Self::ScaleA, Self::ScaleB];
 

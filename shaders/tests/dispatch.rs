@@ -1,15 +1,14 @@
 //! Bindings obey WebGPU's rules, which browsers check more strictly than wgpu does.
 
-use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::target::Wgsl;
-use anygemm_core::{DType, Layout, PlanOptions, Problem};
+use anygemm_core::{DType, Layout, PlanOptions, Problem, Result, WeightFormat};
 use anygemm_shaders::{ExportedBuffer, export};
 
 /// Exports a product whose matrices all lie in one buffer that is twice as large as a binding.
-fn check_in_one_buffer(a: Layout, b: Layout, d: Layout) {
-    let (target, problem) = (Wgsl::typical(), Problem::new(a, b, d).unwrap());
+fn check_in_one_buffer(problem: Result<Problem>) {
+    let (target, problem) = (Wgsl::typical(), problem.unwrap());
     let most = target.limits.unwrap().binding_bytes;
     let plan = Plan::new(&target, &problem, &PlanOptions::new()).unwrap();
     let arena = Region { space: 0, address: 0, bytes: 2 * most };
@@ -22,7 +21,7 @@ fn check_in_one_buffer(a: Layout, b: Layout, d: Layout) {
         b: arena,
         c: None,
         d: arena,
-        extras: Extras::NONE,
+        extras: problem.extras().map(|_, _| arena),
         workspace,
     };
     let passes = export(&plan, &launch).unwrap().passes;
@@ -44,18 +43,32 @@ fn check_in_one_buffer(a: Layout, b: Layout, d: Layout) {
 fn blocks_of_one_matrix() {
     let whole = Layout::row_major(DType::F32, 8192, 8192);
     let block = |row: usize, col: usize| whole.block(row..row + 4000, col..col + 4000).unwrap();
-    check_in_one_buffer(block(0, 0), block(2000, 1).transposed(), block(4100, 4001));
+    check_in_one_buffer(Problem::new(block(0, 0), block(2000, 1).transposed(), block(4100, 4001)));
 }
 
 #[test]
 fn matrices_one_after_another() {
     let square =
         |index: u64| Layout::row_major(DType::F16, 6016, 6016).with_offset(index * 6016 * 6016);
-    check_in_one_buffer(square(0), square(1), square(2));
+    check_in_one_buffer(Problem::new(square(0), square(1), square(2)));
 }
 
 #[test]
 fn small_matrices_within_one_alignment() {
     let square = |index: u64| Layout::row_major(DType::I8, 3, 3).with_offset(1 + 9 * index);
-    check_in_one_buffer(square(2), square(0), square(1));
+    check_in_one_buffer(Problem::new(square(2), square(0), square(1)));
+}
+
+#[test]
+fn groups_of_weights_that_are_larger_than_a_binding() {
+    let (a, d) =
+        (Layout::row_major(DType::F16, 300, 4096), Layout::row_major(DType::F16, 300, 8192));
+    let b = Layout::quantized(WeightFormat::Q6_K, 4096, 8192);
+    let b = b.batched(7, b.span().unwrap().end as i64).with_offset(8 << 20);
+    let [offsets, bias] =
+        [(DType::I32, 8, 0), (DType::F32, 8192, 8)].map(|(dtype, length, offset)| {
+            Layout::row_major(dtype, 1, length).with_offset(2_000_000 + offset)
+        });
+    let problem = Problem::grouped(a, b, d.with_offset(300 * 4096), offsets);
+    check_in_one_buffer(problem.and_then(|it| it.with_bias(bias)));
 }
