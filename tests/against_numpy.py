@@ -1,4 +1,7 @@
-"""Checks `anygemm run` against NumPy and the gguf package: against_numpy.py ANYGEMM BACKEND"""
+"""Checks `anygemm run` against NumPy and the gguf package: against_numpy.py ANYGEMM BACKEND [WORD]
+
+A word selects the tests whose names contain it.
+"""
 
 import subprocess
 import sys
@@ -105,6 +108,9 @@ def gguf_tensors_keep_their_values():
         check(found, weights if weights.ndim == 1 else weights.mT, name)
 
 
-for test in [shapes_follow_matmul, c_and_the_bias_broadcast, gguf_tensors_keep_their_values]:
+tests = [shapes_follow_matmul, c_and_the_bias_broadcast, gguf_tensors_keep_their_values]
+tests = [test for test in tests if all(word in test.__name__ for word in sys.argv[3:])]
+assert tests, "no test matches"
+for test in tests:
     test()
     print(f"{test.__name__} on {BACKEND}: passed")

@@ -59,6 +59,7 @@ fn verify_selects_cases_and_never_passes_on_none() {
         (&outcomes[0]["name"], &outcomes[0]["status"]),
         (&"blas-rules/i8".into(), &"passed".into())
     );
+    folder.fails("verify blas-rules --skip rules", 2, "no case matches");
     folder.fails("verify no-such-case", 2, "no case matches");
     let [report, errors] = folder.run("verify --minimal --precision f64", 1);
     assert!(report.contains("not run blas-rules/f64") && errors.contains("no case could run"));

@@ -34,6 +34,9 @@ use crate::report::{self, say};
 pub struct Verify {
     /// Run only the cases whose names contain all of these
     filters: Vec<String>,
+    /// Leave out the cases whose names contain this
+    #[arg(long, value_name = "WORD")]
+    skip: Vec<String>,
     /// Run a smaller set, which still has each kind of kernel
     #[arg(long)]
     quick: bool,
@@ -181,6 +184,7 @@ impl Verify {
                 && self.precision.is_none_or(|precision| precision == case.precision)
                 && case.only_on.is_none_or(|backend| backend == device.backend())
                 && self.filters.iter().all(|filter| case.name.contains(filter))
+                && !self.skip.iter().any(|word| case.name.contains(word))
         });
         Ok(cases)
     }

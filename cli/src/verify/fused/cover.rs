@@ -92,11 +92,12 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
         }
     }
     let wanted = |x, y| match (x, y) {
-        _ if quick => [(KIND, BATCHING), (INPUT, SWAPPED), (BIAS, SWAPPED), (SWAPPED, ACTIVATION)]
-            .contains(&(x, y)),
+        // A quick run has each level of these factors, in both orientations.
+        (BATCHING, SPLIT) | (KIND..=BATCHING, SWAPPED) | (SWAPPED, ..=ACTIVATION) => true,
+        _ if quick => false,
         (KIND, ..=BIAS) | (INPUT, ..=ACTIVATION | VARIANT) => true,
         (BATCHING, _) => y != VARIANT,
-        (SPLIT | SWAPPED | BIAS, ..=ACTIVATION) => true,
+        (SPLIT | BIAS, ..=ACTIVATION) => true,
         _ => false,
     };
     let (mut cases, mut used) = (Vec::new(), HashSet::new());

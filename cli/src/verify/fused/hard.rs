@@ -21,7 +21,7 @@ pub fn cases() -> Vec<Case> {
         Case::new(format!("fused/{name}"), precision, check)
     };
     let mut cases = vec![
-        case("batched/many-workgroups", P::F32, many_batches),
+        case("batched/many-workgroups", P::F32, many_batches).slow(),
         case("batched/offsets-past-32-bits", P::I8, |it| offsets_past_32_bits(it, true)).slow(),
         case("batched/broadcast-then-not", P::F32, broadcast_then_not),
         case("batched/subgroup-widths", P::F32, subgroup_widths),
