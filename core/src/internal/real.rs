@@ -30,7 +30,7 @@ pub fn polynomial<R: Real>(x: R, coefficients: &[f64]) -> R {
     coefficients[1..].iter().fold(first, |sum, &next| sum.mul_add(x, x.number(next)))
 }
 
-/// `eˣ` in f64, to within about `4 + |x|` roundings.
+/// `eˣ` in f64, to within `4 · (4 + |x|)` epsilons.
 ///
 /// It sums the series of `eʸ − 1` for a small y, and doubles y until it is |x|. Leaving the 1 out
 /// keeps the small terms.
