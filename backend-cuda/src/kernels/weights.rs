@@ -27,20 +27,19 @@ pub fn codes_at<'k>(packing: &Packing, k: u32, word: impl Fn(u32, u32) -> Value<
 #[derive(Clone, Copy)]
 pub struct Group<'k> {
     pub packing: Packing,
-    /// The bits of the record's first word, of the group's scale, and of its zero or min.
+    /// The bits of the record's first word, and of the group's scale.
     pub upper: Value<'k>,
     pub scale: Value<'k>,
-    pub shift: Value<'k>,
+    /// A word, and the byte of it that is the group's zero or min.
+    pub shift: (Value<'k>, u32),
 }
 
 impl<'k> Group<'k> {
     /// The group of `k`, from the words of its chunk's record.
     pub fn at(packing: Packing, record: &[Value<'k>], k: u32) -> Self {
         let (group, dtype) = (k / packing.group, packing.scale_type());
-        let shift = match packing.shift {
-            Shift::Middle => record[0].ptx.u32(0),
-            _ => element(record, DType::I8, packing.shift_at(group)),
-        };
+        let at = if packing.shift == Shift::Middle { 0 } else { packing.shift_at(group) };
+        let shift = (record[at as usize / 4], at % 4);
         let scale = element(record, dtype, packing.scale_at(group) / dtype.size());
         Self { packing, upper: record[0], scale, shift }
     }
@@ -48,9 +47,8 @@ impl<'k> Group<'k> {
     /// Two weights as f32.
     pub fn singles(&self, codes: &Codes<'k>) -> [Value<'k>; 2] {
         self.unscaled_singles(codes).map(|code| match self.packing.shift {
-            Shift::Min => {
-                code.fma(self.scale(), self.shift.widen(DType::I32, DType::F32) * self.min_scale())
-            }
+            Shift::Min => code
+                .fma(self.scale(), self.shift().widen(DType::I32, DType::F32) * self.min_scale()),
             _ => code * self.scale(),
         })
     }
@@ -69,7 +67,8 @@ impl<'k> Group<'k> {
         }
         // An f16 is the sum of two bf16. The lesser has three bits, so its product with a code is exact.
         let greater = (self.scale().cast(Type::U32) & 0xffff_0000).cast(Type::F32);
-        let [greater, lesser] = [greater, self.scale() - greater].map(Value::upper_half_twice);
+        let [greater, lesser] =
+            [greater, self.scale() - greater].map(|it| it.permute(it, [2, 3, 2, 3]));
         fma_pairs(to, [code, greater, fma_pairs(to, [code, lesser, nothing])])
     }
 
@@ -96,14 +95,19 @@ impl<'k> Group<'k> {
 
     /// The lower level of the min, in both halves of a word.
     pub fn min_pair(&self, to: DType) -> Value<'k> {
-        whole_numbers(to, |power| self.shift * BOTH_HALVES + power, self.shift.ptx.u32(0))
+        let (word, byte) = self.shift;
+        whole_numbers(to, |power| word.permute(power, [byte, 5, byte, 5]), word.ptx.u32(0))
+    }
+
+    fn shift(&self) -> Value<'k> {
+        element(&[self.shift.0], DType::I8, self.shift.1)
     }
 
     fn zero(&self) -> Value<'k> {
         if self.packing.shift == Shift::Zero {
-            self.shift
+            self.shift()
         } else {
-            self.shift.ptx.u32(self.packing.middle())
+            self.scale.ptx.u32(self.packing.middle())
         }
     }
 

@@ -168,9 +168,10 @@ impl<'k> Value<'k> {
         self.ptx.compute(Type::U32, "lop3.b32", &operands)
     }
 
-    /// A word that has this one's upper half in both halves.
-    pub fn upper_half_twice(self) -> Self {
-        self.ptx.compute(Type::U32, "prmt.b32", &[self, self, self.ptx.u32(0x3232)])
+    /// The word of these `bytes`, the lowest first. This word's are 0 to 3, and `other`'s 4 to 7.
+    pub fn permute(self, other: Self, bytes: [u32; 4]) -> Self {
+        let selector = bytes.iter().rfold(0, |selector, byte| selector << 4 | byte);
+        self.ptx.compute(Type::U32, "prmt.b32", &[self, other, self.ptx.u32(selector)])
     }
 
     pub fn lt(self, other: impl Operand<'k>) -> Self {

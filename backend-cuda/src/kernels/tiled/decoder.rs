@@ -51,7 +51,7 @@ impl<'k> Decoder<'k> {
                 .fields()
                 .map(|_| (ptx.registers(Type::U32, pack / 2), word()))
                 .collect(),
-            group: Group { packing, upper: word(), scale: word(), shift: word() },
+            group: Group { packing, upper: word(), scale: word(), shift: (word(), 0) },
         };
         Self {
             packing,
@@ -92,7 +92,7 @@ impl<'k> Source<'k> for Decoder<'k> {
                 packing.scale_type().size(),
             );
             if packing.shift != Shift::Middle {
-                load(record + packing.shift_at(index).wide(), &[group.shift], 1);
+                load(record + packing.shift_at(index).wide(), &[group.shift.0], 1);
             }
             if packing.scales == Scales::TwoLevel {
                 load(record, &[group.upper], 4);
@@ -103,8 +103,8 @@ impl<'k> Source<'k> for Decoder<'k> {
     fn store(&self, slot: usize, stage: Value<'k>) {
         let (always, dtype) = (stage.ptx.always(), self.tile.dtype);
         for (&k, Pack { fields, group }) in self.places.iter().zip(&self.slots[slot]) {
-            let [upper, scale, shift] = [group.upper, group.scale, group.shift].map(Value::get);
-            let group = Group { upper, scale, shift, ..*group };
+            let [upper, scale, shift] = [group.upper, group.scale, group.shift.0].map(Value::get);
+            let group = Group { upper, scale, shift: (shift, 0), ..*group };
             let decode = |pair: usize| {
                 let fields = self.packing.fields().zip(fields);
                 let codes: Codes<'k> =

@@ -39,7 +39,7 @@ const TILES: [(Schedule, u32, &[u32]); 4] = [
 /// Quantised weights stand in for A, which `wgmma` takes from registers. Each consumer decodes 64 of
 /// their columns, and no two blocks share any.
 const QUANTISED_TILES: [(Schedule, u32, &[u32]); 1] =
-    [(Schedule::Cooperative, 128, &[192, 128, 64, 32, 16])];
+    [(Schedule::Cooperative, 128, &[192, 128, 64, 32, 16, 8])];
 
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let Some(wgmma) = instruction(target, Family::Wgmma, operands) else { return Vec::new() };
@@ -50,7 +50,8 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         Some(_) => &[],
     };
     for &(schedule, m, widths) in tiles {
-        for &n in widths {
+        // A row of a staging buffer is at least a chunk.
+        for &n in widths.iter().filter(|&n| n * types.d.size() >= CHUNK_BYTES) {
             let alone = policy(target, operands, wgmma, schedule, m, n);
             // With promotion, one instruction's sums need registers beside the accumulators.
             let rows = alone.wave_tile.m + if alone.promotes { wgmma.shape.m } else { 0 };
@@ -61,7 +62,9 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
                 let clusters = [[2, 1], [1, 2], [1, 1]]
                     .into_iter()
                     .skip((schedule == Schedule::Pingpong && n > 64 && m * n <= 128 * 128).into())
-                    .filter(|cluster| types.weights.is_none() || cluster[1] == 1);
+                    .filter(|cluster| {
+                        types.weights.is_none() || (cluster[1] == 1 && (n > 32 || cluster[0] == 1))
+                    });
                 policies.extend(clusters.map(|cluster| Policy { cluster, ..alone }));
             }
         }
@@ -90,9 +93,9 @@ fn policy(
     let types = operands.types;
     // A k-major row of a tile fills the widest swizzle, and a consumer decodes a chunk at a time.
     let [packing, _] = types.packings();
-    // The narrowest tile is all decoding, which takes more waves than two consumers have to hide its
+    // The narrowest tiles are all decoding, which takes more waves than two consumers have to hide its
     // latency. Then a second pair takes every other chunk.
-    let pairs = if packing.is_some() && n == 16 { 2 } else { 1 };
+    let pairs = if packing.is_some() && n <= 16 { 2 } else { 1 };
     let tile =
         Shape::new(m, n, packing.map_or(BANK_LINE_BYTES / types.a.size(), |_| pairs * CHUNK));
     // `wgmma` transposes only 16-bit types.
@@ -144,7 +147,7 @@ fn policy(
         c: access_or_elements(operands, operands.c, pair(operands.c)),
         // The kernel stores through TMA in the launches where D allows it.
         d: Access::elements(operands.d.major()),
-        // Its few sums are cheaper to scale than the weights are.
+        // Their few sums are cheaper to scale than the weights are.
         promotes: wgmma.sums_short() || pairs > 1,
         partials: false,
         aliasing: true,

@@ -67,7 +67,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let decoding = match (policy.types.weights, policy.consumer_pairs()) {
         (None, _) => 0.0,
         (Some(_), 1) => job.decoding() + 380.0 + 0.45 * multiply,
-        (Some(_), _) => job.decoding(),
+        (Some(_), _) => 0.8 * job.decoding() + 0.4 * multiply,
     };
     let step =
         slowest([multiply.max(through_smem) + moving, issue, from_cache, refill, decoding], 8);
