@@ -225,6 +225,22 @@ impl Layout {
     /// Every launch asks for this a dozen times, so it keeps to 64 bits and builds no message.
     #[inline]
     fn checked_span(&self) -> Option<Range<u64>> {
+        // Told that it is one dense matrix, the compiler drops most of the work.
+        if self.is_lone() {
+            Self { batches: [1, 1], repeat: 1, format: None, ..*self }.reach()
+        } else {
+            self.reach()
+        }
+    }
+
+    /// Whether it is neither a batch nor quantised.
+    #[inline]
+    pub(crate) fn is_lone(&self) -> bool {
+        (self.batches, self.repeat, self.format) == ([1, 1], 1, None)
+    }
+
+    #[inline(always)]
+    fn reach(&self) -> Option<Range<u64>> {
         if self.broken_limit().is_some() {
             return None;
         }
@@ -243,7 +259,7 @@ impl Layout {
 
     /// The steps along each axis, and its stride, for a matrix within the limits that has elements.
     /// Packed weights are one run of bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn axes(&self) -> [(i64, i64); 4] {
         let own = |axis: usize| (self.shape[axis] as i64 - 1, self.strides[axis]);
         let batch = |axis: usize| (i64::from(self.batches[axis]) - 1, self.batch_strides[axis]);
@@ -255,7 +271,7 @@ impl Layout {
     }
 
     /// What is wrong with the layout, wherever it may lie.
-    #[inline]
+    #[inline(always)]
     fn broken_limit(&self) -> Option<&'static str> {
         let ([outer, inner], most) = (self.served(), Self::MAX_EXTENT as u64);
         if self.rows().max(self.cols()) > Self::MAX_EXTENT {

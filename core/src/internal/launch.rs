@@ -33,6 +33,12 @@ pub enum Slot {
     Workspace,
 }
 
+impl Slot {
+    /// Those that hold a matrix, with D first.
+    pub const MATRICES: [Self; 8] =
+        [Self::D, Self::A, Self::B, Self::C, Self::Bias, Self::ScaleA, Self::ScaleB, Self::Offsets];
+}
+
 impl std::fmt::Display for Slot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(match self {
@@ -232,7 +238,8 @@ impl Launch<Region> {
             let beta = self.beta;
             return Err(Error::InvalidArgument(format!("beta is {beta}, but there is no C")));
         }
-        let in_integers = self.problem.types().epilogue() == DType::I32;
+        let in_integers =
+            self.problem.d().dtype() == DType::I32 && self.problem.types().epilogue() == DType::I32;
         for (name, value) in [("alpha", self.alpha), ("beta", self.beta)] {
             if in_integers && f64::from(value as i32) != value {
                 return Err(Error::InvalidArgument(format!(

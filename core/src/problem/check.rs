@@ -79,7 +79,7 @@ impl Problem {
         if self.d.repeat() != 1 {
             return Err(Error::Overlap("D can't be repeated: each product has its own".into()));
         }
-        for (slot, matrix) in self.matrices() {
+        for (slot, matrix) in self.matrices().filter(|(_, matrix)| !matrix.is_lone()) {
             let (counts, served) = (matrix.batches(), matrix.served());
             if grouped && matches!(slot, Slot::A | Slot::C | Slot::D) && counts != [1, 1] {
                 return Err(Error::Shape(format!(

@@ -198,12 +198,10 @@ impl Problem {
 
     /// The type in which products are summed.
     pub fn accumulator(&self) -> DType {
-        let optional = [&self.c, &self.extras.bias].into_iter().flatten();
-        if [&self.a, &self.b, &self.d]
-            .into_iter()
-            .chain(optional)
-            .any(|it| it.dtype() == DType::F64)
-        {
+        let is_f64 = |matrix: &Layout| matrix.dtype() == DType::F64;
+        let optional =
+            [&self.c, &self.extras.bias].iter().any(|it| it.as_ref().is_some_and(is_f64));
+        if optional || is_f64(&self.a) || is_f64(&self.b) || is_f64(&self.d) {
             DType::F64
         } else if self.a.dtype() == DType::I8 && self.b.dtype() == DType::I8 {
             DType::I32
@@ -220,8 +218,10 @@ impl Problem {
     /// Every matrix that the product has, with D first.
     #[doc(hidden)]
     pub fn matrices(&self) -> impl Iterator<Item = (Slot, &Layout)> + Clone {
-        let always = [(Slot::D, &self.d), (Slot::A, &self.a), (Slot::B, &self.b)];
-        always.into_iter().chain(self.c.as_ref().map(|c| (Slot::C, c))).chain(self.extras.iter())
+        let [bias, scale_a, scale_b, offsets] = self.extras.all();
+        let (a, b, d) = (Some(&self.a), Some(&self.b), Some(&self.d));
+        let all = [d, a, b, self.c.as_ref(), bias, scale_a, scale_b, offsets];
+        (0..all.len()).filter_map(move |index| Some((Slot::MATRICES[index], all[index]?)))
     }
 
     #[doc(hidden)]

@@ -1,5 +1,7 @@
 //! Turns a launch into passes, for one choice of kernel.
 
+use std::borrow::Cow;
+
 use super::Choice;
 use super::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, piece_at};
 use super::pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
@@ -47,11 +49,14 @@ pub(crate) struct Lowering<'a> {
     /// Bytes of workspace: the most that may be used, and those that the current piece uses.
     allowed: u64,
     used: u64,
-    /// Whether `allowed` is the workspace of a plan that has been made.
+    /// Whether `allowed` and `kernels` are those of a plan that has been made. Then the lowering
+    /// makes do with that workspace where it can, and with those kernels.
     planned: bool,
+    /// What the passes' kernels are indices into.
+    pub kernels: Cow<'a, [Kernel]>,
     /// The most bytes of workspace that any piece uses.
     pub workspace: u64,
-    pub passes: Vec<Pass<Kernel>>,
+    pub passes: Vec<Pass>,
 }
 
 impl<'a> Lowering<'a> {
@@ -72,37 +77,36 @@ impl<'a> Lowering<'a> {
             allowed,
             used: 0,
             planned: false,
+            kernels: Cow::default(),
             workspace: 0,
             // Most launches are one pass, and a small allocation is much the cheaper.
             passes: Vec::with_capacity(1),
         }
     }
 
-    /// Makes do with the allowed workspace where that is possible, rather than refusing.
-    pub fn within_plan(self) -> Self {
-        Self { planned: true, ..self }
+    /// For a launch of the plan that has these kernels.
+    pub fn within_plan(&mut self, kernels: &'a [Kernel]) {
+        (self.planned, self.kernels) = (true, kernels.into());
     }
 
     /// Lowers the whole product.
-    pub fn all(mut self) -> Result<Self, Refusal> {
+    pub fn all(&mut self) -> Result<(), Refusal> {
         if self.target.limits.is_none() && !self.product.is_empty() {
-            self.multiply(self.product, self.choice.policy, Place::WHOLE)?;
-            return Ok(self);
+            return self.multiply(self.product, self.choice.policy, Place::WHOLE);
         }
         let (piece, pieces) = self.pieces()?;
-        (0..pieces).try_for_each(|index| self.lower_piece(piece, index))?;
-        Ok(self)
+        (0..pieces).try_for_each(|index| self.lower_piece(piece, index))
     }
 
     /// Lowers the first piece alone, and says how many such pieces the product amounts to.
-    pub fn sample(mut self) -> Result<(Self, f64), Refusal> {
+    pub fn sample(&mut self) -> Result<f64, Refusal> {
         let (piece, pieces) = self.pieces()?;
         if pieces > 0 {
             self.lower_piece(piece, 0)?;
         }
         let volume = |extents: Axes<u32>| extents.map(|it| f64::from(it.max(1))).iter().product();
         let [whole, part]: [f64; 2] = [extents(&self.product), piece].map(volume);
-        Ok((self, whole / part))
+        Ok(whole / part)
     }
 
     /// The extents of the pieces, and how many there are. An empty k has one.
@@ -176,15 +180,10 @@ impl<'a> Lowering<'a> {
         policy: Policy,
         place: Place,
     ) -> Result<(), Refusal> {
-        product.a = self.input(product.a, Placed::a, policy.a)?;
-        product.b = self.input(product.b, Placed::b, policy.b)?;
-        for (operand, access) in
-            product.c.zip(Some(policy.c)).into_iter().chain([(product.d, policy.d)])
-        {
-            if !self.reaches(operand, Placed::output(operand.layout), access) {
-                return Err(Refusal::Layout(operand.slot));
-            }
-        }
+        self.input(&mut product.a, Placed::a, policy.a)?;
+        self.input(&mut product.b, Placed::b, policy.b)?;
+        product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
+        self.check_output(&product.d, policy.d)?;
 
         let (size, tile, resident) =
             (product.size(), policy.cluster_tile(), policy.resident(self.target));
@@ -212,7 +211,7 @@ impl<'a> Lowering<'a> {
             self.check_aliasing(&product, splits)?;
         }
 
-        let task = Task::Multiply(Tiled { product, order, partition, partials, place });
+        let task = || Task::Multiply(Tiled { product, order, partition, partials, place });
         let clusters =
             if policy.is_persistent() { partition.units.min(resident) } else { partition.units };
         self.push(
@@ -227,16 +226,21 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// The operand itself if the kernel can read it, and else a copy in the workspace.
+    fn check_output(&self, operand: &Operand, access: Access) -> Result<(), Refusal> {
+        let reached = self.reaches(operand, &Placed::output(operand.layout), access);
+        if reached { Ok(()) } else { Err(Refusal::Layout(operand.slot)) }
+    }
+
+    /// Replaces an operand that the kernel can't read with a copy in the workspace.
     fn input(
         &mut self,
-        operand: Operand,
-        place: fn(Layout) -> Placed,
+        operand: &mut Operand,
+        place: impl Fn(Layout) -> Placed,
         access: Access,
-    ) -> Result<Operand, Refusal> {
+    ) -> Result<(), Refusal> {
         let placed = place(operand.layout);
-        if operand.layout.format().is_some() || self.reaches(operand, placed, access) {
-            return Ok(operand);
+        if operand.layout.format().is_some() || self.reaches(operand, &placed, access) {
+            return Ok(());
         }
         let from = Operand { slot: operand.slot, layout: placed.lines(access.along).repeated(1) };
         let to = self.reserve_like(from.layout)?;
@@ -252,11 +256,12 @@ impl<'a> Lowering<'a> {
         let chunks = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
         let chunks = i32::try_from(chunks).map_err(|_| Refusal::TooLarge)? as u64;
         let blocks = chunks.div_ceil((Repack::THREADS * Repack::CHUNKS_PER_THREAD).into());
-        self.push(Kernel::Repack(repack), blocks, Task::Copy { from, to })?;
-        Ok(packed)
+        self.push(Kernel::Repack(repack), blocks, || Task::Copy { from, to })?;
+        *operand = packed;
+        Ok(())
     }
 
-    fn reaches(&self, operand: Operand, placed: Placed, access: Access) -> bool {
+    fn reaches(&self, operand: &Operand, placed: &Placed, access: Access) -> bool {
         if operand.slot == Slot::Workspace {
             return placed.allows(access, 0);
         }
@@ -314,9 +319,23 @@ impl<'a> Lowering<'a> {
         u32::try_from(blocks).ok().filter(|&blocks| blocks <= most).ok_or(Refusal::TooLarge)
     }
 
-    fn push(&mut self, kernel: Kernel, blocks: u64, task: Task) -> Result<(), Refusal> {
-        let blocks = self.grid(blocks)?;
-        self.passes.push(Pass { kernel, blocks, task });
+    fn push(
+        &mut self,
+        kernel: Kernel,
+        blocks: u64,
+        task: impl Fn() -> Task,
+    ) -> Result<(), Refusal> {
+        let (blocks, known) =
+            (self.grid(blocks)?, self.kernels.iter().position(|it| *it == kernel));
+        let index = match known {
+            Some(index) => index,
+            None if self.planned => return Err(Refusal::MissingKernel),
+            None => {
+                self.kernels.to_mut().push(kernel);
+                self.kernels.len() - 1
+            }
+        };
+        self.passes.push(Pass { kernel: index, blocks, task: task() });
         Ok(())
     }
 }

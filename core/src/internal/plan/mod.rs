@@ -82,14 +82,15 @@ impl Plan {
         launch: &Launch<Region>,
         allowed: u64,
     ) -> Result<(), Refusal> {
-        let lowered = Lowering::new(&self.target, &choice, launch, allowed).all()?;
+        let mut lowered = Lowering::new(&self.target, &choice, launch, allowed);
+        lowered.all()?;
         // A smaller launch may need these, even if the bounds don't.
         let policy = choice.policy;
         let reduce = policy.partials.then(|| Kernel::Reduce(Reduce::of(&policy)));
         let unsplit =
             self.target.limits.map(|_| Kernel::Product(Policy { partials: false, ..policy }));
         let always = [Kernel::Product(policy)].into_iter().chain(reduce).chain(unsplit);
-        for kernel in always.chain(lowered.passes.iter().map(|pass| pass.kernel)) {
+        for kernel in always.chain(lowered.kernels.iter().copied()) {
             if !self.kernels.contains(&kernel) {
                 self.kernels.push(kernel);
             }
@@ -140,13 +141,9 @@ impl Plan {
     }
 
     fn passes_of(&self, choice: &Choice, launch: &Launch<Region>) -> Result<Vec<Pass>, Refusal> {
-        let lowered =
-            Lowering::new(&self.target, choice, launch, self.workspace).within_plan().all()?;
-        let numbered = |Pass { kernel, blocks, task }: Pass<Kernel>| {
-            let kernel = self.kernels.iter().position(|it| *it == kernel);
-            Ok(Pass { kernel: kernel.ok_or(Refusal::MissingKernel)?, blocks, task })
-        };
-        lowered.passes.into_iter().map(numbered).collect()
+        let mut lowering = Lowering::new(&self.target, choice, launch, self.workspace);
+        lowering.within_plan(&self.kernels);
+        lowering.all().map(|()| lowering.passes)
     }
 }
 

@@ -152,9 +152,9 @@ pub enum Task {
 
 /// One kernel launch. A pass sees all that earlier passes wrote.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Pass<K = usize> {
+pub struct Pass {
     /// The index of the kernel among [`Plan::kernels`](super::Plan::kernels).
-    pub kernel: K,
+    pub kernel: usize,
     /// Blocks in the grid, which has one axis.
     pub blocks: u32,
     pub task: Task,

@@ -58,7 +58,7 @@ trait Catalogue {
     fn splits(&self, policy: &Policy) -> bool;
 
     /// An estimate of the microseconds that a pass adds to a plan.
-    fn cost(&self, target: &Target, pass: &Pass<Kernel>) -> f64;
+    fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64;
 }
 
 fn catalogue(target: &Target) -> &dyn Catalogue {
@@ -191,8 +191,8 @@ fn score(
         return Err("stream-K needs a persistent schedule".into());
     }
     let (launch, allowed) = (ideal_launch(problem), options.max_workspace.unwrap_or(u64::MAX));
-    let lowering = Lowering::new(target, choice, &launch, allowed);
-    let (lowered, pieces) = lowering.sample().map_err(|refusal| refusal.to_string())?;
+    let mut lowered = Lowering::new(target, choice, &launch, allowed);
+    let pieces = lowered.sample().map_err(|refusal| refusal.to_string())?;
     if let Some(Pass { task: Task::Multiply(tiled), .. }) = lowered.passes.last() {
         let partial_bytes = lowered.workspace - tiled.partials;
         if options.split.is_none()
@@ -210,7 +210,12 @@ fn score(
     if !options.names_kernel() && options.split.is_none() && lowered.workspace > reasonable {
         return Err(format!("its copies of A and B would take {} bytes", lowered.workspace));
     }
-    Ok(pieces * lowered.passes.iter().map(|pass| catalogue.cost(target, pass)).sum::<f64>())
+    Ok(pieces
+        * lowered
+            .passes
+            .iter()
+            .map(|pass| catalogue.cost(target, &lowered.kernels[pass.kernel], pass))
+            .sum::<f64>())
 }
 
 fn check_limits(target: &Target, policy: &Policy) -> Result<(), String> {

@@ -29,8 +29,8 @@ impl Catalogue for Sm {
         true
     }
 
-    fn cost(&self, target: &Target, pass: &Pass<Kernel>) -> f64 {
-        cost::microseconds(*self, target, pass)
+    fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
+        cost::microseconds(*self, target, kernel, pass)
     }
 }
 

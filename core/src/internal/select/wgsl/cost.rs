@@ -68,9 +68,9 @@ pub(super) fn blocks_per_unit(policy: &Policy) -> u32 {
     by_registers.min(UNIT_SMEM / policy.smem.size()).min(UNIT_THREADS / policy.threads).max(1)
 }
 
-pub(super) fn microseconds(class: Class, target: &Target, pass: &Pass<Kernel>) -> f64 {
+pub(super) fn microseconds(class: Class, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
     let streaming = |bytes: f64| LATENCY + bytes / (MEMORY_RATE * f64::from(target.units));
-    let cycles = match (&pass.kernel, &pass.task) {
+    let cycles = match (kernel, &pass.task) {
         (_, Task::Copy { to, .. }) => streaming(2.5 * bytes(to.layout)),
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
             let slots = f64::from(tiled.partition.slots());

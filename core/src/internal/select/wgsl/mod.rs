@@ -48,8 +48,8 @@ impl Catalogue for Wgsl {
         true
     }
 
-    fn cost(&self, target: &Target, pass: &Pass<Kernel>) -> f64 {
-        cost::microseconds(self.class, target, pass)
+    fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
+        cost::microseconds(self.class, target, kernel, pass)
     }
 }
 

@@ -58,9 +58,9 @@ impl Card {
 /// From one kernel's end to the next one's first load.
 const LAUNCH_US: f64 = 1.5;
 
-pub(super) fn microseconds(sm: Sm, target: &Target, pass: &Pass<Kernel>) -> f64 {
+pub(super) fn microseconds(sm: Sm, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
     let card = Card::new(sm, target);
-    match (&pass.kernel, &pass.task) {
+    match (kernel, &pass.task) {
         (_, Task::Copy { to, .. }) => {
             // It reads and writes each byte, though the cache often holds the copy.
             let bytes = to.layout.span().map_or(0, |span| span.end - span.start) as f64;
