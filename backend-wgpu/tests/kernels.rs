@@ -213,13 +213,6 @@ fn products_are_cut_to_fit_the_limits() {
     }
 }
 
-/// One block mustn't sum it all. Software Vulkan also ends any loop after 65,535 turns.
-#[test]
-fn a_long_k_is_cut_however_few_the_tiles() {
-    let options = PlanOptions::new().schedule(Schedule::Basic).split(Split::None);
-    Case::new(problem([1, 2, 300_000], [F32; 4], LIES[0])).check(&MINIMAL, &options);
-}
-
 #[test]
 fn misaligned_operands_are_repacked() {
     for (dtype, lie) in [(F16, OddRows), (I8, Reversed), (F32, OddCols)] {

@@ -336,3 +336,18 @@ fn no_launch_within_the_bounds_is_refused() {
     let one = Region { bytes: whole.span().unwrap().end, ..apart.d };
     run(&plan(&blocks), Launch { a: one, b: one, d: one, ..apart });
 }
+
+/// A lone block leaves the rest of the device idle, so it mustn't have all of a dispatch's work.
+#[test]
+fn a_long_k_is_cut_however_few_the_tiles() {
+    let (target, problem) =
+        (Wgsl::typical(), Problem::packed(Precision::F32, 64, 32, 1 << 22).unwrap());
+    let a_line = |rows| Layout::strided(F32, rows, problem.k(), 0, 1);
+    let problem = Problem::new(a_line(64), a_line(32).transposed(), problem.d()).unwrap();
+    let options = PlanOptions::new().kernel("basic-f32-fma-64x32x16").split(Split::None);
+    let plan = Plan::new(&target, &problem, &options).unwrap();
+    for pass in plan.passes(&Launch { beta: 0.0, ..launch(problem, plan.workspace()) }).unwrap() {
+        let Task::Multiply(tiled) = pass.task else { continue };
+        assert!(tiled.product.size().volume() <= (target.limits.unwrap().work / 32) as f64);
+    }
+}
