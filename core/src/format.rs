@@ -1,4 +1,4 @@
-//! The formats of quantised weights.
+//! The formats of quantised and of sparse weights.
 
 use crate::{DType, Error, Result};
 
@@ -7,6 +7,8 @@ use crate::{DType, Error, Result};
 ///
 /// Codes are unsigned. Without zero points, the zero is the middle code: 8 or 128. GGUF's K formats
 /// have scales of two levels, and Q4_K subtracts a minimum in place of a zero.
+///
+/// [Sparse](Self::sparse) weights have no scales: they keep two of every four values as they are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct WeightFormat {
     bits: u8,
@@ -23,6 +25,8 @@ pub enum Scales {
     Plain(DType),
     /// As a signed byte, which multiplies an f16 that several groups share.
     TwoLevel,
+    /// There are none. The weights are 2:4 sparse values of this type.
+    Sparse(DType),
 }
 
 /// What moves a group's codes so that they straddle zero.
@@ -73,6 +77,21 @@ impl WeightFormat {
         }
     }
 
+    /// 2:4 sparse weights of f16, bf16 or i8: of each four along k, at most two aren't zero. A has
+    /// the same type.
+    pub fn sparse(dtype: DType) -> Result<Self> {
+        if !matches!(dtype, DType::F16 | DType::Bf16 | DType::I8) {
+            let message = format!("sparse weights are f16, bf16 or i8, not {dtype}");
+            return Err(Error::InvalidArgument(message));
+        }
+        Ok(Self { scales: Scales::Sparse(dtype), ..Self::plain(4 * dtype.size() as u8, 0) })
+    }
+
+    /// The type of the values, if the weights are sparse.
+    pub const fn sparse_type(&self) -> Option<DType> {
+        if let Scales::Sparse(dtype) = self.scales { Some(dtype) } else { None }
+    }
+
     /// Gives each group a zero point of its own, which is a code.
     pub fn with_zeros(self) -> Result<Self> {
         self.check_plain().map(|()| Self { shift: Shift::Zero, ..self })
@@ -90,11 +109,11 @@ impl WeightFormat {
     fn check_plain(&self) -> Result<()> {
         match self.scales {
             Scales::Plain(_) => Ok(()),
-            Scales::TwoLevel => Err(Error::InvalidArgument(format!("{self} is a fixed format"))),
+            _ => Err(Error::InvalidArgument(format!("{self} is a fixed format"))),
         }
     }
 
-    /// The bits of a code.
+    /// The bits of a code. Of sparse weights, it is half those of a value.
     pub const fn bits(&self) -> u32 {
         self.bits as u32
     }
@@ -113,7 +132,7 @@ impl WeightFormat {
     pub const fn scale_type(&self) -> DType {
         match self.scales {
             Scales::Plain(dtype) => dtype,
-            Scales::TwoLevel => DType::F16,
+            Scales::TwoLevel | Scales::Sparse(_) => DType::F16,
         }
     }
 }
@@ -122,6 +141,7 @@ impl std::fmt::Display for WeightFormat {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (bits, zeros) = (self.bits, if self.has_zeros() { " and zeros" } else { "" });
         match (self.scales, self.group()) {
+            (Scales::Sparse(dtype), _) => write!(f, "2:4 sparse {dtype}"),
             (Scales::TwoLevel, _) => write!(f, "Q{bits}_K"),
             (Scales::Plain(dtype), Some(group)) => {
                 write!(f, "int{bits} with {dtype} scales{zeros} for groups of {group}")

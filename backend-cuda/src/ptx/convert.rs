@@ -11,7 +11,7 @@ use super::{Type, Value};
 pub fn element<'k>(words: &[Value<'k>], dtype: DType, index: u32) -> Value<'k> {
     match 8 * dtype.size() {
         32.. => words[index as usize],
-        8 if index % 4 > 0 => {
+        8 if !index.is_multiple_of(4) => {
             let word = words[index as usize / 4];
             word.permute(word.ptx.u32(0), [index % 4, 4, 4, 4])
         }

@@ -1,4 +1,4 @@
-//! The one form in which quantised weights lie on a device. It isn't a storage format.
+//! The one form in which quantised or sparse weights lie on a device. It isn't a storage format.
 //!
 //! Weights of k×n are two row-major *planes* of 32-bit words, one after the other. In both, the
 //! columns of B stand side by side, so that neighbouring threads read neighbouring words.
@@ -12,6 +12,12 @@
 //!   Wider groups repeat their scale in each chunk.
 //!
 //! Past k, a cell has any codes, and a record has scales of zero.
+//!
+//! 2:4 sparse weights have the same planes. A cell has the values that are kept, in the order of k:
+//! 8 of 16 bits, or 16 bytes. A record has 32 nibbles, the lowest first, one for each four k. Its low
+//! two bits are the position of the first value that is kept, and its high two bits, which are
+//! greater, that of the second. This is the metadata of NVIDIA's and AMD's instructions. Past k, the
+//! values are zero and the positions valid.
 
 use super::index::Int;
 pub use crate::format::{Scales, Shift};
@@ -65,6 +71,18 @@ impl Packing {
         Self { bits: format.bits(), group, scales: format.scales, shift: format.shift }
     }
 
+    /// The type of the values, if the weights are sparse.
+    pub const fn sparse(&self) -> Option<DType> {
+        if let Scales::Sparse(dtype) = self.scales { Some(dtype) } else { None }
+    }
+
+    /// Where the two values lie that sparse weights keep of the four from `k` on in a chunk: the line
+    /// in the chunk and the byte in the cell. Last is the bit of the record that their positions start at.
+    pub fn kept_place<I: Int>(&self, k: I) -> [I; 3] {
+        let byte = k.times(self.bits).over(8);
+        [byte.over(CELL_BYTES), byte.modulo(CELL_BYTES), k]
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = Field> + Clone + use<> {
         let low = Field { bits: if self.bits == 6 { 4 } else { self.bits }, lowest: 0 };
         [low].into_iter().chain((self.bits == 6).then_some(Field { bits: 2, lowest: 4 }))
@@ -105,7 +123,7 @@ impl Packing {
     /// f16: what its scales are multiplied by, and what its mins are.
     pub const fn scale_type(&self) -> DType {
         match self.scales {
-            Scales::Plain(dtype) => dtype,
+            Scales::Plain(dtype) | Scales::Sparse(dtype) => dtype,
             Scales::TwoLevel => DType::I8,
         }
     }
@@ -123,6 +141,9 @@ impl Packing {
     }
 
     pub fn record_words(&self) -> u32 {
+        if self.sparse().is_some() {
+            return CHUNK / 32;
+        }
         self.shift_at(if self.shift == Shift::Middle { 0 } else { self.groups() }).div_ceil(4)
     }
 

@@ -190,7 +190,7 @@ impl Policy {
             instruction: self.instruction.mnemonic(),
             tile: [self.tile.m, self.tile.n, self.tile.k],
             stages: self.smem.stages,
-            sparse: false,
+            sparse: self.types.sparse().is_some(),
             smem: self.smem.describe(),
             threads: self.threads,
             cluster: self.cluster,

@@ -21,7 +21,7 @@ pub struct Types {
     /// Whether f32 inputs may be read as tf32.
     pub tf32: bool,
     pub batching: Batching,
-    /// How one operand is quantised, and the axis that counts its columns: n for B, and m where the
+    /// How one operand is quantised or sparse, and the axis that counts its columns: n for B, and m where the
     /// operands are swapped. Its type above is the other operand's, to which a weight may be rounded.
     pub weights: Option<(Packing, Axis)>,
     /// If each [`SCALE_BLOCK`] of k is scaled: the rows of A that share a scale, and the columns of B.
@@ -56,6 +56,11 @@ impl Types {
         [Axis::M, Axis::N].map(|axis| self.weights.filter(|it| it.1 == axis).map(|it| it.0))
     }
 
+    /// The axis that counts the columns of the weights, if they are 2:4 sparse.
+    pub fn sparse(&self) -> Option<Axis> {
+        self.weights.and_then(|(packing, along)| packing.sparse().map(|_| along))
+    }
+
     /// Whether the product is just `alpha · A·B + beta · C`, of one matrix each.
     pub fn is_plain(&self) -> bool {
         (self.batching, self.weights, self.scale_blocks) == (Batching::Single, None, None)
@@ -71,7 +76,12 @@ impl Types {
         };
         let weights = self.weights.map(|(Packing { bits, group, .. }, along)| {
             let name = if along == Axis::M { "A" } else { "B" };
-            format!("{name} is decoded from {bits}-bit codes, with a scale for every {group}.")
+            match self.sparse() {
+                Some(_) => format!("{name} is 2:4 sparse."),
+                None => format!(
+                    "{name} is decoded from {bits}-bit codes, with a scale for every {group}."
+                ),
+            }
         });
         let blocks = self.scale_blocks.map(|[rows, cols]| {
             format!("Each {SCALE_BLOCK} of k has a scale for every {rows} of m, and for every {cols} of n.")

@@ -101,14 +101,18 @@ impl Problem {
         let (types, refuse) = (self.types(), |reason: String| Err(Error::Unsupported(reason)));
         let in_integers = types.epilogue() == DType::I32;
         let integers = "an i8 product with an i32 output is computed in integers";
-        let quantised = types.weights.is_some();
+        let sparse = self.b.format().and_then(|format| format.sparse_type());
+        let quantised = types.weights.is_some() && sparse.is_none();
         for (slot, matrix) in self.matrices() {
             let dtype = matrix.dtype();
             let reason = match slot {
-                Slot::B if quantised => continue,
+                Slot::B if types.weights.is_some() => continue,
                 _ if matrix.format().is_some() => format!("{slot} can't be quantised: only B can"),
                 Slot::A | Slot::B if dtype == DType::I32 => {
                     "A and B can't be i32: integer inputs are i8".into()
+                }
+                Slot::A if sparse.is_some_and(|sparse| sparse != dtype) => {
+                    format!("A is {dtype}, but sparse weights take an A of their own type")
                 }
                 Slot::A if quantised && !matches!(dtype, DType::F16 | DType::Bf16 | DType::F32) => {
                     format!("quantised weights take an A of f16, bf16 or f32, not {dtype}")
@@ -120,6 +124,9 @@ impl Problem {
                 }
                 _ if dtype == DType::F64 && (quantised || self.block_scaled) => {
                     format!("scaled blocks are summed in f32, so {slot} can't be f64")
+                }
+                _ if dtype == DType::F64 && sparse.is_some() => {
+                    format!("sparse weights aren't summed in f64, so {slot} can't be f64")
                 }
                 Slot::C | Slot::Bias if in_integers && !dtype.is_integer() => {
                     format!("{integers}, so {slot} can't be {dtype}")

@@ -115,7 +115,7 @@ impl Planes {
         let packing = &self.packing;
         let upper = |index| match packing.scales {
             Scales::TwoLevel => DType::F16.load(record, index) as f32,
-            Scales::Plain(_) => 1.0,
+            _ => 1.0,
         };
         let scale = packing.scale_type().load(&record[packing.scale_at(group) as usize..], 0);
         let scale = upper(0) * scale as f32;

@@ -116,7 +116,9 @@ impl<'a> Weights<'a> {
         let upper = |lane| raw(Entry::Upper, DType::F16).value(lane, DType::F32);
         let scale = raw(Entry::Scale(first), self.packing.scale_type()).value(0, DType::F32);
         match self.packing.scales {
-            Scales::Plain(_) => wgsl!(code, "let {prefix}_scale{first} = {scale};"),
+            Scales::Plain(_) | Scales::Sparse(_) => {
+                wgsl!(code, "let {prefix}_scale{first} = {scale};")
+            }
             Scales::TwoLevel => wgsl!(code, "let {prefix}_scale{first} = {} * {scale};", upper(0)),
         }
         let shift = format!("f32({})", raw(Entry::Shift(first), DType::I8).bits(0));

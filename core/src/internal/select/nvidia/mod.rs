@@ -17,6 +17,9 @@ use crate::internal::target::{Sm, Target};
 
 impl Catalogue for Sm {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
+        if operands.types.sparse().is_some() {
+            return Err(crate::Error::Unsupported("this target has no sparse kernels".into()));
+        }
         Ok(tiled::general(target, operands))
     }
 
