@@ -1,10 +1,11 @@
 //! The kernels that a device or a named target has, and their source.
 
-use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::plan::{Choice, Kernel};
+use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Target};
 
-use crate::{Candidate, Description, Device, PlanOptions, Problem, Result};
+use crate::{Candidate, Description, Device, PlanOptions, Problem, Result, Split};
 
 /// The names of the targets. Their kernels can be listed and emitted without the hardware.
 pub fn targets() -> impl Iterator<Item = &'static str> {
@@ -48,5 +49,10 @@ impl Device {
 }
 
 fn describe(target: &Target, problem: &Problem) -> Result<Vec<Description>> {
-    Ok(select::kernels(target, problem)?.iter().map(|policy| policy.describe(target)).collect())
+    // Some kernels take quantised weights only as their A.
+    let describe = |policy: &Policy| {
+        let swapped = policy.types.packings()[0].is_some();
+        Choice { policy: *policy, swapped, split: Split::None }.describe(target)
+    };
+    Ok(select::kernels(target, problem)?.iter().map(describe).collect())
 }

@@ -53,10 +53,13 @@ fn list(
             kernels.filter(|it| it.precision == precision).map(|it| (problem, it)).collect(),
         )
     };
-    Ok(match precision {
-        Some(precision) => of(&precision)?,
-        None => Precision::ALL.iter().flat_map(of).flatten().collect(),
-    })
+    let precisions = precision.as_ref().map_or(Precision::ALL, std::slice::from_ref);
+    let lists: Vec<_> = precisions.iter().map(of).collect();
+    if lists.iter().all(Result::is_err) {
+        // The first of all is f64, whose refusal says the least about the flags.
+        lists[lists.len().min(2) - 1].clone()?;
+    }
+    Ok(lists.into_iter().flatten().flatten().collect())
 }
 
 impl Kernels {

@@ -52,6 +52,19 @@ fn every_target_lists_kernels_that_can_be_emitted() {
 }
 
 #[test]
+fn every_kernel_for_quantised_weights_can_be_emitted() {
+    let folder = Folder::new();
+    for flags in ["--target sm_90a --weights q4_k", "--target wgsl --weights int8 --groups 2"] {
+        let kernels = folder.json(&format!("kernels {flags} --precision bf16"));
+        assert!(kernels[0].is_object());
+        for name in kernels.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()) {
+            assert!(folder.run(&format!("emit {name} {flags}"), 0)[0].contains(name));
+        }
+    }
+    folder.fails("kernels --target wgsl --weights int4 --scales block", 1, "block scales are for");
+}
+
+#[test]
 fn verify_selects_cases_and_never_passes_on_none() {
     let folder = Folder::new();
     let outcomes = folder.json("verify blas-rules --precision i8");

@@ -112,6 +112,11 @@ fn batches_broadcast_and_end_in_the_epilogue() {
     assert_result(&folder, words, "<f4", &shape, &[13.0, 23.0, 2.0, 1.0, 33.0, 43.0, 0.0, 0.0]);
     let report = folder.json("run 9x3x20 --bias v.npy --activation gelu");
     assert_eq!(report["checked"], true);
+    folder.write("wide.npy", npy(1, "<f8", "False", "()", &encoded(DType::F64, &[1.0])));
+    for (flag, precision) in [("", "in f64"), ("--precision f16", "in f16")] {
+        let [report, _] = folder.run(&format!("run a.npy b.npy --bias wide.npy {flag}"), 0);
+        assert!(report.contains(precision), "{report}");
+    }
 }
 
 #[test]

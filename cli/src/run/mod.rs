@@ -158,10 +158,18 @@ impl Run {
 
     fn operands(&self) -> Result<Slots<Array>> {
         let [a, b] = self.factors()?;
-        let others = [(Slot::C, &self.c), (Slot::Bias, &self.bias)].into_iter();
-        let others = others
-            .filter_map(|(slot, path)| Some(Array::open(path.as_ref()?).map(|it| (slot, it))));
-        [Ok((Slot::A, a)), Ok((Slot::B, b))].into_iter().chain(others).collect()
+        let mut arrays = Slots::default().with(Slot::A, a).with(Slot::B, b);
+        if let Some(c) = &self.c {
+            arrays = arrays.with(Slot::C, Array::open(c)?);
+        }
+        let Some(bias) = &self.bias else { return Ok(arrays) };
+        let mut bias = Array::open(bias)?;
+        // NumPy's default type would take the whole product to f64, against --precision.
+        let narrow = self.precision.is_some_and(|it| it != Precision::F64);
+        if narrow && bias.stored == Stored::Elements(DType::F64) {
+            bias = bias.converted(DType::F32).context("the bias")?;
+        }
+        Ok(arrays.with(Slot::Bias, bias))
     }
 
     fn factors(&self) -> Result<[Array; 2]> {
