@@ -4,7 +4,7 @@ use anygemm_core::DType;
 use anygemm_core::internal::batch::{BatchSteps, Groups};
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
-use anygemm_core::internal::plan::{Operand, Tiled};
+use anygemm_core::internal::plan::{Kernel, Operand, Tiled};
 
 /// The address of a matrix's element (0, 0), and its strides in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -80,7 +80,7 @@ pub struct ProductArguments {
     pub m: u32,
     pub n: u32,
     pub k: u32,
-    /// 1 if D's rows are whole, aligned chunks, which TMA can store.
+    /// 1 if the lines that are staged of D are whole, aligned chunks, which TMA can store.
     pub d_in_chunks: u32,
     pub order: TileOrder<u32>,
     pub partition: Partition<u32>,
@@ -95,8 +95,11 @@ pub struct ProductArguments {
 }
 
 impl ProductArguments {
-    pub fn new(tiled: &Tiled, scalar: DType, launch: &Launch<Region>) -> Self {
+    pub fn new(kernel: &Kernel, tiled: &Tiled, launch: &Launch<Region>) -> Self {
         let (product, size) = (&tiled.product, tiled.product.size());
+        let scalar = kernel.scalar_type().unwrap_or(DType::F32);
+        let staging = if let Kernel::Product(policy) = kernel { policy.smem.staging } else { None };
+        let d_buffer = launch.buffer(product.d.slot).address;
         let matrix = |operand| MatrixArguments::new(operand, launch);
         let optional = |operand: Option<_>| operand.map_or(MatrixArguments::ABSENT, matrix);
         let ([scale_a, scale_b], planes) = (&product.extras.scales, product.planes.as_ref());
@@ -111,7 +114,9 @@ impl ProductArguments {
             m: size.m,
             n: size.n,
             k: size.k,
-            d_in_chunks: product.has_d_in_chunks(launch.buffer(product.d.slot).address).into(),
+            d_in_chunks: staging
+                .is_some_and(|it| product.has_d_in_chunks(it.along(), d_buffer))
+                .into(),
             order: tiled.order,
             partition: tiled.partition,
             bias: optional(product.extras.bias.as_ref()),

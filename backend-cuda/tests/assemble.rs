@@ -84,6 +84,8 @@ fn fused_set(target: &Target, step: usize) -> Vec<Kernel> {
         Kind::Weights(DType::F16, own(8, 16).with_zeros().unwrap()),
         Kind::Weights(DType::Bf16, WeightFormat::Q6_K),
         Kind::Weights(DType::F32, WeightFormat::Q4_K),
+        Kind::Weights(DType::Bf16, WeightFormat::sparse(DType::Bf16).unwrap()),
+        Kind::Weights(DType::I8, WeightFormat::sparse(DType::I8).unwrap()),
     ];
     let (mut kernels, mut turn) = (Vec::new(), 0);
     for (index, kind) in kinds.into_iter().enumerate() {
@@ -123,7 +125,7 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
         kernels
             .extend_from_slice(Plan::new(target, &mixed, &PlanOptions::new()).unwrap().kernels());
     }
-    kernels.extend(fused_set(target, 5));
+    kernels.extend(fused_set(target, 6));
     let mut seen = HashSet::new();
     kernels.retain(|kernel| seen.insert(*kernel));
     kernels
@@ -145,13 +147,15 @@ fn intended(kernel: &Kernel) -> Vec<&'static str> {
         (_, DType::I32) => "IMAD",
         _ => "FFMA",
     };
-    match policy.schedule {
+    let sparse = policy.instruction.sparse.then_some(".SP");
+    let others = match policy.schedule {
         Schedule::Cooperative | Schedule::Pingpong => {
             vec![multiply, "UTMALDG", "UTMASTG", "USETMAXREG"]
         }
         Schedule::Multistage => vec![multiply, "LDGSTS"],
         _ => vec![multiply],
-    }
+    };
+    others.into_iter().chain(sparse).collect()
 }
 
 fn run(tool: &str, arguments: &[&str]) -> Result<String, String> {

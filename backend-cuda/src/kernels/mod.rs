@@ -9,6 +9,7 @@ mod reduce;
 mod repack;
 mod shared;
 mod site;
+mod sparse;
 mod tiled;
 mod vector;
 mod weights;
@@ -95,8 +96,11 @@ fn comment(target: &Target, kernel: &Kernel) -> String {
 fn version(sm: Sm, kernel: &Kernel) -> &'static str {
     let eight_bit_mma = matches!(kernel, Kernel::Product(policy)
         if policy.instruction.family == Family::MmaSync && policy.instruction.sums_short());
+    let sparse = matches!(kernel, Kernel::Product(policy) if policy.instruction.sparse);
     match sm {
         _ if eight_bit_mma => "8.4",
+        Sm::Sm80 if sparse => "7.1",
+        Sm::Sm90a if sparse => "8.2",
         Sm::Sm75 => "6.5",
         Sm::Sm80 => "7.0",
         Sm::Sm89 => "8.1",

@@ -88,10 +88,14 @@ impl<'k> Address<'k> {
         words.chunks(16 / ty.bytes() as usize).zip(0..).map(access).collect()
     }
 
-    /// Starts copying a chunk of 16 bytes here from global memory. Only the first `valid` bytes are
-    /// read; the rest become zero.
-    pub fn copy_async(self, from: Self, valid: Value<'k>) {
-        valid.ptx.emit(format_args!("cp.async.cg.shared.global {self}, {from}, 16, {valid}"));
+    /// Starts copying 8 or 16 `bytes` here from global memory. Only the first `valid` are read; the
+    /// rest become zero.
+    pub fn copy_async(self, from: Self, bytes: u32, valid: Value<'k>) {
+        // Only a whole chunk may pass the L1 cache by.
+        let cache = if bytes == 16 { "cg" } else { "ca" };
+        valid
+            .ptx
+            .emit(format_args!("cp.async.{cache}.shared.global {self}, {from}, {bytes}, {valid}"));
     }
 
     /// Reads an 8×8 matrix of 16-bit elements into each register. Lanes 8i to 8i + 7 give the
@@ -103,8 +107,9 @@ impl<'k> Address<'k> {
     }
 
     /// The reverse of [`load_matrices`](Self::load_matrices), on Hopper.
-    pub fn store_matrices(self, registers: &[Value<'k>]) {
-        let opcode = format!("stmatrix.sync.aligned.m8n8.x{}.shared.b16", registers.len());
+    pub fn store_matrices(self, registers: &[Value<'k>], transposed: bool) {
+        let (count, transpose) = (registers.len(), if transposed { ".trans" } else { "" });
+        let opcode = format!("stmatrix.sync.aligned.m8n8.x{count}{transpose}.shared.b16");
         self.base.ptx.emit(format_args!("{opcode} {self}, {}", vector(registers)));
     }
 }

@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use anygemm_core::Result;
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::{Kernel, Plan, Task};
 use anygemm_core::internal::target::{Arch, Sm};
-use anygemm_core::{DType, Result};
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaFunction};
 
@@ -87,8 +87,7 @@ impl Program {
                     })])
                 }
                 Task::Multiply(tiled) => {
-                    let scalar = kernel.scalar_type().unwrap_or(DType::F32);
-                    let arguments = ProductArguments::new(tiled, scalar, launch);
+                    let arguments = ProductArguments::new(kernel, tiled, launch);
                     match kernel {
                         Kernel::Product(policy) if policy.is_persistent() => {
                             let maps = self.latest.maps(policy, &tiled.product, &arguments)?;

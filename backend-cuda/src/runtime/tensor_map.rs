@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use anygemm_core::internal::batch::{BatchSteps, Batching};
 use anygemm_core::internal::plan::Product;
 use anygemm_core::internal::policy::{Placed, Policy};
-use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile, Staging};
+use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile};
 use anygemm_core::{DType, Layout, Result, SmemLayout};
 
 use super::driver::Checked;
@@ -83,14 +83,15 @@ fn encode_all(
     let [a, a_edge] = match product.planes.zip(policy.types.packings()[0]) {
         Some((planes, packing)) => {
             let (widths, lines) =
-                (packed_boxes(&packing, policy.tile.m), [packing.lines_per_chunk(), 1]);
+                (packed_boxes(&packing), [packing.lines(packing.staged_depth()), 1]);
             [0, 1].map(|it| Some(Boxes::of_plane(planes[it].layout, widths[it], lines[it])))
         }
         None => input(Placed::a(product.a.layout).lines(policy.a.along), &smem.a, a_lines),
     };
     let [b, b_edge] = input(Placed::b(product.b.layout).lines(policy.b.along), &smem.b, b_lines);
-    let d = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|Staging { tile, .. }| {
-        Boxes::of_slab(product.d.layout, &tile, tile.rows, FETCH_128_BYTES)
+    let d = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|staging| {
+        let lines = Placed::output(product.d.layout).lines(staging.along());
+        Boxes::of_slab(lines, &staging.tile, staging.tile.lines(), FETCH_128_BYTES)
     });
     let rank = if policy.types.batching == Batching::Single { 2 } else { 4 };
     let mut maps = [UNUSED; 5];

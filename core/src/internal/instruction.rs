@@ -30,13 +30,15 @@ pub struct Instruction {
     /// The type in which it reads B.
     pub b: DType,
     pub accumulator: DType,
+    /// Whether its A is 2:4 sparse. The shape counts the k of the dense matrix.
+    pub sparse: bool,
 }
 
 impl Instruction {
     /// The multiply-add of one type.
     pub const fn fma(dtype: DType) -> Self {
         let shape = Shape::new(1, 1, 1);
-        Self { family: Family::Fma, shape, a: dtype, b: dtype, accumulator: dtype }
+        Self { family: Family::Fma, shape, a: dtype, b: dtype, accumulator: dtype, sparse: false }
     }
 
     /// The packed dot product of signed bytes.
@@ -46,12 +48,20 @@ impl Instruction {
         a: DType::I8,
         b: DType::I8,
         accumulator: DType::I32,
+        sparse: false,
     };
 
     /// The product of square cooperative matrices of `dtype`, summed in f32.
     pub const fn cooperative(size: u32, dtype: DType) -> Self {
         let shape = Shape::new(size, size, size);
-        Self { family: Family::Cooperative, shape, a: dtype, b: dtype, accumulator: DType::F32 }
+        Self {
+            family: Family::Cooperative,
+            shape,
+            a: dtype,
+            b: dtype,
+            accumulator: DType::F32,
+            sparse: false,
+        }
     }
 
     /// Whether this matrix instruction multiplies such inputs as they are, within the contract.
@@ -70,7 +80,9 @@ impl Instruction {
     pub const fn short_name(&self) -> &'static str {
         match self.family {
             Family::Fma => "fma",
+            Family::MmaSync if self.sparse => "mmasp",
             Family::MmaSync => "mma",
+            Family::Wgmma if self.sparse => "wgmmasp",
             Family::Wgmma => "wgmma",
             Family::Dot4 => "dot4",
             Family::Cooperative => "coop",
@@ -85,13 +97,14 @@ impl Instruction {
             DType::F32 => "f32",
             other => tensor_core_type(other),
         };
+        let sp = if self.sparse { ".sp" } else { "" };
         match self.family {
             Family::Fma if self.accumulator.is_integer() => "mad".into(),
             Family::Fma => "fma".into(),
             Family::MmaSync => {
-                format!("mma.sync.aligned.m{m}n{n}k{k}.row.col.{sum}.{a}.{b}.{sum}")
+                format!("mma{sp}.sync.aligned.m{m}n{n}k{k}.row.col.{sum}.{a}.{b}.{sum}")
             }
-            Family::Wgmma => format!("wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{sum}.{a}.{b}"),
+            Family::Wgmma => format!("wgmma.mma_async{sp}.sync.aligned.m{m}n{n}k{k}.{sum}.{a}.{b}"),
             Family::Dot4 => "dot4I8Packed".into(),
             Family::Cooperative => "coopMultiplyAdd".into(),
         }

@@ -104,9 +104,16 @@ impl Packing {
         field.map_or(0, |field| (line - field.lowest) * field.depth())
     }
 
-    /// The bytes of one chunk of so many columns: of its codes, and of its records.
+    /// The k that a kernel copies to shared memory as it is, at a time: a chunk, or four lines of
+    /// sparse weights.
+    pub const fn staged_depth(&self) -> u32 {
+        if self.sparse().is_some() { 4 * CHUNK / self.bits } else { CHUNK }
+    }
+
+    /// The bytes of such a copy of so many columns: of its lines, and of its records.
     pub fn staged(&self, columns: u32) -> [u32; 2] {
-        [self.lines_per_chunk() * CELL_BYTES, 4 * self.record_words()].map(|bytes| columns * bytes)
+        [self.lines(self.staged_depth()) * CELL_BYTES, 4 * self.record_words()]
+            .map(|bytes| columns * bytes)
     }
 
     /// The groups of a record.

@@ -1,6 +1,6 @@
 //! Shared memory: where each element of a tile lies, and how large everything is.
 
-use super::index::Int;
+use super::index::{Axis, Int};
 use crate::{DType, SmemDescription, SmemLayout};
 
 /// The bytes that `xor` keeps together, which is also the widest access of a thread.
@@ -118,6 +118,13 @@ impl SmemTile {
 pub struct Staging {
     pub tile: SmemTile,
     pub buffers: u32,
+}
+
+impl Staging {
+    /// The axis of D along which a buffer's lines run.
+    pub const fn along(&self) -> Axis {
+        if self.tile.k_major { Axis::N } else { Axis::M }
+    }
 }
 
 /// All the shared memory of a kernel, in order: the stages of A, those of B, staging, barriers.

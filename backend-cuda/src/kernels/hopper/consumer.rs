@@ -4,7 +4,7 @@ use anygemm_core::Schedule;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::packing::{CHUNK, Shift};
 
-use super::fragments::Weights;
+use super::fragments::{Kept, Weights};
 use super::store::Store;
 use super::wgmma::{self, Descriptor, Wgmma};
 use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP, WAVES_PER_PAIR};
@@ -65,6 +65,7 @@ enum Left<'k> {
     Shared(Descriptor<'k>),
     /// In registers, once it is decoded.
     Quantised(Weights<'k>),
+    Sparse(Kept<'k>),
 }
 
 impl<'b, 'k> Consumer<'b, 'k> {
@@ -74,6 +75,9 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let first_row = wave / WAVES_PER_GROUP * policy.wave_tile.m % policy.tile.m;
         let wave_row = first_row + wave % WAVES_PER_GROUP * WAVE_ROWS;
         let a = match policy.types.packings()[0] {
+            Some(packing) if policy.instruction.sparse => {
+                Left::Sparse(Kept::new(packing, first_row, wave_row))
+            }
             Some(packing) => Left::Quantised(Weights::new(packing, policy.tile.m, wave_row, pair)),
             None => {
                 let offset = policy.smem.a.offset(first_row, ptx.u32(0)) * policy.types.a.size();
@@ -116,7 +120,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         } else {
             ptx.either(
                 k_tiles.gt(0),
-                || self.mainloop(k_tiles, hand_over),
+                || self.mainloop(work, hand_over),
                 || {
                     clear();
                     hand_over();
@@ -163,16 +167,17 @@ impl<'b, 'k> Consumer<'b, 'k> {
     }
 
     /// One k tile's products are always in flight, so a stage is released an iteration late.
-    fn mainloop(&self, k_tiles: Value<'k>, hand_over: impl Fn()) {
+    fn mainloop(&self, work: &Work<'k>, hand_over: impl Fn()) {
         let (ptx, ring) = (self.block.ptx, &self.ring);
         // The first product overwrites the sums. Copying from registers that were never written tells
         // ptxas so, at no cost, and frees each of them for the epilogue once it has been read.
         self.sums.iter().flatten().for_each(|sum| sum.set(ptx.register(sum.ty)));
         let previous = ptx.variable(ring.stage);
-        ptx.count(ptx.u32(0), k_tiles, ptx.u32(1), |k_tile| {
+        ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |k_tile| {
             let started = k_tile.gt(0);
             ring.wait_until_full();
-            self.multiply((0..).zip(self.sums.iter().map(Vec::as_slice)).collect(), started);
+            let bands = (0..).zip(self.sums.iter().map(Vec::as_slice)).collect();
+            self.multiply(bands, work.unit.first_k_tile + k_tile, started);
             ptx.wgmma_wait(1);
             ring.release(previous, started);
             previous.set(ring.stage);
@@ -191,14 +196,18 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let first = tiles.site(work.unit.tile).plus(self.in_tile);
         let promotion = Promotion::new(&first, &self.runs(), work.unit.first_k_tile * depth, depth);
         let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
-        ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |_| {
+        ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |k_tile| {
             let scales = promotion.take_scales();
             ring.wait_until_full();
             match self.a {
                 Left::Quantised(weights) => self.promote_groups(weights),
-                Left::Shared(_) => {
+                _ => {
                     for (band, sums) in (0..).zip(&self.sums) {
-                        self.multiply(vec![(band, &terms)], !ptx.always());
+                        self.multiply(
+                            vec![(band, &terms)],
+                            work.unit.first_k_tile + k_tile,
+                            !ptx.always(),
+                        );
                         self.wait(band as usize + 1 == self.sums.len());
                         promotion.add(&runs(band, sums), &runs(band, &terms), &scales);
                     }
@@ -225,7 +234,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
                         products.extend(
                             (start..start + run).step_by(policy.wave_tile.k as usize).map(|k| {
                                 let keep = ptx.constant(Type::Pred, (k > start).into());
-                                Wgmma { sums: terms.clone(), a: a(k), k, keep }
+                                Wgmma { sums: terms.clone(), a: a(k), metadata: None, k, keep }
                             }),
                         );
                         scaled.push((terms, chunk.groups(start).each_ref().map(scale)));
@@ -257,38 +266,45 @@ impl<'b, 'k> Consumer<'b, 'k> {
         }
     }
 
-    /// Starts the products of the current stage for these bands, each into its registers. Unless
-    /// `keep` holds, they replace what the registers held.
-    fn multiply(&self, bands: Vec<(u32, &[Value<'k>])>, keep: Value<'k>) {
+    /// Starts the products of the current stage, which has `k_tile`, for these bands, each into its
+    /// registers. Unless `keep` holds, they replace what the registers held.
+    fn multiply(&self, bands: Vec<(u32, &[Value<'k>])>, k_tile: Value<'k>, keep: Value<'k>) {
         let (ptx, policy, stage) = (self.block.ptx, self.block.policy, self.ring.stage);
-        let slices: Vec<_> = (0..policy.slices()).map(|slice| slice * policy.wave_tile.k).collect();
-        // `a` gives the operand for a band and a k.
-        let start = |slices: &[u32], a: &dyn Fn(u32, u32) -> String| {
-            let each =
-                slices.iter().flat_map(|&k| bands.iter().map(move |&(band, sums)| (k, band, sums)));
-            let product = |(k, band, sums): (u32, u32, &[Value<'k>])| {
-                let keep = if k == 0 { keep } else { ptx.always() };
-                Wgmma { sums: sums.to_vec(), a: a(band, k), k, keep }
-            };
-            self.start(&each.map(product).collect::<Vec<_>>());
-        };
-        match self.a {
+        let offset = stage * policy.smem.size_a();
+        // A's operand and its metadata, by row and k.
+        let a: Box<dyn Fn(u32, u32) -> (String, Option<Value<'k>>)> = match self.a {
             Left::Shared(a) => {
                 let a = a.in_stage(stage);
-                start(&slices, &|band, k| a.at(band * BAND_ROWS, k).to_string());
+                Box::new(move |row, k| (a.at(row, k).to_string(), None))
             }
             Left::Quantised(weights) => {
-                // One half is decoded while the other is multiplied from its registers.
-                let chunk = weights.read(stage * policy.smem.size_a());
-                for half in slices.chunks(slices.len() / 2) {
-                    if half[0] > 0 {
-                        ptx.wgmma_wait(1);
-                    }
-                    start(half, &|_, k| {
-                        chunk.fragment(k, |group, codes| group.pair(codes, policy.types.a))
-                    });
-                }
+                let (chunk, dtype) = (weights.read(offset), policy.types.a);
+                Box::new(move |_, k| {
+                    (chunk.fragment(k, |group, codes| group.pair(codes, dtype)), None)
+                })
             }
+            Left::Sparse(kept) => Box::new(move |row, k| {
+                let [descriptor, metadata] =
+                    kept.operands(offset, k_tile * policy.tile.k, [row, k]);
+                (descriptor.to_string(), Some(metadata))
+            }),
+        };
+        let product = |(k, &(band, sums)): (u32, &(u32, &[Value<'k>]))| {
+            let ((a, metadata), keep) =
+                (a(band * BAND_ROWS, k), if k == 0 { keep } else { ptx.always() });
+            Wgmma { sums: sums.to_vec(), a, metadata, k, keep }
+        };
+        // A register that a product reads is busy until that is done. So such operands come in two
+        // halves, and one is made while the other is multiplied.
+        let parts = if policy.types.weights.is_some() { 2 } else { 1 };
+        for part in 0..parts {
+            if part > 0 {
+                ptx.wgmma_wait(1);
+            }
+            let depth = policy.tile.k / parts;
+            let slices = (part * depth..).take(depth as usize).step_by(policy.wave_tile.k as usize);
+            let each = slices.flat_map(|k| bands.iter().map(move |band| (k, band)));
+            self.start(&each.map(product).collect::<Vec<_>>());
         }
     }
 

@@ -1,10 +1,13 @@
-//! Quantised weights, from a stage to the registers that `wgmma` takes for its A.
+//! Packed weights, from a stage to the operands that `wgmma` takes for its A.
 //!
 //! A stage holds, for each chunk, its lines of codes and then its records. A cell is a line of
 //! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
-use anygemm_core::internal::packing::{CELL_BYTES, Packing};
+use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
+use anygemm_core::internal::policy::Policy;
 
+use super::wgmma::cells_descriptor;
+use crate::kernels::sparse::Metadata;
 use crate::kernels::weights::{Codes, Group, codes_at};
 use crate::ptx::{Address, Type, Value, vector};
 
@@ -72,5 +75,43 @@ impl<'k> Chunk<'k> {
             decode(&self.groups(k)[column], &codes)
         };
         vector(&[(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block))
+    }
+}
+
+/// A warpgroup's rows of sparse weights, which `wgmma` reads from the stage as they are.
+#[derive(Clone, Copy)]
+pub struct Kept<'k> {
+    packing: Packing,
+    /// In the first stage: the cell of the warpgroup's first row, and the records of its slab.
+    cells: Value<'k>,
+    records: Value<'k>,
+    metadata: Metadata<'k>,
+}
+
+impl<'k> Kept<'k> {
+    /// The warpgroup's rows start at `first` in the tile, and the wave's at `wave_first`.
+    pub fn new(packing: Packing, first: Value<'k>, wave_first: Value<'k>) -> Self {
+        let [cells, records] = packing.staged(Policy::PACKED_SLAB);
+        let slab = first.ptx.smem() + first / Policy::PACKED_SLAB * (cells + records);
+        Self {
+            packing,
+            cells: slab + first % Policy::PACKED_SLAB * CELL_BYTES,
+            records: slab + cells,
+            metadata: Metadata::new(packing.scale_type(), wave_first % Policy::PACKED_SLAB),
+        }
+    }
+
+    /// The descriptor and the metadata of the slice at `[row, k]`, in the stage that starts `offset`
+    /// bytes after the first. That stage starts at `tile_k`, but has the records of a whole chunk.
+    pub fn operands(
+        &self,
+        offset: Value<'k>,
+        tile_k: Value<'k>,
+        [row, k]: [u32; 2],
+    ) -> [Value<'k>; 2] {
+        let line_bytes = Policy::PACKED_SLAB * CELL_BYTES;
+        let cells = self.cells + offset + (self.packing.lines(k) * line_bytes + row * CELL_BYTES);
+        let records = self.records + offset + tile_k % CHUNK / 8;
+        [cells_descriptor(cells, line_bytes), self.metadata.load(records, row, k)]
     }
 }

@@ -15,16 +15,18 @@ use crate::kernels::job::Record;
 use crate::kernels::site::Site;
 use crate::ptx::{Address, Mbarrier, Value};
 
+const SLAB: u32 = Policy::PACKED_SLAB;
+
 /// The lines of A's and of B's tile that one block loads. Blocks side by side in a cluster need the
 /// same tile of A, and blocks one above the other the same tile of B: each loads a part for all.
 pub fn lines_per_block(policy: &Policy) -> [u32; 2] {
     [policy.smem.a.lines() / policy.cluster[1], policy.smem.b.lines() / policy.cluster[0]]
 }
 
-/// The 8-byte elements in a box of a tile's codes, and in a box of its records. A box has at most 256.
-pub fn packed_boxes(packing: &Packing, columns: u32) -> [u32; 2] {
-    let records = packing.staged(columns)[1] / 8;
-    [columns * CELL_BYTES / 8, if records > 256 { records / 4 } else { records }]
+/// The 8-byte elements in a box of a slab's cells, and in a box of its records. A box has at most 256.
+pub fn packed_boxes(packing: &Packing) -> [u32; 2] {
+    let records = packing.staged(SLAB)[1] / 8;
+    [SLAB * CELL_BYTES / 8, if records > 256 { records / 4 } else { records }]
 }
 
 pub(super) fn run(block: &Block<'_, '_>) {
@@ -136,55 +138,78 @@ impl<'k> Part<'k> for Lines<'k> {
     }
 }
 
-/// Some chunks of the quantised weights that stand in for A, which no other block shares.
+/// The packed weights that stand in for A. A stage has one *piece* after another, each a slab of
+/// columns by a run of k: its lines of cells, and then its records.
 struct Packed<'k> {
     packing: Packing,
-    /// The weights' columns and chunks in a tile, and its first column.
-    columns: u32,
-    chunks: u32,
+    /// The slabs and the runs of k in a tile, and the blocks that each load one slab for all.
+    slabs: u32,
+    runs: u32,
+    sharers: u32,
+    /// The tile's first column, the columns from there on, and the first slab that this block loads.
     first: Value<'k>,
+    columns: Value<'k>,
+    own: Value<'k>,
     maps: [Value<'k>; 2],
     batch: Vec<Value<'k>>,
-    /// Whether any of the tile is inside the weights.
-    inside: Value<'k>,
 }
 
 impl<'k> Packed<'k> {
     fn new(block: &Block<'_, 'k>, packing: Packing, site: &Site<'k>) -> Self {
         Self {
             packing,
-            columns: block.policy.tile.m,
-            chunks: block.policy.tile.k / CHUNK,
+            slabs: block.policy.tile.m / SLAB,
+            runs: block.policy.tile.k / packing.staged_depth(),
+            sharers: block.policy.cluster[1],
             first: site.origin[0],
+            columns: site.job.extents()[0].beyond(site.origin[0]),
+            own: block.in_cluster[1],
             maps: block.maps.inputs[0],
             batch: site.job.batch_coordinates(Record::PLANES[0]),
-            inside: site.origin[0].lt(site.job.extents()[0]),
         }
+    }
+
+    /// Loads the piece that starts at `column` and `k`.
+    fn load_piece(&self, to: Address<'k>, [column, k]: [Value<'k>; 2], full: Mbarrier<'k>) {
+        let packing = self.packing;
+        let ([cells, records], [_, per_box]) = (packing.staged(SLAB), packed_boxes(&packing));
+        let load = |to, plane: usize, corner: [Value<'k>; 2]| {
+            let corner = [&corner[..], &self.batch].concat();
+            k.ptx.tma_load(to, self.maps[plane], &corner, full, self.sharers)
+        };
+        let depth = packing.staged_depth();
+        load(to, 0, [column * (CELL_BYTES / 8), k / depth * packing.lines(depth)]);
+        for done in (0..records / 8).step_by(per_box as usize) {
+            load(
+                to.plus(cells + 8 * done),
+                1,
+                [column / 2 * packing.record_words() + done, k / CHUNK],
+            );
+        }
+    }
+
+    fn piece_bytes(&self) -> u32 {
+        self.packing.staged(SLAB).iter().sum()
     }
 }
 
 impl<'k> Part<'k> for Packed<'k> {
     fn tile_bytes(&self) -> Value<'k> {
-        let bytes = self.chunks * self.packing.staged(self.columns).iter().sum::<u32>();
-        self.inside.select(self.first.constant(bytes), 0)
+        let slabs = ((self.columns + (SLAB - 1)) / SLAB).at_most(self.first.constant(self.slabs));
+        slabs * (self.runs * self.piece_bytes())
     }
 
     fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
-        let (ptx, packing) = (stage.ptx, self.packing);
-        let ([codes, records], [_, per_box]) =
-            (packing.staged(self.columns), packed_boxes(&packing, self.columns));
-        let start = Address::shared(ptx.smem() + stage * (self.chunks * (codes + records)));
-        let load = |to, plane: usize, corner: [Value<'k>; 2]| {
-            ptx.tma_load(to, self.maps[plane], &[&corner[..], &self.batch].concat(), full, 1)
-        };
-        let load_chunk = |index: u32| {
-            let (start, chunk) = (start.plus(index * (codes + records)), k / CHUNK + index);
-            load(start, 0, [self.first * (CELL_BYTES / 8), chunk * packing.lines_per_chunk()]);
-            for done in (0..records / 8).step_by(per_box as usize) {
-                let first = self.first / 2 * packing.record_words() + done;
-                load(start.plus(codes + 8 * done), 1, [first, chunk]);
-            }
-        };
-        ptx.when(self.inside, || (0..self.chunks).for_each(load_chunk));
+        let (ptx, bytes) = (stage.ptx, self.piece_bytes());
+        for slab in (0..self.slabs).step_by(self.sharers as usize).map(|slab| self.own + slab) {
+            let start =
+                Address::shared(ptx.smem() + (stage * self.slabs + slab) * (self.runs * bytes));
+            ptx.when(self.columns.gt(slab * SLAB), || {
+                for run in 0..self.runs {
+                    let corner = [self.first + slab * SLAB, k + run * self.packing.staged_depth()];
+                    self.load_piece(start.plus(run * bytes), corner, full);
+                }
+            });
+        }
     }
 }

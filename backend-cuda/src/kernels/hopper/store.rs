@@ -1,7 +1,7 @@
 //! The way of a wave's sums to D: registers, a staging buffer, then TMA.
 //!
 //! A wave's part of a tile is a few *pieces*, each the size of a buffer. The wave has two buffers of
-//! its own and issues its own stores, so no wave waits for another. Where D's rows aren't aligned
+//! its own and issues its own stores, so no wave waits for another. Where D's lines aren't aligned
 //! chunks, the wave copies from the buffer by itself, along D's lines.
 //!
 //! All blocks finish their tiles together, and the L2 cache takes microseconds to absorb that burst.
@@ -144,10 +144,11 @@ impl<'b, 'k> Store<'b, 'k> {
         ptx.fence_for_tma();
         ptx.wave_barrier();
         let mut by_tma = job.d_in_chunks();
-        if job.types.batching == Batching::Grouped(Axis::M) {
+        if let Batching::Grouped(along) = job.types.batching {
             // TMA clips a box at the end of D, but not at the end of a group.
-            let ([row, _], [end, _]) = (corner.origin, corner.job.extents());
-            by_tma = by_tma & (row.ge(end) | (end - row).ge(self.staging.rows));
+            let (first, end) =
+                (corner.origin[along as usize], corner.job.extents()[along as usize]);
+            by_tma = by_tma & (first.ge(end) | (end - first).ge(self.staging.lines()));
         }
         let by_lanes = || {
             self.copy_by_lanes(buffer, &corner);
@@ -161,9 +162,12 @@ impl<'b, 'k> Store<'b, 'k> {
     fn stage(&self, buffer: Value<'k>, words: &[Value<'k>]) {
         let (ptx, size, lane) = (self.block.ptx, self.staging.dtype.size(), self.block.ptx.lane());
         if size == 2 {
-            let cursor = Cursor::new(self.staging, [lane % 16, lane / 16 * 8]);
+            // Each lane gives the address of one line of a block.
+            let (transposed, across) = (!self.staging.k_major, lane / 16 * 8);
+            let line = if transposed { [lane & 8, across + lane % 8] } else { [lane % 16, across] };
+            let cursor = Cursor::new(self.staging, line);
             for (index, four_blocks) in (0..).zip(words.chunks(4)) {
-                cursor.at(buffer, [0, 16 * index]).store_matrices(four_blocks);
+                cursor.at(buffer, [0, 16 * index]).store_matrices(four_blocks, transposed);
             }
         } else {
             let cursor = Cursor::new(self.staging, nvidia_accumulator_pair(lane));
@@ -179,7 +183,8 @@ impl<'b, 'k> Store<'b, 'k> {
 
     fn copy_by_tma(&self, buffer: Value<'k>, &Site { job, origin: [row, col] }: &Site<'k>) {
         let Block { ptx, maps, .. } = self.block;
-        let corner = [vec![col, row], job.batch_coordinates(Record::D)].concat();
+        let in_lines = if self.staging.k_major { vec![col, row] } else { vec![row, col] };
+        let corner = [in_lines, job.batch_coordinates(Record::D)].concat();
         // TMA clips the box, but takes signed coordinates, which a corner past 2³¹ isn't.
         let [m, n] = job.extents();
         ptx.when(self.leader, || {

@@ -1,5 +1,6 @@
 //! The operands of `wgmma`.
 
+use anygemm_core::internal::packing::CELL_BYTES;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
 
@@ -10,6 +11,8 @@ pub struct Wgmma<'k> {
     pub sums: Vec<Value<'k>>,
     /// A descriptor, or a fragment in registers.
     pub a: String,
+    /// The positions of a sparse A.
+    pub metadata: Option<Value<'k>>,
     pub k: u32,
     /// Unless it holds, the product replaces what the sums held.
     pub keep: Value<'k>,
@@ -19,9 +22,10 @@ pub struct Wgmma<'k> {
 pub fn start<'k>(policy: &Policy, b: Descriptor<'k>, products: &[Wgmma<'k>]) {
     let (ptx, opcode, flags) = (b.low.ptx, policy.instruction.mnemonic(), flags(policy));
     ptx.wgmma_fence();
-    for Wgmma { sums, a, k, keep } in products {
-        let b = b.at(0, *k);
-        ptx.emit(format_args!("{opcode} {}, {a}, {b}, {keep}{flags}", vector(sums)));
+    for Wgmma { sums, a, metadata, k, keep } in products {
+        let (b, sparse) =
+            (b.at(0, *k), metadata.map(|it| format!(", {it}, 0")).unwrap_or_default());
+        ptx.emit(format_args!("{opcode} {}, {a}, {b}{sparse}, {keep}{flags}", vector(sums)));
     }
     ptx.wgmma_commit();
 }
@@ -30,10 +34,11 @@ pub fn start<'k>(policy: &Policy, b: Descriptor<'k>, products: &[Wgmma<'k>]) {
 /// shared memory have those that transpose.
 fn flags(policy: &Policy) -> String {
     let [a, b] = [policy.smem.a, policy.smem.b].map(|tile| u8::from(!tile.k_major));
-    match (policy.types.a.is_integer(), policy.types.a.size(), policy.types.weights) {
+    let in_registers = policy.types.weights.is_some() && !policy.instruction.sparse;
+    match (policy.types.a.is_integer(), policy.types.a.size(), in_registers) {
         (true, ..) => String::new(),
-        (false, 2, None) => format!(", 1, 1, {a}, {b}"),
-        (false, 2, Some(_)) => format!(", 1, 1, {b}"),
+        (false, 2, false) => format!(", 1, 1, {a}, {b}"),
+        (false, 2, true) => format!(", 1, 1, {b}"),
         (false, ..) => ", 1, 1".into(),
     }
 }
@@ -49,8 +54,7 @@ pub struct Descriptor<'k> {
 
 impl<'k> Descriptor<'k> {
     pub fn new(tile: SmemTile, address: Value<'k>) -> Self {
-        // In a cluster, the upper bits of an address name the block.
-        Self { tile, low: ((address & 0x3ffff) >> 4) | ((tile.slab_bytes() >> 4) << 16) }
+        Self { tile, low: low_word(address, tile.slab_bytes()) }
     }
 
     pub fn in_stage(self, stage: Value<'k>) -> Self {
@@ -59,13 +63,28 @@ impl<'k> Descriptor<'k> {
 
     /// The descriptor of the part that starts at `row` and `k`.
     pub fn at(self, row: u32, k: u32) -> Value<'k> {
-        let (ptx, pitch) = (self.low.ptx, self.tile.pitch_bytes());
+        let pitch = self.tile.pitch_bytes();
         let low = self.low + ((self.tile.offset(row, k) * self.tile.dtype.size()) >> 4);
         // The high word: the offset from one group of eight lines to the next, and the swizzle,
         // which is 1, 2 or 3 for 128, 64 or 32 bytes.
         let high = ((8 * pitch) >> 4) | ((8 - pitch.ilog2()) << 30);
-        let descriptor = ptx.register(Type::U64);
-        ptx.emit(format_args!("mov.b64 {descriptor}, {}", vector(&[low, ptx.u32(high)])));
-        descriptor
+        descriptor(low, high)
     }
+}
+
+/// The descriptor of the rows that start at `address`, among lines of cells that are `line_bytes`
+/// apart. Eight cells are what the hardware calls a core matrix, so they need no swizzle.
+pub fn cells_descriptor(address: Value<'_>, line_bytes: u32) -> Value<'_> {
+    descriptor(low_word(address, line_bytes), (8 * CELL_BYTES) >> 4)
+}
+
+fn low_word(address: Value<'_>, slab_bytes: u32) -> Value<'_> {
+    // In a cluster, the upper bits of an address name the block.
+    ((address & 0x3ffff) >> 4) | ((slab_bytes >> 4) << 16)
+}
+
+fn descriptor(low: Value<'_>, high: u32) -> Value<'_> {
+    let (ptx, descriptor) = (low.ptx, low.ptx.register(Type::U64));
+    ptx.emit(format_args!("mov.b64 {descriptor}, {}", vector(&[low, ptx.u32(high)])));
+    descriptor
 }

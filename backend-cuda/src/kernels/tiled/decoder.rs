@@ -1,20 +1,20 @@
-//! Brings the tiles of quantised weights to shared memory, as numbers.
+//! Brings the tiles of quantised or sparse weights to shared memory, as numbers.
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
-use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing, Scales, Shift};
+use anygemm_core::internal::packing::{CHUNK, Packing, Scales, Shift};
 use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile};
 
 use super::Source;
 use crate::kernels::global::Planes;
 use crate::kernels::shared::Cursor;
+use crate::kernels::sparse::spread;
 use crate::kernels::weights::{Codes, Group};
-use crate::ptx::{Address, Type, Value, split};
+use crate::ptx::{Address, Ptx, Type, Value, join, split};
 
 /// A thread's part in decoding the weights. Threads stand side by side along the weights' columns, and
 /// each takes a few packs along k. What is outside the weights is zero.
 pub struct Decoder<'k> {
-    packing: Packing,
     /// From the thread's column on.
     planes: Planes<'k>,
     tile: SmemTile,
@@ -28,13 +28,7 @@ pub struct Decoder<'k> {
     /// A variable: the k at which the next tile starts.
     next_k: Value<'k>,
     /// For each slot, the registers of each pack.
-    slots: Vec<Vec<Pack<'k>>>,
-}
-
-struct Pack<'k> {
-    /// For each field, a word for each pair, and the bit at which the pairs start.
-    fields: Vec<(Vec<Value<'k>>, Value<'k>)>,
-    group: Group<'k>,
+    slots: Vec<Vec<Box<dyn Pack<'k> + 'k>>>,
 }
 
 impl<'k> Decoder<'k> {
@@ -45,16 +39,13 @@ impl<'k> Decoder<'k> {
         let first = [ptx.thread() % tile.rows, ptx.thread() / tile.rows * pack];
         let places: Vec<_> =
             (0..tile.depth).step_by((threads / tile.rows * pack) as usize).collect();
-        let word = || ptx.register(Type::U32);
-        let registers = |_: &u32| Pack {
-            fields: packing
-                .fields()
-                .map(|_| (ptx.registers(Type::U32, pack / 2), word()))
-                .collect(),
-            group: Group { packing, upper: word(), scale: word(), shift: (word(), 0) },
+        let registers = |_: &u32| -> Box<dyn Pack<'k> + 'k> {
+            match packing.sparse() {
+                Some(dtype) => Box::new(Sparse::new(ptx, dtype, pack)),
+                None => Box::new(Quantised::new(ptx, packing, pack)),
+            }
         };
         Self {
-            packing,
             planes: planes.from(first[0]),
             tile,
             pack,
@@ -69,52 +60,22 @@ impl<'k> Decoder<'k> {
 
 impl<'k> Source<'k> for Decoder<'k> {
     fn load(&self, slot: usize, k_left: Value<'k>) {
-        let (packing, tile_k) = (self.packing, self.next_k.get());
+        let tile_k = self.next_k.get();
         self.next_k.set(tile_k + self.tile.depth);
-        for (&place, Pack { fields, group }) in self.places.iter().zip(&self.slots[slot]) {
+        for (&place, pack) in self.places.iter().zip(&self.slots[slot]) {
             let inside = self.planes.columns.gt(0) & k_left.gt(self.first_k + place);
-            let load = |address: Value<'k>, words: &[Value<'k>], bytes: u32| {
+            let k = tile_k + self.first_k + place;
+            pack.load(&self.planes, [k / CHUNK, k % CHUNK], &|address, words, bytes| {
                 words.iter().for_each(|word| word.set(0));
                 Address::global(address).load_into(words, bytes, inside);
-            };
-            let k = tile_k + self.first_k + place;
-            let (chunk, k) = (k / CHUNK, k % CHUNK);
-            for (field, (words, first_bit)) in packing.fields().zip(fields) {
-                let [line, word, bit] = field.place(k);
-                let cell = self.planes.cell(chunk, line);
-                load(cell + (word * 4).wide(), words, (2 * self.pack).min(CELL_BYTES));
-                first_bit.set(bit);
-            }
-            let (record, index) = (self.planes.record(chunk), k.over(packing.group));
-            load(
-                record + packing.scale_at(index).wide(),
-                &[group.scale],
-                packing.scale_type().size(),
-            );
-            if packing.shift != Shift::Middle {
-                load(record + packing.shift_at(index).wide(), &[group.shift.0], 1);
-            }
-            if packing.scales == Scales::TwoLevel {
-                load(record, &[group.upper], 4);
-            }
+            });
         }
     }
 
     fn store(&self, slot: usize, stage: Value<'k>) {
         let (always, dtype) = (stage.ptx.always(), self.tile.dtype);
-        for (&k, Pack { fields, group }) in self.places.iter().zip(&self.slots[slot]) {
-            let [upper, scale, shift] = [group.upper, group.scale, group.shift.0].map(Value::get);
-            let group = Group { upper, scale, shift: (shift, 0), ..*group };
-            let decode = |pair: usize| {
-                let fields = self.packing.fields().zip(fields);
-                let codes: Codes<'k> =
-                    fields.map(|(field, (words, bit))| (field, words[pair] >> *bit, 0)).collect();
-                match dtype {
-                    DType::F32 => group.singles(&codes).to_vec(),
-                    _ => vec![group.pair(&codes, dtype)],
-                }
-            };
-            let words: Vec<_> = (0..self.pack as usize / 2).flat_map(decode).collect();
+        for (&k, pack) in self.places.iter().zip(&self.slots[slot]) {
+            let words = pack.decode(dtype);
             if self.tile.k_major {
                 self.cursor.at(stage, [0, k]).store(&words, self.pack * dtype.size(), always);
             } else {
@@ -124,8 +85,104 @@ impl<'k> Source<'k> for Decoder<'k> {
             }
         }
     }
+}
 
-    fn copy(&self, _: Value<'k>, _: Value<'k>) {
-        unreachable!("weights pass through registers, so no policy copies them")
+/// Loads so many bytes from an address into some words.
+type Fetch<'f, 'k> = &'f dyn Fn(Value<'k>, &[Value<'k>], u32);
+
+/// The registers in which a pack of weights waits.
+trait Pack<'k> {
+    /// Loads the pack that starts in a chunk, at some k in it.
+    fn load(&self, planes: &Planes<'k>, at: [Value<'k>; 2], fetch: Fetch<'_, 'k>);
+
+    /// The words that hold its weights as `to`.
+    fn decode(&self, to: DType) -> Vec<Value<'k>>;
+}
+
+struct Quantised<'k> {
+    /// For each field, a word for each pair, and the bit at which the pairs start.
+    fields: Vec<(Vec<Value<'k>>, Value<'k>)>,
+    group: Group<'k>,
+}
+
+impl<'k> Quantised<'k> {
+    fn new(ptx: &'k Ptx, packing: Packing, count: u32) -> Self {
+        let word = || ptx.register(Type::U32);
+        Self {
+            fields: packing
+                .fields()
+                .map(|_| (ptx.registers(Type::U32, count / 2), word()))
+                .collect(),
+            group: Group { packing, upper: word(), scale: word(), shift: (word(), 0) },
+        }
+    }
+}
+
+impl<'k> Pack<'k> for Quantised<'k> {
+    fn load(&self, planes: &Planes<'k>, [chunk, k]: [Value<'k>; 2], fetch: Fetch<'_, 'k>) {
+        let Group { packing, upper, scale, shift: (shift, _) } = self.group;
+        for (field, (words, first_bit)) in packing.fields().zip(&self.fields) {
+            let [line, word, bit] = field.place(k);
+            fetch(planes.cell(chunk, line) + (word * 4).wide(), words, 4 * words.len() as u32);
+            first_bit.set(bit);
+        }
+        let (record, group) = (planes.record(chunk), k.over(packing.group));
+        fetch(record + packing.scale_at(group).wide(), &[scale], packing.scale_type().size());
+        if packing.shift != Shift::Middle {
+            fetch(record + packing.shift_at(group).wide(), &[shift], 1);
+        }
+        if packing.scales == Scales::TwoLevel {
+            fetch(record, &[upper], 4);
+        }
+    }
+
+    fn decode(&self, to: DType) -> Vec<Value<'k>> {
+        let Group { packing, upper, scale, shift: (shift, _) } = self.group;
+        let group =
+            Group { packing, upper: upper.get(), scale: scale.get(), shift: (shift.get(), 0) };
+        let decode = |pair: usize| {
+            let fields = packing.fields().zip(&self.fields);
+            let codes: Codes<'k> =
+                fields.map(|(field, (words, bit))| (field, words[pair] >> *bit, 0)).collect();
+            match to {
+                DType::F32 => group.singles(&codes).to_vec(),
+                _ => vec![group.pair(&codes, to)],
+            }
+        };
+        (0..self.fields[0].0.len()).flat_map(decode).collect()
+    }
+}
+
+struct Sparse<'k> {
+    dtype: DType,
+    count: u32,
+    kept: Vec<Value<'k>>,
+    /// A word of the record, and the bit at which the pack's positions start in it.
+    positions: [Value<'k>; 2],
+}
+
+impl<'k> Sparse<'k> {
+    fn new(ptx: &'k Ptx, dtype: DType, count: u32) -> Self {
+        let kept = ptx.registers(Type::U32, (count / 2 * dtype.size()).div_ceil(4));
+        Self { dtype, count, kept, positions: [(); 2].map(|()| ptx.register(Type::U32)) }
+    }
+}
+
+impl<'k> Pack<'k> for Sparse<'k> {
+    fn load(&self, planes: &Planes<'k>, [chunk, k]: [Value<'k>; 2], fetch: Fetch<'_, 'k>) {
+        let [line, byte, bit] = planes.packing.kept_place(k);
+        fetch(
+            planes.cell(chunk, line) + byte.wide(),
+            &self.kept,
+            self.count / 2 * self.dtype.size(),
+        );
+        fetch(planes.record(chunk) + (bit / 32 * 4).wide(), &self.positions[..1], 4);
+        self.positions[1].set(bit % 32);
+    }
+
+    fn decode(&self, to: DType) -> Vec<Value<'k>> {
+        let weights =
+            spread(&self.kept, self.positions[0] >> self.positions[1], self.dtype, self.count);
+        join(&weights.iter().map(|it| it.widen(self.dtype, to)).collect::<Vec<_>>(), 8 * to.size())
     }
 }

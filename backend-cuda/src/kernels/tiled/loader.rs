@@ -3,7 +3,7 @@
 use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::policy::Access;
-use anygemm_core::internal::smem::SmemTile;
+use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile};
 
 use super::Source;
 use crate::kernels::global::Matrix;
@@ -130,7 +130,7 @@ impl<'k> Source<'k> for Loader<'k> {
             tile.extents[along].at_most(stage.constant(self.pack)) * self.dtype.size();
         for (at, address) in self.packs(tile) {
             let valid = tile.extents[across].gt(at[across]).select(bytes_in_line, 0);
-            self.cursor.at(stage, at).copy_async(address, valid);
+            self.cursor.at(stage, at).copy_async(address, CHUNK_BYTES, valid);
         }
     }
 }

@@ -3,16 +3,20 @@
 //! Every shape and type has the same fragments, in terms of *blocks*. A block of A or B is 8 rows by
 //! 4 registers' worth of k: lane l holds register l mod 4 of row l div 4. A block of sums is 8×8, a
 //! pair to each lane. An instruction's operands list their blocks down the rows first.
+//!
+//! Under `mma.sp`, A is the half that is kept, and each instruction takes a word of metadata too.
 
 use anygemm_core::DType;
 use anygemm_core::internal::instruction::{Instruction, nvidia_accumulator_pair};
+use anygemm_core::internal::packing::CELL_BYTES;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
 
 use super::Multiplier;
 use crate::kernels::epilogue::Run;
 use crate::kernels::shared::Cursor;
-use crate::ptx::{Type, Value, vector};
+use crate::kernels::sparse::Metadata;
+use crate::ptx::{Address, Type, Value, vector};
 
 const BLOCK_ROWS: u32 = 8;
 
@@ -22,7 +26,7 @@ type Blocks<'k> = Vec<Vec<Value<'k>>>;
 /// One operand, as a wave reads it.
 struct Side<'k> {
     tile: SmemTile,
-    cursor: Cursor<'k>,
+    place: Place<'k>,
     /// The k of a block, and of a slice.
     block_depth: u32,
     slice_depth: u32,
@@ -33,9 +37,18 @@ struct Side<'k> {
     sets: Vec<Blocks<'k>>,
 }
 
+/// The lane's place in a stage.
+enum Place<'k> {
+    Tile(Cursor<'k>),
+    /// The bytes to its cell, among lines of cells.
+    Cells(Value<'k>),
+}
+
 impl<'k> Side<'k> {
+    /// `in_cells` if the stage has sparse weights, and `tile` only gives the shape of what they keep.
     fn new(
         tile: SmemTile,
+        in_cells: bool,
         first_row: Value<'k>,
         [rows, slice_depth]: [u32; 2],
         across_first: bool,
@@ -63,7 +76,10 @@ impl<'k> Side<'k> {
             (0..sets).map(|_| (0..down).map(|_| ptx.registers(ty, across)).collect()).collect();
         Self {
             tile,
-            cursor: Cursor::new(tile, [first_row + row, k]),
+            place: match in_cells {
+                true => Place::Cells((k / block_depth * tile.rows + first_row + row) * CELL_BYTES),
+                false => Place::Tile(Cursor::new(tile, [first_row + row, k])),
+            },
             block_depth,
             slice_depth,
             group,
@@ -76,9 +92,12 @@ impl<'k> Side<'k> {
         let (ptx, [down, across]) = (stage.ptx, self.group);
         for (i, rows) in (0..).step_by(down as usize).zip(self.sets[set].chunks(down as usize)) {
             for j in (0..rows[0].len() as u32).step_by(across as usize) {
-                let address = self
-                    .cursor
-                    .at(stage, [i * BLOCK_ROWS, slice * self.slice_depth + j * self.block_depth]);
+                let [row, k] = [i * BLOCK_ROWS, slice * self.slice_depth + j * self.block_depth];
+                let address = match self.place {
+                    Place::Tile(cursor) => cursor.at(stage, [row, k]),
+                    Place::Cells(offset) => Address::shared(stage + offset)
+                        .plus((k / self.block_depth * self.tile.rows + row) * CELL_BYTES),
+                };
                 if has_ldmatrix(&self.tile) {
                     let registers =
                         if self.across_first { rows.concat() } else { down_first(rows) };
@@ -113,18 +132,44 @@ pub struct Mma<'k> {
     first: [Value<'k>; 2],
     /// For each row of blocks, a pair for each block.
     sums: Blocks<'k>,
+    positions: Option<Positions<'k>>,
+}
+
+/// The metadata of a sparse A.
+struct Positions<'k> {
+    metadata: Metadata<'k>,
+    /// The byte of a stage at which the records start.
+    records: u32,
+    /// For each set, a word for each instruction's rows.
+    sets: Vec<Vec<Value<'k>>>,
 }
 
 impl<'k> Mma<'k> {
     /// For the wave whose part of the tile starts at `corner`.
     pub fn new(policy: &Policy, corner: [Value<'k>; 2], sets: u32) -> Self {
         let (ptx, wave, ty) = (corner[0].ptx, policy.wave_tile, Type::of(policy.types.accumulator));
+        let (instruction, packing) = (policy.instruction, policy.types.packings()[0]);
+        let positions = packing.filter(|_| instruction.sparse).map(|packing| Positions {
+            metadata: Metadata::new(instruction.a, corner[0]),
+            records: packing.staged(policy.tile.m)[0],
+            sets: (0..sets)
+                .map(|_| ptx.registers(Type::U32, wave.m / instruction.shape.m))
+                .collect(),
+        });
+        let (a, depth) = match instruction.sparse {
+            true => (
+                SmemTile { dtype: instruction.a, depth: policy.tile.k / 2, ..policy.smem.a },
+                wave.k / 2,
+            ),
+            false => (policy.smem.a, wave.k),
+        };
         let pair = nvidia_accumulator_pair(ptx.lane());
         Self {
-            instruction: policy.instruction,
+            instruction,
+            positions,
             sides: [
-                Side::new(policy.smem.a, corner[0], [wave.m, wave.k], false, sets),
-                Side::new(policy.smem.b, corner[1], [wave.n, wave.k], true, sets),
+                Side::new(a, instruction.sparse, corner[0], [wave.m, depth], false, sets),
+                Side::new(policy.smem.b, false, corner[1], [wave.n, wave.k], true, sets),
             ],
             first: [corner[0] + pair[0], corner[1] + pair[1]],
             sums: (0..wave.m / BLOCK_ROWS).map(|_| ptx.zeros(ty, wave.n / 4)).collect(),
@@ -135,6 +180,12 @@ impl<'k> Mma<'k> {
 impl<'k> Multiplier<'k> for Mma<'k> {
     fn read(&self, stages: [Value<'k>; 2], slice: u32, set: usize) {
         self.sides.iter().zip(stages).for_each(|(side, stage)| side.read(stage, slice, set));
+        if let Some(Positions { metadata, records, sets }) = &self.positions {
+            let shape = self.instruction.shape;
+            for (row, word) in (0..).step_by(shape.m as usize).zip(&sets[set]) {
+                word.set(metadata.load(stages[0] + *records, row, slice * shape.k));
+            }
+        }
     }
 
     fn multiply(&self, set: usize) {
@@ -144,12 +195,14 @@ impl<'k> Multiplier<'k> for Mma<'k> {
         let down = (self.instruction.shape.m / BLOCK_ROWS) as usize;
         // Back and forth, so that each instruction shares an operand with the one before it.
         for (row, (a, sums)) in a.chunks(down).zip(self.sums.chunks(down)).enumerate() {
+            let sparse = self.positions.as_ref().map(|it| format!(", {}, 0", it.sets[set][row]));
+            let sparse = sparse.unwrap_or_default();
             for step in 0..b.len() {
                 let col = if row % 2 == 0 { step } else { b.len() - 1 - step };
                 let pairs: Vec<_> =
                     sums.iter().flat_map(|row| &row[2 * col..][..2]).copied().collect();
                 let (sums, a, b) = (vector(&pairs), vector(&down_first(a)), vector(&b[col]));
-                ptx.emit(format_args!("{opcode} {sums}, {a}, {b}, {sums}"));
+                ptx.emit(format_args!("{opcode} {sums}, {a}, {b}, {sums}{sparse}"));
             }
         }
     }

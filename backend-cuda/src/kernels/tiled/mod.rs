@@ -3,6 +3,7 @@
 //! A block does one unit of work. Its waves stand in a grid over the tile, and multiply with
 //! `mma.sync` or with FMAs.
 
+mod cells;
 mod decoder;
 mod fma;
 mod loader;
@@ -13,6 +14,7 @@ use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::pipeline::{Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
 
+use self::cells::Cells;
 use self::decoder::Decoder;
 use self::loader::Loader;
 use super::epilogue::{Epilogue, Run, finish, map};
@@ -25,13 +27,19 @@ use crate::ptx::{Ptx, Value};
 /// left from the next tile's start.
 trait Source<'k> {
     /// Loads the next tile into a slot of registers.
-    fn load(&self, slot: usize, k_left: Value<'k>);
+    fn load(&self, _slot: usize, _k_left: Value<'k>) {
+        unreachable!("no policy takes this operand through registers")
+    }
 
     /// Stores a slot into the stage at `stage`, converting and transposing as the tile there needs.
-    fn store(&self, slot: usize, stage: Value<'k>);
+    fn store(&self, _slot: usize, _stage: Value<'k>) {
+        unreachable!("no policy takes this operand through registers")
+    }
 
     /// Starts copying the next tile into the stage at `stage`.
-    fn copy(&self, stage: Value<'k>, k_left: Value<'k>);
+    fn copy(&self, _stage: Value<'k>, _k_left: Value<'k>) {
+        unreachable!("no policy copies this operand as it is")
+    }
 }
 
 /// A wave's part of the product.
@@ -105,14 +113,11 @@ impl<'m, 'k> Mainloop<'m, 'k> {
         let (ptx, threads, slots) = (job.ptx, policy.threads, pipeline.slots);
         let first_k = work.unit.first_k_tile * policy.tile.k;
         let loader = |operand: usize, dtype, access, tile| -> Box<dyn Source<'k> + 'k> {
-            match job.planes(operand) {
-                Some(planes) => Box::new(Decoder::new(
-                    planes.from(origin[operand]),
-                    first_k,
-                    tile,
-                    threads,
-                    slots,
-                )),
+            match job.planes(operand).map(|planes| planes.from(origin[operand])) {
+                Some(planes) if policy.instruction.sparse => {
+                    Box::new(Cells::new(planes, first_k, policy.tile.m, threads))
+                }
+                Some(planes) => Box::new(Decoder::new(planes, first_k, tile, threads, slots)),
                 None => {
                     let matrix = job.input(operand, access).from([origin[operand], first_k]);
                     Box::new(Loader::new(matrix, dtype, access, tile, threads, slots))

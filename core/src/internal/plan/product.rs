@@ -117,11 +117,11 @@ impl Product {
         self.d.layout.is_empty() || self.batches[1] == 0
     }
 
-    /// Whether the rows of D, in a buffer at `address`, are whole, aligned chunks. A group's aren't if
-    /// it may start at any column.
-    pub fn has_d_in_chunks(&self, address: u64) -> bool {
-        self.groups.is_none_or(|(_, along)| along == Axis::M)
-            && Placed::output(self.d.layout).allows(Access::vectors(Axis::N, CHUNK_BYTES), address)
+    /// Whether D's lines `along` an axis, in a buffer at `address`, are whole, aligned chunks. A
+    /// group's aren't if it may start anywhere in a line.
+    pub fn has_d_in_chunks(&self, along: Axis, address: u64) -> bool {
+        self.groups.is_none_or(|(_, grouped)| grouped != along)
+            && Placed::output(self.d.layout).allows(Access::vectors(along, CHUNK_BYTES), address)
     }
 
     /// How many products there are and the size of each, if any groups are of equal size.

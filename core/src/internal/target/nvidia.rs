@@ -70,7 +70,7 @@ impl Sm {
                 I8 => I32,
                 _ => F32,
             };
-            Instruction { family, shape: Shape::new(m, n, k), a, b, accumulator }
+            Instruction { family, shape: Shape::new(m, n, k), a, b, accumulator, sparse: false }
         };
         let mma = |shape, dtype| row(Family::MmaSync, shape, (dtype, dtype));
         // Since Ampere, an instruction takes 32 bytes of k.
@@ -80,14 +80,25 @@ impl Sm {
         let eight_bit = [(Fp8, Fp8), (Bf8, Bf8), (Fp8, Bf8), (Bf8, Fp8)];
         let mma_sync = |types| full_depth(Family::MmaSync, 16, 8, types);
         let wgmma = |types| full_depth(Family::Wgmma, 64, 256, types);
+        // A sparse instruction takes twice the k.
+        let sparse = |dense: Instruction| Instruction {
+            shape: Shape { k: 2 * dense.shape.k, ..dense.shape },
+            sparse: true,
+            ..dense
+        };
+        let sparse_types = [F16, Bf16, I8].map(|dtype| (dtype, dtype));
+        let mma_sp = sparse_types.map(mma_sync).map(sparse);
         match self {
             Self::Sm75 => vec![mma([16, 8, 8], F16), mma([8, 8, 16], I8)],
-            Self::Sm80 => [&ampere.map(mma_sync)[..], &[mma([8, 8, 4], F64)]].concat(),
+            Self::Sm80 => [&ampere.map(mma_sync)[..], &[mma([8, 8, 4], F64)], &mma_sp].concat(),
             Self::Sm89 => [Self::Sm80.instructions(), eight_bit.map(mma_sync).into()].concat(),
             Self::Sm90a => {
                 let types = ampere.into_iter().chain(eight_bit);
                 let both = types.flat_map(|types| [wgmma(types), mma_sync(types)]);
-                both.chain([mma([16, 8, 4], F64)]).collect()
+                both.chain([mma([16, 8, 4], F64)])
+                    .chain(mma_sp)
+                    .chain(sparse_types.map(wgmma).map(sparse))
+                    .collect()
             }
         }
     }

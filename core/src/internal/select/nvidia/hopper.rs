@@ -1,10 +1,8 @@
 //! Hopper's kernels: a TMA producer feeds two `wgmma` consumers.
 
-use super::{access_or_elements, chunks, instruction};
-use crate::DType;
+use super::{access_or_elements, chunks, instruction, packed_stage};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::packing::CHUNK;
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, CHUNK_BYTES, Smem, SmemTile, Staging};
@@ -41,11 +39,20 @@ const TILES: [(Schedule, u32, &[u32]); 4] = [
 const QUANTISED_TILES: [(Schedule, u32, &[u32]); 1] =
     [(Schedule::Cooperative, 128, &[192, 128, 64, 32, 16, 8])];
 
+/// So do sparse weights, which it takes from shared memory.
+const SPARSE_TILES: [(Schedule, u32, &[u32]); 3] = [
+    (Schedule::Cooperative, 128, &[256, 192, 128, 64, 16]),
+    (Schedule::Cooperative, 256, &[128]),
+    (Schedule::Pingpong, 128, &[128]),
+];
+
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
-    let Some(wgmma) = instruction(target, Family::Wgmma, operands) else { return Vec::new() };
     let (types, mut policies) = (operands.types, Vec::new());
+    let sparse = types.sparse().is_some();
+    let Some(wgmma) = instruction(target, Family::Wgmma, sparse, operands) else { return policies };
     let tiles: &[_] = match types.weights {
         None => &TILES,
+        Some((_, Axis::M)) if sparse => &SPARSE_TILES,
         Some((_, Axis::M)) if types.a.size() == 2 => &QUANTISED_TILES,
         Some(_) => &[],
     };
@@ -62,14 +69,17 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
                 let clusters = [[2, 1], [1, 2], [1, 1]]
                     .into_iter()
                     .skip((schedule == Schedule::Pingpong && n > 64 && m * n <= 128 * 128).into())
-                    .filter(|cluster| {
-                        types.weights.is_none() || (cluster[1] == 1 && (n > 32 || cluster[0] == 1))
-                    });
+                    .filter(|&cluster| types.weights.is_none() || suits_weights(cluster, m, n));
                 policies.extend(clusters.map(|cluster| Policy { cluster, ..alone }));
             }
         }
     }
     policies
+}
+
+/// Blocks share weights by whole slabs, and a narrow B isn't worth sharing.
+fn suits_weights([down, across]: [u32; 2], m: u32, n: u32) -> bool {
+    m >= across * Policy::PACKED_SLAB && (down == 1 || n > 32)
 }
 
 /// Whether a consumer has registers for the block scales of a tile of this width: one for all its
@@ -95,9 +105,9 @@ fn policy(
     let [packing, _] = types.packings();
     // The narrowest tiles are all decoding, which takes more waves than two consumers have to hide its
     // latency. Then a second pair takes every other chunk.
-    let pairs = if packing.is_some() && n <= 16 { 2 } else { 1 };
-    let tile =
-        Shape::new(m, n, packing.map_or(BANK_LINE_BYTES / types.a.size(), |_| pairs * CHUNK));
+    let pairs = if packing.is_some() && !wgmma.sparse && n <= 16 { 2 } else { 1 };
+    let depth = packing.map_or(BANK_LINE_BYTES / types.a.size(), |it| pairs * it.staged_depth());
+    let tile = Shape::new(m, n, depth);
     // `wgmma` transposes only 16-bit types.
     let load = |operand| chunks(operands, operand, types.a.size() == 2 && packing.is_none());
     let (a, b) = (load(operands.a), load(operands.b));
@@ -109,11 +119,7 @@ fn policy(
         k_major: access.along == Axis::K,
         vector_bytes: CHUNK_BYTES,
     };
-    let stage_a = packing.map_or(stage(types.a, m, a), |packing| SmemTile {
-        layout: SmemLayout::Plain,
-        depth: pairs * packing.staged(1).iter().sum::<u32>() / DType::I32.size(),
-        ..stage(DType::I32, m, a)
-    });
+    let stage_a = packing.map_or(stage(types.a, m, a), |packing| packed_stage(packing, m, depth));
     let mut smem = Smem {
         staging: Some(staging(operands, n, pairs)),
         barriers: 0,
@@ -158,16 +164,29 @@ fn policy(
 fn staging(operands: &Operands, tile_n: u32, pairs: u32) -> Staging {
     let dtype = operands.types.d;
     let bytes = 1 << ((tile_n * dtype.size()) | BANK_LINE_BYTES).trailing_zeros();
-    let layout = if bytes > CHUNK_BYTES { SmemLayout::Xor } else { SmemLayout::Plain };
+    // Weights make a kernel swap its operands, which transposes D. `stmatrix` undoes that for 16 bits.
+    let transposes =
+        operands.types.weights.is_some() && dtype.size() == 2 && operands.d.major() == Axis::M;
+    let layout =
+        if bytes > CHUNK_BYTES || transposes { SmemLayout::Xor } else { SmemLayout::Plain };
     let depth = bytes / dtype.size();
-    let tile =
-        SmemTile { layout, dtype, rows: 16, depth, k_major: true, vector_bytes: CHUNK_BYTES };
+    let tile = SmemTile {
+        layout,
+        dtype,
+        rows: 16,
+        depth,
+        k_major: !transposes,
+        vector_bytes: CHUNK_BYTES,
+    };
     // After the buffers, there is room for the sums that a second pair hands to the first.
     let handed = (pairs - 1) * tile.rows * tile_n * operands.types.accumulator.size();
     Staging { tile, buffers: STORING_WAVES * (BUFFERS_PER_WAVE + handed.div_ceil(tile.size())) }
 }
 
 impl Policy {
+    /// The most columns of packed weights that TMA loads at once. A wider tile is several such slabs.
+    pub const PACKED_SLAB: u32 = 128;
+
     /// The pairs of consumers of a Hopper kernel. Each pair takes a part of every k tile.
     pub const fn consumer_pairs(&self) -> u32 {
         self.threads / WARPGROUP / 2
@@ -195,7 +214,7 @@ impl Policy {
         let holds = self.schedule == Schedule::Cooperative && !self.promotes;
         let Types { c, weights, .. } = self.types;
         let others = 32 * u32::from(c.is_some() || !self.types.is_plain())
-            + 32 * u32::from(weights.is_some());
+            + 32 * u32::from(weights.is_some() && !self.instruction.sparse);
         if holds { MOST_ACCUMULATORS.saturating_sub(accumulators + others).min(64) } else { 0 }
     }
 }

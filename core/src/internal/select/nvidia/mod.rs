@@ -6,20 +6,18 @@ mod tiled;
 mod vector;
 
 use super::{Catalogue, Operands};
-use crate::Result;
 use crate::internal::batch::Batching;
 use crate::internal::index::Axis;
 use crate::internal::instruction::{Family, Instruction};
+use crate::internal::packing::Packing;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
-use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::smem::{CHUNK_BYTES, SmemTile};
 use crate::internal::target::{Sm, Target};
+use crate::{DType, Result, SmemLayout};
 
 impl Catalogue for Sm {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
-        if operands.types.sparse().is_some() {
-            return Err(crate::Error::Unsupported("this target has no sparse kernels".into()));
-        }
         Ok(tiled::general(target, operands))
     }
 
@@ -37,9 +35,30 @@ impl Catalogue for Sm {
     }
 }
 
-/// The target's instruction of this family for these operands, if it has one.
-fn instruction(target: &Target, family: Family, operands: &Operands) -> Option<Instruction> {
-    target.instructions.iter().copied().find(|it| it.family == family && it.takes(&operands.types))
+/// The target's dense or `sparse` instruction of this family for these operands, if it has one.
+fn instruction(
+    target: &Target,
+    family: Family,
+    sparse: bool,
+    operands: &Operands,
+) -> Option<Instruction> {
+    let serves =
+        |it: &Instruction| (it.family, it.sparse) == (family, sparse) && it.takes(&operands.types);
+    target.instructions.iter().copied().find(serves)
+}
+
+/// The stage that holds `depth` of k of some columns of weights, as they are packed.
+fn packed_stage(packing: Packing, columns: u32, depth: u32) -> SmemTile {
+    let (dtype, bytes) = (DType::I32, packing.staged(1).iter().sum::<u32>());
+    let depth = depth / packing.staged_depth() * bytes / dtype.size();
+    SmemTile {
+        layout: SmemLayout::Plain,
+        dtype,
+        rows: columns,
+        depth,
+        k_major: true,
+        vector_bytes: CHUNK_BYTES,
+    }
 }
 
 /// Whether vectors may run along an axis. Along the one that groups share out, a tile starts anywhere.

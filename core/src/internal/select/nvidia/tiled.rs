@@ -1,6 +1,6 @@
 //! The kernels that follow a list of steps, and multiply with `mma.sync` or with FMAs.
 
-use super::{access_or_elements, chunks, instruction};
+use super::{access_or_elements, chunks, instruction, packed_stage};
 use crate::internal::batch::Batching;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
@@ -73,6 +73,13 @@ const FMA: &[Row] = &[
 const FMA_WIDE_SUMS: &[Row] =
     &[row(DoubleBuffer, [64, 64], [32, 16], 64, 2, 1), row(Basic, [64, 64], [32, 16], 64, 1, 1)];
 
+/// For `mma.sp`. A stage has 128 bytes of the dense operand's k.
+const SPARSE_MMA: &[Row] = &[
+    row(Multistage, [128, 128], [64, 32], 128, 3, 1),
+    row(Multistage, [64, 64], [32, 32], 128, 3, 3),
+    row(Multistage, [64, 16], [16, 16], 128, 6, 3),
+];
+
 /// For batches of small matrices, of which a multiprocessor should hold many at once.
 const SMALL_MMA: Row = row(Basic, [32, 32], [16, 32], 64, 1, 10);
 const SMALL_FMA: Row = row(Basic, [32, 16], [32, 16], 64, 1, 16);
@@ -80,7 +87,7 @@ const SMALL_FMA: Row = row(Basic, [32, 16], [32, 16], 64, 1, 16);
 /// The instruction for these operands, and its table.
 fn table(target: &Target, operands: &Operands) -> (Instruction, &'static [Row]) {
     let accumulator = operands.types.accumulator;
-    match instruction(target, Family::MmaSync, operands) {
+    match instruction(target, Family::MmaSync, false, operands) {
         Some(mma) if mma.sums_short() || accumulator == DType::F64 => (mma, MMA_WIDE_SUMS),
         Some(mma) => (mma, MMA),
         None if accumulator == DType::F64 || operands.types.scale_blocks.is_some() => {
@@ -108,7 +115,15 @@ pub(super) fn policies(sm: Sm, target: &Target, operands: &Operands) -> Vec<Poli
     let rows = rows.filter(|row| types.scale_blocks.is_none() || row.wave_tile[0] <= 32);
     let small = if instruction.family == Family::Fma { SMALL_FMA } else { SMALL_MMA };
     let small = (types.batching == Batching::Strided).then_some(small);
-    rows.chain(small).map(|row| policy(target, operands, instruction, row)).collect()
+    let dense = rows.chain(small).map(|row| (instruction, row));
+    // The hardware's sparse operand is its A.
+    let mma_sp = self::instruction(target, Family::MmaSync, true, operands)
+        .filter(|_| types.sparse() == Some(Axis::M));
+    let sparse = mma_sp.into_iter().flat_map(|mma| SPARSE_MMA.iter().map(move |&row| (mma, row)));
+    dense
+        .chain(sparse)
+        .map(|(instruction, row)| policy(target, operands, instruction, row))
+        .collect()
 }
 
 fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: Row) -> Policy {
@@ -119,7 +134,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
 
     let load = |operand: Placed, rows: u32| {
         let size = operand.layout.dtype().size();
-        if operand.layout.format().is_some() {
+        if operand.layout.format().is_some() && !instruction.sparse {
             // A decoder's threads stand along the columns, and each writes a run of k.
             return Access::elements(if by_fma { operand.major() } else { Axis::K });
         }
@@ -145,7 +160,10 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
         };
         SmemTile { layout, dtype, rows, depth: tile.k, k_major, vector_bytes }
     };
-    let smem = Smem::new(stage(instruction.a, m, a), stage(instruction.b, n, b), row.stages);
+    let packed = operands.types.packings()[0].filter(|_| instruction.sparse);
+    let stage_a =
+        packed.map_or(stage(instruction.a, m, a), |packing| packed_stage(packing, m, tile.k));
+    let smem = Smem::new(stage_a, stage(instruction.b, n, b), row.stages);
 
     // A thread holds runs of four neighbours in a row of D under FMAs, and of two under `mma.sync`.
     let store = |matrix: Placed| {

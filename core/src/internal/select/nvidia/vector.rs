@@ -19,7 +19,7 @@ pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
     // Its lanes are at different k, so they would each need block scales of their own.
     let geometries = match (operands.types.weights, operands.types.scale_blocks) {
         (None, None) => &geometries[..],
-        (Some((_, Axis::N)), _) => &geometries[..2],
+        (Some((packing, Axis::N)), _) if packing.sparse().is_none() => &geometries[..2],
         _ => &[],
     };
     geometries.iter().map(|&(rows, along)| policy(operands, rows, along)).collect()

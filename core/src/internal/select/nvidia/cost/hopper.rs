@@ -48,6 +48,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let (m, n) = (f64::from(policy.tile.m), f64::from(policy.tile.n));
     let through_smem = match policy.types.weights {
         None => 0.8 * (m / 64.0 * (64.0 + n) + m + n),
+        Some(_) if policy.instruction.sparse => 0.8 * (m / 64.0 * (32.0 + n) + 0.625 * m + n),
         Some(_) => 1.6 * (m / 64.0 + 1.0) * n,
     };
     // The card runs at its power limit, so moving data slows the products down, and more so in a
@@ -65,6 +66,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let refill = REFILL_CYCLES / f64::from(policy.smem.stages);
     // A consumer's own products don't overlap its decoding, and a pair's waves can't hide its latency.
     let decoding = match (policy.types.weights, policy.consumer_pairs()) {
+        _ if policy.instruction.sparse => 0.0,
         (None, _) => 0.0,
         (Some(_), 1) => job.decoding() + 380.0 + 0.45 * multiply,
         (Some(_), _) => 0.8 * job.decoding() + 0.4 * multiply,
@@ -72,7 +74,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let step =
         slowest([multiply.max(through_smem) + moving, issue, from_cache, refill, decoding], 8);
 
-    let by_tma = product.has_d_in_chunks(0);
+    let by_tma = policy.smem.staging.is_some_and(|it| product.has_d_in_chunks(it.along(), 0));
     let per_element = 0.041 * f64::from(policy.types.d.size()) + if by_tma { 0.0 } else { 0.12 };
     let epilogue = 360.0 + m * n * (per_element + job.per_element());
     let between_tiles = match policy.schedule {
@@ -123,7 +125,7 @@ impl Loads {
         [sharers, clusters]: [u32; 2],
     ) -> Self {
         if operand.layout.format().is_some() {
-            let cache_lines = f64::from(tile.size() / BANK_LINE_BYTES) * filled;
+            let cache_lines = f64::from(tile.size() / BANK_LINE_BYTES / sharers) * filled;
             return Self { issue_cycles: 56.0, cache_lines, ..Self::default() };
         }
         let (matrix, size) = (operand.lines(access.along), tile.dtype.size());

@@ -51,7 +51,7 @@ impl Card {
             (_, DType::F64) => self.tensor[1],
             (_, input) => self.tensor[0] * 2.0 / f64::from(input.size()),
         };
-        tile.volume() / per_cycle
+        tile.volume() / per_cycle / if instruction.sparse { 2.0 } else { 1.0 }
     }
 }
 
@@ -120,9 +120,7 @@ impl Job<'_> {
         let (count, size) = product.typical();
         let bytes = |Operand { layout, .. }: Operand, rows: u32, cols: u32| {
             let per_element = match layout.format().map(Packing::of) {
-                Some(packing) => {
-                    f64::from(packing.staged(1).iter().sum::<u32>()) / f64::from(CHUNK)
-                }
+                Some(packing) => packing.bytes(CHUNK, 4) as f64 / f64::from(4 * CHUNK),
                 None => layout.dtype().size().into(),
             };
             // What a batch shares comes from the cache.
@@ -140,7 +138,9 @@ impl Job<'_> {
     /// The cycles in which a multiprocessor decodes the weights of one k tile.
     fn decoding(&self) -> f64 {
         let Policy { types, tile, instruction, .. } = *self.policy;
-        let Some((packing, along)) = types.weights else { return 0.0 };
+        let Some((packing, along)) = types.weights.filter(|_| !instruction.sparse) else {
+            return 0.0;
+        };
         let in_pairs =
             instruction.a.size() == 2 && packing.bits == 4 && packing.scales != Scales::TwoLevel;
         let instructions = if in_pairs { 3.0 } else { 5.5 };
