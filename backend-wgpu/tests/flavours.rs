@@ -138,6 +138,18 @@ fn weights_are_cut_at_their_chunks() {
 }
 
 #[test]
+fn sparse_weights_get_their_zeros_back() {
+    let ways = [(Bf16, tiled(true)), (F16, vector()), (I8, tiled(false)), (I8, vector())];
+    for (dtype, options) in ways {
+        let ([m, n, k], mut arena) = ([1, 70, 1003], Arena::default());
+        let a = arena.matrix(Rows, dtype, [m, k], [1, 1]);
+        let b = arena.place(Layout::quantized(WeightFormat::sparse(dtype).unwrap(), k, n), [1, 1]);
+        let problem = Problem::new(a, b, arena.matrix(Rows, F32, [m, n], [1, 1])).unwrap();
+        Case::new(problem).check(&limited(32, 99), &options);
+    }
+}
+
+#[test]
 fn all_eight_bindings_at_once() {
     let ([m, n, k], mut arena) = ([150, 12, 100], Arena::default());
     let (a, d) =

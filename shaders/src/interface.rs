@@ -196,7 +196,9 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
             None => wgsl!(code, "// {name}: {dtype}, with any strides"),
         }
     }
-    if let Some((packing, _)) = types.weights {
+    if types.sparse().is_some() {
+        code.lines("// Weights: 2:4 sparse");
+    } else if let Some((packing, _)) = types.weights {
         wgsl!(
             code,
             "// Weights: {}-bit codes, with a scale for every {} of k",

@@ -62,7 +62,7 @@ fn problem([a, b, c, d]: [DType; 4], turn: usize) -> Problem {
 }
 
 /// Batches, groups, weights, scales and each activation.
-fn flavours() -> [Problem; 6] {
+fn flavours() -> [Problem; 8] {
     let matrix = |dtype, rows, cols| Layout::row_major(dtype, rows, cols);
     let (square, batch) = (|dtype| matrix(dtype, 256, 256), |it: Layout| it.batched(2, 1 << 16));
     let weights = |format| Layout::quantized(format, 256, 256);
@@ -84,6 +84,9 @@ fn flavours() -> [Problem; 6] {
             matrix(I32, 1, 3),
         ),
         Problem::new(square(Bf16), weights(WeightFormat::Q6_K), square(F32).transposed()),
+        WeightFormat::sparse(F16)
+            .and_then(|it| Problem::new(square(F16), weights(it), square(F16))),
+        WeightFormat::sparse(I8).and_then(|it| Problem::new(square(I8), weights(it), square(I32))),
     ]
     .map(Result::unwrap)
 }

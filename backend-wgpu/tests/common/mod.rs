@@ -80,6 +80,22 @@ impl Host {
         value: impl Fn(usize, usize) -> f64,
     ) {
         let [codes, records] = packing.planes_of(layout);
+        if let Some(dtype) = packing.sparse() {
+            const POSITIONS: [u8; 6] = [0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b1110];
+            let whole_cells = codes.rows() * CHUNK as usize / packing.lines_per_chunk() as usize;
+            for [quad, col] in grid([whole_cells / 4, layout.cols()]) {
+                let ([kept, record], shift) = sparse_places(packing, layout, 4 * quad, col);
+                let positions = POSITIONS[hash(0, quad, col) as usize % 6];
+                self.0[record as usize] &= !(15 << shift);
+                self.0[record as usize] |= positions << shift;
+                for nth in 0..2 {
+                    let k = 4 * quad + usize::from((positions >> (2 * nth)) & 3);
+                    let value = if k < layout.rows() { value(k, col) } else { 0.0 };
+                    self.put(dtype, kept + nth * u64::from(dtype.size()), value);
+                }
+            }
+            return;
+        }
         for [line, word] in grid([codes.rows(), codes.cols()]) {
             self.set(
                 &codes,
@@ -107,6 +123,14 @@ impl Host {
     }
 
     fn weight(&self, packing: Packing, layout: &Layout, k: usize, col: usize) -> f64 {
+        if let Some(dtype) = packing.sparse() {
+            let ([kept, record], shift) = sparse_places(packing, layout, k / 4 * 4, col);
+            let is_here =
+                |nth: &u64| usize::from(self.0[record as usize] >> shift >> (2 * nth)) % 4 == k % 4;
+            return (0..2)
+                .find(is_here)
+                .map_or(0.0, |nth| self.at(dtype, kept + nth * u64::from(dtype.size())));
+        }
         let ([codes, records], chunk, k) =
             (packing.planes_of(layout), k / CHUNK as usize, k as u32 % CHUNK);
         let field = |field: Field| {
@@ -146,6 +170,16 @@ impl Host {
         block_on(gpu.read(buffer, 0, &mut bytes)).unwrap();
         Self(bytes)
     }
+}
+
+/// The bytes of the two values that are kept of the four from `k` and of their positions, and the
+/// bit at which those start.
+fn sparse_places(packing: Packing, layout: &Layout, k: usize, col: usize) -> ([u64; 2], u64) {
+    let ([codes, records], chunk) = (packing.planes_of(layout), k / CHUNK as usize);
+    let [line, byte, bit] = packing.kept_place(k as u64 % u64::from(CHUNK));
+    let cell = codes.index(chunk * packing.lines_per_chunk() as usize + line as usize, 4 * col);
+    let record = records.index(chunk, col * packing.record_words() as usize);
+    ([4 * cell + byte, 4 * record + bit / 8], bit % 8)
 }
 
 fn grid([rows, cols]: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {

@@ -5,6 +5,7 @@
 //! cleared.
 
 mod plain;
+mod sparse;
 mod weights;
 
 use anygemm_core::DType;
@@ -14,6 +15,7 @@ use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::RUN;
 
 use self::plain::Plain;
+use self::sparse::Sparse;
 use self::weights::Weights;
 use crate::code::{Code, Index, list};
 use crate::global::{Global, Memory};
@@ -65,6 +67,13 @@ pub(crate) struct Part<'a> {
     pub slots: u32,
 }
 
+impl Part<'_> {
+    /// The row of each load. For weights, that is each of the part's columns.
+    fn rows(&self) -> impl Iterator<Item = u32> {
+        self.loads.iter().map(|&[row, _]| row)
+    }
+}
+
 /// Declares the registers of `part`.
 pub(crate) fn open<'a>(
     code: &'a Code,
@@ -73,6 +82,9 @@ pub(crate) fn open<'a>(
 ) -> Box<dyn Input<'a> + 'a> {
     part.origin[0] = part.origin[0].bind(format!("{}_top", Binding::INPUTS[part.operand].name()));
     match policy.types.packings()[part.operand] {
+        Some(packing) if packing.sparse().is_some() => {
+            Box::new(Sparse::new(code, policy, packing, part))
+        }
         Some(packing) => Box::new(Weights::new(code, policy, packing, part)),
         None => Box::new(Plain::new(code, policy, part)),
     }
@@ -86,7 +98,10 @@ fn matrices<'a>(
 ) -> (Global<'a>, Option<Global<'a>>) {
     let (memory, types) = (Memory::of(code, policy), policy.types);
     let (dtype, access) = [(types.a, policy.a), (types.b, policy.b)][operand];
-    let (dtype, scales) = match types.packings()[operand] {
+    let packing = types.packings()[operand];
+    let sparse = packing.filter(|packing| packing.sparse().is_some());
+    let access = sparse.map_or(access, |it| sparse::access(it, policy.load_extent(operand)[1]));
+    let (dtype, scales) = match packing {
         Some(_) => (DType::I32, Some(DType::I32)),
         None => (dtype, types.scale_blocks.map(|_| DType::F32)),
     };
@@ -106,6 +121,9 @@ pub(crate) fn globals<'a>(code: &'a Code, policy: &Policy) -> Vec<Global<'a>> {
 pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
     globals(code, policy).iter().for_each(Global::declare_load);
     plain::declare_low_bits(code);
+    if policy.types.sparse().is_some() {
+        sparse::declare_spread(code, policy.types.b);
+    }
     for operand in (0..2).filter(|&operand| policy.types.packings()[operand].is_none()) {
         plain::declare_mask(
             code,

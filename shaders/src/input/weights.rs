@@ -40,7 +40,7 @@ impl<'a> Weights<'a> {
         let records = records.expect("weights have records");
         let weights = Self { code, packing, codes, records, part, depth };
         for (slot, column) in
-            (0..weights.part.slots).flat_map(|slot| weights.columns().map(move |it| (slot, it)))
+            (0..weights.part.slots).flat_map(|slot| weights.part.rows().map(move |it| (slot, it)))
         {
             for (field, k) in weights.cells() {
                 wgsl!(code, "var {}: vec4<u32>;", weights.cell_register(slot, column, field, k));
@@ -50,10 +50,6 @@ impl<'a> Weights<'a> {
             }
         }
         weights
-    }
-
-    fn columns(&self) -> impl Iterator<Item = u32> {
-        self.part.loads.iter().map(|&[column, _]| column)
     }
 
     /// The field and the first k of each cell of a column.
@@ -158,7 +154,7 @@ impl<'a> Input<'a> for Weights<'a> {
             let line = chunk.times(self.packing.lines_per_chunk()) + line;
             let first =
                 self.codes.item(line, left.times(CELL_WORDS)).bind(format!("{name}_cell{cell}"));
-            for column in self.columns() {
+            for column in self.part.rows() {
                 let register = self.cell_register(slot, column, field, deep);
                 wgsl!(code, "{register} = {};", self.codes.load(first.plus(column)));
             }
@@ -167,7 +163,7 @@ impl<'a> Input<'a> for Weights<'a> {
         let record = self.records.item(chunk, left.times(words)).bind(format!("{name}_record"));
         for (index, entry) in self.loaded_entries().into_iter().enumerate() {
             let first = (record + self.byte(entry, k).over(4)).bind(format!("{name}_entry{index}"));
-            for column in self.columns() {
+            for column in self.part.rows() {
                 let register = self.entry_register(slot, column, entry);
                 wgsl!(code, "{register} = {};", self.records.load(first.plus(column * words)));
             }
@@ -178,7 +174,7 @@ impl<'a> Input<'a> for Weights<'a> {
     /// cleared. Any other gets scales of zero.
     fn clear(&self, slot: u32, left: Index<'a>) {
         self.code.block(format!("if {} >= {left}", self.part.origin[1]), || {
-            for column in self.columns() {
+            for column in self.part.rows() {
                 for entry in self.loaded_entries() {
                     wgsl!(self.code, "{} = 0u;", self.entry_register(slot, column, entry));
                 }
@@ -194,11 +190,11 @@ impl<'a> Input<'a> for Weights<'a> {
             for field in self.packing.fields().filter(|field| field.depth() > self.depth) {
                 let [.., bit] = field.place(k);
                 let bit = bit.bind(format!("{name}_bit{}", field.lowest));
-                for column in self.columns() {
+                for column in self.part.rows() {
                     wgsl!(code, "{} >>= vec4({bit});", self.cell_register(slot, column, field, 0));
                 }
             }
-            for column in self.columns() {
+            for column in self.part.rows() {
                 self.groups().for_each(|first| self.decode_group(slot, column, first, k));
             }
             body();

@@ -24,9 +24,6 @@ const CELLS: Access = Access::ragged_vectors(Axis::K, CELL_BYTES);
 
 impl Catalogue for Wgsl {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
-        if operands.types.sparse().is_some() {
-            return Err(crate::Error::Unsupported("this target has no sparse kernels".into()));
-        }
         let types = operands.types;
         if types.accumulator == DType::F64 && !self.f64 {
             return Err(Error::Unsupported("this WebGPU device has no f64".into()));
