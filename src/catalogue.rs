@@ -49,7 +49,7 @@ impl Device {
 }
 
 fn describe(target: &Target, problem: &Problem) -> Result<Vec<Description>> {
-    // Some kernels take quantised weights only as their A.
+    // Some kernels take packed weights only as their A.
     let describe = |policy: &Policy| {
         let swapped = policy.types.packings()[0].is_some();
         Choice { policy: *policy, swapped, split: Split::None }.describe(target)

@@ -84,6 +84,16 @@ impl<'a, T: Element> MatrixView<'a, T> {
         Weights::quantize(format, self.bytes(), self.layout)
     }
 
+    /// This k×n matrix, or batch, which must be 2:4 sparse, as weights: see [`Weights::compress`].
+    pub fn compress(self) -> Result<Weights> {
+        Weights::compress(self.bytes(), self.layout)
+    }
+
+    /// The two largest of each four values along k, as sparse weights: see [`Weights::prune`].
+    pub fn prune(self) -> Result<Weights> {
+        Weights::prune(self.bytes(), self.layout)
+    }
+
     /// Where the elements lie in the slice.
     pub fn layout(&self) -> Layout {
         self.layout
@@ -185,7 +195,7 @@ pub fn gapless(dtype: DType, batches: [usize; 2], rows: usize, cols: usize) -> L
 
 fn describe(layout: Layout) -> String {
     let (rows, cols) = (layout.rows(), layout.cols());
-    let kind = layout.format().map_or(layout.dtype().name(), |_| "quantised");
+    let kind = layout.format().map_or(layout.dtype().name(), |_| "packed");
     match layout.batches() {
         [1, 1] => format!("a {rows}×{cols} {kind} matrix"),
         batches => format!("a batch of {batches:?} {rows}×{cols} {kind} matrices"),
@@ -194,7 +204,7 @@ fn describe(layout: Layout) -> String {
 
 /// Checks that a matrix has elements of this type.
 pub(crate) fn check_type(layout: Layout, wanted: DType) -> Result<()> {
-    let found = layout.format().map_or(layout.dtype().name(), |_| "quantised");
+    let found = layout.format().map_or(layout.dtype().name(), |_| "packed");
     if found != wanted.name() {
         return Err(Error::InvalidArgument(format!("the matrix is {found}, not {wanted}")));
     }

@@ -1,5 +1,5 @@
 //! Matrix multiplication for every GPU: `D = activation(alpha · A·B + beta · C + bias)`, with A
-//! m×k and B k×n. Products may be batched or grouped, and B may be quantised.
+//! m×k and B k×n. Products may be batched or grouped, and B may be quantised or 2:4 sparse.
 //!
 //! # One call
 //!

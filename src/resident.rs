@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::host::{check_type, copy_elements, cropped, gapless, span_within, zeroed};
 use crate::{Buffer, DType, Device, Element, Layout, Matrix, MatrixView, Result, Weights};
 
-/// A matrix, a batch of them or quantised weights in a device's [`Buffer`]. Clones, blocks and
+/// A matrix, a batch of them or packed weights in a device's [`Buffer`]. Clones, blocks and
 /// transposes share the buffer.
 #[derive(Debug, Clone)]
 pub struct DeviceMatrix {
@@ -20,7 +20,7 @@ impl Device {
         self.upload_bytes(matrix.bytes(), matrix.layout())
     }
 
-    /// Copies quantised weights to the device, where they stay packed.
+    /// Copies quantised or sparse weights to the device, where they stay packed.
     pub fn upload_weights(&self, weights: &Weights) -> Result<DeviceMatrix> {
         self.upload_bytes(weights.bytes(), weights.layout())
     }

@@ -34,7 +34,7 @@ fn problem(precision: Precision, turn: usize) -> Problem {
 fn fused(turn: usize, kind: Kind) -> Problem {
     let (size, f32s) = (1024, |rows, cols| Layout::row_major(DType::F32, rows, cols));
     let (a, b) = match kind {
-        Kind::Weights(dtype, format) => (dtype, Layout::quantized(format, size, size)),
+        Kind::Weights(dtype, format) => (dtype, Layout::weights(format, size, size)),
         Kind::Dense(dtype) | Kind::Blocks(dtype) => (dtype, Layout::col_major(dtype, size, size)),
     };
     let output = if a.size() == 1 { DType::Bf16 } else { a };

@@ -130,7 +130,7 @@ fn weights_are_cut_at_their_chunks() {
         let ([m, n], mut arena) = ([1, 70], Arena::default());
         assert!(Packing::of(format).bytes(k as u32, n as u32) > 32 << 10);
         let a = arena.matrix([Rows, OddRows][turn % 2], [Bf16, F32, F16][turn % 3], [m, k], [1, 2]);
-        let b = arena.place(Layout::quantized(format, k, n), [1, 2]);
+        let b = arena.place(Layout::weights(format, k, n), [1, 2]);
         let problem = Problem::new(a, b, arena.matrix(Rows, F32, [m, n], [1, 2])).unwrap();
         Case::new(problem)
             .check(&limited(32, 99), &[vector(), tiled(true), tiled(false)][turn % 3]);
@@ -143,7 +143,7 @@ fn sparse_weights_get_their_zeros_back() {
     for (dtype, options) in ways {
         let ([m, n, k], mut arena) = ([1, 70, 1003], Arena::default());
         let a = arena.matrix(Rows, dtype, [m, k], [1, 1]);
-        let b = arena.place(Layout::quantized(WeightFormat::sparse(dtype).unwrap(), k, n), [1, 1]);
+        let b = arena.place(Layout::weights(WeightFormat::sparse(dtype).unwrap(), k, n), [1, 1]);
         let problem = Problem::new(a, b, arena.matrix(Rows, F32, [m, n], [1, 1])).unwrap();
         Case::new(problem).check(&limited(32, 99), &options);
     }
@@ -154,7 +154,7 @@ fn all_eight_bindings_at_once() {
     let ([m, n, k], mut arena) = ([150, 12, 100], Arena::default());
     let (a, d) =
         (arena.matrix(Rows, F32, [m, k], [1, 1]), arena.matrix(Rows, Bf16, [m, n], [1, 1]));
-    let b = arena.place(Layout::quantized(WeightFormat::Q4_0, k, n), [1, GROUPS]);
+    let b = arena.place(Layout::weights(WeightFormat::Q4_0, k, n), [1, GROUPS]);
     let problem = Problem::grouped(a, b, d, arena.matrix(Rows, I32, [1, GROUPS + 1], [1, 1]))
         .and_then(|it| it.with_c(arena.matrix(Rows, F16, [m, n], [1, 1])))
         .and_then(|it| it.with_bias(arena.matrix(Rows, F32, [1, 1], [1, GROUPS])))

@@ -20,7 +20,7 @@ pub struct Flavour {
     /// So many groups, each of m rows
     #[arg(long, value_name = "N", conflicts_with = "batch")]
     pub groups: Option<NonZero<u32>>,
-    /// B's own type or format: f16, bf16, q4_0, q8_0, q4_k, q6_k, or int4 or int8 with perhaps -g32
+    /// B's own type or format: f16, bf16, sparse, q4_0, q8_0, q4_k, q6_k, or int4 or int8 with perhaps -g32
     /// (the group, or -column; the default is 128), -zeros and -bf16 or -f32 (the scales)
     #[arg(long, value_name = "FORMAT")]
     pub weights: Option<Stored>,
@@ -100,7 +100,7 @@ impl Flavour {
         let a = batch(matrix(orders[0], types.a, m, k), of_rows)?;
         let b = match self.weights.unwrap_or(Stored::Elements(types.b)) {
             Stored::Elements(dtype) => batch(matrix(orders[1], dtype, k, n), count)?,
-            Stored::Quantised(format) => batch(Layout::quantized(format, k, n), count)?,
+            Stored::Packed(format) => batch(weights(format, types.a, k, n)?, count)?,
         };
         let d = batch(matrix(orders[2], output, m, n), of_rows)?;
         let mut problem = match self.groups {
@@ -133,19 +133,30 @@ impl Flavour {
     }
 }
 
+/// The layout of a B in this format. Sparse weights take the type of A.
+pub fn weights(format: WeightFormat, a: DType, k: usize, n: usize) -> Result<Layout> {
+    let format = if format.sparse_type().is_some() { WeightFormat::sparse(a)? } else { format };
+    Ok(Layout::weights(format, k, n))
+}
+
 /// What a matrix holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Stored {
     Elements(DType),
-    Quantised(WeightFormat),
+    Packed(WeightFormat),
 }
 
 impl Stored {
+    /// 2:4 sparse weights, until [`weights`] gives them their type.
+    pub fn sparse() -> Self {
+        Self::Packed(WeightFormat::sparse(DType::Bf16).expect("bf16 may be sparse"))
+    }
+
     /// The values and the bytes of what a file stores as one, if files hold this.
     pub fn block(self) -> Option<(usize, usize)> {
         match self {
             Self::Elements(dtype) => Some((1, dtype.size() as usize)),
-            Self::Quantised(format) => format.gguf_block(),
+            Self::Packed(format) => format.gguf_block(),
         }
     }
 }
@@ -164,9 +175,13 @@ impl std::str::FromStr for Stored {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_lowercase();
         if let Some((_, format)) = GGUF_NAMES.iter().find(|it| it.0 == text) {
-            return Ok(Self::Quantised(*format));
+            return Ok(Self::Packed(*format));
         }
-        let wrong = || "expected a type, q4_0, q8_0, q4_k, q6_k, or the like of int4-g64-zeros";
+        if text == "sparse" {
+            return Ok(Self::sparse());
+        }
+        let wrong =
+            || "expected a type, sparse, q4_0, q8_0, q4_k, q6_k, or the like of int4-g64-zeros";
         let Some(rest) = text.strip_prefix("int") else {
             return Ok(Self::Elements(text.parse().map_err(|_| wrong())?));
         };
@@ -186,7 +201,7 @@ impl std::str::FromStr for Stored {
                 }
             };
         }
-        format.map(Self::Quantised).map_err(|it| it.to_string())
+        format.map(Self::Packed).map_err(|it| it.to_string())
     }
 }
 
@@ -194,7 +209,8 @@ impl std::fmt::Display for Stored {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let format = match self {
             Self::Elements(dtype) => return dtype.fmt(f),
-            Self::Quantised(format) => format,
+            Self::Packed(format) if format.sparse_type().is_some() => return f.pad("sparse"),
+            Self::Packed(format) => format,
         };
         if let Some((name, _)) = GGUF_NAMES.iter().find(|it| it.1 == *format) {
             return f.pad(name);
@@ -218,10 +234,11 @@ mod tests {
 
     #[test]
     fn formats_parse_from_their_names() {
-        for name in ["bf16", "q6_k", "q4_0", "int4", "int8-column", "int4-g48-zeros-f32"] {
+        for name in ["bf16", "sparse", "q6_k", "q4_0", "int4", "int8-column", "int4-g48-zeros-f32"]
+        {
             assert_eq!(name.parse::<Stored>().unwrap().to_string(), name);
         }
-        assert_eq!("int4".parse(), Ok(Stored::Quantised(WeightFormat::grouped(4, 128).unwrap())));
+        assert_eq!("int4".parse(), Ok(Stored::Packed(WeightFormat::grouped(4, 128).unwrap())));
         for name in ["", "int", "int3", "int4-g", "int4-g17", "int4-", "int4-i8", "q5_k"] {
             assert!(name.parse::<Stored>().is_err(), "{name}");
         }

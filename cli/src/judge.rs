@@ -119,7 +119,7 @@ impl Judge {
         } else if eight_bit(types.a) && eight_bit(types.b) {
             // Tensor cores keep about 14 bits of these sums, over as many as 128 terms.
             1.0 / 1024.0
-        } else if types.weights.is_some() {
+        } else if types.weights.is_some() && types.sparse().is_none() {
             // A weight may be rounded to A's type. Those errors too have random signs.
             epsilon(types.a) * (8.0 / (self.problem.k() as f64).sqrt()).min(1.0)
         } else {

@@ -1,6 +1,6 @@
 //! Made-up inputs.
 
-use anygemm::{DType, Result, WeightFormat, Weights};
+use anygemm::{DType, Layout, Result, WeightFormat, Weights};
 use fastrand::Rng;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -9,6 +9,15 @@ pub enum Fill {
     /// every code, and scales that keep them exact in bf16.
     Integers,
     Random,
+}
+
+impl Fill {
+    pub fn value(self, dtype: DType, random: &mut Rng) -> f64 {
+        match self {
+            Self::Integers => random.i8(-3..=3).into(),
+            Self::Random => random_value(dtype, random),
+        }
+    }
 }
 
 /// A value of `dtype`: any byte for the integers, and else one in [−1, 1]. None is subnormal in f16,
@@ -29,14 +38,14 @@ pub fn random_bytes(dtype: DType, count: u64, seed: u64) -> Vec<u8> {
     bytes
 }
 
-/// A few columns of quantised weights, which any number of columns can go round. Random ones lie
+/// A few columns of quantised or sparse weights, which any number of columns can go round. Random ones lie
 /// within about [−2, 2].
 #[derive(Clone)]
 pub struct Columns {
     format: WeightFormat,
     k: usize,
     count: usize,
-    /// For GGUF's K formats, whole blocks.
+    /// For GGUF's K formats, whole blocks. For sparse weights, every value.
     codes: Vec<u8>,
     scales: Vec<f32>,
     zeros: Vec<u8>,
@@ -44,6 +53,10 @@ pub struct Columns {
 
 impl Columns {
     pub fn new(format: WeightFormat, k: usize, count: usize, fill: Fill, random: &mut Rng) -> Self {
+        if let Some(dtype) = format.sparse_type() {
+            let codes = two_of_four(dtype, k, count, fill, random);
+            return Self { format, k, count, codes, scales: Vec::new(), zeros: Vec::new() };
+        }
         let (blocks, bits) = (k_block(format), format.bits() as usize);
         let run = blocks.map_or(k.div_ceil(8 / bits), |(values, bytes)| k / values * bytes);
         let mut codes = vec![0; count * run];
@@ -74,6 +87,9 @@ impl Columns {
         }
         let (cols, count, shape) = (|| first..first + n, self.count, [1, self.k, n]);
         let codes = round(&self.codes, count, cols());
+        if let Some(dtype) = self.format.sparse_type() {
+            return Weights::compress(&codes, Layout::col_major(dtype, self.k, n));
+        }
         if k_block(self.format).is_some() {
             return Weights::from_gguf(self.format, shape, &codes);
         }
@@ -84,9 +100,27 @@ impl Columns {
 
     /// The value at each row and column, as the columns go round.
     pub fn values(&self) -> Result<impl Fn(usize, usize) -> f64 + use<>> {
-        let (values, k, count) = (self.pack(self.count, 0)?.dequantize()?, self.k, self.count);
+        let (k, count) = (self.k, self.count);
+        let values = match self.format.sparse_type() {
+            Some(dtype) => {
+                (0..k * count).map(|at| dtype.load(&self.codes, at as u64) as f32).collect()
+            }
+            None => self.pack(count, 0)?.dequantize()?,
+        };
         Ok(move |row: usize, col: usize| f64::from(values[col % count * k + row]))
     }
+}
+
+/// Columns in which each four values have zeros at any two positions.
+fn two_of_four(dtype: DType, k: usize, count: usize, fill: Fill, random: &mut Rng) -> Vec<u8> {
+    const PAIRS: [[usize; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
+    let mut bytes = vec![0; k * count * dtype.size() as usize];
+    for (col, first) in (0..count).flat_map(|col| (0..k).step_by(4).map(move |row| (col, row))) {
+        for row in PAIRS[random.usize(..6)].map(|at| first + at).into_iter().filter(|&it| it < k) {
+            dtype.store(&mut bytes, (col * k + row) as u64, fill.value(dtype, random));
+        }
+    }
+    bytes
 }
 
 /// The weights and the bytes of a block, if the format is one of GGUF's K formats.

@@ -103,8 +103,11 @@ fn bench_times_every_kind_of_product() {
         &folder.json("bench 8x130x130 --batch 2 --precision fp8 --scales block --millis 1")[0];
     assert!(result.get("weights").is_none() && result["gb_per_s"].as_f64().unwrap() > 0.0);
 
-    let [list, _] = folder.run("bench --suite fused,quant --list", 0);
-    assert_eq!(list.lines().count(), 13);
+    let result = &folder.json("bench 8x9x30 --weights sparse --precision i8 --millis 1")[0];
+    assert_eq!(result["weights"], "sparse");
+
+    let [list, _] = folder.run("bench --suite fused,quant,sparse --list", 0);
+    assert_eq!(list.lines().count(), 15);
     assert!(list.contains("bf16 32x4096x2048 rcr 32-grouped\n"), "{list}");
     folder.fails("bench --suite large --bias", 2, "give sizes or --shapes");
     folder.fails("bench 1x1x1 --weights int5", 2, "4 or 8 bits");

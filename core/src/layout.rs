@@ -12,7 +12,7 @@ use crate::{DType, Error, Result, WeightFormat};
 /// Strides count elements. A negative one walks backwards and zero broadcasts. The stride of an axis
 /// of size 1 is ignored.
 ///
-/// It may also be a [batch](Self::with_batches) of such matrices, or [quantised](Self::quantized).
+/// It may also be a [batch](Self::with_batches) of such matrices, or packed [weights](Self::weights).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Layout {
     dtype: DType,
@@ -65,11 +65,11 @@ impl Layout {
         }
     }
 
-    /// Packed weights of `k` rows and `n` columns, which can be the B of a product.
+    /// Quantised or sparse weights of `k` rows and `n` columns, which can be the B of a product.
     ///
     /// Their elements are bytes, of type i8. The offset and the batch strides are multiples of 16,
     /// and the other strides mean nothing. They can't be transposed or cut into blocks.
-    pub const fn quantized(format: WeightFormat, k: usize, n: usize) -> Self {
+    pub const fn weights(format: WeightFormat, k: usize, n: usize) -> Self {
         Self { format: Some(format), ..Self::strided(DType::I8, k, n, 0, 1) }
     }
 
@@ -136,7 +136,7 @@ impl Layout {
     pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Result<Self> {
         self.span()?;
         if self.format.is_some() {
-            return Err(Error::Unsupported("quantised weights can't be cut into blocks".into()));
+            return Err(Error::Unsupported("packed weights can't be cut into blocks".into()));
         }
         let within = |range: &Range<usize>, size| range.start <= range.end && range.end <= size;
         if !within(&rows, self.rows()) || !within(&cols, self.cols()) {
@@ -196,7 +196,7 @@ impl Layout {
         self.repeat as usize
     }
 
-    /// The format, if these are quantised weights.
+    /// The format, if these are quantised or sparse weights.
     pub const fn format(&self) -> Option<WeightFormat> {
         self.format
     }
@@ -233,7 +233,7 @@ impl Layout {
         }
     }
 
-    /// Whether it is neither a batch nor quantised.
+    /// Whether it is neither a batch nor packed.
     #[inline]
     pub(crate) fn is_lone(&self) -> bool {
         (self.batches, self.repeat, self.format) == ([1, 1], 1, None)
@@ -286,15 +286,15 @@ impl Layout {
         let packing = Packing::of(self.format?);
         let [outer, inner] = BatchSteps::of(self).strides;
         if self.strides != [0, 1] {
-            Some("is quantised, so it can't be transposed: quantise the transpose")
+            Some("is packed, so it can't be transposed: make weights of the transpose")
         } else if self.cols() > MOST_COLUMNS {
-            Some("is quantised, and has more than 134217728 columns")
+            Some("is packed, and has more than 134217728 columns")
         } else if packing.scales == Scales::TwoLevel
             && !self.rows().is_multiple_of(SUPER_GROUP as usize)
         {
             Some("is in one of GGUF's K formats, but its k isn't a multiple of 256")
         } else if !(self.offset | outer as u64 | inner as u64).is_multiple_of(CELL_BYTES.into()) {
-            Some("is quantised, but its offset or a batch stride isn't a multiple of 16 bytes")
+            Some("is packed, but its offset or a batch stride isn't a multiple of 16 bytes")
         } else {
             None
         }

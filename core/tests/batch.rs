@@ -89,7 +89,7 @@ fn an_invalid_problem_names_its_cause() {
     let (square, ints) = (matrix(4, 4), |count| Layout::row_major(DType::I32, 1, count));
     let stack = |count| square.batched(count, 16);
     let plain = Problem::new(square, square, square).unwrap();
-    let weights = Layout::quantized(WeightFormat::Q4_0, 4, 4);
+    let weights = Layout::weights(WeightFormat::Q4_0, 4, 4);
     let bytes = Layout::row_major(DType::I8, 4, 4);
     let integers = Problem::new(bytes, bytes, Layout::row_major(DType::I32, 4, 4)).unwrap();
     let cases = [
@@ -104,11 +104,11 @@ fn an_invalid_problem_names_its_cause() {
         (Problem::grouped(stack(2), stack(2), square, ints(3)), "A is a batch"),
         (Problem::grouped(square, square, square, ints(0)), "an entry more than there are groups"),
         (Problem::grouped(square, square, square, matrix(1, 2)), "must be i32, not f32"),
-        (Problem::new(weights, square, square), "A can't be quantised"),
+        (Problem::new(weights, square, square), "A can't be packed weights"),
         (Problem::new(square, weights.transposed(), square), "can't be transposed"),
         (Problem::new(square, weights.with_offset(8), square), "multiple of 16 bytes"),
         (
-            Problem::new(square, Layout::quantized(WeightFormat::Q6_K, 4, 4), square),
+            Problem::new(square, Layout::weights(WeightFormat::Q6_K, 4, 4), square),
             "multiple of 256",
         ),
         (Problem::new(bytes, weights, square), "f16, bf16 or f32, not i8"),

@@ -1,4 +1,4 @@
-//! Quantised weights on the host, and the packed form. `tests/against_numpy.py` checks GGUF's blocks.
+//! Quantised and sparse weights on the host, and the packed form. `tests/against_numpy.py` checks GGUF's blocks.
 
 use anygemm_core::internal::packing::{CHUNK, Packing};
 use anygemm_core::{DType, Error, Layout, WeightFormat, Weights};
@@ -159,6 +159,64 @@ fn imports_take_little_more_room_than_in_the_file() {
 }
 
 #[test]
+fn pruning_keeps_the_two_largest_where_kernels_look() {
+    let n = 19;
+    for (dtype, k) in [DType::F16, DType::Bf16, DType::I8]
+        .into_iter()
+        .flat_map(|it| [1, 7, 130, 579].map(|k| (it, k)))
+    {
+        let values: Vec<_> =
+            noise(k * n).into_iter().map(|it| f64::from(it as i8 >> (it % 7))).collect();
+        let encoded = |values: &[f64], layout: Layout| {
+            let mut bytes = vec![0; 2 * k * n];
+            (0..k * n)
+                .for_each(|at| dtype.store(&mut bytes, layout.index(at % k, at / k), values[at]));
+            bytes
+        };
+        let mut expected = values.clone();
+        for four in expected.chunks_mut(k).flat_map(|column| column.chunks_mut(4)) {
+            let mut order: Vec<_> = (0..four.len()).collect();
+            order.sort_by(|&x, &y| four[y].abs().total_cmp(&four[x].abs()));
+            order.into_iter().skip(2).for_each(|at| four[at] = 0.0);
+        }
+        let (rows, columns) = (Layout::row_major(dtype, k, n), Layout::col_major(dtype, k, n));
+        let weights = Weights::prune(&encoded(&values, rows), rows).unwrap();
+        assert!(weights.dequantize().unwrap().into_iter().map(f64::from).eq(expected.clone()));
+        assert_eq!(Weights::compress(&encoded(&expected, columns), columns).unwrap(), weights);
+
+        let packing = Packing::of(WeightFormat::sparse(dtype).unwrap());
+        let ([cells, records], bytes) = (packing.planes_of(&weights.layout()), weights.bytes());
+        for (col, first) in
+            (0..n).flat_map(|col| (0..k.next_multiple_of(128)).step_by(4).map(move |it| (col, it)))
+        {
+            let [line, byte, bit] = packing.kept_place(first as u32 % CHUNK).map(|it| it as usize);
+            let line = line + first / 128 * packing.lines_per_chunk() as usize;
+            let nibble =
+                bytes[4 * records.index(first / 128, 4 * col) as usize + bit / 8] >> (bit % 8);
+            let positions = [nibble & 3, nibble >> 2 & 3].map(usize::from);
+            assert!(positions[0] < positions[1]);
+            for (which, row) in
+                (0..).zip(positions.map(|it| first + it)).filter(|_| line < cells.rows())
+            {
+                let kept =
+                    dtype.load(&bytes[4 * cells.index(line, 4 * col) as usize + byte..], which);
+                assert_eq!(kept, if row < k { expected[col * k + row] } else { 0.0 });
+            }
+        }
+    }
+}
+
+#[test]
+fn compressing_names_the_first_four_that_are_not_sparse() {
+    let layout = Layout::col_major(DType::F16, 7, 2).batched(2, 14);
+    let mut halves = [0x8000_u16; 28];
+    assert!(Weights::compress(bytemuck::cast_slice(&halves), layout).is_ok(), "−0 is a zero");
+    halves[18..].fill(0x7e00);
+    let message = Weights::compress(bytemuck::cast_slice(&halves), layout).unwrap_err().to_string();
+    assert!(message.contains("rows 4..7 of column 0 of matrix [0, 1]"), "{message}");
+}
+
+#[test]
 fn empty_weights_have_no_bytes() {
     for shape in [[0, 32, 4], [2, 0, 4], [2, 32, 0]] {
         let weights = Weights::from_gguf(WeightFormat::Q4_0, shape, &[]).unwrap();
@@ -174,6 +232,7 @@ fn mistakes_name_their_cause() {
         Weights::from_codes(format, [1, 32, 1], &codes, scales, zeros)
     };
     let one = Layout::row_major(DType::F32, 2, 1);
+    let sparse = WeightFormat::sparse(DType::F16).unwrap();
     let huge = Layout::strided(DType::F32, 1 << 30, 1 << 27, 0, 0);
     for (outcome, cause) in [
         (own(q4, &[1.0, 1.0], &[]), "have 1 scales, but 2 were given"),
@@ -190,6 +249,9 @@ fn mistakes_name_their_cause() {
         (quantize(q4, &[1.0, 1e9], one), "which f16 can't hold"),
         (quantize(q4, &[1.0], one), "reach byte 8 of 4"),
         (quantize(q4_k, &[1.0; 2], one), "multiple of 256"),
+        (Weights::prune(&[0; 8], one), "f16, bf16 or i8, not f32"),
+        (quantize(sparse, &[1.0; 2], one), "by `compress` or `prune`"),
+        (own(sparse, &[], &[]), "by `compress` or `prune`"),
         (quantize(q4, &[1.0], huge), "out of memory"),
     ] {
         let message = outcome.unwrap_err().to_string();

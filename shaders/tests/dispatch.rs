@@ -63,7 +63,7 @@ fn small_matrices_within_one_alignment() {
 fn groups_of_weights_that_are_larger_than_a_binding() {
     let (a, d) =
         (Layout::row_major(DType::F16, 300, 4096), Layout::row_major(DType::F16, 300, 8192));
-    let b = Layout::quantized(WeightFormat::Q6_K, 4096, 8192);
+    let b = Layout::weights(WeightFormat::Q6_K, 4096, 8192);
     let b = b.batched(7, b.span().unwrap().end as i64).with_offset(8 << 20);
     let [offsets, bias] =
         [(DType::I32, 8, 0), (DType::F32, 8192, 8)].map(|(dtype, length, offset)| {

@@ -65,7 +65,7 @@ fn problem([a, b, c, d]: [DType; 4], turn: usize) -> Problem {
 fn flavours() -> [Problem; 8] {
     let matrix = |dtype, rows, cols| Layout::row_major(dtype, rows, cols);
     let (square, batch) = (|dtype| matrix(dtype, 256, 256), |it: Layout| it.batched(2, 1 << 16));
-    let weights = |format| Layout::quantized(format, 256, 256);
+    let weights = |format| Layout::weights(format, 256, 256);
     let fused = |dtype, output, activation| {
         let problem = Problem::new(square(dtype), batch(square(dtype)), batch(square(output)))?;
         problem.with_bias(matrix(output, 1, 256))?.with_activation(activation)

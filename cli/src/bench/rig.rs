@@ -18,7 +18,7 @@ const MOST_SETS: u64 = 512;
 /// What an allocator would align each matrix to.
 const ALIGNMENT: u64 = 256;
 
-/// Quantised weights go round so many random columns.
+/// Packed weights go round so many random columns.
 const COLUMNS: usize = 251;
 
 /// Memory that is kept from case to case.
@@ -37,7 +37,7 @@ pub struct Sets<'a> {
     pub problem: Problem,
     /// The first set has the problem's own layouts.
     pub matrices: Vec<Slots<DeviceMatrix>>,
-    /// What B goes round, if it is quantised.
+    /// What B goes round, if it is packed.
     columns: Option<Columns>,
     /// Those of groups that all have as many rows.
     offsets: Vec<i32>,

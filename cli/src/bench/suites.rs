@@ -18,6 +18,7 @@ enum Suite {
     Types,
     Fused,
     Quant,
+    Sparse,
     Portable,
 }
 
@@ -39,19 +40,17 @@ impl Case {
         Ok(self.flavour.problem(self.precision, self.size, self.orders)?)
     }
 
-    /// What cuBLASLt is timed on: a batch in place of groups, and bf16 in place of quantised weights.
+    /// What cuBLASLt is timed on: a batch in place of groups, and dense weights in place of packed
+    /// ones. In place of quantised weights, the whole product is bf16.
     pub fn peer_problem(&self) -> Result<Problem> {
         let Flavour { batch, groups, weights, .. } = self.flavour;
-        let flavour = Flavour { batch: batch.or(groups), groups: None, ..self.flavour };
-        match weights {
-            Some(Stored::Quantised(_)) => Self {
-                precision: Precision::Bf16,
-                flavour: Flavour { weights: None, ..flavour },
-                ..*self
-            },
-            _ => Self { flavour, ..*self },
-        }
-        .problem()
+        let (precision, weights) = match weights {
+            Some(Stored::Packed(it)) if it.sparse_type().is_some() => (self.precision, None),
+            Some(Stored::Packed(_)) => (Precision::Bf16, None),
+            _ => (self.precision, weights),
+        };
+        let flavour = Flavour { batch: batch.or(groups), groups: None, weights, ..self.flavour };
+        Self { precision, flavour, ..*self }.problem()
     }
 
     /// `r` or `c` for the order of each of A, B and D.
@@ -100,6 +99,7 @@ impl Suite {
             Self::Types => ("types", &[F16, F32, Tf32, F64, Fp8, I8], &[cube(4096)]),
             Self::Fused => return fused(),
             Self::Quant => return quant(),
+            Self::Sparse => return sparse(),
             Self::Portable => (
                 "portable",
                 &[F32, F16],
@@ -138,10 +138,16 @@ fn quant() -> Vec<Case> {
     let int4 = WeightFormat::grouped(4, 128).expect("the format exists");
     let of_gguf = [WeightFormat::Q4_K, WeightFormat::Q6_K, WeightFormat::Q8_0].map(|it| (1, it));
     let case = |(m, format)| {
-        let flavour = Flavour { weights: Some(Stored::Quantised(format)), ..Flavour::default() };
+        let flavour = Flavour { weights: Some(Stored::Packed(format)), ..Flavour::default() };
         Case { flavour, ..Case::plain("quant", Precision::Bf16, [m, 14_336, 4096]) }
     };
     [1, 16, 64, 2048].map(|m| (m, int4)).into_iter().chain(of_gguf).map(case).collect()
+}
+
+fn sparse() -> Vec<Case> {
+    let flavour = Flavour { weights: Some(Stored::sparse()), ..Flavour::default() };
+    let case = |side| Case { flavour, ..Case::plain("sparse", Precision::Bf16, [side; 3]) };
+    [4096, 8192].map(case).into()
 }
 
 #[derive(clap::Args)]

@@ -77,7 +77,7 @@ impl Array {
             "the file is truncated: {} of {stored} takes {needed} bytes, and {present} follow the header",
             show_shape(&shape)
         );
-        let data = if let Stored::Quantised(format) = stored {
+        let data = if let Stored::Packed(format) = stored {
             let mut extents = shape.iter().rev().copied();
             let (k, n) = (extents.next().unwrap_or(1), extents.next().unwrap_or(1));
             Data::Packed(Weights::from_gguf(

@@ -91,14 +91,14 @@ impl Tensor<'_> {
 
 /// What a `ggml_type` is, if it can be read.
 fn stored(kind: u32) -> Option<Stored> {
-    use Stored::{Elements, Quantised};
+    use Stored::{Elements, Packed};
     Some(match kind {
         0 => Elements(DType::F32),
         1 => Elements(DType::F16),
-        2 => Quantised(WeightFormat::Q4_0),
-        8 => Quantised(WeightFormat::Q8_0),
-        12 => Quantised(WeightFormat::Q4_K),
-        14 => Quantised(WeightFormat::Q6_K),
+        2 => Packed(WeightFormat::Q4_0),
+        8 => Packed(WeightFormat::Q8_0),
+        12 => Packed(WeightFormat::Q4_K),
+        14 => Packed(WeightFormat::Q6_K),
         24 => Elements(DType::I8),
         26 => Elements(DType::I32),
         28 => Elements(DType::F64),

@@ -238,10 +238,8 @@ impl Run {
         let tflops =
             2.0 * [count, m, n, k].map(|it| it as f64).iter().product::<f64>() / us.max(1e-3) / 1e6;
         let many = if count == 1 { String::new() } else { format!("{count} of ") };
-        let weights = problem
-            .b()
-            .format()
-            .map_or(String::new(), |it| format!(" and {}", Stored::Quantised(it)));
+        let weights =
+            problem.b().format().map_or(String::new(), |it| format!(" and {}", Stored::Packed(it)));
         say!(
             "{many}{m}×{n}×{k} in {}{weights} on {device} ({backend}): {us:.1} µs, {tflops:.3} TFLOP/s",
             problem.types().precision()

@@ -90,8 +90,8 @@ fn matrix(name: &str, array: &Array, transposed: bool) -> Result<Layout> {
             let layout = Layout::strided(dtype, rows, cols, down, across);
             Ok(if transposed { layout.transposed() } else { layout })
         }
-        Stored::Quantised(format) if name == "B" && transposed => {
-            Ok(Layout::quantized(format, cols, rows))
+        Stored::Packed(format) if name == "B" && transposed => {
+            Ok(Layout::weights(format, cols, rows))
         }
         stored => bail!(
             "{name} is {} of {stored}, which is quantised along its last axis: give it as B, with --trans-b",

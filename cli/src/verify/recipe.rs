@@ -5,7 +5,7 @@ use anygemm::{Activation, DType, Layout, Precision, Problem, WeightFormat};
 use anyhow::Result;
 
 use super::trial::Trial;
-use crate::flavour::{Scales, Stored};
+use crate::flavour::{Scales, Stored, weights};
 use crate::random::Fill;
 
 /// Any vector that a kernel moves is a whole number of times in this many elements.
@@ -148,9 +148,9 @@ impl Recipe {
         };
         let [m, n, k] = [0, 1, 2].map(extent);
         let unit = match (self.features.b, self.extents) {
-            (Some(Stored::Quantised(WeightFormat::Q4_K | WeightFormat::Q6_K)), _) => 256,
-            (Some(Stored::Quantised(_)), Extents::Round) => 128,
-            (Some(Stored::Quantised(_)), Extents::RoundLines) => 32,
+            (Some(Stored::Packed(WeightFormat::Q4_K | WeightFormat::Q6_K)), _) => 256,
+            (Some(Stored::Packed(_)), Extents::Round) => 128,
+            (Some(Stored::Packed(_)), Extents::RoundLines) => 32,
             (_, Extents::Round) if self.features.scales == Some(Scales::Block) => 128,
             _ => 1,
         };
@@ -169,7 +169,7 @@ impl Recipe {
         let a = batch(matrix(types.a, [m, k], a_order, a_spacing), of_a, a_spacing)?;
         let b = match features.b.unwrap_or(Stored::Elements(types.b)) {
             Stored::Elements(dtype) => matrix(dtype, [k, n], b_order, b_spacing),
-            Stored::Quantised(format) => Layout::quantized(format, k, n).with_offset(guard(shift)),
+            Stored::Packed(format) => weights(format, types.a, k, n)?.with_offset(guard(shift)),
         };
         let b = batch(b, of_b, b_spacing)?;
         let d = match spacing {
@@ -286,7 +286,8 @@ impl std::fmt::Display for Recipe {
         let Features { b, scales, batching, bias, activation } = self.features;
         words.extend(b.map(|it| match it {
             Stored::Elements(_) => format!("mixed-{it}"),
-            Stored::Quantised(_) => format!("quant-{it}"),
+            Stored::Packed(format) if format.sparse_type().is_some() => it.to_string(),
+            Stored::Packed(_) => format!("quant-{it}"),
         }));
         words.extend(scales.map(|it| it.to_string()));
         match batching {

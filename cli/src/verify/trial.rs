@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::grid::{Grid, distinct, matrices, origin, position};
 use crate::judge::{Allowed, Judge, Tolerance};
-use crate::random::{Columns, Fill, random_value};
+use crate::random::{Columns, Fill};
 use crate::reference::{Sum, index, products};
 
 /// Bytes of this are NaN in every float type. It pads the inputs and fills the workspace.
@@ -29,7 +29,7 @@ pub struct Trial {
     pub c: Grid,
     /// The bias, the scales and the offsets.
     pub extras: Slots<Grid>,
-    /// If B is quantised: the codes and scales whose values [`b`](Self::b) has.
+    /// If B is packed: the weights whose values [`b`](Self::b) has.
     pub weights: Option<Columns>,
     /// Whether all the matrices lie in one buffer. Otherwise only a C that has D's layout does.
     pub one_buffer: bool,
@@ -50,8 +50,7 @@ impl Trial {
                 (Fill::Integers, Slot::ScaleA | Slot::ScaleB) => {
                     [0.5, 1.0, -1.0, 2.0][random.usize(..4)]
                 }
-                (Fill::Integers, _) => random.i8(-3..=3).into(),
-                (Fill::Random, _) => random_value(layout.dtype(), &mut random),
+                _ => fill.value(layout.dtype(), &mut random),
             };
             match (slot, layout.format()) {
                 (Slot::D, _) => {}

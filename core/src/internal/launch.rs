@@ -279,7 +279,7 @@ fn check_inside(name: Slot, layout: &Layout, region: Region) -> Result<()> {
         return Err(Error::InvalidArgument(format!("{name}'s buffer isn't aligned for {dtype}")));
     }
     if layout.format().is_some() && !region.address.is_multiple_of(CELL_BYTES.into()) {
-        let message = format!("quantised weights need a buffer aligned to {CELL_BYTES} bytes");
+        let message = format!("packed weights need a buffer aligned to {CELL_BYTES} bytes");
         return Err(Error::InvalidArgument(message));
     }
     Ok(())

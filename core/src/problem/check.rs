@@ -107,7 +107,9 @@ impl Problem {
             let dtype = matrix.dtype();
             let reason = match slot {
                 Slot::B if types.weights.is_some() => continue,
-                _ if matrix.format().is_some() => format!("{slot} can't be quantised: only B can"),
+                _ if matrix.format().is_some() => {
+                    format!("{slot} can't be packed weights: only B can")
+                }
                 Slot::A | Slot::B if dtype == DType::I32 => {
                     "A and B can't be i32: integer inputs are i8".into()
                 }

@@ -18,7 +18,7 @@ use crate::{Activation, DType, Layout, Precision, Result};
 ///
 /// If D is a [batch](Layout::with_batches), there is a product for each of its matrices. Along each
 /// batch axis, every other matrix serves as many products as D has, or broadcasts. B may be
-/// [quantised](Layout::quantized) if A is f16, bf16 or f32, or [sparse](crate::WeightFormat::sparse).
+/// [quantised](Layout::weights) if A is f16, bf16 or f32, or [sparse](crate::WeightFormat::sparse).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Problem {
     a: Layout,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::zeroed;
+use super::{sparse, zeroed};
 use crate::internal::packing::{
     CELL_BYTES, CELL_WORDS, CHUNK, Field, Packing, SUPER_GROUP, Scales, Shift,
 };
@@ -15,7 +15,10 @@ type Cell = [u32; CELL_WORDS as usize];
 
 /// One column, padded to whole chunks.
 pub(super) struct Column {
+    /// Of sparse weights, the bytes of the values that are kept.
     pub codes: Vec<u8>,
+    /// Of sparse weights: for each four k, a nibble with the positions of the two that are kept.
+    pub positions: Vec<u8>,
     /// For each group of the format. Those of two levels are whole numbers.
     pub scales: Vec<f32>,
     /// The zero point or the min of each group.
@@ -33,6 +36,7 @@ impl Column {
         let groups = depth.div_ceil(group) as u64;
         Ok(Self {
             codes: zeroed(depth as u64)?,
+            positions: zeroed(format.sparse_type().map_or(0, |_| depth as u64 / 8))?,
             scales: zeroed(groups)?,
             shifts: zeroed(groups)?,
             uppers: zeroed(depth as u64 / u64::from(SUPER_GROUP))?,
@@ -84,6 +88,10 @@ impl Planes {
     pub fn write(&self, matrix: &mut [u8], first: usize, columns: &[Column]) {
         for chunk in 0..self.k.div_ceil(CHUNK) {
             for (col, column) in (first..).zip(columns) {
+                if self.packing.sparse().is_some() {
+                    self.write_sparse(matrix, chunk, col, column);
+                    continue;
+                }
                 let codes = &column.codes[(chunk * CHUNK) as usize..];
                 self.for_each_cell(chunk, col, |field, ks, bytes| {
                     let cell = pack_cell(field, &codes[ks]).map(u32::to_le_bytes);
@@ -92,6 +100,21 @@ impl Planes {
                 self.write_record(&mut matrix[self.record(chunk, col)], chunk * CHUNK, column);
             }
         }
+    }
+
+    fn write_sparse(&self, matrix: &mut [u8], chunk: u32, col: usize, column: &Column) {
+        let first_k = (chunk * CHUNK) as usize;
+        self.for_each_cell(chunk, col, |_, ks, bytes| {
+            matrix[bytes].copy_from_slice(&column.codes[self.kept(first_k + ks.start)]);
+        });
+        let record = &mut matrix[self.record(chunk, col)];
+        record.copy_from_slice(&column.positions[first_k / 8..][..record.len()]);
+    }
+
+    /// Among the bytes that a sparse column keeps, those of the cell that starts at `k`.
+    fn kept(&self, k: usize) -> Range<usize> {
+        let start = k / 8 * self.packing.bits as usize;
+        start..start + CELL_BYTES as usize
     }
 
     fn write_record(&self, record: &mut [u8], first_k: u32, column: &Column) {
@@ -130,6 +153,12 @@ impl Planes {
     /// The values of a column's chunk, as many as `to` holds.
     fn read<T: From<f32>>(&self, matrix: &[u8], chunk: u32, col: usize, to: &mut [T]) {
         let mut codes = [0; CHUNK as usize];
+        if let Some(dtype) = self.packing.sparse() {
+            self.for_each_cell(chunk, col, |_, ks, bytes| {
+                codes[self.kept(ks.start)].copy_from_slice(&matrix[bytes]);
+            });
+            return sparse::expand(dtype, &codes, &matrix[self.record(chunk, col)], to);
+        }
         self.for_each_cell(chunk, col, |field, ks, bytes| {
             let words = matrix[bytes].as_chunks().0;
             unpack_cell(
@@ -182,7 +211,7 @@ pub fn dequantize_block<T: From<f32>>(
     cols: Range<usize>,
     to: &mut [T],
 ) {
-    let planes = Planes::of(weights.format().expect("the weights are quantised"), weights);
+    let planes = Planes::of(weights.format().expect("the weights are packed"), weights);
     let (depth, chunk) = (rows.len(), CHUNK as usize);
     for (first, panel) in cols.step_by(PANEL).zip(to.chunks_mut(PANEL * depth)) {
         for k in (0..depth).step_by(chunk) {

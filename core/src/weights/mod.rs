@@ -1,18 +1,20 @@
-//! Quantised weights on the host: made, imported and read back.
+//! Quantised and sparse weights on the host: made, imported and read back.
 
 mod column;
 mod gguf;
 mod quantize;
+mod sparse;
 
 pub use self::column::dequantize_block;
 use self::column::{Column, PANEL, Planes};
 use crate::internal::packing::{Packing, Scales};
 use crate::{Error, Layout, Result, WeightFormat};
 
-/// Quantised weights of k×n, or a batch of them, in the packed form that every backend reads.
+/// Quantised or 2:4 sparse weights of k×n, or a batch of them, in the packed form that every backend
+/// reads.
 ///
 /// They can be the B of a product. The packed form may change between releases, so it isn't a
-/// storage format: keep the codes and scales, or the GGUF file.
+/// storage format: keep what they were made from.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Weights {
     bytes: Vec<u8>,
@@ -25,31 +27,52 @@ impl Weights {
     ///
     /// `values` holds little-endian elements in this `layout`. They must be finite.
     pub fn quantize(format: WeightFormat, values: &[u8], layout: Layout) -> Result<Self> {
-        if layout.format().is_some() {
-            return Err(Error::InvalidArgument("the weights are quantised already".into()));
-        }
-        let (end, given) = (layout.span()?.end, values.len());
-        if end > given as u64 {
-            return Err(Error::OutOfBounds(format!("the weights reach byte {end} of {given}")));
-        }
-        let (batches, k, n) = (layout.batches(), layout.rows(), layout.cols());
+        check_dense(format)?;
         let mut panel = Vec::new();
-        let weights = Self::pack(format, batches, k, n, |first, columns| {
-            let (matrix, first) = (first / n, first % n);
-            let matrix = layout.repeated(1).batch(matrix / batches[1], matrix % batches[1])?;
+        Self::pack_matrices(format, values, layout, |matrix, _, first, columns| {
             let depth = columns[0].codes.len();
             if panel.is_empty() {
                 panel = zeroed(depth as u64 * columns.len() as u64)?;
             }
-            let block = matrix.block(0..k, first..first + columns.len())?;
+            let block = matrix.block(0..matrix.rows(), first..first + columns.len())?;
             quantize::gather(values, block, &mut panel, depth);
             (first..).zip(panel.chunks(depth)).zip(columns).try_for_each(|((col, values), to)| {
                 quantize::column(format, values, to).map_err(|why| {
                     Error::InvalidArgument(format!("column {col} can't be quantised: {why}"))
                 })
             })
-        })?;
-        Ok(Self { layout: weights.layout.repeated(layout.repeat()), ..weights })
+        })
+    }
+
+    /// Takes a k×n matrix of f16, bf16 or i8, or a batch, that is 2:4 sparse already: of each four
+    /// values down a column, at most two aren't zero. The error names the first four that have more.
+    ///
+    /// `values` holds little-endian elements in this `layout`.
+    pub fn compress(values: &[u8], layout: Layout) -> Result<Self> {
+        Self::sparse(values, layout, false)
+    }
+
+    /// Makes any such matrix 2:4 sparse, and [compresses](Self::compress) it. Of each four values
+    /// down a column it keeps the two of the largest magnitude, and of equal ones the earlier.
+    pub fn prune(values: &[u8], layout: Layout) -> Result<Self> {
+        Self::sparse(values, layout, true)
+    }
+
+    fn sparse(values: &[u8], layout: Layout, prune: bool) -> Result<Self> {
+        let format = WeightFormat::sparse(layout.dtype())?;
+        Self::pack_matrices(format, values, layout, |matrix, place, first, columns| {
+            (first..).zip(columns).try_for_each(|(col, to)| {
+                sparse::column(values, &matrix, col, prune, to).map_err(|rows| {
+                    let batched = layout.batches() != [1, 1];
+                    let which =
+                        if batched { format!(" of matrix {place:?}") } else { String::new() };
+                    Error::InvalidArgument(format!(
+                        "the weights aren't 2:4 sparse: rows {rows:?} of column {col}{which} have \
+                         more than two values that aren't zero"
+                    ))
+                })
+            })
+        })
     }
 
     /// Takes weights that are quantised already, as `scale · (code − zero)`. No value changes.
@@ -69,6 +92,7 @@ impl Weights {
         zeros: &[u8],
     ) -> Result<Self> {
         let ([count, k, n], bits) = (shape, format.bits() as usize);
+        check_dense(format)?;
         let Scales::Plain(dtype) = Packing::of(format).scales else {
             return Err(Error::InvalidArgument(format!("{format} is imported from GGUF's blocks")));
         };
@@ -122,6 +146,28 @@ impl Weights {
         })
     }
 
+    /// `fill` makes some neighbouring columns, given their matrix, its place and the first of them.
+    fn pack_matrices(
+        format: WeightFormat,
+        values: &[u8],
+        layout: Layout,
+        mut fill: impl FnMut(Layout, [usize; 2], usize, &mut [Column]) -> Result<()>,
+    ) -> Result<Self> {
+        if layout.format().is_some() {
+            return Err(Error::InvalidArgument("the weights are packed already".into()));
+        }
+        let (end, given) = (layout.span()?.end, values.len());
+        if end > given as u64 {
+            return Err(Error::OutOfBounds(format!("the weights reach byte {end} of {given}")));
+        }
+        let (batches, n) = (layout.batches(), layout.cols());
+        let weights = Self::pack(format, batches, layout.rows(), n, |first, columns| {
+            let place = [first / n / batches[1], first / n % batches[1]];
+            fill(layout.repeated(1).batch(place[0], place[1])?, place, first % n, columns)
+        })?;
+        Ok(Self { layout: weights.layout.repeated(layout.repeat()), ..weights })
+    }
+
     /// `fill` makes some neighbouring columns of one matrix, given the number of the first among
     /// those of all the matrices.
     fn pack(
@@ -131,7 +177,7 @@ impl Weights {
         n: usize,
         mut fill: impl FnMut(usize, &mut [Column]) -> Result<()>,
     ) -> Result<Self> {
-        let one = Layout::quantized(format, k, n);
+        let one = Layout::weights(format, k, n);
         let pitch = one.span()?.end as i64;
         let layout = one.with_batches(batches, [pitch.saturating_mul(batches[1] as i64), pitch]);
         let mut bytes = zeroed(layout.span()?.end)?;
@@ -151,7 +197,7 @@ impl Weights {
         Ok(Self { bytes, layout })
     }
 
-    /// The values, one column of k after another, and matrix after matrix.
+    /// The values of quantised or sparse weights, one column of k after another, and matrix after matrix.
     pub fn dequantize(&self) -> Result<Vec<f32>> {
         let (layout, [outer, inner]) = (self.layout.repeated(1), self.layout.batches());
         let (k, n) = (layout.rows(), layout.cols());
@@ -185,6 +231,14 @@ impl std::fmt::Debug for Weights {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Weights").field("layout", &self.layout).finish_non_exhaustive()
     }
+}
+
+fn check_dense(format: WeightFormat) -> Result<()> {
+    if format.sparse_type().is_some() {
+        let message = format!("{format} weights have no codes: make them by `compress` or `prune`");
+        return Err(Error::InvalidArgument(message));
+    }
+    Ok(())
 }
 
 fn check_length(what: &str, given: usize, each: usize, [count, k, n]: [usize; 3]) -> Result<()> {

@@ -43,8 +43,7 @@ pub(super) fn column(format: WeightFormat, values: &[f32], to: &mut Column) -> R
     let packing = Packing::of(format);
     match packing.scales {
         Scales::Plain(dtype) => one_level(&packing, dtype, values, to),
-        Scales::Sparse(_) => Err("its format is sparse".into()),
-        Scales::TwoLevel => (0..to.uppers.len()).try_for_each(|index| {
+        _ => (0..to.uppers.len()).try_for_each(|index| {
             two_levels(&packing, index, &values[index * SUPER_GROUP as usize..], to)
         }),
     }

@@ -14,7 +14,7 @@ use crate::verify::{Case, pairwise};
 /// The inputs that have mainloops of their own, each with its variants: a precision, what B holds if
 /// that differs, and the scales.
 type Inputs = &'static [(Precision, &'static str, Option<Scales>)];
-const INPUTS: [Inputs; 8] = {
+const INPUTS: [Inputs; 10] = {
     use Scales::*;
     [
         &[
@@ -50,10 +50,13 @@ const INPUTS: [Inputs; 8] = {
         ],
         &[(Bf16, "q4_k", None), (F16, "q4_k", None), (F32, "q4_k", None)],
         &[(Bf16, "q6_k", None), (F16, "q6_k", None), (F32, "q6_k", None)],
+        &[(Bf16, "sparse", None), (F16, "sparse", None)],
+        &[(I8, "sparse", None), (I8, "sparse", None), (I8, "sparse", Some(Line))],
     ]
 };
 const INT8: usize = 5;
 const Q4_K: usize = 6;
+const SPARSE: usize = 8;
 const VARIANTS: usize = 6;
 const BATCHINGS: [Batching; 3] = [Batching::Single, Batching::TWO_AXES, Batching::Grouped(5)];
 const BIASES: [Option<Bias>; 4] = [None, Some(Bias::Column), Some(Bias::Row), Some(Bias::Scalar)];
@@ -109,10 +112,10 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     for row in rows {
         let Some((recipe, mut kernels)) = space.choices(&row) else { continue };
         random.shuffle(&mut kernels);
-        let fresh = kernels.iter().find(|it| !used.contains(&(kind(it), it.tile)));
+        let fresh = kernels.iter().find(|it| !used.contains(&tile(it)));
         let kernel = fresh.or(kernels.first()).cloned();
         if let Some(kernel) = &kernel {
-            used.insert((kind(kernel), kernel.tile));
+            used.insert(tile(kernel));
             friendly_pairs.extend((row[ORDERS] < 8).then(|| (kind(kernel), family(&row))));
         }
         cases.push(case(recipe, kernel));
@@ -122,11 +125,11 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     // kind of kernel that has met some family of inputs only in awkward layouts.
     let plain =
         precisions.iter().flat_map(|&it| device.kernels(&Problem::packed(it, 256, 256, 256)?));
-    used.extend(plain.flatten().map(|it| (kind(&it), it.tile)));
+    used.extend(plain.flatten().map(|it| tile(&it)));
     for (row, kernels) in friendly.iter().filter(|_| !quick) {
         for kernel in kernels {
             let new_pair = friendly_pairs.insert((kind(kernel), family(row)));
-            if used.insert((kind(kernel), kernel.tile)) || new_pair {
+            if used.insert(tile(kernel)) || new_pair {
                 cases.extend(space.recipe(row).map(|recipe| case(recipe, Some(kernel.clone()))));
             }
         }
@@ -134,9 +137,14 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     cases
 }
 
-/// Dense inputs, block-scaled ones or quantised ones.
+/// What tells the kernels of one kind apart, but for their precisions.
+fn tile(kernel: &Description) -> (Kind, [u32; 3], bool) {
+    (kind(kernel), kernel.tile, kernel.sparse)
+}
+
+/// Dense inputs, block-scaled ones, quantised ones or sparse ones.
 fn family(row: &Row) -> usize {
-    row[INPUT].clamp(2, 4)
+    if row[INPUT] >= SPARSE { SPARSE } else { row[INPUT].clamp(2, 4) }
 }
 
 impl Space<'_> {

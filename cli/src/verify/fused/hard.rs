@@ -1,4 +1,4 @@
-//! Hard cases of batches, groups, quantised weights and epilogues.
+//! Hard cases of batches, groups, packed weights and epilogues.
 
 use std::num::NonZero;
 
@@ -32,8 +32,14 @@ pub fn cases() -> Vec<Case> {
         case("grouped/bad-offsets", P::Bf16, bad_offsets),
         case("grouped/replay", P::Bf16, offsets_change_between_replays).alone(),
         case("quant/reading-past-the-end", P::F16, reading_past_weights),
-        case("quant/every-m", P::Bf16, every_m).slow(),
+        case("quant/every-m", P::Bf16, |it| {
+            every_m(it, Stored::Packed(WeightFormat::grouped(4, 128)?))
+        })
+        .slow(),
         case("quant/past-one-binding", P::F32, weights_past_one_binding).slow(),
+        case("sparse/tails-of-k/f16", P::F16, |it| sparse_tails(it, P::F16)),
+        case("sparse/tails-of-k/i8", P::I8, |it| sparse_tails(it, P::I8)).slow(),
+        case("sparse/every-m", P::Bf16, |it| every_m(it, Stored::sparse())).slow(),
         case("bias/blas-rules", P::F32, blas_rules),
         case("quant/block-scaled/blas-rules", P::Bf16, blas_rules_with_scales).slow(),
         case("bias/relu/i8-past-24-bits", P::I8, integer_epilogue).slow(),
@@ -61,7 +67,7 @@ fn groups(count: u32) -> Flavour {
 }
 
 fn weights(format: WeightFormat) -> Flavour {
-    Flavour { weights: Some(Stored::Quantised(format)), ..Flavour::default() }
+    Flavour { weights: Some(Stored::Packed(format)), ..Flavour::default() }
 }
 
 fn integers(flavour: Flavour, precision: Precision, size: [usize; 3]) -> Result<Trial> {
@@ -195,17 +201,30 @@ fn reading_past_weights(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// k ends inside a four, a cell and a chunk. Poison follows the weights, and each row of A.
+fn sparse_tails(device: &Device, precision: Precision) -> Result<()> {
+    let (dtype, output) = (precision.types().a, precision.types().output);
+    let problem = |k| {
+        let b = Layout::weights(WeightFormat::sparse(dtype)?, k, 72);
+        Problem::new(Layout::strided(dtype, 40, k, 288, 1), b, Layout::row_major(output, 40, 72))
+    };
+    let plan = device.plan(&problem(257)?)?;
+    [0, 1, 2, 3, 5, 18, 35, 127, 128, 257].into_iter().try_for_each(|k| {
+        Trial { poison_after: 1 << 16, ..Trial::new(problem(k)?, Fill::Integers)? }.run_on(&plan)
+    })
+}
+
 /// Whatever planning chooses for each m reads the one packed form.
-fn every_m(device: &Device) -> Result<()> {
-    let int4 = weights(WeightFormat::grouped(4, 128)?);
+fn every_m(device: &Device, weights: Stored) -> Result<()> {
+    let flavour = Flavour { weights: Some(weights), ..Flavour::default() };
     for m in [1, 16, 64, 300] {
-        integers(int4, Precision::Bf16, [m, 2056, 1024])?.run_exact(device)?;
+        integers(flavour, Precision::Bf16, [m, 2056, 1024])?.run_exact(device)?;
     }
     // A plan for many rows serves few, and one for many columns and a long k serves less of each.
-    let plan = device.plan(&int4.problem(Precision::Bf16, [300, 2056, 1024], LINEAR)?)?;
+    let plan = device.plan(&flavour.problem(Precision::Bf16, [300, 2056, 1024], LINEAR)?)?;
     [[1, 2056, 1024], [7, 33, 100], [129, 1, 1]]
         .into_iter()
-        .try_for_each(|size| integers(int4, Precision::Bf16, size)?.run_on(&plan))
+        .try_for_each(|size| integers(flavour, Precision::Bf16, size)?.run_on(&plan))
 }
 
 /// More than 128 MiB of codes, as in a language model's last layer.
