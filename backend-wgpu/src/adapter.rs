@@ -3,7 +3,6 @@
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::target::{Class, DispatchLimits, Target, Wgsl};
 use anygemm_core::{DType, Error, Result};
-use anygemm_shaders::Binding;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use super::{COMPILER, wgpu};
@@ -45,7 +44,7 @@ pub fn wanted_limits(adapter: &wgpu::Adapter, limits: wgpu::Limits) -> wgpu::Lim
         max_compute_invocations_per_workgroup: most.max_compute_invocations_per_workgroup,
         max_compute_workgroup_size_x: most.max_compute_workgroup_size_x,
         max_storage_buffers_per_shader_stage: (most.max_storage_buffers_per_shader_stage)
-            .min(Binding::ALL.len() as u32)
+            .min(wgpu::Limits::default().max_storage_buffers_per_shader_stage)
             .max(limits.max_storage_buffers_per_shader_stage),
         ..limits
     }

@@ -167,6 +167,27 @@ fn all_eight_bindings_at_once() {
 }
 
 #[test]
+fn nine_matrices_share_eight_bindings() {
+    for (dtype, options) in [(I8, Some(vector())), (F16, Some(tiled(true))), (I8, None)] {
+        let ([m, n, k], mut arena) = ([150, 21, 300], Arena::default());
+        let (a, d) =
+            (arena.matrix(Rows, dtype, [m, k], [1, 1]), arena.matrix(Rows, F32, [m, n], [1, 1]));
+        let b =
+            arena.place(Layout::weights(WeightFormat::sparse(dtype).unwrap(), k, n), [1, GROUPS]);
+        let problem = Problem::grouped(a, b, d, arena.matrix(Rows, I32, [1, GROUPS + 1], [1, 1]))
+            .and_then(|it| it.with_c(arena.matrix(Rows, F32, [m, n], [1, 1])))
+            .and_then(|it| it.with_bias(arena.matrix(Rows, F32, [1, n], [1, GROUPS])))
+            .and_then(|it| it.with_scale_a(arena.matrix(Rows, F32, [m, 1], [1, 1])))
+            .and_then(|it| it.with_scale_b(arena.matrix(Rows, F32, [1, n], [1, GROUPS])));
+        let case = Case { offsets: OFFSETS, ..Case::new(problem.unwrap()) };
+        match options {
+            Some(options) => case.check(&limited(24, 999), &options),
+            None => check_in_one_buffer(&MINIMAL, case),
+        }
+    }
+}
+
+#[test]
 fn batches_are_repacked() {
     let made = |[m, n, k]: [usize; 3]| {
         let mut arena = Arena::default();

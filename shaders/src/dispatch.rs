@@ -7,7 +7,7 @@ use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::packing::CELL_BYTES;
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
-use anygemm_core::internal::policy::Access;
+use anygemm_core::internal::policy::{Access, Policy};
 use anygemm_core::{DType, Layout};
 
 use crate::interface::{Binding, PARAMETER_WORDS, Parameters, Placement, is_aliasing};
@@ -72,6 +72,13 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
         }
     }
     let mut homes = Binding::ALL;
+    if let Kernel::Product(Policy { types, .. }) = kernel
+        && types.planes_share_a_binding()
+        && matrices[Binding::Records.index()].is_some()
+    {
+        let codes = Binding::INPUTS[usize::from(types.packings()[1].is_some())];
+        join(&mut windows, &mut homes, Binding::Records, codes);
+    }
     if is_aliasing(kernel) {
         merge(launch, &mut windows, &mut homes);
     } else if matrices[C].zip(matrices[D]).is_some_and(|(c, d)| c.0 == d.0) {
@@ -139,7 +146,7 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
         match product.planes.filter(|_| operand.layout.format().is_some()) {
             Some([codes, records]) => {
                 bind(Binding::INPUTS[index], Some((codes, CELL_BYTES)));
-                bind(Binding::SCALES[index], Some(in_words(records)));
+                bind(Binding::Records, Some((records, CELL_BYTES)));
             }
             None => bind(Binding::INPUTS[index], Some(by(access)(operand))),
         }
@@ -173,12 +180,18 @@ fn merge(launch: &Launch<Region>, windows: &mut Each<Window>, homes: &mut Each<B
     };
     for (turn, from) in Binding::HOMES.into_iter().enumerate() {
         let meets = |to: &&Binding| overlap(&windows[from.index()], &windows[to.index()]);
-        let Some(&to) = Binding::HOMES[turn + 1..].iter().find(meets) else { continue };
-        let taken = std::mem::replace(&mut windows[from.index()], spare(from)).bytes;
-        let kept = &mut windows[to.index()].bytes;
-        *kept = kept.start.min(taken.start)..kept.end.max(taken.end);
-        homes.iter_mut().filter(|home| **home == from).for_each(|home| *home = to);
+        if let Some(&to) = Binding::HOMES[turn + 1..].iter().find(meets) {
+            join(windows, homes, from, to);
+        }
     }
+}
+
+/// Moves all that lies behind one binding to another, of the same buffer.
+fn join(windows: &mut Each<Window>, homes: &mut Each<Binding>, from: Binding, to: Binding) {
+    let taken = std::mem::replace(&mut windows[from.index()], spare(from)).bytes;
+    let kept = &mut windows[to.index()].bytes;
+    *kept = kept.start.min(taken.start)..kept.end.max(taken.end);
+    homes.iter_mut().filter(|home| **home == from).for_each(|home| *home = to);
 }
 
 fn parameters(kernel: &Kernel, task: &Task, matrices: Each<Placement>) -> Parameters {

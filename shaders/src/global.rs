@@ -40,7 +40,15 @@ impl<'a> Memory<'a> {
 
     pub fn global(self, binding: Binding, dtype: DType, access: Access) -> Global<'a> {
         let batched = self.batching != Batching::Single && binding != Binding::Offsets;
-        Global { code: self.code, binding, dtype, access, aliasing: self.aliasing, batched }
+        Global {
+            code: self.code,
+            binding,
+            dtype,
+            access,
+            aliasing: self.aliasing,
+            batched,
+            host: None,
+        }
     }
 
     /// A matrix that is read an element at a time.
@@ -62,9 +70,16 @@ pub(crate) struct Global<'a> {
     pub access: Access,
     aliasing: bool,
     batched: bool,
+    /// If it has no binding of its own: the one that it lies behind, and the words in an item of that.
+    host: Option<(Binding, u32)>,
 }
 
 impl<'a> Global<'a> {
+    /// The same matrix of words, without a binding of its own.
+    pub fn behind(self, host: &Self) -> Self {
+        Self { host: Some((host.binding, host.pack())), ..self }
+    }
+
     pub const fn name(&self) -> &'static str {
         self.binding.name()
     }
@@ -120,6 +135,9 @@ impl<'a> Global<'a> {
     }
 
     pub fn declare(&self) {
+        if self.host.is_some() {
+            return;
+        }
         let element = match self.array() {
             Array::Vectors => raw_type(self.item_bytes()),
             Array::Words => "u32".into(),
@@ -143,9 +161,12 @@ impl<'a> Global<'a> {
     /// Declares `load_<name>`. For an index outside the binding, it gives some other item.
     pub fn declare_load(&self) {
         let (name, size) = (self.name(), self.item_bytes());
-        let word = |index: &str| match self.aliasing {
-            true => format!("word_{name}({}, {index})", self.field("binding")),
-            false => self.clamped(index),
+        let (home, words) = self.host.unwrap_or((self.binding, 1));
+        let word = |index: &str| match (self.aliasing, self.host, home.name()) {
+            (true, _, home) => format!("word_{home}({}, {index})", self.field("binding")),
+            (_, None, _) => self.clamped(index),
+            (_, _, home) if words == 1 => format!("load_{home}({index})"),
+            (_, _, home) => format!("load_{home}({index} / {words}u)[{index} % {words}u]"),
         };
         let item = match (self.array(), size) {
             (Array::Vectors, _) | (_, 4) => word("i"),
@@ -205,7 +226,7 @@ pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasi
 /// Declares `word_<name>`, through which an aliasing kernel reads whichever binding holds a matrix.
 pub(crate) fn declare_words(code: &Code, globals: &[Global]) {
     code.lines("\n// Matrices that overlap in one buffer share one binding.");
-    let find = |home| globals.iter().find(|global| global.binding == home);
+    let find = |home| globals.iter().find(|global| global.binding == home && global.host.is_none());
     let mut homes = Binding::HOMES.into_iter().filter_map(find).peekable();
     while let Some(home) = homes.next() {
         code.block(format!("fn word_{}(binding: u32, i: u32) -> u32", home.name()), || {

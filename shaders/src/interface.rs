@@ -17,7 +17,7 @@ pub const ENTRY_POINT: &str = "main";
 /// The number of the uniform binding that holds the parameters.
 pub const PARAMETERS_BINDING: u32 = 0;
 /// The size of the parameters, in 32-bit words.
-pub const PARAMETER_WORDS: usize = 88;
+pub const PARAMETER_WORDS: usize = 96;
 
 /// A storage binding. Its discriminant is its number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,39 +32,59 @@ pub enum Binding {
     D,
     /// The bias.
     Bias,
-    /// The scales of A, or its records.
+    /// The scales of A.
     ScaleA,
-    /// The scales of B, or its records.
+    /// The scales of B.
     ScaleB,
     /// Where the groups start and end.
     Offsets,
+    /// The records of quantised or sparse weights.
+    Records,
 }
 
 impl Binding {
-    /// Every storage binding, in order. WebGPU's default limits allow no more.
-    pub const ALL: [Self; 8] =
-        [Self::A, Self::B, Self::C, Self::D, Self::Bias, Self::ScaleA, Self::ScaleB, Self::Offsets];
+    /// Every storage binding, in order. No kernel has more than WebGPU's default of eight.
+    pub const ALL: [Self; 9] = [
+        Self::A,
+        Self::B,
+        Self::C,
+        Self::D,
+        Self::Bias,
+        Self::ScaleA,
+        Self::ScaleB,
+        Self::Offsets,
+        Self::Records,
+    ];
     /// Matrices that overlap in one buffer are found behind the last of their bindings in this order.
     /// D is written through its own, and those that are read most have the fewest places to look.
-    pub(crate) const HOMES: [Self; 8] =
-        [Self::Offsets, Self::Bias, Self::C, Self::ScaleA, Self::ScaleB, Self::A, Self::B, Self::D];
+    pub(crate) const HOMES: [Self; 9] = [
+        Self::Offsets,
+        Self::Bias,
+        Self::C,
+        Self::ScaleA,
+        Self::ScaleB,
+        Self::Records,
+        Self::A,
+        Self::B,
+        Self::D,
+    ];
     pub(crate) const INPUTS: [Self; 2] = [Self::A, Self::B];
     pub(crate) const SCALES: [Self; 2] = [Self::ScaleA, Self::ScaleB];
 
     /// Those in the layout of `kernel`, in order: A to D, and the others that its types call for.
     pub fn of(kernel: &Kernel) -> impl Iterator<Item = Self> + use<> {
         let types = types(kernel);
-        let has_scales = move |types: Types, operand: usize| {
-            types.scales[operand]
-                || types.scale_blocks.is_some()
-                || types.packings()[operand].is_some()
-        };
+        let has_scales =
+            |types: Types, operand: usize| types.scales[operand] || types.scale_blocks.is_some();
         Self::ALL.into_iter().filter(move |binding| match binding {
             Self::A | Self::B | Self::C | Self::D => true,
             Self::Bias => types.is_some_and(|it| it.bias.is_some()),
             Self::ScaleA => types.is_some_and(|it| has_scales(it, 0)),
             Self::ScaleB => types.is_some_and(|it| has_scales(it, 1)),
             Self::Offsets => types.is_some_and(|it| matches!(it.batching, Batching::Grouped(_))),
+            Self::Records => {
+                types.is_some_and(|it| it.weights.is_some() && !it.planes_share_a_binding())
+            }
         })
     }
 
@@ -78,7 +98,7 @@ impl Binding {
     }
 
     pub(crate) const fn name(self) -> &'static str {
-        ["a", "b", "c", "d", "bias", "scale_a", "scale_b", "offsets"][self.index()]
+        ["a", "b", "c", "d", "bias", "scale_a", "scale_b", "offsets", "records"][self.index()]
     }
 }
 

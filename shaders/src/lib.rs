@@ -4,7 +4,7 @@
 //! into the bindings, parameters and grid for that source.
 //!
 //! Every kernel has the same interface, in group 0: its parameters, then A, B, C and D, then any
-//! bias, scales and offsets. It writes only D. Bindings hold 32-bit words, so narrow types need no
+//! bias, scales, offsets and records. It writes only D. Bindings hold 32-bit words, so narrow types need no
 //! optional feature.
 //!
 //! No kernel relies on WebGPU's run-time checks, or on zeros in shared memory. Loads are clamped to

@@ -9,7 +9,7 @@ use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Target, Wgsl};
 use anygemm_core::{Activation, Layout, Precision, Problem, WeightFormat};
-use anygemm_shaders::{PARAMETER_WORDS, emit};
+use anygemm_shaders::{Binding, PARAMETER_WORDS, emit};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
 
@@ -86,7 +86,15 @@ fn flavours() -> [Problem; 8] {
         Problem::new(square(Bf16), weights(WeightFormat::Q6_K), square(F32).transposed()),
         WeightFormat::sparse(F16)
             .and_then(|it| Problem::new(square(F16), weights(it), square(F16))),
-        WeightFormat::sparse(I8).and_then(|it| Problem::new(square(I8), weights(it), square(I32))),
+        WeightFormat::sparse(I8)
+            .and_then(|it| {
+                Problem::grouped(square(I8), weights(it), square(F16), matrix(I32, 1, 3))
+            })
+            .and_then(|it| {
+                it.with_scale_a(matrix(F32, 1, 1))?
+                    .with_scale_b(matrix(F32, 1, 256))?
+                    .with_bias(matrix(F32, 1, 1))
+            }),
     ]
     .map(Result::unwrap)
 }
@@ -141,6 +149,7 @@ fn check(target: &Target, translate: impl Fn(&str, &Module, &ModuleInfo)) {
     for kernel in covering_set(target) {
         let source = emit(target, &kernel).unwrap().source;
         let (module, info) = validate(target, &source);
+        assert!(Binding::of(&kernel).count() <= 8, "{kernel:?}");
         let smem = if let Kernel::Product(policy) = kernel { policy.smem.size() } else { 0 };
         assert_eq!(bytes_in(&module, AddressSpace::WorkGroup), smem, "{kernel:?}");
         assert_eq!(bytes_in(&module, AddressSpace::Uniform) as usize, 4 * PARAMETER_WORDS);

@@ -2,9 +2,11 @@
 //!
 //! All extents here are powers of two, so a thread's places are its first plus constants.
 
+use super::batch::Batching;
 use super::index::{Axis, Int};
 use super::instruction::Family;
 use super::policy::Policy;
+use super::types::Types;
 use crate::Schedule;
 
 /// The *cells* in a WGSL vector. A cell is what an instruction reads of one row: an element, or the
@@ -73,6 +75,17 @@ impl TileCopy {
 pub fn pieces(whole: [u32; 2], extent: [u32; 2]) -> impl Iterator<Item = [u32; 2]> {
     let starts = move |axis: usize| (0..whole[axis]).step_by(extent[axis] as usize);
     starts(0).flat_map(move |first| starts(1).map(move |second| [first, second]))
+}
+
+impl Types {
+    /// Whether a product has nine matrices, which is one more than WebGPU has bindings. The two planes
+    /// of its weights then lie behind one.
+    pub fn planes_share_a_binding(&self) -> bool {
+        self.weights.is_some()
+            && self.scales == [true; 2]
+            && self.bias.is_some()
+            && matches!(self.batching, Batching::Grouped(_))
+    }
 }
 
 impl Policy {

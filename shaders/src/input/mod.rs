@@ -102,11 +102,12 @@ fn matrices<'a>(
     let sparse = packing.filter(|packing| packing.sparse().is_some());
     let access = sparse.map_or(access, |it| sparse::access(it, policy.load_extent(operand)[1]));
     let (dtype, scales) = match packing {
-        Some(_) => (DType::I32, Some(DType::I32)),
-        None => (dtype, types.scale_blocks.map(|_| DType::F32)),
+        Some(_) => (DType::I32, Some((Binding::Records, DType::I32))),
+        None => (dtype, types.scale_blocks.map(|_| (Binding::SCALES[operand], DType::F32))),
     };
-    let scales = scales.map(|dtype| memory.elements(Binding::SCALES[operand], dtype));
-    (memory.global(Binding::INPUTS[operand], dtype, access), scales)
+    let values = memory.global(Binding::INPUTS[operand], dtype, access);
+    let scales = scales.map(|(binding, dtype)| memory.elements(binding, dtype));
+    (values, scales.map(|it| if types.planes_share_a_binding() { it.behind(&values) } else { it }))
 }
 
 /// All that a product kernel reads before its epilogue.

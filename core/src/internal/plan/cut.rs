@@ -167,7 +167,7 @@ impl Cutter<'_> {
         reach.iter().fold(0, |sum: u64, &it| sum.saturating_add(it)) > self.room()
     }
 
-    /// For each matrix, the bytes that a piece spans along each axis.
+    /// For each matrix, the bytes that a piece spans along each axis. Any codes come first.
     fn reaches(&self, piece: &Axes<u32>) -> Vec<Axes<u64>> {
         let mut reaches = Vec::new();
         map_matrices(self.product, &self.policy.types, |operand, follows| {
@@ -188,6 +188,13 @@ impl Cutter<'_> {
             }
             operand
         });
+        // A binding for both planes spans whole matrices, however k is cut.
+        if let Some(([codes, records], true)) =
+            self.product.planes.zip(Some(self.policy.types.planes_share_a_binding()))
+        {
+            let end = records.layout.index(records.layout.rows(), 0);
+            reaches[0][K] = 4 * (end - codes.layout.offset());
+        }
         reaches
     }
 
