@@ -31,6 +31,7 @@ pub fn emit(target: &str, problem: &Problem, options: &PlanOptions) -> Result<St
         (Arch::Nvidia(_), kernel) => anygemm_cuda::emit(&target, &kernel),
         #[cfg(not(feature = "cuda"))]
         (Arch::Nvidia(_), _) => Err(crate::builder::not_built(crate::Backend::Cuda)),
+        (Arch::Amd(_), _) => Err(crate::Error::Unavailable("HIP isn't compiled in".into())),
     }
 }
 

@@ -5,7 +5,6 @@
 //! - `arguments` is what the two sides of a launch agree on.
 //! - `runtime` talks to the driver, and holds all the `unsafe` code.
 
-mod arguments;
 mod kernels;
 mod ptx;
 mod runtime;

@@ -14,6 +14,8 @@ pub enum Schedule {
     Prefetch,
     /// Two buffers of shared memory, with fragments read a step ahead and one barrier a tile.
     DoubleBuffer,
+    /// Waves meet and raise their priority while they multiply, so that another block loads meanwhile.
+    Interwave,
     /// A ring of stages that asynchronous copies fill.
     Multistage,
     /// Persistent: a producer fills a ring of stages for consumers that split one tile.
@@ -26,7 +28,7 @@ pub enum Schedule {
 
 crate::named!(Schedule, "schedule", {
     Basic => "basic", Prefetch => "prefetch", DoubleBuffer => "double-buffer",
-    Multistage => "multistage", Cooperative => "cooperative", Pingpong => "pingpong",
+    Interwave => "interwave", Multistage => "multistage", Cooperative => "cooperative", Pingpong => "pingpong",
     Vector => "vector",
 });
 

@@ -56,6 +56,7 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
                 sets[set as usize] = Some((current + ahead, slice));
             }
             Step::Multiply { set } => products.push(sets[set as usize]),
+            Step::Hint(_) => {}
             Step::Advance if current + 1 == tiles => break,
             Step::Advance => current += 1,
         }
@@ -86,7 +87,12 @@ fn no_pipeline_has_a_hazard_for_any_number_of_tiles() {
 #[test]
 fn the_model_catches_any_dropped_step() {
     for (pipeline, slices) in pipelines() {
-        for (index, step) in pipeline.body.iter().enumerate().filter(|it| *it.1 != Step::Advance) {
+        for (index, step) in pipeline
+            .body
+            .iter()
+            .enumerate()
+            .filter(|it| !matches!(it.1, Step::Advance | Step::Hint(_)))
+        {
             let mut broken = pipeline.clone();
             broken.body.remove(index);
             assert!(hazard(&broken, slices, 14).is_err(), "{step:?} isn't needed in {pipeline:?}");

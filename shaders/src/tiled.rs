@@ -91,6 +91,7 @@ pub(crate) fn mainloop<'a>(
             multiplier.read_fragments(starts, slice, set);
         }
         Step::Multiply { set } => multiplier.multiply(set),
+        Step::Hint(_) => {}
         Step::Advance => wgsl!(code, "k_tile++;\nif {} >= {} {{ break; }}", k(0), work.k_end),
         Step::CopyAsync { .. } | Step::Wait { .. } => {
             unreachable!("WGSL has no asynchronous copies")

@@ -8,8 +8,8 @@ use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::packing::{CELL_BYTES, Packing};
 use anygemm_core::internal::policy::Access;
 
-use crate::arguments::MatrixArguments;
 use crate::ptx::{Address, Ptx, Type, Value};
+use anygemm_core::internal::arguments::MatrixArguments;
 
 /// A matrix in global memory, or what is left of one from some element on.
 #[derive(Clone, Copy)]

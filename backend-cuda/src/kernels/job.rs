@@ -10,8 +10,8 @@ use anygemm_core::internal::policy::{Access, Policy};
 use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 
 use super::global::{Matrix, Planes};
-use crate::arguments::{MatrixArguments, ProductArguments};
 use crate::ptx::{Ptx, Type, Value};
+use anygemm_core::internal::arguments::{MatrixArguments, ProductArguments};
 
 /// The arguments of a product or a reduce kernel, as one product of the batch has them.
 #[derive(Clone, Copy)]

@@ -21,8 +21,8 @@ use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{Error, Result, Schedule};
 
 pub(crate) use self::hopper::{lines_per_block, packed_boxes};
-use crate::arguments::{ProductArguments, RepackArguments};
 use crate::ptx::Ptx;
+use anygemm_core::internal::arguments::{ProductArguments, RepackArguments};
 
 /// The PTX of a kernel that core chose for `target`.
 pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
@@ -40,8 +40,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Product(policy) => tiled::kernel(&ptx, policy),
     }
     ptx.emit("ret");
-    // PTX is ASCII, even in its comments.
-    let (comment, version) = (comment(target, kernel).replace('×', "x"), version(sm, kernel));
+    let (comment, version) = (kernel.header(target), version(sm, kernel));
     let (entry, body) = (entry(kernel), ptx.finish());
     Ok(format!(
         "{comment}\n.version {version}\n.target {}\n.address_size 64\n\n{entry}{{\n{body}}}\n",
@@ -54,41 +53,6 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
 fn admit_next_kernel(ptx: &Ptx, policy: &Policy) {
     if !policy.partials {
         ptx.admit_next_kernel();
-    }
-}
-
-/// The name of the kernel's function, which profilers show.
-pub(crate) fn entry_name(kernel: &Kernel) -> String {
-    match kernel {
-        Kernel::Repack(_) => "anygemm_repack".into(),
-        Kernel::Reduce(_) => "anygemm_reduce".into(),
-        Kernel::Product(policy) => format!("anygemm_{}", policy.name().replace('-', "_")),
-    }
-}
-
-fn comment(target: &Target, kernel: &Kernel) -> String {
-    match kernel {
-        Kernel::Repack(repack) => {
-            format!(
-                "// Copies a matrix of {}-byte elements into aligned rows.\n",
-                repack.element_bytes
-            )
-        }
-        Kernel::Reduce(reduce) => {
-            format!(
-                "// Adds up partial sums of {}×{} tiles, in order.\n",
-                reduce.tile[0], reduce.tile[1]
-            )
-        }
-        Kernel::Product(policy) => {
-            let (types, description) = (policy.types, policy.describe(target));
-            let c = types.c.map(|c| format!(", C is {c}")).unwrap_or_default();
-            let extras: String = types.remarks().iter().map(|it| format!("// {it}\n")).collect();
-            format!(
-                "// {description}.\n// A is {} along {:?}, B is {} along {:?}{c}, and D is {}.\n{extras}",
-                types.a, policy.a.along, types.b, policy.b.along, types.d
-            )
-        }
     }
 }
 
@@ -132,7 +96,7 @@ fn entry(kernel: &Kernel) -> String {
         Kernel::Repack(_) => size_of::<RepackArguments>(),
         Kernel::Product(_) | Kernel::Reduce(_) => size_of::<ProductArguments>(),
     };
-    let (name, threads) = (entry_name(kernel), kernel.threads());
+    let (name, threads) = (kernel.entry_name(), kernel.threads());
     format!(
         "{smem}.visible .entry {name}(\n{maps}  .param .align 8 .b8 arguments[{bytes}]\n)\n.reqntid {threads}, 1, 1\n{launch}"
     )

@@ -7,8 +7,8 @@ use anygemm_core::internal::plan::Repack;
 use anygemm_core::internal::smem::CHUNK_BYTES;
 
 use super::global::Matrix;
-use crate::arguments::{CopyArguments, RepackArguments};
 use crate::ptx::{Address, Ptx, Type, Value, join};
+use anygemm_core::internal::arguments::{CopyArguments, RepackArguments};
 
 pub fn kernel(ptx: &Ptx, repack: &Repack) {
     let first_blocks =

@@ -16,7 +16,7 @@ use lru::LruCache;
 
 use super::Program;
 use super::driver::Checked;
-use crate::kernels::{emit, entry_name};
+use crate::kernels::emit;
 
 /// Kernels that stay compiled when no plan holds them.
 const CACHED_KERNELS: NonZero<usize> = NonZero::new(512).unwrap();
@@ -78,14 +78,14 @@ impl Compiler {
         let entry = cache().get_or_insert(key, Compiled::default).clone();
         let compile = || {
             self.compilations.fetch_add(1, Ordering::Relaxed);
-            log::debug!("compiling {}", entry_name(kernel));
+            log::debug!("compiling {}", kernel.entry_name());
             let source = emit(target, kernel)?;
             let code =
                 if route == Route::Linker { link(context, source)? } else { Ptx::from_src(source) };
             let function = context
                 .load_module(code)
                 .checked()?
-                .load_function(&entry_name(kernel))
+                .load_function(&kernel.entry_name())
                 .checked()?;
             let smem = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             function.set_attribute(smem, smem_bytes(kernel) as i32).checked()?;

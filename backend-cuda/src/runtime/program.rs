@@ -14,7 +14,7 @@ use super::compiler::smem_bytes;
 use super::driver::Checked;
 use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
 use super::tensor_map::Latest;
-use crate::arguments::{CopyArguments, ProductArguments, RepackArguments};
+use anygemm_core::internal::arguments::{CopyArguments, ProductArguments, RepackArguments};
 
 /// A plan whose kernels are compiled.
 #[derive(Debug, Clone)]

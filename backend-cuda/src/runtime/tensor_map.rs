@@ -10,8 +10,8 @@ use anygemm_core::{DType, Layout, Result, SmemLayout};
 
 use super::driver::Checked;
 use super::ffi::{Driver, TensorMap};
-use crate::arguments::{MatrixArguments, ProductArguments};
 use crate::kernels::{lines_per_block, packed_boxes};
+use anygemm_core::internal::arguments::{MatrixArguments, ProductArguments};
 
 /// A map that the kernel won't use.
 const UNUSED: TensorMap = TensorMap([0; 16]);

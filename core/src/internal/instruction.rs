@@ -1,6 +1,7 @@
 //! The instructions that multiply, as rows of data.
 
 use super::index::{Int, Shape};
+use super::lanes::Lanes;
 use super::types::Types;
 use crate::DType;
 
@@ -17,6 +18,17 @@ pub enum Family {
     Dot4,
     /// WGSL's cooperative matrices: a wave multiplies fragments whose lanes it can't see.
     Cooperative,
+    /// AMD's MFMA and WMMA, and their sparse forms: see [`Lanes`].
+    Amd(Cores),
+}
+
+/// The generations of AMD's matrix cores.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Cores {
+    Cdna2,
+    Cdna3,
+    Rdna3,
+    Rdna4,
 }
 
 /// An instruction that multiplies.
@@ -86,6 +98,12 @@ impl Instruction {
             Family::Wgmma => "wgmma",
             Family::Dot4 => "dot4",
             Family::Cooperative => "coop",
+            Family::Amd(cores) => match (cores.is_cdna(), self.sparse) {
+                (true, false) => "mfma",
+                (true, true) => "smfmac",
+                (false, false) => "wmma",
+                (false, true) => "swmmac",
+            },
         }
     }
 
@@ -107,6 +125,7 @@ impl Instruction {
             Family::Wgmma => format!("wgmma.mma_async{sp}.sync.aligned.m{m}n{n}k{k}.{sum}.{a}.{b}"),
             Family::Dot4 => "dot4I8Packed".into(),
             Family::Cooperative => "coopMultiplyAdd".into(),
+            Family::Amd(_) => Lanes::of(*self).map(|lanes| lanes.mnemonic()).unwrap_or_default(),
         }
     }
 }

@@ -4,13 +4,16 @@
 // A field or an accessor whose name says it all has no comment here.
 #![allow(missing_docs)]
 
+pub mod arguments;
 pub mod batch;
 pub mod extras;
 pub mod index;
 pub mod instruction;
+pub mod lanes;
 pub mod launch;
 pub mod order;
 pub mod packing;
+pub mod packs;
 pub mod pipeline;
 pub mod plan;
 pub mod policy;
@@ -19,6 +22,7 @@ pub mod runner;
 pub mod select;
 pub mod share;
 pub mod smem;
+pub mod source;
 pub mod target;
 pub mod types;
 

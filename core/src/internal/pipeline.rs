@@ -24,8 +24,19 @@ pub enum Step {
     ReadFragments { ahead: u32, slice: u32, set: u32 },
     /// Adds the product of one set of fragments to the accumulators.
     Multiply { set: u32 },
+    /// Something that no result depends on.
+    Hint(Hint),
     /// Makes the next tile the current one, and leaves the loop if there is none.
     Advance,
+}
+
+/// A step that only changes which wave runs when.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hint {
+    /// Waits for the whole block, but not for its accesses to memory.
+    Meet,
+    RaisePriority,
+    LowerPriority,
 }
 
 /// A mainloop: `prologue` once, then `body` again and again until an [`Step::Advance`] leaves it.
@@ -56,6 +67,7 @@ impl Pipeline {
             Schedule::Basic => Some(Self::basic(slices)),
             Schedule::Prefetch => Some(Self::prefetch(slices, depth)),
             Schedule::DoubleBuffer => Some(Self::double_buffer(slices)),
+            Schedule::Interwave => Some(Self::interwave(slices)),
             Schedule::Multistage => Some(Self::multistage(slices, depth)),
             Schedule::Cooperative | Schedule::Pingpong | Schedule::Vector => None,
         }
@@ -109,6 +121,25 @@ impl Pipeline {
         ];
         let (fetch, land) = (LoadGlobal { ahead: 1, slot: 0 }, StoreShared { ahead: 1, slot: 0 });
         Self { prologue, body: multiply_ahead(slices, fetch, land), stages: 2, slots: 1, sets: 2 }
+    }
+
+    /// The waves meet before each slice's products. The last meeting also frees the stage.
+    fn interwave(slices: u32) -> Self {
+        let one_slice = |slice| {
+            let (read, multiply) = (ReadFragments { ahead: 0, slice, set: 0 }, Multiply { set: 0 });
+            let meet = if slice + 1 == slices { Barrier } else { Step::Hint(Hint::Meet) };
+            [read, meet, Step::Hint(Hint::RaisePriority), multiply, Step::Hint(Hint::LowerPriority)]
+        };
+        let mut body =
+            vec![StoreShared { ahead: 0, slot: 0 }, Barrier, LoadGlobal { ahead: 1, slot: 0 }];
+        body.extend((0..slices).flat_map(one_slice).chain([Advance]));
+        Self {
+            prologue: vec![LoadGlobal { ahead: 0, slot: 0 }],
+            body,
+            stages: 1,
+            slots: 1,
+            sets: 1,
+        }
     }
 
     fn multistage(slices: u32, stages: u32) -> Self {

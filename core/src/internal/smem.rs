@@ -127,11 +127,13 @@ impl Staging {
     }
 }
 
-/// All the shared memory of a kernel, in order: the stages of A, those of B, staging, barriers.
+/// All the shared memory of a kernel, in order: the stages of A, those of B and of its metadata, staging, barriers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Smem {
     pub a: SmemTile,
     pub b: SmemTile,
+    /// For each stage, the positions of a sparse B that is stored as a tile.
+    pub metadata: Option<SmemTile>,
     pub stages: u32,
     pub staging: Option<Staging>,
     /// Barriers that live in shared memory.
@@ -141,7 +143,7 @@ pub struct Smem {
 impl Smem {
     /// Stages of A and B, and nothing else.
     pub const fn new(a: SmemTile, b: SmemTile, stages: u32) -> Self {
-        Self { a, b, stages, staging: None, barriers: 0 }
+        Self { a, b, metadata: None, stages, staging: None, barriers: 0 }
     }
 
     /// Bytes of one stage of A. The first is at offset zero.
@@ -167,10 +169,16 @@ impl Smem {
         (self.stages * self.size_a()).next_multiple_of(self.b.alignment())
     }
 
+    /// The offset, in bytes, of the first stage of metadata.
+    pub const fn offset_metadata(&self) -> u32 {
+        self.offset_b() + self.stages * self.size_b()
+    }
+
     /// The offset, in bytes, of the first staging buffer.
     pub fn offset_staging(&self) -> u32 {
         let alignment = self.staging.map_or(1, |staging| staging.tile.alignment());
-        (self.offset_b() + self.stages * self.size_b()).next_multiple_of(alignment)
+        let metadata = self.metadata.map_or(0, |tile| self.stages * tile.size());
+        (self.offset_metadata() + metadata).next_multiple_of(alignment)
     }
 
     /// The offset, in bytes, of the first barrier.

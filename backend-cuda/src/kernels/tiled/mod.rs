@@ -199,6 +199,7 @@ impl<'m, 'k> Mainloop<'m, 'k> {
                 self.multiplier.read(stages(ahead), slice, set as usize)
             }
             Step::Multiply { set } => self.multiplier.multiply(set as usize),
+            Step::Hint(_) => {}
             Step::Advance => {
                 self.stage.set(wrap(self.stage + 1, self.policy.smem.stages));
                 self.tiles_left.set(self.tiles_left - 1);

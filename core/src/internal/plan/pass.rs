@@ -6,6 +6,7 @@ use crate::internal::index::Int;
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Policy};
 use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::target::Target;
 use crate::internal::types::Types;
 
 /// A product, and how it is shared among blocks.
@@ -127,6 +128,41 @@ impl Kernel {
             Self::Product(policy) => policy.threads,
             Self::Reduce(_) => Reduce::THREADS,
         }
+    }
+
+    /// The name of its function, which profilers show.
+    pub fn entry_name(&self) -> String {
+        match self {
+            Self::Repack(_) => "anygemm_repack".into(),
+            Self::Reduce(_) => "anygemm_reduce".into(),
+            Self::Product(policy) => format!("anygemm_{}", policy.name().replace('-', "_")),
+        }
+    }
+
+    /// The comment at the head of its source.
+    pub fn header(&self, target: &Target) -> String {
+        let lines = match self {
+            Self::Repack(Repack { element_bytes, .. }) => {
+                vec![format!("Copies a matrix of {element_bytes}-byte elements into aligned rows.")]
+            }
+            Self::Reduce(Reduce { tile: [rows, cols], .. }) => {
+                vec![format!("Adds up partial sums of {rows}×{cols} tiles, in order.")]
+            }
+            Self::Product(policy @ Policy { types, a, b, .. }) => {
+                let c = types.c.map(|c| format!(", C is {c}")).unwrap_or_default();
+                let inputs = format!(
+                    "A is {} along {:?}, B is {} along {:?}",
+                    types.a, a.along, types.b, b.along
+                );
+                let first = [
+                    format!("{}.", policy.describe(target)),
+                    format!("{inputs}{c}, and D is {}.", types.d),
+                ];
+                first.into_iter().chain(types.remarks()).collect()
+            }
+        };
+        // Some compilers take only ASCII, even in comments.
+        lines.iter().map(|line| format!("// {}\n", line.replace('×', "x"))).collect()
     }
 
     /// The type of alpha and beta, in a kernel that has them.

@@ -5,7 +5,7 @@ use crate::internal::extras::Extras;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::launch::Slot;
 use crate::internal::order::TileOrder;
-use crate::internal::packing::Packing;
+use crate::internal::packing::{CHUNK, Packing};
 use crate::internal::policy::{Access, Placed};
 use crate::internal::smem::CHUNK_BYTES;
 use crate::{Layout, Problem};
@@ -132,6 +132,25 @@ impl Product {
             Some(([count, m], Axis::M)) => (count.into(), Shape { m, ..size }),
             Some(([count, n], _)) => (count.into(), Shape { n, ..size }),
         }
+    }
+
+    /// The bytes that pass through memory if each matrix does so once.
+    pub fn least_bytes(&self) -> f64 {
+        let (count, size) = self.typical();
+        let bytes = |Operand { layout, .. }: Operand, rows: u32, cols: u32| {
+            let per_element = match layout.format().map(Packing::of) {
+                Some(packing) => packing.bytes(CHUNK, 4) as f64 / f64::from(4 * CHUNK),
+                None => layout.dtype().size().into(),
+            };
+            // What a batch shares comes from the cache.
+            let stored = layout.batches().iter().product::<usize>() as u64;
+            let copies = if self.groups.is_some() { count } else { stored };
+            f64::from(rows) * f64::from(cols) * per_element * copies as f64
+        };
+        bytes(self.a, size.m, size.k)
+            + bytes(self.b, size.n, size.k)
+            + self.c.map_or(0.0, |c| bytes(c, size.m, size.n))
+            + bytes(self.d, size.m, size.n)
     }
 
     /// The order of a typical product's tiles, and the most tiles that all the products can have.

@@ -2,6 +2,7 @@
 //!
 //! Nothing here is timed, and nothing is keyed on a shape. Each architecture has a `Catalogue`.
 
+mod amd;
 mod nvidia;
 mod wgsl;
 
@@ -9,7 +10,7 @@ use super::batch::Batching;
 use super::index::Axis;
 use super::plan::lower::{Lowering, ideal_launch};
 use super::plan::{Choice, Kernel, Pass, Product, Task};
-use super::policy::{Placed, Policy};
+use super::policy::{Access, Placed, Policy};
 use super::target::{Arch, Target};
 use super::types::Types;
 use crate::{Candidate, Error, PlanOptions, Problem, Result, Split};
@@ -44,6 +45,19 @@ impl Operands {
             d: Placed::output(product.d.layout),
         }
     }
+
+    /// Whether vectors may run along an axis. Along the one that groups share out, a tile starts anywhere.
+    fn is_aligned(&self, along: Axis) -> bool {
+        self.types.batching != Batching::Grouped(along)
+    }
+
+    /// `access` if the matrix and any groups allow it, and else single elements.
+    fn access_or_elements(&self, matrix: Placed, access: Access) -> Access {
+        match self.is_aligned(access.along) {
+            true => matrix.access_or_elements(access),
+            false => Access::elements(matrix.major()),
+        }
+    }
 }
 
 /// The kernels of one architecture, and what they cost.
@@ -65,6 +79,7 @@ fn catalogue(target: &Target) -> &dyn Catalogue {
     match &target.arch {
         Arch::Wgsl(wgsl) => wgsl,
         Arch::Nvidia(sm) => sm,
+        Arch::Amd(gfx) => gfx,
     }
 }
 

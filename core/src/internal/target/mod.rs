@@ -1,9 +1,11 @@
 //! What a device can do, as data. A target can be named without the hardware, so every kernel can be
 //! emitted and checked on any machine.
 
+mod amd;
 mod nvidia;
 mod wgsl;
 
+pub use amd::Gfx;
 pub use nvidia::Sm;
 pub use wgsl::{Class, Compiler, Wgsl};
 
@@ -15,6 +17,7 @@ use crate::{Error, Result};
 pub enum Arch {
     Wgsl(Wgsl),
     Nvidia(Sm),
+    Amd(Gfx),
 }
 
 /// What one dispatch may hold, on a target that reaches memory through bindings.
@@ -50,11 +53,14 @@ pub struct Target {
 impl Target {
     /// The names that [`Target::named`] knows.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        ["wgsl"].into_iter().chain(Sm::ALL.map(Sm::name))
+        ["wgsl"].into_iter().chain(Sm::ALL.map(Sm::name)).chain(Gfx::NAMED.map(Gfx::name))
     }
 
     /// A typical device of the architecture that has this name.
     pub fn named(name: &str) -> Result<Self> {
+        if let Some(gfx) = Gfx::NAMED.into_iter().find(|gfx| gfx.name() == name) {
+            return Ok(gfx.typical());
+        }
         match Sm::ALL.into_iter().find(|sm| sm.name() == name) {
             Some(sm) => Ok(sm.typical()),
             None if name == "wgsl" => Ok(Wgsl::named()),
@@ -66,6 +72,7 @@ impl Target {
         match self.arch {
             Arch::Wgsl(_) => "wgsl",
             Arch::Nvidia(sm) => sm.name(),
+            Arch::Amd(gfx) => gfx.name(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Hopper's kernels: a TMA producer feeds two `wgmma` consumers.
 
-use super::{access_or_elements, chunks, instruction, packed_stage};
+use super::{chunks, instruction, packed_stage};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Placed, Policy};
@@ -150,7 +150,7 @@ fn policy(
         prefetch: 0,
         a,
         b,
-        c: access_or_elements(operands, operands.c, pair(operands.c)),
+        c: operands.access_or_elements(operands.c, pair(operands.c)),
         // The kernel stores through TMA in the launches where D allows it.
         d: Access::elements(operands.d.major()),
         // Their few sums are cheaper to scale than the weights are.

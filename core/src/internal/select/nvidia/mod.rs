@@ -6,7 +6,6 @@ mod tiled;
 mod vector;
 
 use super::{Catalogue, Operands};
-use crate::internal::batch::Batching;
 use crate::internal::index::Axis;
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::packing::Packing;
@@ -61,23 +60,9 @@ fn packed_stage(packing: Packing, columns: u32, depth: u32) -> SmemTile {
     }
 }
 
-/// Whether vectors may run along an axis. Along the one that groups share out, a tile starts anywhere.
-fn is_aligned(operands: &Operands, along: Axis) -> bool {
-    operands.types.batching != Batching::Grouped(along)
-}
-
-/// `access` if the matrix and any groups allow it, and else single elements.
-fn access_or_elements(operands: &Operands, matrix: Placed, access: Access) -> Access {
-    if is_aligned(operands, access.along) {
-        matrix.access_or_elements(access)
-    } else {
-        Access::elements(matrix.major())
-    }
-}
-
 /// How an asynchronous copy reads an input: in chunks, along its own lines if the instruction
 /// `transposes`, and else along k, after repacking if need be.
 fn chunks(operands: &Operands, input: Placed, transposes: bool) -> Access {
-    let as_it_is = transposes && is_aligned(operands, input.major());
+    let as_it_is = transposes && operands.is_aligned(input.major());
     Access::ragged_vectors(if as_it_is { input.major() } else { Axis::K }, CHUNK_BYTES)
 }

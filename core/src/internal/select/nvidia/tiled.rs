@@ -1,6 +1,6 @@
 //! The kernels that follow a list of steps, and multiply with `mma.sync` or with FMAs.
 
-use super::{access_or_elements, chunks, instruction, packed_stage};
+use super::{chunks, instruction, packed_stage};
 use crate::internal::batch::Batching;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
@@ -144,7 +144,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
         }
         // As wide as leaves every thread a vector, and lands in one chunk once it is converted.
         let pack = (rows * tile.k / threads).min(CHUNK_BYTES / instruction.a.size());
-        access_or_elements(operands, operand, Access::vectors(operand.major(), pack * size))
+        operands.access_or_elements(operand, Access::vectors(operand.major(), pack * size))
     };
     let (a, b) = (load(operands.a, m), load(operands.b, n));
     let stage = |dtype: DType, rows: u32, access: Access| {
@@ -168,7 +168,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     // A thread holds runs of four neighbours in a row of D under FMAs, and of two under `mma.sync`.
     let store = |matrix: Placed| {
         let bytes = if by_fma { 4 } else { 2 } * matrix.layout.dtype().size();
-        access_or_elements(operands, matrix, Access::vectors(Axis::N, bytes.min(CHUNK_BYTES)))
+        operands.access_or_elements(matrix, Access::vectors(Axis::N, bytes.min(CHUNK_BYTES)))
     };
     let fitting = (target.smem_per_block + RESERVED_SMEM) / (smem.size() + RESERVED_SMEM);
     // Single elements each take a register and an address of their own.

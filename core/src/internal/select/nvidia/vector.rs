@@ -1,6 +1,5 @@
 //! The kernels that stream B past a few rows of A.
 
-use super::is_aligned;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::packing::CHUNK;
@@ -42,7 +41,7 @@ fn policy(operands: &Operands, rows: u32, along: Axis) -> Policy {
     };
     let access = |operand: Placed, along: Axis, pack: u32| {
         let vectors = Access::vectors(along, pack * operand.layout.dtype().size());
-        let allowed = pack > 1 && is_aligned(operands, along) && operand.allows(vectors, 0);
+        let allowed = pack > 1 && operands.is_aligned(along) && operand.allows(vectors, 0);
         if allowed { vectors } else { Access::elements(along) }
     };
     let (a, b) = (

@@ -9,8 +9,8 @@ mod hopper;
 
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::packing::{CHUNK, Packing, Scales};
-use crate::internal::plan::{Kernel, Operand, Pass, Reduce, Task, Tiled};
+use crate::internal::packing::Scales;
+use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Placed, Policy};
 use crate::internal::target::{Sm, Target};
 use crate::{Activation, DType, Schedule};
@@ -116,23 +116,7 @@ impl Job<'_> {
 
     /// The microseconds in which each matrix passes through memory once.
     fn streaming(&self) -> f64 {
-        let product = &self.tiled.product;
-        let (count, size) = product.typical();
-        let bytes = |Operand { layout, .. }: Operand, rows: u32, cols: u32| {
-            let per_element = match layout.format().map(Packing::of) {
-                Some(packing) => packing.bytes(CHUNK, 4) as f64 / f64::from(4 * CHUNK),
-                None => layout.dtype().size().into(),
-            };
-            // What a batch shares comes from the cache.
-            let stored = layout.batches().iter().product::<usize>() as u64;
-            let copies = if product.groups.is_some() { count } else { stored };
-            f64::from(rows) * f64::from(cols) * per_element * copies as f64
-        };
-        let total = bytes(product.a, size.m, size.k)
-            + bytes(product.b, size.n, size.k)
-            + product.c.map_or(0.0, |c| bytes(c, size.m, size.n))
-            + bytes(product.d, size.m, size.n);
-        total / self.card.memory_bytes_per_us
+        self.tiled.product.least_bytes() / self.card.memory_bytes_per_us
     }
 
     /// The cycles in which a multiprocessor decodes the weights of one k tile.

@@ -1,10 +1,10 @@
-//! The arguments of kernels. The host fills these records, and kernels load their fields by offset.
+//! The arguments of kernels that take pointers. The host fills these records, and kernels read them.
 
-use anygemm_core::DType;
-use anygemm_core::internal::batch::{BatchSteps, Groups};
-use anygemm_core::internal::launch::{Launch, Region, Slot};
-use anygemm_core::internal::order::{Partition, TileOrder};
-use anygemm_core::internal::plan::{Kernel, Operand, Tiled};
+use super::batch::{BatchSteps, Groups};
+use super::launch::{Launch, Region, Slot};
+use super::order::{Partition, TileOrder};
+use super::plan::{Kernel, Operand, Tiled};
+use crate::DType;
 
 /// The address of a matrix's element (0, 0), and its strides in bytes.
 #[derive(Debug, Clone, Copy)]

@@ -1,0 +1,115 @@
+//! AMD's matrix instructions: their names, and what each lane of a wave holds.
+//!
+//! A kernel gives its tile of B to the instruction as the first operand, the *left*, and its tile of A
+//! as the *right*. Then a lane's sums lie in one row of D, and sparse weights are where the hardware
+//! wants them.
+//!
+//! An instruction pairs up the k of its operands lane by lane, so a kernel may share k out as it likes,
+//! if it does so alike for both. A lane takes one *run* of neighbours from each slice, which is at least
+//! one read of 16 bytes, and feeds them to one instruction after another.
+
+use super::index::Int;
+use super::instruction::{Cores, Family, Instruction};
+use super::smem::CHUNK_BYTES;
+use crate::DType;
+
+/// The rows, and the columns, of every instruction.
+pub const SIDE: u32 = 16;
+
+impl Cores {
+    pub const fn is_cdna(self) -> bool {
+        matches!(self, Self::Cdna2 | Self::Cdna3)
+    }
+
+    pub const fn wave_size(self) -> u32 {
+        if self.is_cdna() { 64 } else { 32 }
+    }
+}
+
+/// How the lanes of a wave share one instruction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lanes {
+    pub cores: Cores,
+    instruction: Instruction,
+}
+
+impl Lanes {
+    /// `None` unless it is one of AMD's matrix instructions.
+    pub const fn of(instruction: Instruction) -> Option<Self> {
+        if let Family::Amd(cores) = instruction.family {
+            Some(Self { cores, instruction })
+        } else {
+            None
+        }
+    }
+
+    /// The groups of 16 lanes that share out k. Under RDNA 3, both halves of a wave hold the same.
+    pub const fn groups(&self) -> u32 {
+        if matches!(self.cores, Cores::Rdna3) { 1 } else { self.cores.wave_size() / SIDE }
+    }
+
+    /// The k that a lane holds for one instruction.
+    pub const fn depth(&self) -> u32 {
+        self.instruction.shape.k / self.groups()
+    }
+
+    /// The k that a lane takes from each slice.
+    pub fn run(&self) -> u32 {
+        self.depth().max(CHUNK_BYTES / self.instruction.a.size())
+    }
+
+    /// The k of a slice.
+    pub fn slice(&self) -> u32 {
+        self.run() * self.groups()
+    }
+
+    /// The 32-bit registers of an instruction's left and right operand.
+    pub fn registers(&self) -> [u32; 2] {
+        let dense = self.depth() * self.instruction.a.size() / 4;
+        [if self.instruction.sparse { dense / 2 } else { dense }, dense]
+    }
+
+    /// The row of a lane's run in a fragment of either operand, and the k at which it starts in a slice.
+    pub fn run_place<I: Int>(&self, lane: I) -> [I; 2] {
+        [lane.modulo(SIDE), lane.over(SIDE).modulo(self.groups()).times(self.run())]
+    }
+
+    /// The sums that a lane holds.
+    pub const fn sums(&self) -> u32 {
+        SIDE * SIDE / self.cores.wave_size()
+    }
+
+    /// How many of a lane's sums are neighbours: all, or only one where lanes take columns in turn.
+    pub fn neighbours(&self) -> u32 {
+        if self.cores == Cores::Rdna3 || self.instruction.a == DType::F64 { 1 } else { self.sums() }
+    }
+
+    /// The row and the column of D that a lane's sum at `index` belongs to.
+    pub fn sum_place<I: Int>(&self, lane: I, index: I) -> [I; 2] {
+        let col = match self.neighbours() {
+            1 => index.times(self.cores.wave_size() / SIDE) + lane.over(SIDE),
+            all => lane.over(SIDE).times(all) + index,
+        };
+        [lane.modulo(SIDE), col]
+    }
+
+    /// The hardware's mnemonic. It names the left operand's type first.
+    pub fn mnemonic(&self) -> String {
+        let Instruction { shape, a, b, accumulator, .. } = self.instruction;
+        let kind = self.instruction.short_name();
+        let input = match a {
+            DType::Fp8 | DType::Bf8 => format!("{b}_{a}"),
+            DType::I8 if !self.cores.is_cdna() => "iu8".into(),
+            DType::Bf16 if self.cores == Cores::Cdna2 => "bf16_1k".into(),
+            _ if self.reads_tf32() => "xf32".into(),
+            _ => a.to_string(),
+        };
+        let joint = if self.cores == Cores::Cdna2 { "" } else { "_" };
+        format!("v_{kind}_{accumulator}_{shape}{joint}{input}")
+    }
+
+    /// Whether it drops the low bits of f32 inputs.
+    pub fn reads_tf32(&self) -> bool {
+        self.instruction.a == DType::F32 && self.depth() > 1
+    }
+}

@@ -1,0 +1,135 @@
+//! The kernels that follow a list of steps, and multiply on the matrix cores or with FMAs.
+
+use super::{base, load};
+use crate::Schedule::{self, Basic, DoubleBuffer, Interwave, Prefetch};
+use crate::internal::index::{Axis, Shape};
+use crate::internal::instruction::Instruction;
+use crate::internal::lanes::{Lanes, SIDE};
+use crate::internal::policy::{Access, Policy};
+use crate::internal::select::Operands;
+use crate::internal::smem::{BANK_LINE_BYTES, CHUNK_BYTES, Smem, SmemTile};
+use crate::internal::target::Target;
+use crate::internal::types::Types;
+use crate::{DType, SmemLayout};
+
+/// The schedule and the tile. The first row of each table is the general kernel.
+type Row = (Schedule, [u32; 2]);
+
+const MATRIX: &[Row] = &[
+    (Basic, [64, 64]),
+    (DoubleBuffer, [64, 64]),
+    (DoubleBuffer, [128, 64]),
+    (Interwave, [128, 128]),
+    (Prefetch, [64, 64]),
+    (Prefetch, [16, 64]),
+];
+
+/// The threads stand in a square.
+const FMA: &[Row] =
+    &[(Basic, [64, 64]), (DoubleBuffer, [64, 64]), (Prefetch, [64, 64]), (Basic, [128, 128])];
+const FMA_SIDE: u32 = 16;
+const FMA_DEPTH: u32 = 16;
+
+/// Under `prefetch`, the bytes that a compute unit should have in flight, as Composable Kernel has it.
+const IN_FLIGHT: u32 = 32 << 10;
+
+/// The matrix instruction for these types, which may widen them, or else the FMA.
+fn dense_instruction(target: &Target, types: &Types) -> Instruction {
+    let eight_bit = |dtype| matches!(dtype, DType::Fp8 | DType::Bf8);
+    let wider =
+        if eight_bit(types.a) && eight_bit(types.b) { DType::F16 } else { types.accumulator };
+    let takes = |inputs: (DType, DType)| {
+        let allowed = |it: &Instruction| {
+            (it.a, it.b, it.accumulator, it.sparse)
+                == (inputs.0, inputs.1, types.accumulator, false)
+                && (types.tf32 || !Lanes::of(*it).is_some_and(|lanes| lanes.reads_tf32()))
+        };
+        target.instructions.iter().copied().filter(allowed).max_by_key(|it| it.shape.k)
+    };
+    takes((types.a, types.b))
+        .or(takes((wider, wider)))
+        .unwrap_or(Instruction::fma(types.accumulator))
+}
+
+fn table(instruction: Instruction) -> &'static [Row] {
+    if Lanes::of(instruction).is_some() { MATRIX } else { FMA }
+}
+
+pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
+    let instruction = dense_instruction(target, &operands.types);
+    policy(operands, instruction, table(instruction)[0])
+}
+
+pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
+    let types = &operands.types;
+    // The instruction's sparse operand is the kernel's B.
+    let sparse = target
+        .instructions
+        .iter()
+        .find(|it| it.sparse && it.takes(types) && types.sparse() == Some(Axis::N));
+    let instruction = sparse.copied().unwrap_or_else(|| dense_instruction(target, types));
+    let policies = table(instruction).iter().map(|&row| policy(operands, instruction, row));
+    policies.filter(|policy| policy.tile.m <= 64 || has_registers(policy)).collect()
+}
+
+/// A large tile has no registers to spare for wide sums, or for inputs that come an element at a time.
+fn has_registers(policy: &Policy) -> bool {
+    let gathers =
+        |(access, packing): (Access, Option<_>)| access.vector_bytes.is_none() && packing.is_none();
+    let inputs = [policy.a, policy.b].into_iter().zip(policy.types.packings());
+    !policy.promotes && policy.types.accumulator != DType::F64 && !inputs.into_iter().any(gathers)
+}
+
+fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row) -> Policy {
+    let lanes = Lanes::of(instruction);
+    let tile =
+        Shape::new(m, n, lanes.map_or(FMA_DEPTH, |_| BANK_LINE_BYTES / instruction.a.size()));
+    let (a, b) = (load(operands, operands.a, tile.k), load(operands, operands.b, tile.k));
+    let stage = |dtype: DType, rows: u32, access: Access| {
+        let k_major = lanes.is_some() && access.along == Axis::K;
+        // Lanes that read single elements of an m- or n-major tile stand in groups, a run of k apart.
+        // With four elements of padding, the groups fall on different banks.
+        let (layout, vector_bytes) = match k_major {
+            true => (SmemLayout::Xor, CHUNK_BYTES),
+            false => (SmemLayout::Padded, CHUNK_BYTES.min(4 * dtype.size())),
+        };
+        SmemTile { layout, dtype, rows, depth: tile.k, k_major, vector_bytes }
+    };
+    let stages = if schedule == DoubleBuffer { 2 } else { 1 };
+    let mut smem = Smem::new(stage(instruction.a, m, a), stage(instruction.b, n, b), stages);
+    if instruction.sparse {
+        smem.b.depth /= 2;
+        // A bit for each k. The rows of a wave's read are on different banks.
+        let (dtype, depth) = (DType::I32, tile.k / 32);
+        smem.metadata =
+            Some(SmemTile { layout: SmemLayout::Plain, dtype, depth, vector_bytes: 4, ..smem.b });
+    }
+
+    let base = base(operands, schedule, instruction, tile, smem);
+    let (threads, wave_tile, thread_tile, neighbours) = match lanes {
+        Some(lanes) => {
+            let wave = lanes.cores.wave_size();
+            let [down, across] = if m == SIDE { [1, 4] } else { [base.threads / wave / 2, 2] };
+            (
+                down * across * wave,
+                Shape::new(m / down, n / across, lanes.slice()),
+                [0, 0],
+                lanes.neighbours(),
+            )
+        }
+        None => (base.threads, Shape::new(m, n, 1), [m, n].map(|side| side / FMA_SIDE), 4),
+    };
+    let d_bytes = (neighbours.min(4) * operands.types.d.size()).min(CHUNK_BYTES);
+    let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
+    let waiting = if gathers { 2 } else { IN_FLIGHT.div_ceil(smem.size()).clamp(2, 8) };
+    Policy {
+        wave_tile,
+        thread_tile,
+        threads,
+        prefetch: if schedule == Prefetch { waiting } else { 0 },
+        a,
+        b,
+        d: operands.access_or_elements(operands.d, Access::vectors(Axis::N, d_bytes)),
+        ..base
+    }
+}

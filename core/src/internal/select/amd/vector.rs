@@ -1,0 +1,65 @@
+//! The kernels that stream B past a few rows of A.
+
+use super::{base, load};
+use crate::internal::index::{Axis, Shape};
+use crate::internal::instruction::Instruction;
+use crate::internal::policy::{Access, Policy};
+use crate::internal::select::Operands;
+use crate::internal::smem::{Smem, SmemTile, Staging};
+use crate::{Schedule, SmemLayout};
+
+/// The loads of B that a thread has in flight, and the most elements in each.
+const LOADS: u32 = 4;
+const MOST_ELEMENTS: u32 = 8;
+
+pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
+    // Its threads are at different k, so they would each need block scales of their own.
+    let serves = operands.types.scale_blocks.is_none() && operands.types.packings()[0].is_none();
+    [1, 4].into_iter().filter(|_| serves).map(|rows| policy(operands, rows)).collect()
+}
+
+/// Threads stand in a grid of columns by k. They add up their sums through shared memory, so the
+/// size of a wave doesn't matter.
+fn policy(operands: &Operands, rows: u32) -> Policy {
+    let (types, b) = (operands.types, load(operands, operands.b, MOST_ELEMENTS));
+    let buffer = |rows, depth| SmemTile {
+        layout: SmemLayout::Plain,
+        dtype: types.accumulator,
+        rows,
+        depth,
+        k_major: true,
+        vector_bytes: types.accumulator.size(),
+    };
+    let (instruction, any) = (Instruction::fma(types.accumulator), Shape::new(1, 1, 1));
+    let loading = Policy {
+        b,
+        ..base(
+            operands,
+            Schedule::Vector,
+            instruction,
+            any,
+            Smem::new(buffer(1, 1), buffer(1, 1), 1),
+        )
+    };
+    let [cols, depth] = loading.patch(1);
+    // Neighbouring threads read neighbouring bytes, and a block's tile is a power of two wide.
+    let along_k = b.along == Axis::K && types.weights.is_none();
+    let across = if along_k { 8 } else { (32 / cols).max(8) };
+    let slices = loading.threads / across;
+    let wave_tile = Shape::new(rows, across * cols, slices * depth);
+    let staging = Staging { tile: buffer(rows, wave_tile.n), buffers: slices };
+    let a = match depth {
+        1 => Access::elements(Axis::K),
+        _ => Some(load(operands, operands.a, depth))
+            .filter(|a| a.along == Axis::K)
+            .unwrap_or(loading.a),
+    };
+    Policy {
+        tile: Shape { k: LOADS * wave_tile.k, ..wave_tile },
+        wave_tile,
+        thread_tile: [rows, cols],
+        smem: Smem { staging: Some(staging), ..Smem::new(buffer(0, 1), buffer(0, 1), 0) },
+        a,
+        ..loading
+    }
+}

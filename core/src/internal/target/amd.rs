@@ -1,0 +1,118 @@
+//! AMD's architectures.
+
+use super::{Arch, Target};
+use crate::DType::{self, *};
+use crate::internal::index::Shape;
+use crate::internal::instruction::{Cores, Family, Instruction};
+
+/// The families of cards that HIP kernels are written for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Gfx {
+    /// CDNA 2: the MI200 series.
+    Gfx90a,
+    /// CDNA 3: the MI300 series. Its 8-bit floats aren't OCP's, so those are widened to f16.
+    Gfx942,
+    /// CDNA 4: the MI350 series. It runs CDNA 3's instructions, without xf32 but with OCP's floats.
+    Gfx950,
+    /// RDNA 3 and 3.5.
+    Gfx1100,
+    /// RDNA 4.
+    Gfx1201,
+    /// Any other card. Its kernels use no matrix instruction, and assume no size of wave.
+    Other,
+}
+
+impl Gfx {
+    /// Those that can be named as a target.
+    pub const NAMED: [Self; 5] =
+        [Self::Gfx90a, Self::Gfx942, Self::Gfx950, Self::Gfx1100, Self::Gfx1201];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Gfx90a => "gfx90a",
+            Self::Gfx942 => "gfx942",
+            Self::Gfx950 => "gfx950",
+            Self::Gfx1100 => "gfx1100",
+            Self::Gfx1201 => "gfx1201",
+            Self::Other => "gfx-other",
+        }
+    }
+
+    /// The family of a card whose driver gives this name, such as `gfx942:sramecc+:xnack-`.
+    pub fn of(arch_name: &str) -> Self {
+        match arch_name.split(':').next().unwrap_or_default() {
+            "gfx90a" => Self::Gfx90a,
+            "gfx942" => Self::Gfx942,
+            "gfx950" => Self::Gfx950,
+            name if name.starts_with("gfx110") || name.starts_with("gfx115") => Self::Gfx1100,
+            "gfx1200" | "gfx1201" => Self::Gfx1201,
+            _ => Self::Other,
+        }
+    }
+
+    /// The MI210, the MI300X, the MI355X, the RX 7900 XTX and the RX 9070 XT. HIP counts RDNA's
+    /// compute units in pairs.
+    pub fn typical(self) -> Target {
+        match self {
+            Self::Gfx90a => self.target(104, 65_536),
+            Self::Gfx942 => self.target(304, 65_536),
+            Self::Gfx950 => self.target(256, 163_840),
+            Self::Gfx1100 => self.target(48, 65_536),
+            Self::Gfx1201 | Self::Other => self.target(32, 65_536),
+        }
+    }
+
+    /// A card with this many compute units, and this much shared memory for a block.
+    pub fn target(self, units: u32, smem_per_block: u32) -> Target {
+        Target {
+            arch: Arch::Amd(self),
+            smem_per_block,
+            threads_per_block: 1024,
+            wave_sizes: self.cores().map_or([32, 64], |cores| [cores.wave_size(); 2]),
+            units,
+            instructions: self.instructions(),
+            limits: None,
+        }
+    }
+
+    pub const fn cores(self) -> Option<Cores> {
+        match self {
+            Self::Gfx90a => Some(Cores::Cdna2),
+            Self::Gfx942 | Self::Gfx950 => Some(Cores::Cdna3),
+            Self::Gfx1100 => Some(Cores::Rdna3),
+            Self::Gfx1201 => Some(Cores::Rdna4),
+            Self::Other => None,
+        }
+    }
+
+    /// All are 16×16. Of two for f32, the deeper one reads it as tf32.
+    fn instructions(self) -> Vec<Instruction> {
+        let Some(cores) = self.cores() else { return Vec::new() };
+        let row = |k: u32, a: DType, b: DType| {
+            let accumulator = match a {
+                F64 => F64,
+                I8 => I32,
+                _ => F32,
+            };
+            let (family, shape) = (Family::Amd(cores), Shape::new(16, 16, k));
+            Instruction { family, shape, a, b, accumulator, sparse: false }
+        };
+        let dense = |k, dtype| row(k, dtype, dtype);
+        let sparse = |k, dtype| Instruction { sparse: true, ..dense(k, dtype) };
+        let eight_bit =
+            |k| [(Fp8, Fp8), (Bf8, Bf8), (Fp8, Bf8), (Bf8, Fp8)].map(|(a, b)| row(k, a, b));
+        let (halves, wide) = ([dense(16, F16), dense(16, Bf16)], [dense(4, F32), dense(4, F64)]);
+        let sparse_halves = [sparse(32, F16), sparse(32, Bf16)];
+        let cdna3 = [&halves[..], &wide, &sparse_halves, &[dense(32, I8), sparse(64, I8)]].concat();
+        match self {
+            Self::Gfx90a => [&halves[..], &wide, &[dense(16, I8)]].concat(),
+            Self::Gfx942 => [&cdna3[..], &[dense(8, F32)]].concat(),
+            Self::Gfx950 => [&cdna3[..], &eight_bit(32)].concat(),
+            Self::Gfx1201 => {
+                [&halves[..], &sparse_halves, &eight_bit(16), &[dense(16, I8), sparse(32, I8)]]
+                    .concat()
+            }
+            _ => [&halves[..], &[dense(16, I8)]].concat(),
+        }
+    }
+}
