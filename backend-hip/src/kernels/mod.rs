@@ -1,18 +1,95 @@
-//! The kernels.
+//! The kernels. Each has the same parts: its arguments, a mainloop, and the epilogue.
+//!
+//! What is the same in every kernel is C++, in `cpp/`. Between those parts stands what core decides:
+//! constants, index arithmetic, the steps of the mainloop, and the order of the packs.
 
-use anygemm_core::internal::plan::Kernel;
-use anygemm_core::internal::target::Target;
-use anygemm_core::{Error, Result};
+mod code;
+mod epilogue;
+mod input;
+mod job;
+mod matrix;
+mod tiled;
+
+use anygemm_core::internal::lanes::Lanes;
+use anygemm_core::internal::plan::{Kernel, Reduce};
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::target::{Arch, Target};
+use anygemm_core::{Error, Result, Schedule};
+
+use self::code::{Code, cpp};
 
 /// The blocks in a row of the grid. HIP counts the threads along an axis in 32 bits.
 const GRID_WIDTH: u32 = 1 << 20;
 
-/// The source of a kernel that core chose for `target`.
+/// The source of a kernel that core chose for `target`. It needs no header.
 pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
-    Err(Error::Unsupported(format!("{} has no {}", target.name(), kernel.entry_name())))
+    if !matches!(target.arch, Arch::Amd(_)) {
+        return Err(Error::InvalidArgument(format!("{} isn't a HIP target", target.name())));
+    }
+    let code = Code::default();
+    code.verbatim(&kernel.header(target));
+    code.verbatim("\nnamespace anygemm {\n");
+    code.part(include_str!("cpp/prelude.h"));
+    job::declare(&code, kernel.threads());
+    match kernel {
+        Kernel::Product(policy) => product(&code, policy),
+        Kernel::Reduce(reduce) => reduction(&code, reduce),
+        Kernel::Repack(_) => return Err(Error::Unsupported("HIP kernels never repack".into())),
+    }
+    let (name, threads) = (kernel.entry_name(), kernel.threads());
+    code.verbatim("\n} // namespace anygemm\n");
+    cpp!(
+        code,
+        "\nextern \"C\" __attribute__((global, amdgpu_flat_work_group_size({threads}, {threads})))"
+    );
+    code.block(format!("void {name}(const anygemm::Arguments args)"), || {
+        code.lines("anygemm::run(args);")
+    });
+    Ok(code.finish())
 }
 
 /// The grid that has at least `blocks`. Those past the last end at once.
 pub fn grid(blocks: u32) -> [u32; 2] {
     [blocks.min(GRID_WIDTH), blocks.div_ceil(GRID_WIDTH)]
+}
+
+fn product(code: &Code, policy: &Policy) {
+    let tile = [policy.tile.m, policy.tile.n];
+    job::find_tile(code, policy.types.batching, tile);
+    epilogue::declare(code, &policy.types, policy.d);
+    job::find_work(code, policy);
+    input::declare(code, policy);
+    if let Some(pipeline) = policy.pipeline() {
+        tiled::kernel(code, policy, &pipeline, Lanes::of(policy.instruction));
+    } else {
+        debug_assert_eq!(policy.schedule, Schedule::Vector);
+        vector(code, policy);
+    }
+}
+
+fn vector(code: &Code, policy: &Policy) {
+    let staging = policy.smem.staging.expect("the vector kernel stages its sums");
+    code.constants(&[("SLICES", staging.buffers)]);
+    let (slice, offset) = (code.named("slice"), policy.smem.offset_staging());
+    code.smem_function("staged(u32 slice, u32 row, u32 k)", &staging.tile, offset, slice);
+    code.part(include_str!("cpp/vector.h"));
+    code.block("\nDEVICE void run(const Arguments& args)", || {
+        code.lines("const Work work = find_work(args);\nif (work.site.exists) multiply_by_vectors(args, work);");
+    });
+}
+
+fn reduction(code: &Code, reduce: &Reduce) {
+    job::find_tile(code, reduce.types.batching, reduce.tile);
+    epilogue::declare(code, &reduce.types, reduce.d);
+    code.constants(&[("WIDTH", Reduce::WIDTH)]);
+    code.function(
+        "reduce_place(u32 block, u32 thread)",
+        reduce.position(code.named("block"), code.named("thread")),
+    );
+    code.function(
+        "slots_of(const Partition& partition, u32 tile)",
+        job::partition(code).slots_of(code.named("tile")),
+    );
+    code.part(include_str!("cpp/reduce.h"));
+    code.lines("\nDEVICE void run(const Arguments& args) { reduce(args); }");
 }

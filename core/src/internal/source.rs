@@ -57,6 +57,11 @@ impl Source {
         }
     }
 
+    /// Appends text as it is.
+    pub fn verbatim(&self, text: &str) {
+        self.text.borrow_mut().push_str(text);
+    }
+
     /// Writes `head { body }`.
     pub fn block(&self, head: impl Display, body: impl FnOnce()) {
         self.lines(&format!("{head} {{"));

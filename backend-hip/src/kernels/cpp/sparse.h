@@ -1,0 +1,32 @@
+// A patch of 2:4 sparse weights: the half that is kept, and a bit of positions for each k.
+
+template <u32 OPERAND, class T, u32 DEPTH_>
+struct Kept {
+    static constexpr u32 ROWS = 1, DEPTH = DEPTH_, COUNT = DEPTH;
+    static constexpr bool ALONG_K = false;
+    Raw<DEPTH / 2 * sizeof(T)> bits;
+    Raw<DEPTH / 8> positions;
+
+    DEVICE void fetch(const Arguments& args, const Work& work, u32 row, u32 k) {
+        const Column<OPERAND> column(args, work.site, row, k);
+        // Zeros, at positions 0 and 1.
+        bits = 0;
+        positions = decltype(positions)(0x44444444);
+        if (!column.exists() || k >= work.k_end) return;
+        const auto [line, byte, bit] = kept_place(k % CHUNK).at;
+        bits = load<decltype(bits)>(column.cell(line) + byte);
+        positions = load<decltype(positions)>(column.record() + bit / 8);
+    }
+
+    template <class To>
+    DEVICE Array<To, COUNT> as() const {
+        const auto kept = cast<Array<Raw<sizeof(T)>, DEPTH / 2>>(bits);
+        Array<To, COUNT> weights;
+        UNROLL for (u32 k = 0; k < COUNT; k++) {
+            const u32 first = k / 4 * 2, both = positions >> (2 * first);
+            const u32 weight = (both & 3) == k % 4 ? kept[first] : (both >> 2 & 3) == k % 4 ? kept[first + 1] : 0;
+            weights[k] = convert<To>(cast<T>(Raw<sizeof(T)>(weight)));
+        }
+        return weights;
+    }
+};

@@ -1,0 +1,90 @@
+// The steps of a mainloop.
+
+// The matrix cores would only truncate f32 to tf32, which biases the sums.
+DEVICE f32 round_to_tf32(f32 x) { return x != x ? x : cast<f32>((cast<u32>(x) + 0x1000) & ~0x1fffu); }
+
+// A thread's part in bringing the tiles of one input to shared memory. Threads stand side by side along
+// the input's lines in global memory, a patch each.
+template <class Patch, class Stage>
+struct Loader {
+    static constexpr u32 DOWN = Stage::ROWS / Patch::ROWS, ACROSS = TILE_K / Patch::DEPTH;
+    static constexpr u32 PATCHES = DOWN * ACROSS, EACH = (PATCHES + THREADS - 1) / THREADS;
+    Patch slots[SLOTS][EACH];
+
+    DEVICE static bool has(u32 i) { return PATCHES % THREADS == 0 || i * THREADS + thread() < PATCHES; }
+
+    // The row and the k of the thread's ith patch in a tile.
+    DEVICE static Pair place(u32 i) {
+        const u32 index = i * THREADS + thread() % THREADS;
+        if (Patch::ALONG_K) return {index / ACROSS * Patch::ROWS, index % ACROSS * Patch::DEPTH};
+        return {index % DOWN * Patch::ROWS, index / DOWN * Patch::DEPTH};
+    }
+
+    DEVICE void load_global(u32 slot, const Arguments& args, const Work& work, u32 k) {
+        UNROLL for (u32 i = 0; i < EACH; i++) {
+            if (has(i)) slots[slot][i].fetch(args, work, place(i)[0], k + place(i)[1]);
+        }
+    }
+
+    DEVICE void store_shared(u32 slot, u32 stage) const {
+        UNROLL for (u32 i = 0; i < EACH; i++) {
+            if (has(i)) put(slots[slot][i], stage, place(i)[0], place(i)[1]);
+        }
+    }
+
+    // Converts and transposes as the stage needs.
+    DEVICE static void put(const Patch& patch, u32 stage, u32 row, u32 k) {
+        if constexpr (Stage::SPARSE) {
+            store(Stage::at(stage, row, k / 2), patch.bits);
+            store(Stage::metadata(stage, row) + k / 8, patch.positions);
+        } else {
+            typedef typename Stage::Element Element;
+            constexpr bool RUNS_ALONG_K = Patch::DEPTH > 1;
+            constexpr u32 WIDTH = RUNS_ALONG_K != Stage::K_MAJOR ? 1 : Patch::COUNT < Stage::PACK ? Patch::COUNT : Stage::PACK;
+            auto elements = patch.template as<Element>();
+            if constexpr (Stage::TF32) {
+                UNROLL for (u32 i = 0; i < Patch::COUNT; i++) elements[i] = round_to_tf32(elements[i]);
+            }
+            const auto packs = cast<Array<Array<Element, WIDTH>, Patch::COUNT / WIDTH>>(elements);
+            UNROLL for (u32 i = 0; i < Patch::COUNT; i += WIDTH) {
+                store(RUNS_ALONG_K ? Stage::at(stage, row, k + i) : Stage::at(stage, row + i, k), packs[i / WIDTH]);
+            }
+        }
+    }
+};
+
+// A thread's sums, as the Multiplier's runs of neighbours in a row. Under block scales the multiplier
+// sums each k tile from zero, and the totals are kept here.
+template <class Multiplier>
+struct Totals {
+    static constexpr u32 RUNS = Multiplier::RUNS, RUN = Multiplier::RUN;
+    Array<Sum, RUN> runs[RUNS] = {};
+
+    // The scale of A or B at a row of the tile. A tile lies within one block of several rows.
+    template <u32 OPERAND, u32 BLOCK>
+    DEVICE static f32 scale(const Arguments& args, const Site& site, u32 in_tile, u32 k) {
+        const u32 row = min(site.origin[OPERAND] + (BLOCK == 1 ? in_tile : 0), site.end[OPERAND] - 1);
+        return load<f32>(address(args.scales[OPERAND], site, row / BLOCK, k / SCALE_BLOCK));
+    }
+
+    template <u32 BLOCK_M, u32 BLOCK_N>
+    DEVICE void promote(Multiplier& multiplier, const Arguments& args, const Site& site, u32 k) {
+        UNROLL for (u32 run = 0; run < RUNS; run++) {
+            const auto [row, col] = multiplier.place(run).at;
+            const auto terms = multiplier.run(run);
+            UNROLL for (u32 i = 0; i < RUN; i++) {
+                const f32 factor = scale<0, BLOCK_M>(args, site, row, k) * scale<1, BLOCK_N>(args, site, col + i, k);
+                runs[run][i] = mad(terms[i], factor, runs[run][i]);
+            }
+        }
+        multiplier.clear();
+    }
+
+    DEVICE void take(const Multiplier& multiplier) {
+        UNROLL for (u32 run = 0; run < RUNS; run++) runs[run] = multiplier.run(run);
+    }
+
+    DEVICE void finish(const Arguments& args, const Work& work) const {
+        UNROLL for (u32 run = 0; run < RUNS; run++) finish_run(args, work, Multiplier::place(run), runs[run]);
+    }
+};

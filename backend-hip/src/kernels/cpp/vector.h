@@ -1,0 +1,40 @@
+// B streams past a few rows of A. Threads stand in a grid of columns by slices of k, and the slices add
+// up their sums through shared memory.
+
+DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
+    constexpr u32 COLUMNS = PatchB::ROWS, DEPTH = PatchB::DEPTH, STEP = SLICES * DEPTH, LOADS = TILE_K / STEP;
+    const u32 slice = PatchB::ALONG_K ? thread() % SLICES : thread() / (THREADS / SLICES);
+    const u32 first = (PatchB::ALONG_K ? thread() / SLICES : thread() % (THREADS / SLICES)) * COLUMNS;
+    Sum sums[TILE_M][COLUMNS] = {};
+
+    for (u32 k = work.k + slice * DEPTH; k < work.k_end; k += TILE_K) {
+        // All of a tile's loads of B are in flight before the first is used.
+        PatchB loads[LOADS];
+        UNROLL for (u32 i = 0; i < LOADS; i++) loads[i].fetch(args, work, first, k + i * STEP);
+        UNROLL for (u32 i = 0; i < LOADS; i++) {
+            const auto b = loads[i].as<Sum>();
+            UNROLL for (u32 row = 0; row < TILE_M; row++) {
+                UNROLL for (u32 done = 0; done < DEPTH; done += PatchA::DEPTH) {
+                    PatchA patch;
+                    patch.fetch(args, work, row, k + i * STEP + done);
+                    const auto a = patch.as<Sum>();
+                    // B's patch is one column or one k.
+                    UNROLL for (u32 j = 0; j < PatchA::DEPTH * COLUMNS; j++) {
+                        sums[row][j % COLUMNS] = mad(a[j / COLUMNS], b[done + j], sums[row][j % COLUMNS]);
+                    }
+                }
+            }
+        }
+    }
+
+    UNROLL for (u32 i = 0; i < TILE_M * COLUMNS; i++) {
+        store(staged(slice, i / COLUMNS, first + i % COLUMNS), sums[i / COLUMNS][i % COLUMNS]);
+    }
+    barrier();
+    for (u32 index = thread(); index < TILE_M * TILE_N; index += THREADS) {
+        const Pair in_tile = {index / TILE_N, index % TILE_N};
+        Array<Sum, 1> total = {};
+        for (u32 i = 0; i < SLICES; i++) total[0] = mad(Sum(1), load<Sum>(staged(i, in_tile[0], in_tile[1])), total[0]);
+        finish_run(args, work, in_tile, total);
+    }
+}

@@ -1,0 +1,109 @@
+//! The kernels that follow one of core's pipelines.
+
+use anygemm_core::internal::index::Int;
+use anygemm_core::internal::lanes::Lanes;
+use anygemm_core::internal::pipeline::{Hint, Pipeline, Step};
+use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::RUN;
+use anygemm_core::internal::types::SCALE_BLOCK;
+
+use super::code::{Code, cpp};
+use super::matrix;
+
+/// It multiplies on the matrix cores if it has their `lanes`, and else with FMAs.
+pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<Lanes>) {
+    code.constants(&[
+        ("SLOTS", pipeline.slots),
+        ("SETS", pipeline.sets),
+        ("SCALE_BLOCK", SCALE_BLOCK),
+    ]);
+    stages(code, policy, lanes.is_some_and(|lanes| lanes.reads_tf32()));
+    code.part(include_str!("cpp/tiled.h"));
+    match lanes {
+        Some(lanes) => matrix::multiplier(code, policy, lanes),
+        None => fma_multiplier(code, policy),
+    }
+
+    code.block("\nDEVICE void run(const Arguments& args)", || {
+        code.lines(
+            "const Work work = find_work(args);
+            if (!work.site.exists) return;
+            Loader<PatchA, StageA> a;
+            Loader<PatchB, StageB> b;
+            Multiplier multiplier;
+            Totals<Multiplier> totals;
+            multiplier.clear();",
+        );
+        code.block("\nif (work.k < work.k_end)", || {
+            code.lines("u32 k = work.k, stage = 0;");
+            pipeline.prologue.iter().for_each(|&it| step(code, policy, it));
+            code.block("for (;;)", || pipeline.body.iter().for_each(|&it| step(code, policy, it)));
+        });
+        code.lines(if policy.promotes { "" } else { "\ntotals.take(multiplier);" });
+        code.lines("totals.finish(args, work);");
+    });
+}
+
+fn step(code: &Code, policy: &Policy, step: Step) {
+    let stage = |ahead| code.named("stage").plus(ahead).modulo(policy.smem.stages);
+    let both = |call: String| cpp!(code, "a.{call};\nb.{call};");
+    match step {
+        Step::LoadGlobal { ahead, slot } => both(format!(
+            "load_global({slot}, args, work, {})",
+            code.named("k").plus(ahead * policy.tile.k)
+        )),
+        Step::StoreShared { ahead, slot } => {
+            both(format!("store_shared({slot}, {})", stage(ahead)))
+        }
+        Step::Barrier => code.lines("barrier();"),
+        Step::ReadFragments { ahead, slice, set } => {
+            cpp!(code, "multiplier.read({set}, {}, {slice});", stage(ahead))
+        }
+        Step::Multiply { set } => cpp!(code, "multiplier.multiply({set});"),
+        Step::Hint(Hint::Meet) => code.lines("__builtin_amdgcn_s_barrier();"),
+        Step::Hint(Hint::RaisePriority) => code.lines("__builtin_amdgcn_s_setprio(1);"),
+        Step::Hint(Hint::LowerPriority) => code.lines("__builtin_amdgcn_s_setprio(0);"),
+        Step::Advance => {
+            if let Some([rows, cols]) = policy.types.scale_blocks {
+                cpp!(code, "totals.promote<{rows}, {cols}>(multiplier, args, work.site, k);");
+            }
+            cpp!(code, "k += TILE_K, stage = {};\nif (k >= work.k_end) break;", stage(1));
+        }
+        Step::CopyAsync { .. } | Step::Wait { .. } => {
+            unreachable!("no HIP schedule copies asynchronously")
+        }
+    }
+}
+
+/// `StageA` and `StageB`: the tiles in shared memory.
+fn stages(code: &Code, policy: &Policy, tf32: bool) {
+    let (smem, stage) = (&policy.smem, code.named("stage"));
+    for (name, tile, offset, metadata) in
+        [("A", smem.a, 0, None), ("B", smem.b, smem.offset_b(), smem.metadata)]
+    {
+        cpp!(code, "\nstruct Stage{name} {{\ntypedef {} Element;", tile.dtype);
+        cpp!(code, "static constexpr u32 ROWS = {}, PACK = {};", tile.rows, tile.pack());
+        let (k_major, sparse) = (tile.k_major, metadata.is_some());
+        cpp!(code, "static constexpr bool K_MAJOR = {k_major}, SPARSE = {sparse}, TF32 = {tf32};");
+        code.smem_function("at(u32 stage, u32 row, u32 k)", &tile, offset, stage);
+        if let Some(tile) = metadata {
+            code.smem_function(
+                "metadata(u32 stage, u32 row, u32 k = 0)",
+                &tile,
+                smem.offset_metadata(),
+                stage,
+            );
+        }
+        code.lines("};");
+    }
+}
+
+fn fma_multiplier(code: &Code, policy: &Policy) {
+    let [rows, cols] = policy.thread_tile;
+    code.constants(&[("THREAD_M", rows), ("THREAD_N", cols), ("THREAD_RUN", RUN)]);
+    let [top, left] = policy.thread_origin(code.named("thread"));
+    let place =
+        [top + policy.spread(0, code.named("row")), left + policy.spread(1, code.named("col"))];
+    code.function("thread_place(u32 thread, u32 row, u32 col)", place);
+    code.part(include_str!("cpp/fma.h"));
+}
