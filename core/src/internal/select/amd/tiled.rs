@@ -69,10 +69,14 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         .find(|it| it.sparse && it.takes(types) && types.sparse() == Some(Axis::N));
     let instruction = sparse.copied().unwrap_or_else(|| dense_instruction(target, types));
     let policies = table(instruction).iter().map(|&row| policy(operands, instruction, row));
-    policies.filter(|policy| policy.tile.m <= 64 || has_registers(policy)).collect()
+    let waits_in_f64 =
+        |policy: &Policy| policy.prefetch > 0 && policy.instruction == Instruction::fma(DType::F64);
+    policies
+        .filter(|policy| (policy.tile.m <= 64 && !waits_in_f64(policy)) || has_registers(policy))
+        .collect()
 }
 
-/// A large tile has no registers to spare for wide sums, or for inputs that come an element at a time.
+/// A large tile, or one that prefetches, has no registers to spare for wide sums or for inputs that come an element at a time.
 fn has_registers(policy: &Policy) -> bool {
     let gathers =
         |(access, packing): (Access, Option<_>)| access.vector_bytes.is_none() && packing.is_none();
