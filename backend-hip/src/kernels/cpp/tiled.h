@@ -35,7 +35,9 @@ struct Loader {
     // Converts and transposes as the stage needs.
     DEVICE static void put(const Patch& patch, u32 stage, u32 row, u32 k) {
         if constexpr (Stage::SPARSE) {
-            store(Stage::at(stage, row, k / 2), patch.bits);
+            constexpr u32 PACKS = Patch::DEPTH / 2 / Stage::PACK;
+            const auto packs = cast<Array<Array<typename Stage::Element, Stage::PACK>, PACKS>>(patch.bits);
+            UNROLL for (u32 i = 0; i < PACKS; i++) store(Stage::at(stage, row, k / 2 + i * Stage::PACK), packs[i]);
             store(Stage::metadata(stage, row) + k / 8, patch.positions);
         } else {
             typedef typename Stage::Element Element;

@@ -101,12 +101,14 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
     };
     let stages = if schedule == DoubleBuffer { 2 } else { 1 };
     let mut smem = Smem::new(stage(instruction.a, m, a), stage(instruction.b, n, b), stages);
-    if instruction.sparse {
-        smem.b.depth /= 2;
-        // A bit for each k. The rows of a wave's read are on different banks.
-        let (dtype, depth) = (DType::I32, tile.k / 32);
-        smem.metadata =
-            Some(SmemTile { layout: SmemLayout::Plain, dtype, depth, vector_bytes: 4, ..smem.b });
+    if let Some(lanes) = lanes.filter(|_| instruction.sparse) {
+        // `xor` spreads out whole chunks. Where a lane reads less, padding by as much does.
+        let vector_bytes = lanes.run() / 2 * instruction.b.size();
+        let layout = if vector_bytes < CHUNK_BYTES { SmemLayout::Padded } else { SmemLayout::Xor };
+        smem.b = SmemTile { layout, depth: tile.k / 2, vector_bytes, ..smem.b };
+        // A bit for each k.
+        let (layout, dtype, depth) = (SmemLayout::Padded, DType::I32, tile.k / 32);
+        smem.metadata = Some(SmemTile { layout, dtype, depth, vector_bytes: 4, ..smem.b });
     }
 
     let base = base(operands, schedule, instruction, tile, smem);

@@ -54,8 +54,10 @@ fn policy(operands: &Operands, rows: u32) -> Policy {
             .filter(|a| a.along == Axis::K)
             .unwrap_or(loading.a),
     };
+    // Decoded weights, and each row of A beside them, take a register for each element.
+    let loads = if types.weights.is_some() && rows > 1 { 1 } else { LOADS };
     Policy {
-        tile: Shape { k: LOADS * wave_tile.k, ..wave_tile },
+        tile: Shape { k: loads * wave_tile.k, ..wave_tile },
         wave_tile,
         thread_tile: [rows, cols],
         smem: Smem { staging: Some(staging), ..Smem::new(buffer(0, 1), buffer(0, 1), 0) },
