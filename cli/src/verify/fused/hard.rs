@@ -32,6 +32,7 @@ pub fn cases() -> Vec<Case> {
         case("grouped/bad-offsets", P::Bf16, bad_offsets),
         case("grouped/replay", P::Bf16, offsets_change_between_replays).alone(),
         case("quant/reading-past-the-end", P::F16, reading_past_weights),
+        case("quant/sparse/planned-without-k", P::F16, planned_without_k),
         case("quant/every-m", P::Bf16, |it| {
             every_m(it, Stored::Packed(WeightFormat::grouped(4, 128)?))
         })
@@ -199,6 +200,14 @@ fn reading_past_weights(device: &Device) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Not a launch with no k under a larger plan, but a plan whose own k is 0.
+fn planned_without_k(device: &Device) -> Result<()> {
+    [Stored::Packed(WeightFormat::Q4_0), Stored::sparse()].into_iter().try_for_each(|weights| {
+        let flavour = Flavour { weights: Some(weights), bias: true, ..Flavour::default() };
+        integers(flavour, Precision::F16, [5, 3, 0])?.run_exact(device)
+    })
 }
 
 /// k ends inside a four, a cell and a chunk. Poison follows the weights, and each row of A.

@@ -33,6 +33,10 @@ struct Operands {
 impl Operands {
     fn new(problem: &Problem, swapped: bool) -> Self {
         let (mut product, mut types) = (Product::new(problem, 1.0, 1.0, false), problem.types());
+        if types.weights.is_some() {
+            // A product with no k has let go of its weights, but its kernels are still theirs.
+            product.b.layout = problem.b();
+        }
         if swapped {
             (product, types) = (product.swapped(), types.swapped());
         }
