@@ -220,6 +220,11 @@ impl Run {
             b.format().is_none() || a.dtype() != DType::F64,
             "quantised weights take an A of f32, f16 or bf16, not f64: --precision f32 rounds it"
         );
+        let wide_bias = layouts.get(Slot::Bias).is_some_and(|it| it.dtype() == DType::F64);
+        ensure!(
+            b.format().is_none() || !wide_bias,
+            "quantised weights take no bias of f64: --precision f32 rounds it"
+        );
         let problem = layouts.problem(&Problem::new(a, b, d)?)?;
         let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
         Ok(problem.with_tf32(self.precision == Some(Precision::Tf32)))
