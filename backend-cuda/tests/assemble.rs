@@ -10,6 +10,7 @@ use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::Target;
+use anygemm_core::internal::types::Types;
 use anygemm_core::{
     Activation, DType, Layout, PlanOptions, Precision, Problem, Schedule, Split, WeightFormat,
 };
@@ -185,7 +186,14 @@ fn check(target: &Target, kernel: &Kernel, source: &str) -> Result<(), String> {
 
 fn assemble(name: &str) {
     let target = Target::named(name).unwrap();
-    let (kernels, mut failures) = (covering_set(&target), 0);
+    let (mut kernels, mut failures) = (covering_set(&target), 0);
+    if name == "sm_89" {
+        // Ada adds only the 8-bit floats to Ampere, and the same kernel assembles alike for both.
+        let adds = |types: Types| {
+            [types.a, types.d].iter().any(|it| matches!(it, DType::Fp8 | DType::Bf8))
+        };
+        kernels.retain(|kernel| matches!(kernel, Kernel::Product(policy) if adds(policy.types)));
+    }
     for kernel in &kernels {
         let source = anygemm_cuda::emit(&target, kernel).unwrap();
         if let Err(report) = check(&target, kernel, &source) {
@@ -194,7 +202,7 @@ fn assemble(name: &str) {
             failures += 1;
         }
     }
-    assert!(kernels.len() > 30);
+    assert!(kernels.len() > 20);
     assert_eq!(failures, 0, "of {} kernels", kernels.len());
 }
 
