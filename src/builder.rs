@@ -29,7 +29,7 @@ impl DeviceBuilder {
         Self { backend: Some(backend), ..self }
     }
 
-    /// On CUDA: which card, counted from 0.
+    /// On CUDA and HIP: which card, counted from 0.
     #[must_use]
     pub fn ordinal(self, ordinal: usize) -> Self {
         Self { ordinal, ..self }
@@ -55,7 +55,7 @@ impl DeviceBuilder {
     }
 
     /// Opens the backend that was named, here or in `ANYGEMM_BACKEND`. If none was, opens the first
-    /// that works of CUDA, a hardware wgpu adapter and the CPU.
+    /// that works of CUDA, HIP, a hardware wgpu adapter and the CPU.
     #[cfg(not(target_family = "wasm"))]
     pub fn open(&self) -> Result<Device> {
         pollster::block_on(self.open_async())
@@ -102,6 +102,8 @@ impl DeviceBuilder {
         match (backend, by_name) {
             #[cfg(feature = "cuda")]
             (Backend::Cuda, _) => crate::cuda::open(self),
+            #[cfg(feature = "hip")]
+            (Backend::Hip, _) => crate::hip::open(self),
             #[cfg(feature = "wgpu")]
             (Backend::Wgpu, allow_software) => crate::wgpu::open(self, allow_software).await,
             #[cfg(feature = "cpu")]

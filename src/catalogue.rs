@@ -18,7 +18,7 @@ pub fn kernels(target: &str, problem: &Problem) -> Result<Vec<Description>> {
 }
 
 /// The source of the product kernel that `target` would use for `problem`: WGSL, which needs the
-/// `wgpu` feature, or PTX, which needs `cuda`.
+/// `wgpu` feature, PTX, which needs `cuda`, or HIP C++, which needs `hip`.
 pub fn emit(target: &str, problem: &Problem, options: &PlanOptions) -> Result<String> {
     let target = Target::named(target)?;
     let kernel = Kernel::Product(select::best(&target, problem, options)?.policy);
@@ -31,7 +31,10 @@ pub fn emit(target: &str, problem: &Problem, options: &PlanOptions) -> Result<St
         (Arch::Nvidia(_), kernel) => anygemm_cuda::emit(&target, &kernel),
         #[cfg(not(feature = "cuda"))]
         (Arch::Nvidia(_), _) => Err(crate::builder::not_built(crate::Backend::Cuda)),
-        (Arch::Amd(_), _) => Err(crate::Error::Unavailable("HIP isn't compiled in".into())),
+        #[cfg(feature = "hip")]
+        (Arch::Amd(_), kernel) => anygemm_hip::emit(&target, &kernel),
+        #[cfg(not(feature = "hip"))]
+        (Arch::Amd(_), _) => Err(crate::builder::not_built(crate::Backend::Hip)),
     }
 }
 

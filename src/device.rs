@@ -96,7 +96,10 @@ impl Device {
     }
 
     /// The backend's runner, if it has this type.
-    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu", feature = "wgpu-30")), allow(dead_code))]
+    #[cfg_attr(
+        not(any(feature = "cuda", feature = "hip", feature = "wgpu", feature = "wgpu-30")),
+        allow(dead_code)
+    )]
     pub(crate) fn runner<R: Any>(&self) -> Option<&R> {
         (self.engine() as &dyn Any).downcast_ref()
     }

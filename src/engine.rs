@@ -36,13 +36,25 @@ pub(crate) type Timing<'a> = std::pin::Pin<Box<dyn Future<Output = Result<f64>> 
 /// A backend's buffer or program.
 #[derive(Clone)]
 #[cfg_attr(
-    not(any(feature = "cpu", feature = "cuda", feature = "wgpu", feature = "wgpu-30")),
+    not(any(
+        feature = "cpu",
+        feature = "cuda",
+        feature = "hip",
+        feature = "wgpu",
+        feature = "wgpu-30"
+    )),
     allow(dead_code)
 )]
 pub(crate) struct Handle(Shared<dyn Erased>);
 
 #[cfg_attr(
-    not(any(feature = "cpu", feature = "cuda", feature = "wgpu", feature = "wgpu-30")),
+    not(any(
+        feature = "cpu",
+        feature = "cuda",
+        feature = "hip",
+        feature = "wgpu",
+        feature = "wgpu-30"
+    )),
     allow(dead_code)
 )]
 impl Handle {
@@ -97,7 +109,7 @@ pub(crate) trait Engine: Any + Portable {
 
 /// Makes an [`Engine`] of a `Runner`. It is a macro because the futures of a runner are known to be
 /// `Send` only where its type is.
-#[cfg(any(feature = "cuda", feature = "wgpu", feature = "wgpu-30"))]
+#[cfg(any(feature = "cuda", feature = "hip", feature = "wgpu", feature = "wgpu-30"))]
 macro_rules! engine_from_runner {
     ($runner:ty) => {
         const _: () = {
@@ -171,5 +183,5 @@ macro_rules! engine_from_runner {
         };
     };
 }
-#[cfg(any(feature = "cuda", feature = "wgpu", feature = "wgpu-30"))]
+#[cfg(any(feature = "cuda", feature = "hip", feature = "wgpu", feature = "wgpu-30"))]
 pub(crate) use engine_from_runner;

@@ -34,8 +34,8 @@
 //!
 //! # Features
 //!
-//! Each [`Backend`] is a feature: `wgpu` and `cpu` are on by default, and `cuda` is not. All build
-//! with Rust alone, and find their drivers at run time.
+//! Each [`Backend`] is a feature: `wgpu` and `cpu` are on by default, and `cuda` and `hip` are not.
+//! All build with Rust alone, and find their drivers at run time.
 
 mod buffer;
 mod builder;
@@ -47,10 +47,14 @@ pub mod cuda;
 mod device;
 mod element;
 mod engine;
+#[cfg(feature = "hip")]
+pub mod hip;
 mod host;
 mod matmul;
 mod plan;
 mod product;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+mod raw;
 mod resident;
 mod slots;
 mod tuning;
@@ -76,6 +80,8 @@ pub use half::{bf16, f16};
 pub use host::{Matrix, MatrixView};
 pub use matmul::{Matmul, Multiplies, Operand};
 pub use plan::{Args, Plan};
+#[cfg(any(feature = "cuda", feature = "hip"))]
+pub use raw::RawArgs;
 pub use resident::DeviceMatrix;
 
 /// The examples of the manual.

@@ -11,13 +11,13 @@ pub struct WrongCall(pub String);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
 pub struct DeviceArgs {
-    /// auto, cuda, wgpu or cpu [default: ANYGEMM_BACKEND, or auto]
+    /// auto, cuda, hip, wgpu or cpu [default: ANYGEMM_BACKEND, or auto]
     #[arg(long, value_parser = backend)]
     backend: Option<BackendChoice>,
-    /// On CUDA: which card, counted from 0
+    /// On CUDA and HIP: which card, counted from 0
     #[arg(long = "device", value_name = "N", default_value_t = 0)]
     ordinal: usize,
-    /// Use the kernels of this target: wgsl, or sm_75, sm_80, sm_89 or sm_90a on a card that runs them
+    /// Use the kernels of this target: wgsl, or one of the sm_ or gfx targets on a card that runs it
     #[arg(long, value_parser = target, conflicts_with = "minimal")]
     pub target: Option<String>,
     /// On wgpu: ask for WebGPU's default limits and no optional feature
@@ -46,15 +46,20 @@ pub fn target(name: &str) -> Result<String, String> {
 }
 
 impl DeviceArgs {
+    /// The backend that `--target` or `--minimal` is for.
+    fn implied(&self) -> Option<Backend> {
+        match self.target.as_deref() {
+            Some("wgsl") => Some(Backend::Wgpu),
+            Some(name) if name.starts_with("gfx") => Some(Backend::Hip),
+            Some(_) => Some(Backend::Cuda),
+            None => self.minimal.then_some(Backend::Wgpu),
+        }
+    }
+
     /// The backend that the flags name or imply.
     fn backend(&self) -> Option<Backend> {
-        let implied = match self.target.as_deref() {
-            Some("wgsl") => Some(Backend::Wgpu),
-            Some(_) => Some(Backend::Cuda),
-            None if self.minimal => Some(Backend::Wgpu),
-            None => (self.ordinal > 0).then_some(Backend::Cuda),
-        };
-        self.backend.and_then(|choice| choice.0).or(implied)
+        let counted = (self.ordinal > 0).then_some(Backend::Cuda);
+        self.backend.and_then(|choice| choice.0).or(self.implied()).or(counted)
     }
 
     pub fn builder(&self) -> DeviceBuilder {
@@ -75,17 +80,18 @@ impl DeviceArgs {
     }
 
     fn open_from(&self, builder: DeviceBuilder) -> Result<Device> {
-        let for_cuda = self.ordinal > 0 || self.target.as_ref().is_some_and(|it| it != "wgsl");
-        let for_wgpu = self.minimal || self.target.as_ref().is_some_and(|it| it == "wgsl");
-        for (given, backend, flags) in [
-            (for_cuda, Backend::Cuda, "--device and the sm_ targets are"),
-            (for_wgpu, Backend::Wgpu, "--minimal and the wgsl target are"),
-        ] {
-            if given && self.backend() != Some(backend) {
-                return Err(WrongCall(format!("{flags} for the {backend} backend")).into());
-            }
+        if let Some(implied) = self.implied().filter(|&it| Some(it) != self.backend()) {
+            let flag =
+                self.target.as_ref().map_or("--minimal".into(), |it| format!("--target {it}"));
+            return Err(WrongCall(format!("{flag} is for the {implied} backend")).into());
+        }
+        if self.ordinal > 0 && !matches!(self.backend(), Some(Backend::Cuda | Backend::Hip)) {
+            return Err(WrongCall("--device is for the cuda and hip backends".into()).into());
         }
         let device = builder.open()?;
+        if let Some(target) = self.target.as_deref().filter(|&it| Some(it) != device.target()) {
+            anyhow::bail!("{device} can't run {target} kernels");
+        }
         if device.backend() == Backend::Cpu && !device.passed_over().is_empty() {
             eprintln!("no GPU can be used, so this runs on the CPU");
             device.passed_over().iter().for_each(|(backend, why)| eprintln!("  {backend}: {why}"));

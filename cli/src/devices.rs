@@ -9,7 +9,7 @@ use crate::report::{self, say};
 /// List the devices, and say why a backend has none
 #[derive(clap::Args)]
 pub struct Devices {
-    /// Only those of this backend: cuda, wgpu or cpu
+    /// Only those of this backend: cuda, hip, wgpu or cpu
     #[arg(long, value_parser = crate::args::backend)]
     backend: Option<crate::args::BackendChoice>,
     /// Print them as JSON
@@ -74,9 +74,10 @@ fn entries(backend: Backend, auto: Option<&Device>) -> Vec<Entry> {
         Ok(device) => device,
         Err(why) => return vec![Entry { reason: Some(why.to_string()), ..absent }],
     };
-    // Only CUDA counts its cards.
-    let others =
-        (1..).map_while(|ordinal| (backend == Backend::Cuda).then(|| open(ordinal).ok())?);
+    // Only CUDA and HIP count their cards.
+    let others = (1..).map_while(|ordinal| {
+        matches!(backend, Backend::Cuda | Backend::Hip).then(|| open(ordinal).ok())?
+    });
     let passed_over = auto.and_then(|auto| auto.passed_over().iter().find(|it| it.0 == backend));
     let entry = |(ordinal, device): (usize, Device)| Entry {
         backend,

@@ -18,7 +18,7 @@ fn assert_fields(object: &Value, fields: &str) {
 #[test]
 fn devices_lists_each_backend_with_a_device_or_a_reason() {
     let entries = Folder::new().json("devices");
-    for backend in ["cuda", "wgpu", "cpu"] {
+    for backend in ["cuda", "hip", "wgpu", "cpu"] {
         let entry = entries.as_array().unwrap().iter().find(|it| it["backend"] == backend).unwrap();
         assert!(entry["device"].is_string() || entry["reason"].is_string(), "{entry}");
         assert_eq!(entry["default"], backend == "cpu");
@@ -44,7 +44,11 @@ fn every_target_lists_kernels_that_can_be_emitted() {
         assert_fields(&kernel["smem"], "layout size_a size_b size pack_a pack_b");
         let name = kernel["name"].as_str().unwrap();
         let [source, _] = folder.run(&format!("emit {name} --target {target}"), 0);
-        let entry_point = if target == "wgsl" { "@compute" } else { ".entry" };
+        let entry_point = match &target[..2] {
+            "wg" => "@compute",
+            "sm" => ".entry",
+            _ => "extern \"C\"",
+        };
         assert!(source.contains(name) && source.contains(entry_point), "{source}");
     }
     folder.fails("emit fastest --target sm_80", 2, "no kernel named \"fastest\"");

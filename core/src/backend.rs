@@ -6,10 +6,12 @@
 pub enum Backend {
     /// NVIDIA cards, through the driver alone.
     Cuda,
+    /// AMD cards, through ROCm.
+    Hip,
     /// Vulkan, Metal, DirectX 12 and WebGPU.
     Wgpu,
     /// The host's own cores.
     Cpu,
 }
 
-crate::named!(Backend, "backend", { Cuda => "cuda", Wgpu => "wgpu", Cpu => "cpu" });
+crate::named!(Backend, "backend", { Cuda => "cuda", Hip => "hip", Wgpu => "wgpu", Cpu => "cpu" });

@@ -66,3 +66,24 @@ fn a_refusal_says_why() {
         refusal("sm_90a", PlanOptions::new().kernel("fast")).contains("no kernel named \"fast\"")
     );
 }
+
+#[test]
+fn the_kernels_of_an_amd_target_have_the_same_names_in_every_layout() {
+    use anygemm_core::internal::{select, target::Gfx};
+    for (gfx, &precision) in
+        Gfx::NAMED.into_iter().flat_map(|gfx| Precision::ALL.iter().map(move |it| (gfx, it)))
+    {
+        let names = |problem: Problem| {
+            select::kernels(&gfx.typical(), &problem)
+                .unwrap()
+                .iter()
+                .map(|it| it.name())
+                .collect::<Vec<_>>()
+        };
+        let [even, odd] =
+            [256, 255].map(|size| Problem::packed(precision, size, size, size).unwrap());
+        let flipped = Problem::new(even.a().transposed(), even.b().transposed(), even.d()).unwrap();
+        assert_eq!(names(odd), names(even));
+        assert_eq!(names(flipped.with_tf32(even.tf32())), names(even));
+    }
+}

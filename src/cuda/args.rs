@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use anygemm_core::internal::extras::Extras;
-use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::launch::Region;
 use bytemuck::Pod;
 
 use super::cudarc::driver::sys::{CUdeviceptr, CUstream};
@@ -133,93 +132,5 @@ impl<'a> Slices<'a> {
     }
 }
 
-/// The arguments of [`Plan::launch_cuda_raw`](crate::Plan::launch_cuda_raw), over device pointers.
-/// Each matrix's offset counts from its pointer.
-#[derive(Debug, Clone, Copy)]
-#[must_use]
-pub struct RawArgs {
-    pub(super) stream: CUstream,
-    pub(super) launch: Launch<Region>,
-}
-
-impl RawArgs {
-    /// `D = A·B` on `stream`. `problem` has this launch's sizes, strides and offsets.
-    pub fn new(
-        stream: CUstream,
-        problem: &Problem,
-        a: CUdeviceptr,
-        b: CUdeviceptr,
-        d: CUdeviceptr,
-    ) -> Self {
-        Self::over(stream, problem, [a, b, d].map(unbounded))
-    }
-
-    fn over(stream: CUstream, problem: &Problem, [a, b, d]: [Region; 3]) -> Self {
-        let launch = Launch {
-            problem: *problem,
-            alpha: 1.0,
-            beta: 0.0,
-            a,
-            b,
-            c: None,
-            d,
-            extras: Extras::NONE,
-            workspace: None,
-        };
-        Self { stream, launch }
-    }
-
-    /// Scales the product. If it is 0, A and B aren't read.
-    pub fn alpha(mut self, alpha: f64) -> Self {
-        self.launch.alpha = alpha;
-        self
-    }
-
-    /// Scales C. If it is 0, C isn't read.
-    pub fn beta(mut self, beta: f64) -> Self {
-        self.launch.beta = beta;
-        self
-    }
-
-    /// Where to find the problem's bias.
-    pub fn bias(mut self, bias: CUdeviceptr) -> Self {
-        self.launch.extras.bias = Some(unbounded(bias));
-        self
-    }
-
-    /// Where to find A's scale or block scales.
-    pub fn scale_a(mut self, scale: CUdeviceptr) -> Self {
-        self.launch.extras.scales[0] = Some(unbounded(scale));
-        self
-    }
-
-    /// Where to find B's scale or block scales.
-    pub fn scale_b(mut self, scale: CUdeviceptr) -> Self {
-        self.launch.extras.scales[1] = Some(unbounded(scale));
-        self
-    }
-
-    /// Where to find the offsets of a grouped product. A graph reads them at each replay.
-    pub fn offsets(mut self, offsets: CUdeviceptr) -> Self {
-        self.launch.extras.offsets = Some(unbounded(offsets));
-        self
-    }
-
-    /// Where the problem's C is. It may be D itself.
-    pub fn c(mut self, c: CUdeviceptr) -> Self {
-        self.launch.c = Some(unbounded(c));
-        self
-    }
-
-    /// Scratch memory of at least [`Plan::workspace`](crate::Plan::workspace) bytes, aligned to 16.
-    /// It may hold anything.
-    pub fn workspace(mut self, address: CUdeviceptr, bytes: u64) -> Self {
-        self.launch.workspace = Some(Region { space: 0, address, bytes });
-        self
-    }
-}
-
-/// Memory whose size only the caller knows. A null pointer has none, so a matrix there is refused.
-fn unbounded(address: CUdeviceptr) -> Region {
-    Region { space: 0, address, bytes: if address == 0 { 0 } else { u64::MAX - address } }
-}
+/// The arguments of [`Plan::launch_cuda_raw`](crate::Plan::launch_cuda_raw).
+pub type RawArgs = crate::RawArgs<CUstream>;

@@ -1,28 +1,20 @@
 //! Compiling a plan's kernels through the driver, and keeping them.
 
 use std::ffi::CString;
-use std::num::NonZero;
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
 
+use anygemm_core::internal::cache::KernelCache;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::target::Target;
 use anygemm_core::{Error, Result};
 use cudarc::driver::sys::{self, CUfunction_attribute};
 use cudarc::driver::{CudaContext, CudaFunction};
 use cudarc::nvrtc::Ptx;
-use lru::LruCache;
 
 use super::Program;
 use super::driver::Checked;
 use crate::kernels::emit;
-
-/// Kernels that stay compiled when no plan holds them.
-const CACHED_KERNELS: NonZero<usize> = NonZero::new(512).unwrap();
-
-/// A kernel that is compiled, or that one thread is compiling while others wait.
-type Compiled = Arc<OnceLock<Result<CudaFunction>>>;
 
 /// The driver's two ways to compile PTX.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,21 +26,12 @@ enum Route {
 }
 
 /// The compiled kernels of one context and target.
-#[derive(Debug)]
-pub(super) struct Compiler {
-    cache: Mutex<LruCache<(Kernel, Route), Compiled>>,
-    compilations: AtomicU64,
-}
-
-impl Default for Compiler {
-    fn default() -> Self {
-        Self { cache: Mutex::new(LruCache::new(CACHED_KERNELS)), compilations: AtomicU64::new(0) }
-    }
-}
+#[derive(Debug, Default)]
+pub(super) struct Compiler(KernelCache<(Kernel, Route), CudaFunction>);
 
 impl Compiler {
     pub fn compilations(&self) -> u64 {
-        self.compilations.load(Ordering::Relaxed)
+        self.0.compilations()
     }
 
     /// Compiles the plan's chosen kernel as a module, and the others beside it through the linker.
@@ -73,11 +56,7 @@ impl Compiler {
         kernel: &Kernel,
         route: Route,
     ) -> Result<CudaFunction> {
-        let (cache, key) =
-            (|| self.cache.lock().unwrap_or_else(PoisonError::into_inner), (*kernel, route));
-        let entry = cache().get_or_insert(key, Compiled::default).clone();
-        let compile = || {
-            self.compilations.fetch_add(1, Ordering::Relaxed);
+        self.0.get((*kernel, route), || {
             log::debug!("compiling {}", kernel.entry_name());
             let source = emit(target, kernel)?;
             let code =
@@ -90,9 +69,7 @@ impl Compiler {
             let smem = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             function.set_attribute(smem, smem_bytes(kernel) as i32).checked()?;
             Ok(function)
-        };
-        // A failure may be a passing lack of memory, so it isn't kept.
-        entry.get_or_init(compile).clone().inspect_err(|_| drop(cache().pop(&key)))
+        })
     }
 }
 

@@ -87,14 +87,8 @@ impl Cuda {
     /// The address of `bytes` at `offset` in a buffer of this device. It also makes the context current.
     fn address(&self, buffer: &Buffer, offset: u64, bytes: u64) -> Result<u64> {
         self.check_owns(buffer)?;
-        if offset.checked_add(bytes).is_none_or(|end| end > buffer.bytes()) {
-            return Err(Error::OutOfBounds(format!(
-                "{bytes} bytes at offset {offset} aren't inside a buffer of {} bytes",
-                buffer.bytes()
-            )));
-        }
         self.stream.context().bind_to_thread().checked()?;
-        Ok(buffer.address() + offset)
+        buffer.region().address_of(offset, bytes)
     }
 
     /// A buffer is freed in the order of its own stream, so only that stream may use it safely.

@@ -19,6 +19,19 @@ pub struct Region {
     pub bytes: u64,
 }
 
+impl Region {
+    /// The address of `bytes` at `offset`, if they are inside.
+    pub fn address_of(&self, offset: u64, bytes: u64) -> Result<u64> {
+        if offset.checked_add(bytes).is_none_or(|end| end > self.bytes) {
+            return Err(Error::OutOfBounds(format!(
+                "{bytes} bytes at offset {offset} aren't inside a buffer of {} bytes",
+                self.bytes
+            )));
+        }
+        Ok(self.address + offset)
+    }
+}
+
 /// One of the buffers of a launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Slot {

@@ -6,6 +6,7 @@
 
 pub mod arguments;
 pub mod batch;
+pub mod cache;
 pub mod extras;
 pub mod index;
 pub mod instruction;
@@ -17,6 +18,7 @@ pub mod packs;
 pub mod pipeline;
 pub mod plan;
 pub mod policy;
+pub mod probe;
 pub mod real;
 pub mod runner;
 pub mod select;

@@ -40,6 +40,9 @@ pub(super) fn microseconds(gfx: Gfx, target: &Target, kernel: &Kernel, pass: &Pa
         Schedule::Vector => (multiply, 4),
         _ => (multiply.max(load), policy.prefetch.max(1)),
     };
+    // Single elements each take a register, which a large tile doesn't have to spare.
+    let spills = tile.m > 64 && gathers > f64::from(policy.types.weights.is_some());
+    let step = if spills { 4.0 * step } else { step };
     let per_unit = (blocks / f64::from(target.units)).ceil();
     let waves = (per_unit / f64::from(policy.blocks_per_unit)).ceil();
     let cycles = (per_unit * step).max(waves * LATENCY_CYCLES / f64::from(tiles_in_flight));

@@ -69,19 +69,14 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         .find(|it| it.sparse && it.takes(types) && types.sparse() == Some(Axis::N));
     let instruction = sparse.copied().unwrap_or_else(|| dense_instruction(target, types));
     let policies = table(instruction).iter().map(|&row| policy(operands, instruction, row));
-    let waits_in_f64 =
-        |policy: &Policy| policy.prefetch > 0 && policy.instruction == Instruction::fma(DType::F64);
-    policies
-        .filter(|policy| (policy.tile.m <= 64 && !waits_in_f64(policy)) || has_registers(policy))
-        .collect()
+    policies.filter(has_registers).collect()
 }
 
-/// A large tile, or one that prefetches, has no registers to spare for wide sums or for inputs that come an element at a time.
+/// Wide sums leave no registers for a large tile, or for FMAs beside the tiles that wait.
 fn has_registers(policy: &Policy) -> bool {
-    let gathers =
-        |(access, packing): (Access, Option<_>)| access.vector_bytes.is_none() && packing.is_none();
-    let inputs = [policy.a, policy.b].into_iter().zip(policy.types.packings());
-    !policy.promotes && policy.types.accumulator != DType::F64 && !inputs.into_iter().any(gathers)
+    let crowded = policy.prefetch > 0 && policy.instruction == Instruction::fma(DType::F64);
+    let wide = policy.promotes || policy.types.accumulator == DType::F64;
+    !(crowded || (wide && policy.tile.m > 64))
 }
 
 fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row) -> Policy {

@@ -5,12 +5,14 @@ use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::policy::{Access, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{Smem, SmemTile, Staging};
+use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
 use crate::{Schedule, SmemLayout};
 
 /// The loads of B that a thread has in flight, and the most elements in each.
 const LOADS: u32 = 4;
 const MOST_ELEMENTS: u32 = 8;
+/// The columns of a tile.
+const COLUMNS: u32 = 32;
 
 pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
     // Its threads are at different k, so they would each need block scales of their own.
@@ -42,11 +44,8 @@ fn policy(operands: &Operands, rows: u32) -> Policy {
         )
     };
     let [cols, depth] = loading.patch(1);
-    // Neighbouring threads read neighbouring bytes, and a block's tile is a power of two wide.
-    let along_k = b.along == Axis::K && types.weights.is_none();
-    let across = if along_k { 8 } else { (32 / cols).max(8) };
-    let slices = loading.threads / across;
-    let wave_tile = Shape::new(rows, across * cols, slices * depth);
+    let slices = loading.threads / (COLUMNS / cols);
+    let wave_tile = Shape::new(rows, COLUMNS, slices * depth);
     let staging = Staging { tile: buffer(rows, wave_tile.n), buffers: slices };
     let a = match depth {
         1 => Access::elements(Axis::K),
@@ -54,10 +53,15 @@ fn policy(operands: &Operands, rows: u32) -> Policy {
             .filter(|a| a.along == Axis::K)
             .unwrap_or(loading.a),
     };
-    // Decoded weights, and each row of A beside them, take a register for each element.
-    let loads = if types.weights.is_some() && rows > 1 { 1 } else { LOADS };
+    // The tile, and so the kernel's name, is the same however B lies.
+    let per_thread = match types.weights {
+        None => LOADS * MOST_ELEMENTS.min(CHUNK_BYTES / types.b.size()),
+        // Decoded weights, and each row of A beside them, take a register for each element.
+        Some(_) if rows > 1 => depth,
+        Some(_) => LOADS * depth,
+    };
     Policy {
-        tile: Shape { k: loads * wave_tile.k, ..wave_tile },
+        tile: Shape { k: loading.threads / COLUMNS * per_thread, ..wave_tile },
         wave_tile,
         thread_tile: [rows, cols],
         smem: Smem { staging: Some(staging), ..Smem::new(buffer(0, 1), buffer(0, 1), 0) },

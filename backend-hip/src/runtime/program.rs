@@ -1,0 +1,63 @@
+//! Launching a plan's passes.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use anygemm_core::Result;
+use anygemm_core::internal::arguments::ProductArguments;
+use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::plan::{Plan, Task};
+
+use super::card::{Card, Function};
+use crate::grid;
+
+/// A plan whose kernels are compiled.
+#[derive(Clone)]
+pub struct Program {
+    pub(super) plan: Plan,
+    pub(super) functions: Vec<Arc<Function>>,
+    pub(super) card: Arc<Card>,
+}
+
+impl Program {
+    /// Validates a launch and queues its passes on `stream`. It never waits, compiles or allocates
+    /// device memory.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a `hipStream_t` of the program's card. Each region is memory that the card can reach,
+    /// and stays so until the passes have run. Nothing else writes the inputs, or touches D or the
+    /// workspace, meanwhile.
+    pub unsafe fn launch(&self, stream: *mut c_void, launch: &Launch<Region>) -> Result<()> {
+        for pass in &self.plan.passes(launch)? {
+            let Task::Multiply(tiled) = &pass.task else {
+                unreachable!("no plan that repacks compiles")
+            };
+            let (kernel, function) =
+                (&self.plan.kernels()[pass.kernel], self.functions[pass.kernel].handle);
+            let (mut arguments, [width, height]) =
+                (ProductArguments::new(kernel, tiled, launch), grid(pass.blocks));
+            let (mut parameters, threads) = ([(&raw mut arguments).cast()], kernel.threads());
+            // SAFETY: the record is the kernel's one parameter, and is copied before the call returns.
+            // Validation keeps the pass inside the regions, for which the caller vouches.
+            self.card.call(|hip| unsafe {
+                let launch = hip.hipModuleLaunchKernel;
+                launch(
+                    function,
+                    width,
+                    height,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    parameters.as_mut_ptr(),
+                    null_mut(),
+                )
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! Compiles a sample of kernels with AMD's own hiprtc, which `ROCM_PATH` leads to. It needs no card.
+
+use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::target::{Gfx, Target};
+use anygemm_core::{
+    Activation, DType, Error, Layout, PlanOptions, Precision, Problem, Result, Split, WeightFormat,
+};
+
+fn compile(target: &Target, arch: &str, problem: &Problem, split: Split) -> Result<()> {
+    for kernel in Plan::exact(target, problem, &PlanOptions::new().split(split))?.kernels() {
+        let code = anygemm_hip::compile(target, kernel, arch)?;
+        let name = kernel.entry_name().into_bytes();
+        assert!(code.starts_with(b"\x7fELF") && code.windows(name.len()).any(|it| it == name));
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_sample_compiles_for_each_target() {
+    let packed = |precision| Problem::packed(precision, 512, 512, 512).unwrap();
+    let with = |format, precision| {
+        let dense = packed(precision);
+        Problem::new(dense.a(), Layout::weights(format, 512, 512), dense.d()).unwrap()
+    };
+    let sparse = |dtype, precision| with(WeightFormat::sparse(dtype).unwrap(), precision);
+    let gelu = packed(Precision::Bf16).with_activation(Activation::Gelu).unwrap();
+    let sample = [
+        ("gfx90a", gelu, Split::Slices(2)),
+        ("gfx90a", packed(Precision::F64), Split::None),
+        ("gfx942:sramecc+:xnack-", sparse(DType::F16, Precision::F16), Split::None),
+        ("gfx942", packed(Precision::Tf32), Split::None),
+        ("gfx1100", with(WeightFormat::Q4_K, Precision::F16), Split::None),
+        ("gfx1201", sparse(DType::I8, Precision::I8), Split::None),
+        ("gfx1201", packed(Precision::Fp8), Split::None),
+        ("gfx1030", Problem::packed(Precision::F32, 1, 512, 512).unwrap(), Split::None),
+    ];
+    for (arch, problem, split) in sample {
+        assert_eq!(compile(&Gfx::of(arch).typical(), arch, &problem, split), Ok(()), "{arch}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn gfx950_compiles_or_asks_for_a_newer_rocm() {
+    let problem = Problem::packed(Precision::Fp8, 512, 512, 512).unwrap();
+    match compile(&Gfx::Gfx950.typical(), "gfx950", &problem, Split::None) {
+        Err(Error::Unavailable(why)) => {
+            assert!(why.starts_with("gfx950 needs ROCm 7.0, and this is 6."), "{why}")
+        }
+        other => assert_eq!(other, Ok(())),
+    }
+}

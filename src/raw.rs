@@ -1,0 +1,91 @@
+//! The arguments of a launch on the caller's stream and pointers.
+
+use anygemm_core::internal::extras::Extras;
+use anygemm_core::internal::launch::{Launch, Region};
+
+use crate::Problem;
+
+/// The arguments of a launch on a CUDA or HIP stream of type `S`, over device pointers.
+/// Each matrix's offset counts from its pointer.
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct RawArgs<S> {
+    pub(crate) stream: S,
+    pub(crate) launch: Launch<Region>,
+}
+
+impl<S> RawArgs<S> {
+    /// `D = A·B` on `stream`. `problem` has this launch's sizes, strides and offsets.
+    pub fn new(stream: S, problem: &Problem, a: u64, b: u64, d: u64) -> Self {
+        Self::over(stream, problem, [a, b, d].map(unbounded))
+    }
+
+    pub(crate) fn over(stream: S, problem: &Problem, [a, b, d]: [Region; 3]) -> Self {
+        let launch = Launch {
+            problem: *problem,
+            alpha: 1.0,
+            beta: 0.0,
+            a,
+            b,
+            c: None,
+            d,
+            extras: Extras::NONE,
+            workspace: None,
+        };
+        Self { stream, launch }
+    }
+
+    /// Scales the product. If it is 0, A and B aren't read.
+    pub fn alpha(mut self, alpha: f64) -> Self {
+        self.launch.alpha = alpha;
+        self
+    }
+
+    /// Scales C. If it is 0, C isn't read.
+    pub fn beta(mut self, beta: f64) -> Self {
+        self.launch.beta = beta;
+        self
+    }
+
+    /// Where to find the problem's bias.
+    pub fn bias(mut self, bias: u64) -> Self {
+        self.launch.extras.bias = Some(unbounded(bias));
+        self
+    }
+
+    /// Where to find A's scale or block scales.
+    pub fn scale_a(mut self, scale: u64) -> Self {
+        self.launch.extras.scales[0] = Some(unbounded(scale));
+        self
+    }
+
+    /// Where to find B's scale or block scales.
+    pub fn scale_b(mut self, scale: u64) -> Self {
+        self.launch.extras.scales[1] = Some(unbounded(scale));
+        self
+    }
+
+    /// Where to find the offsets of a grouped product. A graph reads them at each replay.
+    pub fn offsets(mut self, offsets: u64) -> Self {
+        self.launch.extras.offsets = Some(unbounded(offsets));
+        self
+    }
+
+    /// Where the problem's C is. It may be D itself.
+    pub fn c(mut self, c: u64) -> Self {
+        self.launch.c = Some(unbounded(c));
+        self
+    }
+
+    /// Scratch memory of at least [`Plan::workspace`](crate::Plan::workspace) bytes, aligned to 16.
+    /// It may hold anything.
+    pub fn workspace(mut self, address: u64, bytes: u64) -> Self {
+        self.launch.workspace = Some(Region { space: 0, address, bytes });
+        self
+    }
+}
+
+/// Memory whose size only the caller knows. A null pointer has none, so a matrix there is refused.
+fn unbounded(address: u64) -> Region {
+    Region { space: 0, address, bytes: if address == 0 { 0 } else { u64::MAX - address } }
+}
