@@ -122,8 +122,8 @@ fn open(stem: &str) -> Result<Library> {
 impl Runtime {
     /// The outcome of a call that gave this `hipError_t`.
     pub fn check(&self, status: Status) -> Result<()> {
-        // SAFETY: the runtime has a static name for any number.
         let name = || {
+            // SAFETY: the runtime has a static name for any number.
             unsafe { CStr::from_ptr((self.hipGetErrorName)(status)) }.to_string_lossy().into_owned()
         };
         match status {
