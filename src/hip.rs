@@ -1,6 +1,8 @@
 //! anygemm inside a HIP program: its stream and its memory.
 //!
 //! This backend has not run on AMD hardware. `anygemm verify --backend hip` checks a card.
+//!
+//! Every call, and dropping a buffer or a plan, makes the device's card the thread's current one.
 
 use std::ffi::c_void;
 
@@ -59,7 +61,8 @@ impl Plan {
 }
 
 impl Buffer {
-    /// Its device pointer, on HIP. It is valid while the buffer or a clone of it lives.
+    /// Its device pointer, on HIP. It is valid while the buffer or a clone of it lives. Use it
+    /// on the device's stream, or after [`Device::finish`]: even its zeros are queued there.
     pub fn hip_address(&self) -> Option<u64> {
         self.handle.get().ok().map(anygemm_hip::Buffer::address)
     }

@@ -168,12 +168,42 @@ fn least_distance(code: &[Line], mnemonic: &str) -> Option<u32> {
     code.iter().enumerate().filter(|(_, line)| line.opcode == mnemonic).filter_map(distance).min()
 }
 
-/// The packs and the matrix instructions of one slice, as the source has them: `p` and `M`.
-fn scheduled_order(source: &str) -> String {
-    let letter = |line: &str| {
-        line.contains("// pool").then_some('p').or(line.contains("= mma(").then_some('M'))
+/// The packs and the matrix instructions of one slice, as the source has them: `M` for a matrix
+/// instruction, and for a pack the distance, in those, to the first that reads it. A pack of
+/// metadata has an `i` before that.
+fn scheduled_order(source: &str) -> Vec<String> {
+    let lines: Vec<_> =
+        source.lines().filter(|it| it.contains("// pool") || it.contains("= mma(")).collect();
+    let reads = |line: &str, name: &str| {
+        line.split(|it: char| !it.is_alphanumeric()).any(|word| word == name)
     };
-    source.lines().filter_map(letter).collect()
+    let token = |(place, line): (usize, &&str)| {
+        let Some(name) = line.trim().strip_prefix("const u32 ").and_then(|it| it.split(' ').next())
+        else {
+            return "M".into();
+        };
+        let reader = lines[place + 1..].iter().position(|later| reads(later, name)).unwrap();
+        let between =
+            lines[place + 1..][..reader].iter().filter(|it| it.contains("= mma(")).count();
+        format!("{}{between}", if line.ends_with("metadata") { "i" } else { "" })
+    };
+    lines.iter().enumerate().map(token).collect()
+}
+
+/// The same, as the machine code has them. A pack of metadata picks from one register.
+fn compiled_order(code: &[Line], mnemonic: &str) -> Vec<String> {
+    let token = |(place, line): (usize, &Line)| {
+        if !line.is_pack() {
+            return (line.opcode == mnemonic).then(|| "M".into());
+        }
+        let reads = |later: &Line| {
+            later.operands[1..].iter().any(|it| it.contains(&line.operands[0].start))
+        };
+        let reader = code[place + 1..].iter().position(reads).unwrap_or(0);
+        let between = code[place + 1..][..reader].iter().filter(|it| it.opcode == mnemonic).count();
+        Some(format!("{}{between}", if line.operands[1] == line.operands[2] { "i" } else { "" }))
+    };
+    code.iter().enumerate().filter_map(token).collect()
 }
 
 /// Checks a kernel, and gives the wait states of the nops among its matrix instructions if it has packs.
@@ -197,15 +227,13 @@ fn check(arch: &str, kernel: &Kernel, source: &str) -> Result<Option<u32>, Strin
     let mnemonic = policy.instruction.mnemonic();
     require(has(&mnemonic), format!("it has no {mnemonic}"))?;
     let order = scheduled_order(source);
-    if !lanes.cores.is_cdna() || !order.contains('p') {
+    if !lanes.cores.is_cdna() || order.iter().all(|it| it == "M") {
         return Ok(None);
     }
 
     let distance = least_distance(&code, &mnemonic);
     require(distance >= Some(2), format!("a pack is {distance:?} wait states ahead"))?;
-    let letter =
-        |line: &Line| line.is_pack().then_some('p').or((line.opcode == mnemonic).then_some('M'));
-    let found: String = code.iter().filter_map(letter).collect();
+    let found = compiled_order(&code, &mnemonic);
     let slices = policy
         .pipeline()
         .unwrap()
@@ -214,8 +242,8 @@ fn check(arch: &str, kernel: &Kernel, source: &str) -> Result<Option<u32>, Strin
         .filter(|it| matches!(it, Step::Multiply { .. }))
         .count();
     require(
-        found.matches(&order).count() >= slices,
-        format!("{order} was scheduled, but it has {found}"),
+        found.windows(order.len()).filter(|it| *it == order).count() >= slices,
+        format!("{order:?} was scheduled, but it has {found:?}"),
     )?;
     let first = code.iter().position(|line| line.opcode == mnemonic).unwrap();
     let last = code.iter().rposition(|line| line.opcode == mnemonic).unwrap();

@@ -27,7 +27,7 @@ pub struct Kernels {
 pub struct Emit {
     /// A name from `anygemm kernels --target T`
     name: String,
-    /// wgsl, sm_75, sm_80, sm_89 or sm_90a
+    /// wgsl, sm_75, sm_80, sm_89, sm_90a, gfx90a, gfx942, gfx950, gfx1100 or gfx1201
     #[arg(long, value_name = "T", value_parser = args::target)]
     target: String,
     #[command(flatten)]
