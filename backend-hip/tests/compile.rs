@@ -79,7 +79,13 @@ fn covering_set(target: &Target, seed: usize, each: usize) -> Vec<Kernel> {
     for kind in kinds().into_iter().flat_map(|kind| std::iter::repeat_n(kind, each)) {
         turn += 1;
         let problem = problem(kind, turn + turn / 8);
-        let policies = select::kernels(target, &problem).unwrap();
+        let mut policies = select::kernels(target, &problem).unwrap();
+        // A large tile that loads single elements may spill, for which the cost model marks it down.
+        policies.retain(|policy| {
+            let gathers =
+                [policy.a, policy.b].iter().filter(|it| it.vector_bytes.is_none()).count();
+            policy.tile.m <= 64 || gathers == usize::from(policy.types.weights.is_some())
+        });
         let splits = turn % 9 == 1 && problem.offsets().is_none();
         let split = if splits { Split::Slices(2) } else { Split::None };
         let options =
