@@ -18,13 +18,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     // Compiling and allocating come before the capture. One plan serves any number of rows up to its own.
     let device = Device::from_cuda_stream(stream.clone())?;
-    let plan = device.plan(&Problem::packed(Precision::F32, MOST_ROWS, WIDTH, WIDTH)?)?;
+    let plan = device.plan(&Problem::contiguous(Precision::F32, MOST_ROWS, WIDTH, WIDTH)?)?;
     let mut workspace = stream.alloc_zeros::<u8>(plan.workspace().max(1) as usize)?;
     let weights = stream.clone_htod(&vec![1.0 / WIDTH as f32; WIDTH * WIDTH])?;
     let activations = || stream.alloc_zeros::<f32>(ROWS * WIDTH);
     let (mut input, mut hidden, mut output) = (activations()?, activations()?, activations()?);
 
-    let layer = Problem::packed(Precision::F32, ROWS, WIDTH, WIDTH)?;
+    let layer = Problem::contiguous(Precision::F32, ROWS, WIDTH, WIDTH)?;
     stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
     let first = Args::new(&stream, &layer, &input, &weights, &mut hidden);
     plan.launch_cuda(first.alpha(2.0).workspace(&mut workspace))?;

@@ -18,13 +18,14 @@ fn sources(target: &str, problem: Problem, options: PlanOptions) -> Vec<String> 
 fn hopper() {
     let options = PlanOptions::new().kernel("pingpong-bf16-wgmma-64x16x64-c1x2").split(Split::None);
     let sources =
-        sources("sm_90a", Problem::packed(Precision::Bf16, 64, 64, 512).unwrap(), options);
+        sources("sm_90a", Problem::contiguous(Precision::Bf16, 64, 64, 512).unwrap(), options);
     insta::assert_snapshot!(sources[0]);
 }
 
 #[test]
 fn multistage_with_its_reduce_pass() {
     let options = PlanOptions::new().kernel("multistage-f16-mma-64x16x128").split(Split::Slices(2));
-    let sources = sources("sm_80", Problem::packed(Precision::F16, 64, 64, 512).unwrap(), options);
+    let sources =
+        sources("sm_80", Problem::contiguous(Precision::F16, 64, 64, 512).unwrap(), options);
     insta::assert_snapshot!(sources.join("\n"));
 }

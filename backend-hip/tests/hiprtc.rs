@@ -18,7 +18,7 @@ fn compile(target: &Target, arch: &str, problem: &Problem, split: Split) -> Resu
 #[test]
 #[ignore = "needs ROCm"]
 fn a_sample_compiles_for_each_target() {
-    let packed = |precision| Problem::packed(precision, 512, 512, 512).unwrap();
+    let packed = |precision| Problem::contiguous(precision, 512, 512, 512).unwrap();
     let with = |format, precision| {
         let dense = packed(precision);
         Problem::new(dense.a(), Layout::weights(format, 512, 512), dense.d()).unwrap()
@@ -33,7 +33,7 @@ fn a_sample_compiles_for_each_target() {
         ("gfx1100", with(WeightFormat::Q4_K, Precision::F16), Split::None),
         ("gfx1201", sparse(DType::I8, Precision::I8), Split::None),
         ("gfx1201", packed(Precision::Fp8), Split::None),
-        ("gfx1030", Problem::packed(Precision::F32, 1, 512, 512).unwrap(), Split::None),
+        ("gfx1030", Problem::contiguous(Precision::F32, 1, 512, 512).unwrap(), Split::None),
     ];
     for (arch, problem, split) in sample {
         assert_eq!(compile(&Gfx::of(arch).typical(), arch, &problem, split), Ok(()), "{arch}");
@@ -43,7 +43,7 @@ fn a_sample_compiles_for_each_target() {
 #[test]
 #[ignore = "needs ROCm"]
 fn gfx950_compiles_or_asks_for_a_newer_rocm() {
-    let problem = Problem::packed(Precision::Fp8, 512, 512, 512).unwrap();
+    let problem = Problem::contiguous(Precision::Fp8, 512, 512, 512).unwrap();
     match compile(&Gfx::Gfx950.typical(), "gfx950", &problem, Split::None) {
         Err(Error::Unavailable(why)) => {
             assert!(why.starts_with("gfx950 needs ROCm 7.0, and this is 6."), "{why}")

@@ -14,7 +14,7 @@ use common::{Buffer, FULL, Host, MINIMAL, Wgpu, open, wgpu};
 use pollster::block_on;
 
 fn problem() -> Problem {
-    Problem::packed(Precision::F32, 1, 1, 1).unwrap()
+    Problem::contiguous(Precision::F32, 1, 1, 1).unwrap()
 }
 
 fn compile(gpu: &Wgpu) -> anygemm_core::Result<<Wgpu as Runner>::Program> {

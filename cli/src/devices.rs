@@ -96,5 +96,5 @@ fn entries(backend: Backend, auto: Option<&Device>) -> Vec<Entry> {
 
 /// Why the device can't compute a precision, if it can't.
 pub fn lacks(device: &Device, precision: Precision) -> Option<anygemm::Error> {
-    Problem::packed(precision, 1, 1, 1).and_then(|problem| device.kernels(&problem)).err()
+    Problem::contiguous(precision, 1, 1, 1).and_then(|problem| device.kernels(&problem)).err()
 }

@@ -203,7 +203,8 @@ mod tests {
 
     /// How many of `DOTS` random dot products the judge refuses, when `dot` computes them into f32.
     fn refused(precision: Precision, k: usize, dot: impl Fn(&[(f32, f32)]) -> f32) -> usize {
-        let (packed, dtype) = (Problem::packed(precision, 1, 1, k).unwrap(), precision.types().a);
+        let (packed, dtype) =
+            (Problem::contiguous(precision, 1, 1, k).unwrap(), precision.types().a);
         let problem = Problem::new(packed.a(), packed.b(), Layout::row_major(DType::F32, 1, 1));
         let judge = Judge::plain(problem.unwrap().with_tf32(packed.tf32()));
         let mut random = fastrand::Rng::with_seed(7);
@@ -255,7 +256,7 @@ mod tests {
     #[test]
     fn integers_wrap_and_infinities_stay() {
         let allowed = |precision, alpha, value: f64| {
-            let judge = Judge::plain(Problem::packed(precision, 1, 1, 1).unwrap());
+            let judge = Judge::plain(Problem::contiguous(precision, 1, 1, 1).unwrap());
             Judge { alpha, ..judge }.allowed(Sum::of([value].into_iter()), |_| 0.0)
         };
         let wrapping = allowed(Precision::I8, 1_073_741_824.0, 3.0);
@@ -266,7 +267,7 @@ mod tests {
 
     #[test]
     fn one_gelu_is_not_taken_for_the_other() {
-        let problem = Problem::packed(Precision::F32, 1, 1, 1).unwrap();
+        let problem = Problem::contiguous(Precision::F32, 1, 1, 1).unwrap();
         let judge = Judge::plain(problem.with_activation(Activation::Gelu).unwrap());
         let allowed = judge.allowed(Sum::of([1.0].into_iter()), |_| 0.0);
         // Φ(1), and what the approximation by tanh gives for it.

@@ -264,7 +264,7 @@ proptest! {
 fn the_largest_sizes_fit_the_default_limits() {
     let most = Layout::MAX_EXTENT;
     for [m, n, k] in [[8_388_481, 1, 1], [1, 8193, 4097], [most, 1, 1], [1, 1, most], [16_384; 3]] {
-        let problem = Problem::packed(Precision::F16, m, n, k).unwrap();
+        let problem = Problem::contiguous(Precision::F16, m, n, k).unwrap();
         let plan = Plan::new(&Wgsl::typical(), &problem, &PlanOptions::new()).unwrap();
         let launch = Launch { beta: 0.0, ..launch(problem, plan.workspace()) };
         plan.passes(&launch).unwrap().iter().for_each(|pass| check_limits(&plan, pass));
@@ -341,7 +341,7 @@ fn no_launch_within_the_bounds_is_refused() {
 #[test]
 fn a_long_k_is_cut_however_few_the_tiles() {
     let (target, problem) =
-        (Wgsl::typical(), Problem::packed(Precision::F32, 64, 32, 1 << 22).unwrap());
+        (Wgsl::typical(), Problem::contiguous(Precision::F32, 64, 32, 1 << 22).unwrap());
     let a_line = |rows| Layout::strided(F32, rows, problem.k(), 0, 1);
     let problem = Problem::new(a_line(64), a_line(32).transposed(), problem.d()).unwrap();
     let options = PlanOptions::new().kernel("basic-f32-fma-64x32x16").split(Split::None);

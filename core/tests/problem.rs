@@ -143,12 +143,12 @@ proptest! {
 fn bad_problems_name_the_cause() {
     let f32 = |rows, cols| Layout::row_major(DType::F32, rows, cols);
     let i32 = Layout::row_major(DType::I32, 2, 2);
-    let integers = Problem::packed(Precision::I8, 2, 2, 2).unwrap();
+    let integers = Problem::contiguous(Precision::I8, 2, 2, 2).unwrap();
     for (outcome, cause) in [
         (Problem::new(f32(2, 3), f32(4, 5), f32(2, 5)), "A is 2×3 and B is 4×5"),
         (Problem::new(f32(2, 3), f32(3, 5), f32(5, 2)), "D is 5×2, but A·B is 2×5"),
         (Problem::new(i32, i32, i32), "can't be i32"),
-        (Problem::packed(Precision::F16, 1 << 31, 1, 1), "more than 2147483647"),
+        (Problem::contiguous(Precision::F16, 1 << 31, 1, 1), "more than 2147483647"),
         (integers.with_c(f32(1, 2)), "C is 1×2"),
         (integers.with_c(f32(2, 2)), "C can't be f32"),
     ] {
@@ -159,7 +159,7 @@ fn bad_problems_name_the_cause() {
 
 #[test]
 fn bad_launches_name_the_cause() {
-    let packed = |precision, m| Problem::packed(precision, m, 4, 4).unwrap();
+    let packed = |precision, m| Problem::contiguous(precision, m, 4, 4).unwrap();
     let (bounds, integers) = (packed(Precision::F32, 4), packed(Precision::I8, 4));
     let scratch = Region { space: 3, address: 0, bytes: 64 };
     let good = Launch { workspace: Some(scratch), ..launch(bounds) };

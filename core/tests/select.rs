@@ -9,7 +9,7 @@ fn plan(target: &str, problem: Problem, options: PlanOptions) -> Result<Plan, Er
 }
 
 fn hopper(precision: Precision, [m, n, k]: [usize; 3]) -> Plan {
-    plan("sm_90a", Problem::packed(precision, m, n, k).unwrap(), PlanOptions::new()).unwrap()
+    plan("sm_90a", Problem::contiguous(precision, m, n, k).unwrap(), PlanOptions::new()).unwrap()
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_long_sum_is_split_and_one_row_is_streamed() {
 
 #[test]
 fn with_no_workspace_misaligned_inputs_are_read_where_they_are() {
-    let problem = Problem::packed(Precision::F16, 2047, 2049, 2045).unwrap();
+    let problem = Problem::contiguous(Precision::F16, 2047, 2049, 2045).unwrap();
     let plan = plan("sm_90a", problem, PlanOptions::new().max_workspace(0)).unwrap();
     assert!(plan.workspace() == 0 && matches!(plan.kernels(), [Kernel::Product(_)]));
     assert!(plan.description().instruction.starts_with("mma.sync"));
@@ -57,7 +57,7 @@ fn a_copy_never_dwarfs_its_matrix() {
 
 #[test]
 fn a_refusal_says_why() {
-    let problem = Problem::packed(Precision::F16, 1023, 1023, 1023).unwrap();
+    let problem = Problem::contiguous(Precision::F16, 1023, 1023, 1023).unwrap();
     let refusal = |target, options| plan(target, problem, options).unwrap_err().to_string();
     let cooperative = PlanOptions::new().schedule(Schedule::Cooperative);
     assert!(refusal("sm_80", cooperative.clone()).contains("has no cooperative schedule"));
@@ -81,7 +81,7 @@ fn the_kernels_of_an_amd_target_have_the_same_names_in_every_layout() {
                 .collect::<Vec<_>>()
         };
         let [even, odd] =
-            [256, 255].map(|size| Problem::packed(precision, size, size, size).unwrap());
+            [256, 255].map(|size| Problem::contiguous(precision, size, size, size).unwrap());
         let flipped = Problem::new(even.a().transposed(), even.b().transposed(), even.d()).unwrap();
         assert_eq!(names(odd), names(even));
         assert_eq!(names(flipped.with_tf32(even.tf32())), names(even));

@@ -101,7 +101,7 @@ fn the_parts_of_every_kernel_are_aligned_apart_and_within_its_size() {
     let mut checked = 0;
     for target in Target::names().map(|name| Target::named(name).unwrap()) {
         for &precision in Precision::ALL {
-            let problem = Problem::packed(precision, 512, 512, 512).unwrap();
+            let problem = Problem::contiguous(precision, 512, 512, 512).unwrap();
             for smem in
                 select::kernels(&target, &problem).unwrap_or_default().iter().map(|it| it.smem)
             {

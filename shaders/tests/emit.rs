@@ -211,7 +211,8 @@ fn another_architecture_is_refused() {
 fn golden_kernels() {
     let target = Wgsl::full();
     let policy = |precision, name: &str| {
-        let policies = select::kernels(&target, &Problem::packed(precision, 64, 64, 64).unwrap());
+        let policies =
+            select::kernels(&target, &Problem::contiguous(precision, 64, 64, 64).unwrap());
         policies.unwrap().into_iter().find(|policy| policy.name() == name).unwrap()
     };
     let source = |kernel| emit(&target, &kernel).unwrap().source;

@@ -11,7 +11,7 @@
 //! let (a, b) = (stream.clone_htod(&[1.0_f32; 64 * 32])?, stream.clone_htod(&[2.0_f32; 32 * 48])?);
 //! let mut d = stream.alloc_zeros::<f32>(64 * 48)?;
 //!
-//! let problem = Problem::packed(Precision::F32, 64, 48, 32)?;
+//! let problem = Problem::contiguous(Precision::F32, 64, 48, 32)?;
 //! let plan = Device::from_cuda_stream(stream.clone())?.plan(&problem)?;
 //! let mut workspace = stream.alloc_zeros::<u8>(plan.workspace().max(1) as usize)?;
 //! plan.launch_cuda(Args::new(&stream, &problem, &a, &b, &mut d).workspace(&mut workspace))?;

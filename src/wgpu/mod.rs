@@ -9,7 +9,7 @@
 //! # fn frame(adapter: wgpu::Adapter, device: wgpu::Device, queue: wgpu::Queue,
 //! #     [a, b, d]: [wgpu::Buffer; 3], encoder: &mut wgpu::CommandEncoder) -> anygemm::Result<()> {
 //! let gpu = on_device(&adapter, &device, &queue)?;
-//! let problem = Problem::packed(Precision::F32, 64, 48, 32)?;
+//! let problem = Problem::contiguous(Precision::F32, 64, 48, 32)?;
 //! let a = DeviceMatrix::new(&wrap(&gpu, &a)?, problem.a())?;
 //! let b = DeviceMatrix::new(&wrap(&gpu, &b)?, problem.b())?;
 //! let d = DeviceMatrix::new(&wrap(&gpu, &d)?, problem.d())?;

@@ -52,7 +52,7 @@ struct Space<'a> {
 pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Result<Vec<Case>> {
     let mut kernels = Vec::new();
     for &precision in precisions {
-        kernels.extend(device.kernels(&Problem::packed(precision, 256, 256, 256)?)?);
+        kernels.extend(device.kernels(&Problem::contiguous(precision, 256, 256, 256)?)?);
     }
     let mut kinds = Vec::new();
     for kind in kernels.iter().map(kind) {

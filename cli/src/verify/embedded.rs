@@ -40,8 +40,10 @@ pub fn cases() -> Vec<Case> {
 
 /// A split-K plan on the caller's stream, for up to 512 rows.
 fn split_plan(stream: &Arc<CudaStream>, precision: Precision) -> Result<Plan> {
-    let (device, bounds) =
-        (Device::from_cuda_stream(stream.clone())?, Problem::packed(precision, 512, 136, 1024)?);
+    let (device, bounds) = (
+        Device::from_cuda_stream(stream.clone())?,
+        Problem::contiguous(precision, 512, 136, 1024)?,
+    );
     Ok(device.plan_with(&bounds, &PlanOptions::new().split(Split::Slices(4)))?)
 }
 

@@ -51,7 +51,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn integers(device: &Device, precision: Precision, [m, n, k]: [usize; 3]) -> Result<()> {
-    Trial::new(Problem::packed(precision, m, n, k)?, Fill::Integers)?.run(device)
+    Trial::new(Problem::contiguous(precision, m, n, k)?, Fill::Integers)?.run(device)
 }
 
 fn ones(problem: Problem) -> Trial {
@@ -213,7 +213,7 @@ fn encodings(device: &Device, dtype: DType) -> Result<()> {
 
 /// An odd sum that f32 can't hold.
 fn i8_past_24_bits(device: &Device) -> Result<()> {
-    let problem = Problem::packed(Precision::I8, 17, 19, 4097)?;
+    let problem = Problem::contiguous(Precision::I8, 17, 19, 4097)?;
     Trial::of(problem, Grid::all(127.0), Grid::all(-127.0)).run(device)
 }
 
@@ -248,7 +248,7 @@ fn narrow_inputs_in_f64(device: &Device) -> Result<()> {
 
 /// Aligned rows that overlap, as the frames of a signal do: the pitch is less than a row.
 fn sliding_window(device: &Device) -> Result<()> {
-    let (packed, hop) = (Problem::packed(Precision::F16, 1024, 1024, 256)?, 8);
+    let (packed, hop) = (Problem::contiguous(Precision::F16, 1024, 1024, 256)?, 8);
     let frames = Layout::strided(F16, 1024, 256, hop as i64, 1);
     let signal = Grid::new(7, 256, |row, col| ((row * hop + col) % 7) as f64 - 3.0);
     let trial = Trial::new(Problem::new(frames, packed.b(), packed.d())?, Fill::Integers)?;
@@ -257,7 +257,7 @@ fn sliding_window(device: &Device) -> Result<()> {
 
 fn blas_rules(device: &Device, precision: Precision) -> Result<()> {
     let with_c = |[m, n, k]: [usize; 3]| {
-        let problem = Problem::packed(precision, m, n, k)?;
+        let problem = Problem::contiguous(precision, m, n, k)?;
         problem.with_c(problem.d().with_offset(16))
     };
     let (nan, three) = (Grid::all(f64::NAN), Grid::all(3.0));

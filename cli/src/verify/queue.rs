@@ -129,7 +129,7 @@ fn no_memory(device: &Device) -> Result<()> {
         let outcome = device.allocate(bytes);
         ensure!(matches!(outcome, Err(Error::OutOfMemory(_))), "{bytes} bytes gave {outcome:?}");
     }
-    Trial::new(Problem::packed(Precision::F32, 8, 8, 8)?, Fill::Integers)?.run(device)
+    Trial::new(Problem::contiguous(Precision::F32, 8, 8, 8)?, Fill::Integers)?.run(device)
 }
 
 /// Only wgpu can lose a device on purpose.
@@ -138,7 +138,7 @@ fn lost_device(builder: &DeviceBuilder) -> Option<Case> {
     let builder = builder.clone();
     let case = Case::new("lost-device", Precision::F32, move |_| {
         let device = builder.open()?;
-        let trial = Trial::new(Problem::packed(Precision::F32, 8, 8, 8)?, Fill::Integers)?;
+        let trial = Trial::new(Problem::contiguous(Precision::F32, 8, 8, 8)?, Fill::Integers)?;
         let (staged, plan) = (trial.stage(&device)?, device.plan(&trial.judge.problem)?);
         plan.launch(staged.args())?;
         anygemm::wgpu::raw_device(&device).context("the device isn't wgpu's")?.0.destroy();

@@ -30,7 +30,7 @@ pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
 
 /// `D += A·B` on a D of ones, so that a plan which timed anything on the way would add it twice.
 fn trial(m: usize) -> Result<Trial> {
-    let problem = Problem::packed(Precision::F32, m, 64, 64)?;
+    let problem = Problem::contiguous(Precision::F32, m, 64, 64)?;
     let trial = Trial::new(problem.with_c(problem.d())?, Fill::Integers)?;
     Ok(Trial { c: Grid::all(1.0), ..trial }.scaled(1.0, 1.0))
 }

@@ -67,7 +67,7 @@ impl Problem {
 
     /// The product of gapless matrices in the types of `precision`: A and D are row-major, and B is
     /// column-major, which is how the weights of a model are stored.
-    pub fn packed(precision: Precision, m: usize, n: usize, k: usize) -> Result<Self> {
+    pub fn contiguous(precision: Precision, m: usize, n: usize, k: usize) -> Result<Self> {
         let types = precision.types();
         let problem = Self::new(
             Layout::row_major(types.a, m, k),

@@ -124,7 +124,7 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     // A tile that plain products lack has been run by no other case. Nor have the fast paths of a
     // kind of kernel that has met some family of inputs only in awkward layouts.
     let plain =
-        precisions.iter().flat_map(|&it| device.kernels(&Problem::packed(it, 256, 256, 256)?));
+        precisions.iter().flat_map(|&it| device.kernels(&Problem::contiguous(it, 256, 256, 256)?));
     used.extend(plain.flatten().map(|it| tile(&it)));
     for (row, kernels) in friendly.iter().filter(|_| !quick) {
         for kernel in kernels {

@@ -291,6 +291,6 @@ fn sweep(device: &Device, precision: Precision, activation: Activation) -> Resul
     let far = [30.0, 90.0, 110.0, 800.0, 2f64.powi(20), 2f64.powi(40), 2f64.powi(-20)];
     let near = (-768..=768).map(|step| f64::from(step) / 64.0);
     let xs: Vec<f64> = near.chain(far).chain(far.map(|it| -it)).collect();
-    let problem = Problem::packed(precision, xs.len(), 1, 1)?.with_activation(activation)?;
+    let problem = Problem::contiguous(precision, xs.len(), 1, 1)?.with_activation(activation)?;
     Trial::of(problem, Grid::column(&xs), Grid::all(1.0)).run_exact(device)
 }
