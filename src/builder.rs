@@ -11,7 +11,6 @@ const BACKEND_VARIABLE: &str = "ANYGEMM_BACKEND";
 
 /// Which device to open, and how. A setting is ignored by the backends that it isn't for.
 #[derive(Debug, Clone, Default)]
-#[cfg_attr(not(all(feature = "cuda", feature = "wgpu")), allow(dead_code))]
 pub struct DeviceBuilder {
     backend: Option<Backend>,
     pub(crate) ordinal: usize,

@@ -23,7 +23,7 @@ struct Inner {
 }
 
 impl Device {
-    /// The first that works of CUDA, a hardware wgpu adapter and the CPU. The variable
+    /// The first that works of CUDA, HIP, a hardware wgpu adapter and the CPU. The variable
     /// `ANYGEMM_BACKEND` overrides that with the name of a backend.
     #[cfg(not(target_family = "wasm"))]
     pub fn auto() -> Result<Self> {
@@ -96,10 +96,6 @@ impl Device {
     }
 
     /// The backend's runner, if it has this type.
-    #[cfg_attr(
-        not(any(feature = "cuda", feature = "hip", feature = "wgpu", feature = "wgpu-30")),
-        allow(dead_code)
-    )]
     pub(crate) fn runner<R: Any>(&self) -> Option<&R> {
         (self.engine() as &dyn Any).downcast_ref()
     }

@@ -35,28 +35,8 @@ pub(crate) type Timing<'a> = std::pin::Pin<Box<dyn Future<Output = Result<f64>> 
 
 /// A backend's buffer or program.
 #[derive(Clone)]
-#[cfg_attr(
-    not(any(
-        feature = "cpu",
-        feature = "cuda",
-        feature = "hip",
-        feature = "wgpu",
-        feature = "wgpu-30"
-    )),
-    allow(dead_code)
-)]
 pub(crate) struct Handle(Shared<dyn Erased>);
 
-#[cfg_attr(
-    not(any(
-        feature = "cpu",
-        feature = "cuda",
-        feature = "hip",
-        feature = "wgpu",
-        feature = "wgpu-30"
-    )),
-    allow(dead_code)
-)]
 impl Handle {
     pub fn new(value: impl Any + Portable) -> Self {
         Self(Shared::new(value))

@@ -18,15 +18,15 @@
 //! Upload once, plan once, launch many times, and download when the result is wanted.
 //!
 //! ```
-//! use anygemm::{Args, DType, Device, MatrixView, Problem};
+//! use anygemm::{Args, DType, Device, MatrixView};
 //!
 //! let device = Device::auto()?;
 //! let a = device.upload(MatrixView::row_major(&[1.0_f32, 2.0, 3.0, 4.0], 2, 2)?)?;
 //! let d = device.zeros(DType::F32, 2, 2)?;
-//! let problem = Problem::new(a.layout(), a.layout(), d.layout())?.with_c(d.layout())?;
-//! let plan = device.plan(&problem)?;
+//! let args = Args::new(&a, &a, &d).c(&d).beta(1.0);
+//! let plan = device.plan(&args.problem()?)?;
 //! for _ in 0..10 {
-//!     plan.launch(Args::new(&a, &a, &d).c(&d).beta(1.0))?;
+//!     plan.launch(args)?;
 //! }
 //! assert_eq!(d.download::<f32>()?.as_slice(), [70.0, 100.0, 150.0, 220.0]);
 //! # Ok::<(), anygemm::Error>(())
@@ -35,7 +35,14 @@
 //! # Features
 //!
 //! Each [`Backend`] is a feature: `wgpu` and `cpu` are on by default, and `cuda` and `hip` are not.
-//! All build with Rust alone, and find their drivers at run time.
+//! All build with Rust alone, and find their drivers at run time. `wgpu-30` serves programs that
+//! use that version of wgpu, and `ndarray` lets arrays stand for [`MatrixView`]s.
+
+// Each backend needs only a part of what the crate has for them.
+#![cfg_attr(
+    not(all(feature = "cpu", feature = "cuda", feature = "hip", feature = "wgpu")),
+    allow(dead_code)
+)]
 
 mod buffer;
 mod builder;
@@ -77,8 +84,8 @@ pub use catalogue::{emit, kernels, targets};
 pub use device::Device;
 pub use element::{Bf8, Element, Fp8};
 pub use half::{bf16, f16};
-pub use host::{Matrix, MatrixView};
-pub use matmul::{Matmul, Multiplies, Operand};
+pub use host::{Matrix, MatrixView, Multiplies, Operand};
+pub use matmul::Matmul;
 pub use plan::{Args, Plan};
 #[cfg(any(feature = "cuda", feature = "hip"))]
 pub use raw::RawArgs;

@@ -2,44 +2,13 @@
 
 use anygemm_core::internal::launch::Slot;
 
-use crate::host::gapless;
+use crate::host::{Source, gapless};
 use crate::product::HostProduct;
 use crate::slots::Slots;
 use crate::{
-    Activation, DType, Device, Element, Layout, Matrix, MatrixView, PlanOptions, Problem, Result,
-    Weights, bf16, f16,
+    Activation, DType, Device, Element, Layout, Matrix, MatrixView, Multiplies, Operand,
+    PlanOptions, Problem, Result,
 };
-
-/// A matrix on the host that can be B: a [`MatrixView`] of any type, or [`&Weights`](Weights).
-pub trait Operand<'a>: sealed::Sealed<'a> {}
-
-/// What [`Device::matmul`] multiplies an A of type `T` by: a [`MatrixView`] of that type, one of
-/// f16 or bf16 if `T` is f32, or [`&Weights`](Weights).
-pub trait Multiplies<'a, T>: Operand<'a> {}
-
-mod sealed {
-    pub trait Sealed<'a> {
-        fn parts(self) -> (&'a [u8], crate::Layout);
-    }
-}
-
-impl<'a, T: Element> sealed::Sealed<'a> for MatrixView<'a, T> {
-    fn parts(self) -> (&'a [u8], Layout) {
-        (self.bytes(), self.layout())
-    }
-}
-
-impl<'a> sealed::Sealed<'a> for &'a Weights {
-    fn parts(self) -> (&'a [u8], Layout) {
-        (self.bytes(), self.layout())
-    }
-}
-
-impl<'a, T: sealed::Sealed<'a>> Operand<'a> for T {}
-impl<'a, T: Element> Multiplies<'a, T> for MatrixView<'a, T> {}
-impl<'a> Multiplies<'a, f32> for MatrixView<'a, f16> {}
-impl<'a> Multiplies<'a, f32> for MatrixView<'a, bf16> {}
-impl<'a, T: Element> Multiplies<'a, T> for &'a Weights {}
 
 impl Device {
     /// `A·B`, with the uploads and the download. Batches broadcast. Its kernels stay in the device's
@@ -50,7 +19,7 @@ impl Device {
     #[cfg(not(target_family = "wasm"))]
     pub fn matmul<'a, T: Element>(
         &self,
-        a: MatrixView<'a, T>,
+        a: impl Into<MatrixView<'a, T>>,
         b: impl Multiplies<'a, T>,
     ) -> Result<Matrix<T::Output>> {
         Matmul::new(a, b).run(self)
@@ -59,7 +28,7 @@ impl Device {
     /// [`matmul`](Self::matmul), without blocking.
     pub async fn matmul_async<'a, T: Element>(
         &self,
-        a: MatrixView<'a, T>,
+        a: impl Into<MatrixView<'a, T>>,
         b: impl Multiplies<'a, T>,
     ) -> Result<Matrix<T::Output>> {
         Matmul::new(a, b).run_async(self).await
@@ -83,19 +52,21 @@ impl Device {
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Matmul<'a> {
-    inputs: Slots<(&'a [u8], Layout)>,
+    inputs: Slots<(Source<'a>, Layout)>,
     alpha: f64,
     beta: f64,
     activation: Option<Activation>,
     block_scaled: bool,
+    tf32: bool,
 }
 
 impl<'a> Matmul<'a> {
     /// `D = A·B`: alpha is 1 and beta is 0.
-    pub fn new<A: Element>(a: MatrixView<'a, A>, b: impl Operand<'a>) -> Self {
-        let inputs = Slots::default();
-        let plain = Self { inputs, alpha: 1.0, beta: 0.0, activation: None, block_scaled: false };
-        plain.with(Slot::A, a).with(Slot::B, b)
+    pub fn new<A: Element>(a: impl Into<MatrixView<'a, A>>, b: impl Operand<'a>) -> Self {
+        let (inputs, activation) = (Slots::default(), None);
+        Self { inputs, alpha: 1.0, beta: 0.0, activation, block_scaled: false, tf32: false }
+            .with(Slot::A, a.into())
+            .with(Slot::B, b)
     }
 
     fn with(self, slot: Slot, matrix: impl Operand<'a>) -> Self {
@@ -113,13 +84,13 @@ impl<'a> Matmul<'a> {
     }
 
     /// The matrix that [`beta`](Self::beta) scales, such as a residual.
-    pub fn c<C: Element>(self, c: MatrixView<'a, C>) -> Self {
-        self.with(Slot::C, c)
+    pub fn c<C: Element>(self, c: impl Into<MatrixView<'a, C>>) -> Self {
+        self.with(Slot::C, c.into())
     }
 
     /// Adds a bias: 1×n for a value to each column, m×1 for one to each row, or 1×1.
-    pub fn bias<T: Element>(self, bias: MatrixView<'a, T>) -> Self {
-        self.with(Slot::Bias, bias)
+    pub fn bias<T: Element>(self, bias: impl Into<MatrixView<'a, T>>) -> Self {
+        self.with(Slot::Bias, bias.into())
     }
 
     /// Applies a function to each element, last of all.
@@ -128,17 +99,21 @@ impl<'a> Matmul<'a> {
     }
 
     /// Scales A: 1×1 for all of it, or m×1 for each row.
-    pub fn scale_a(self, scale: MatrixView<'a, f32>) -> Self {
-        self.with(Slot::ScaleA, scale)
+    pub fn scale_a(self, scale: impl Into<MatrixView<'a, f32>>) -> Self {
+        self.with(Slot::ScaleA, scale.into())
     }
 
     /// Scales B: 1×1 for all of it, or 1×n for each column.
-    pub fn scale_b(self, scale: MatrixView<'a, f32>) -> Self {
-        self.with(Slot::ScaleB, scale)
+    pub fn scale_b(self, scale: impl Into<MatrixView<'a, f32>>) -> Self {
+        self.with(Slot::ScaleB, scale.into())
     }
 
     /// Scales 8-bit floats by blocks, as [`Problem::with_block_scales`] does.
-    pub fn block_scales(self, of_a: MatrixView<'a, f32>, of_b: MatrixView<'a, f32>) -> Self {
+    pub fn block_scales(
+        self,
+        of_a: impl Into<MatrixView<'a, f32>>,
+        of_b: impl Into<MatrixView<'a, f32>>,
+    ) -> Self {
         Self { block_scaled: true, ..self }.scale_a(of_a).scale_b(of_b)
     }
 
@@ -146,8 +121,13 @@ impl<'a> Matmul<'a> {
     /// matrix g, as in [`Problem::grouped`]. Rows that no group has are zeros in D.
     pub fn groups(self, offsets: &'a [i32]) -> Self {
         let layout = Layout::row_major(DType::I32, 1, offsets.len());
-        let offsets = (bytemuck::cast_slice(offsets), layout);
+        let offsets = (Source::slice(offsets), layout);
         Self { inputs: self.inputs.with(Slot::Offsets, offsets), ..self }
+    }
+
+    /// Lets tensor cores read f32 inputs as tf32, with 10 bits of mantissa.
+    pub fn tf32(self, allowed: bool) -> Self {
+        Self { tf32: allowed, ..self }
     }
 
     /// Uploads the inputs, multiplies them and downloads a result of type `D`. Like
@@ -159,7 +139,10 @@ impl<'a> Matmul<'a> {
 
     /// [`run`](Self::run), without blocking.
     pub async fn run_async<D: Element>(&self, device: &Device) -> Result<Matrix<D>> {
-        let (problem, inputs) = (self.problem(D::DTYPE)?, self.inputs.map(|it| it.0));
+        let problem = self.problem(D::DTYPE)?;
+        let bytes = self.inputs.iter().map(|(slot, (source, _))| Ok((slot, source.bytes()?)));
+        let bytes: Slots<_> = bytes.collect::<Result<_>>()?;
+        let inputs = bytes.map(AsRef::as_ref);
         let product = HostProduct { problem, alpha: self.alpha, beta: self.beta, inputs };
         let device = product.device(device).await?;
         let mut d = Matrix::zeros(problem.d(), device.backend())?;
@@ -169,20 +152,11 @@ impl<'a> Matmul<'a> {
 
     fn problem(&self, output: DType) -> Result<Problem> {
         let layouts = self.inputs.map(|it| it.1);
-        let (a, b, layout) = (layouts[Slot::A], layouts[Slot::B], |it| layouts.get(it).copied());
-        let d = |batches| gapless(output, batches, a.rows(), b.cols());
-        let mut problem = match layout(Slot::Offsets) {
-            Some(offsets) => Problem::grouped(a, b, d([1, 1]), offsets)?,
-            None => Problem::new(a, b, d(broadcast(&layouts)))?,
-        };
-        problem = layout(Slot::C).map_or(Ok(problem), |it| problem.with_c(it))?;
-        problem = layout(Slot::Bias).map_or(Ok(problem), |it| problem.with_bias(it))?;
-        problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
-        if self.block_scaled {
-            return problem.with_block_scales(layouts[Slot::ScaleA], layouts[Slot::ScaleB]);
-        }
-        problem = layout(Slot::ScaleA).map_or(Ok(problem), |it| problem.with_scale_a(it))?;
-        layout(Slot::ScaleB).map_or(Ok(problem), |it| problem.with_scale_b(it))
+        let batches =
+            if layouts.get(Slot::Offsets).is_some() { [1, 1] } else { broadcast(&layouts) };
+        let d = gapless(output, batches, layouts[Slot::A].rows(), layouts[Slot::B].cols());
+        let problem = layouts.with(Slot::D, d).new_problem(self.block_scaled)?.with_tf32(self.tf32);
+        self.activation.map_or(Ok(problem), |it| problem.with_activation(it))
     }
 }
 

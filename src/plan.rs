@@ -114,7 +114,7 @@ impl Plan {
     }
 
     pub(crate) fn resolve<'a>(&self, args: &Args<'a>) -> Result<Launch<&'a Handle>> {
-        let Args { ref matrices, alpha, beta, workspace } = *args;
+        let Args { ref matrices, alpha, beta, workspace, .. } = *args;
         let problem = matrices.map(|it| it.layout()).problem(&self.bounds)?;
         let buffers = matrices.iter().map(|(slot, it)| (slot, it.buffer()));
         for (slot, buffer) in buffers.chain(workspace.map(|it| (Slot::Workspace, it))) {
@@ -145,6 +145,7 @@ pub struct Args<'a> {
     matrices: Slots<&'a DeviceMatrix>,
     alpha: f64,
     beta: f64,
+    block_scaled: bool,
     workspace: Option<&'a Buffer>,
 }
 
@@ -155,7 +156,7 @@ impl<'a> Args<'a> {
     }
 
     fn over(matrices: Slots<&'a DeviceMatrix>) -> Self {
-        Self { matrices, alpha: 1.0, beta: 0.0, workspace: None }
+        Self { matrices, alpha: 1.0, beta: 0.0, block_scaled: false, workspace: None }
     }
 
     fn with(self, slot: Slot, matrix: &'a DeviceMatrix) -> Self {
@@ -183,14 +184,19 @@ impl<'a> Args<'a> {
         self.with(Slot::Bias, bias)
     }
 
-    /// A's [scale](Problem::with_scale_a), or its [block scales](Problem::with_block_scales).
+    /// A's [scale](Problem::with_scale_a).
     pub fn scale_a(self, scale: &'a DeviceMatrix) -> Self {
         self.with(Slot::ScaleA, scale)
     }
 
-    /// B's [scale](Problem::with_scale_b), or its [block scales](Problem::with_block_scales).
+    /// B's [scale](Problem::with_scale_b).
     pub fn scale_b(self, scale: &'a DeviceMatrix) -> Self {
         self.with(Slot::ScaleB, scale)
+    }
+
+    /// The [block scales](Problem::with_block_scales) of A and B.
+    pub fn block_scales(self, of_a: &'a DeviceMatrix, of_b: &'a DeviceMatrix) -> Self {
+        Self { block_scaled: true, ..self }.scale_a(of_a).scale_b(of_b)
     }
 
     /// The offsets of a [grouped](Problem::grouped) product. They are read when the product runs.
@@ -202,6 +208,11 @@ impl<'a> Args<'a> {
     /// anything, and may serve many plans, but only one thread's launches at a time.
     pub fn workspace(self, workspace: &'a Buffer) -> Self {
         Self { workspace: Some(workspace), ..self }
+    }
+
+    /// The product of these matrices, to plan for. Add any [activation](Problem::with_activation) to it.
+    pub fn problem(&self) -> Result<Problem> {
+        self.matrices.map(|it| it.layout()).new_problem(self.block_scaled)
     }
 }
 

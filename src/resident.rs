@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use crate::host::{check_type, copy_elements, cropped, gapless, span_within, zeroed};
-use crate::{Buffer, DType, Device, Element, Layout, Matrix, MatrixView, Result, Weights};
+use crate::host::{
+    check_type, copy_elements, cropped, describe, gapless, runs, span_within, zeroed,
+};
+use crate::{Buffer, DType, Device, Element, Error, Layout, Matrix, MatrixView, Result, Weights};
 
 /// A matrix, a batch of them or packed weights in a device's [`Buffer`]. Clones, blocks and
 /// transposes share the buffer.
@@ -16,8 +18,12 @@ pub struct DeviceMatrix {
 impl Device {
     /// Copies a matrix to the device. It keeps its strides, so what lies between its elements is
     /// copied too.
-    pub fn upload<T: Element>(&self, matrix: MatrixView<'_, T>) -> Result<DeviceMatrix> {
-        self.upload_bytes(matrix.bytes(), matrix.layout())
+    pub fn upload<'a, T: Element>(
+        &self,
+        matrix: impl Into<MatrixView<'a, T>>,
+    ) -> Result<DeviceMatrix> {
+        let matrix = matrix.into();
+        self.upload_bytes(&matrix.source().bytes()?, matrix.layout())
     }
 
     /// Copies quantised or sparse weights to the device, where they stay packed.
@@ -92,6 +98,37 @@ impl DeviceMatrix {
     /// The one matrix that the product at this place along the outer and the inner axis takes.
     pub fn batch(&self, outer: usize, inner: usize) -> Result<Self> {
         Ok(Self { buffer: self.buffer.clone(), layout: self.layout.batch(outer, inner)? })
+    }
+
+    /// Replaces its elements with those of a matrix of the same type and shape, after all that was
+    /// queued. The rest of the buffer stays as it is.
+    ///
+    /// Each run of neighbouring elements is one [`Buffer::write`], so it must be whole 32-bit words. If
+    /// one isn't, nothing is written.
+    pub fn write<'a, T: Element>(&self, matrix: impl Into<MatrixView<'a, T>>) -> Result<()> {
+        let (matrix, shape) = (matrix.into(), |it: Layout| (it.batches(), it.rows(), it.cols()));
+        check_type(self.layout, T::DTYPE)?;
+        if shape(matrix.layout()) != shape(self.layout) {
+            let (from, to) = (describe(matrix.layout()), describe(self.layout));
+            return Err(Error::Shape(format!("{from} can't be written to {to}")));
+        }
+        if self.layout.overlaps_itself() {
+            return Err(Error::Overlap("the matrix to be written has elements in common".into()));
+        }
+        let (span, layout) = cropped(self.layout, self.buffer.bytes())?;
+        runs(layout).try_for_each(|run| {
+            self.buffer.check_write(span.start + run.start, run.end - run.start)
+        })?;
+
+        let (given, mut arranged) = (matrix.source().bytes()?, Vec::new());
+        if matrix.layout() != layout {
+            arranged = zeroed(span.end - span.start)?;
+            copy_elements((&given, matrix.layout()), (&mut arranged, layout))?;
+        }
+        let bytes: &[u8] = if matrix.layout() == layout { &given } else { &arranged };
+        runs(layout).try_for_each(|run| {
+            self.buffer.write(span.start + run.start, &bytes[run.start as usize..run.end as usize])
+        })
     }
 
     /// Waits for all that was queued, and copies the matrix or the batch to the host. `T` is its

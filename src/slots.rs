@@ -68,6 +68,23 @@ impl Slots<Layout> {
         problem.matrices().map(|(slot, &layout)| (slot, layout)).collect()
     }
 
+    /// The product that has exactly these matrices.
+    pub(crate) fn new_problem(&self, block_scaled: bool) -> Result<Problem> {
+        let ([a, b, d], layout) =
+            ([Slot::A, Slot::B, Slot::D].map(|slot| self[slot]), |slot| self.get(slot).copied());
+        let mut problem = match layout(Slot::Offsets) {
+            Some(offsets) => Problem::grouped(a, b, d, offsets)?,
+            None => Problem::new(a, b, d)?,
+        };
+        problem = layout(Slot::C).map_or(Ok(problem), |it| problem.with_c(it))?;
+        problem = layout(Slot::Bias).map_or(Ok(problem), |it| problem.with_bias(it))?;
+        if block_scaled {
+            return problem.with_block_scales(self[Slot::ScaleA], self[Slot::ScaleB]);
+        }
+        problem = layout(Slot::ScaleA).map_or(Ok(problem), |it| problem.with_scale_a(it))?;
+        layout(Slot::ScaleB).map_or(Ok(problem), |it| problem.with_scale_b(it))
+    }
+
     /// The same kind of product as `kind`, over these layouts.
     pub fn problem(&self, kind: &Problem) -> Result<Problem> {
         let always = [Slot::A, Slot::B, Slot::D].map(|slot| self[slot]);

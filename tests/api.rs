@@ -179,3 +179,63 @@ fn handles_and_futures_cross_threads(device: &Device) {
     sent(device.matmul_async(six(), six()));
     sent(Matmul::new(six(), six()).run_async::<f32>(device));
 }
+
+#[test]
+fn a_write_changes_the_matrix_and_nothing_else() {
+    for device in devices() {
+        let whole = device.zeros(DType::F32, 3, 4).unwrap();
+        let all = || whole.download::<f32>().unwrap().into_vec().into_iter().map(|it| it as u8);
+        whole.block(1..3, 1..4).unwrap().write(six()).unwrap();
+        assert!(all().eq([0, 0, 0, 0, 0, 1, 2, 3, 0, 4, 5, 6]));
+        whole.block(0..3, 0..2).unwrap().transposed().write(six()).unwrap();
+        assert!(all().eq([1, 4, 0, 0, 2, 5, 2, 3, 3, 6, 5, 6]));
+
+        // Every other element, backwards, as a batch.
+        let layout = Layout::strided(DType::F32, 1, 3, 0, -2).batched(2, -6).with_offset(11);
+        let scattered = DeviceMatrix::new(whole.buffer(), layout).unwrap();
+        scattered.write(MatrixView::batched(&SIX, [1, 2], 1, 3).unwrap()).unwrap();
+        assert!(all().eq([1, 6, 0, 5, 2, 4, 2, 3, 3, 2, 5, 1]));
+        whole.block(0..0, 0..3).unwrap().write(six().block(0..0, 0..3).unwrap()).unwrap();
+        whole.write(&device.zeros(DType::F32, 3, 4).unwrap().download::<f32>().unwrap()).unwrap();
+        assert!(all().eq([0; 12]));
+    }
+}
+
+#[test]
+fn a_write_that_is_refused_changes_nothing() {
+    for device in devices() {
+        let (whole, ones) = (device.zeros(DType::F16, 3, 3).unwrap(), [f16::ONE; 4]);
+        let ones = MatrixView::row_major(&ones, 2, 2).unwrap();
+        // The first row is a whole word, and the second isn't.
+        let corner = whole.block(0..2, 0..2).unwrap();
+        assert!(matches!(corner.write(ones), Err(Error::InvalidArgument(_))));
+        assert!(matches!(whole.write(ones), Err(Error::Shape(_))));
+        assert!(matches!(whole.write(six()), Err(Error::InvalidArgument(_))));
+        let repeated = DeviceMatrix::new(whole.buffer(), Layout::strided(DType::F16, 2, 2, 0, 1));
+        assert!(matches!(repeated.unwrap().write(ones), Err(Error::Overlap(_))));
+        assert_eq!(whole.download::<f16>().unwrap().as_slice(), [f16::ZERO; 9]);
+    }
+}
+
+#[test]
+fn arguments_know_their_problem() {
+    let device = devices().next().unwrap();
+    let zeros = |dtype, rows, cols| device.zeros(dtype, rows, cols).unwrap();
+    let (a, b, d) = (zeros(DType::Fp8, 2, 256), zeros(DType::Fp8, 256, 3), zeros(DType::F32, 2, 3));
+    let (of_a, of_b) = (zeros(DType::F32, 2, 2), zeros(DType::F32, 2, 1));
+    let plain = Problem::new(a.layout(), b.layout(), d.layout()).unwrap();
+    let args = Args::new(&a, &b, &d);
+    assert_eq!(args.c(&d).problem().unwrap(), plain.with_c(d.layout()).unwrap());
+    assert_eq!(args.scale_a(&of_b).problem().unwrap(), plain.with_scale_a(of_b.layout()).unwrap());
+    let by_blocks = plain.with_block_scales(of_a.layout(), of_b.layout()).unwrap();
+    assert_eq!(args.block_scales(&of_a, &of_b).problem().unwrap(), by_blocks);
+    assert!(matches!(Args::new(&b, &a, &d).problem(), Err(Error::Shape(_))));
+}
+
+#[test]
+fn a_result_is_an_input_of_the_next_call() {
+    for device in devices() {
+        let gram = device.matmul(six(), six().transposed()).unwrap();
+        assert_eq!(device.matmul(&gram, &gram).unwrap()[(0, 0)], 14.0 * 14.0 + 32.0 * 32.0);
+    }
+}

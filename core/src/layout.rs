@@ -119,6 +119,12 @@ impl Layout {
         Self { shape, strides, ..self }
     }
 
+    /// Whether two elements of a matrix that has a span lie at one address.
+    #[doc(hidden)]
+    pub fn overlaps_itself(&self) -> bool {
+        crate::overlap::overlaps_itself(self)
+    }
+
     /// The same matrix, with its element (0, 0) at element `offset` of the buffer.
     #[must_use]
     pub const fn with_offset(self, offset: u64) -> Self {

@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use anygemm_core::Result;
+use anygemm_core::internal::arguments::{Arguments, calls};
 use anygemm_core::internal::launch::{Launch, Region};
-use anygemm_core::internal::plan::{Kernel, Plan, Task};
+use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::target::{Arch, Sm};
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaFunction};
@@ -14,7 +15,6 @@ use super::compiler::smem_bytes;
 use super::driver::Checked;
 use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
 use super::tensor_map::Latest;
-use anygemm_core::internal::arguments::{CopyArguments, ProductArguments, RepackArguments};
 
 /// A plan whose kernels are compiled.
 #[derive(Debug, Clone)]
@@ -62,41 +62,22 @@ impl Program {
     pub unsafe fn launch(&self, stream: CUstream, launch: &Launch<Region>) -> Result<()> {
         let passes = self.plan.passes(launch)?;
         self.context.bind_to_thread().checked()?;
-        let mut passes = passes.iter().peekable();
-        while let Some(pass) = passes.next() {
-            let kernel = &self.plan.kernels()[pass.kernel];
-            // The copies of A and of B don't depend on each other.
-            let twin = passes
-                .next_if(|next| next.kernel == pass.kernel && matches!(kernel, Kernel::Repack(_)));
-            let blocks = pass.blocks + twin.map_or(0, |twin| twin.blocks);
-            // SAFETY: each list is that of the kernel's entry. Validation keeps the pass inside the
+        for call in calls(&self.plan, &passes, launch) {
+            // SAFETY: each list is that of the kernel's entry. Validation keeps the call inside the
             // regions, for which the caller vouches.
             let queue = |parameters: &mut [*mut c_void]| unsafe {
-                self.queue(stream, pass.kernel, blocks, parameters)
+                self.queue(stream, call.kernel, call.blocks, parameters)
             };
-            match &pass.task {
-                Task::Copy { from, to } => {
-                    let first = CopyArguments::new(from, to, launch);
-                    let second = match twin.map(|twin| &twin.task) {
-                        Some(Task::Copy { from, to }) => CopyArguments::new(from, to, launch),
-                        _ => first,
-                    };
-                    queue(&mut [pointer(&RepackArguments {
-                        copies: [first, second],
-                        first_blocks: pass.blocks,
-                    })])
+            match (&call.arguments, &self.plan.kernels()[call.kernel]) {
+                (Arguments::Product(arguments, tiled), Kernel::Product(policy))
+                    if policy.is_persistent() =>
+                {
+                    let maps = self.latest.maps(policy, &tiled.product, arguments)?;
+                    let [a, a_edge, b, b_edge, d] = maps.each_ref().map(pointer);
+                    queue(&mut [a, a_edge, b, b_edge, d, pointer(arguments)])
                 }
-                Task::Multiply(tiled) => {
-                    let arguments = ProductArguments::new(kernel, tiled, launch);
-                    match kernel {
-                        Kernel::Product(policy) if policy.is_persistent() => {
-                            let maps = self.latest.maps(policy, &tiled.product, &arguments)?;
-                            let [a, a_edge, b, b_edge, d] = maps.each_ref().map(pointer);
-                            queue(&mut [a, a_edge, b, b_edge, d, pointer(&arguments)])
-                        }
-                        _ => queue(&mut [pointer(&arguments)]),
-                    }
-                }
+                (Arguments::Product(arguments, _), _) => queue(&mut [pointer(arguments)]),
+                (Arguments::Repack(arguments), _) => queue(&mut [pointer(arguments)]),
             }?;
         }
         Ok(())

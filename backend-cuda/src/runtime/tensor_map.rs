@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use anygemm_core::internal::arguments::{MatrixArguments, ProductArguments};
 use anygemm_core::internal::batch::{BatchSteps, Batching};
 use anygemm_core::internal::plan::Product;
 use anygemm_core::internal::policy::{Placed, Policy};
@@ -11,7 +12,6 @@ use anygemm_core::{DType, Layout, Result, SmemLayout};
 use super::driver::Checked;
 use super::ffi::{Driver, TensorMap};
 use crate::kernels::{lines_per_block, packed_boxes};
-use anygemm_core::internal::arguments::{MatrixArguments, ProductArguments};
 
 /// A map that the kernel won't use.
 const UNUSED: TensorMap = TensorMap([0; 16]);
@@ -19,9 +19,8 @@ const UNUSED: TensorMap = TensorMap([0; 16]);
 /// From `CUtensorMapDataType`. The unsigned integers of 1, 2 and 4 bytes are 0, 1 and 2.
 const UINT64: u32 = 4;
 const TFLOAT32: u32 = 11;
-/// From `CUtensorMapL2promotion`.
-const FETCH_128_BYTES: u32 = 2;
-const FETCH_256_BYTES: u32 = 3;
+/// TMA only writes D, so any width will do.
+const FETCH_BYTES_OF_D: u32 = 128;
 
 /// The maps of a plan's latest launch. Most launches differ from the one before only in their
 /// addresses, and moving a map is cheaper than encoding one.
@@ -69,12 +68,9 @@ fn encode_all(
     product: &Product,
     arguments: &ProductArguments,
 ) -> Result<[TensorMap; 5]> {
-    // Having the cache fetch 256 bytes for each line streams weights a little faster, and the
-    // scattered slices of a split product slower.
-    let fetch = if policy.partials { FETCH_128_BYTES } else { FETCH_256_BYTES };
     let input = |matrix: Layout, tile: &SmemTile, lines: u32| {
         let left_over = if tile.k_major { matrix.rows() as u32 % lines } else { 0 };
-        let whole = Boxes::of_slab(matrix, tile, lines, fetch);
+        let whole = Boxes::of_slab(matrix, tile, lines, policy.fetch_bytes(false));
         // TMA rounds f32 inputs to tf32 on the way. The tensor cores would only truncate them.
         let data_type = if tile.dtype == DType::F32 { TFLOAT32 } else { whole.data_type };
         [lines, left_over].map(|lines| Some(Boxes { data_type, lines, ..whole }))
@@ -84,14 +80,21 @@ fn encode_all(
         Some((planes, packing)) => {
             let (widths, lines) =
                 (packed_boxes(&packing), [packing.lines(packing.staged_depth()), 1]);
-            [0, 1].map(|it| Some(Boxes::of_plane(planes[it].layout, widths[it], lines[it])))
+            [0, 1].map(|it| {
+                Some(Boxes::of_plane(
+                    planes[it].layout,
+                    widths[it],
+                    lines[it],
+                    policy.fetch_bytes(true),
+                ))
+            })
         }
         None => input(Placed::a(product.a.layout).lines(policy.a.along), &smem.a, a_lines),
     };
     let [b, b_edge] = input(Placed::b(product.b.layout).lines(policy.b.along), &smem.b, b_lines);
     let d = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|staging| {
         let lines = Placed::output(product.d.layout).lines(staging.along());
-        Boxes::of_slab(lines, &staging.tile, staging.tile.lines(), FETCH_128_BYTES)
+        Boxes::of_slab(lines, &staging.tile, staging.tile.lines(), FETCH_BYTES_OF_D)
     });
     let rank = if policy.types.batching == Batching::Single { 2 } else { 4 };
     let mut maps = [UNUSED; 5];
@@ -115,6 +118,7 @@ struct Boxes {
     lines: u32,
     /// `CUtensorMapSwizzle` is 0 for none, and 1, 2 and 3 for 32, 64 and 128 bytes.
     swizzle: u32,
+    /// In bytes. `CUtensorMapL2promotion` is 1, 2 and 3 for 64, 128 and 256.
     fetch: u32,
 }
 
@@ -138,7 +142,7 @@ impl Boxes {
 
     /// Some lines of a plane of weights. Its words count in pairs, which lets a box be twice as wide.
     /// An odd word at the end of a row has padding after it.
-    fn of_plane(words: Layout, width: u32, lines: u32) -> Self {
+    fn of_plane(words: Layout, width: u32, lines: u32, fetch: u32) -> Self {
         let matrix = Layout::strided(
             DType::F64,
             words.rows(),
@@ -147,7 +151,7 @@ impl Boxes {
             1,
         )
         .with_batches(words.batches(), words.batch_strides().map(|stride| stride / 2));
-        Self { matrix, data_type: UINT64, width, lines, swizzle: 0, fetch: FETCH_256_BYTES }
+        Self { matrix, data_type: UINT64, width, lines, swizzle: 0, fetch }
     }
 
     /// The map for the matrix at `address`, with its two batch axes if `rank` is 4.
@@ -181,7 +185,7 @@ impl Boxes {
                 &[1; 4],
                 0,
                 self.swizzle,
-                self.fetch,
+                (self.fetch / 32).ilog2(),
                 0,
             )
         };

@@ -4,7 +4,7 @@ use anygemm_core::internal::index::Int;
 use anygemm_core::internal::lanes::Lanes;
 use anygemm_core::internal::pipeline::{Hint, Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::share::RUN;
+use anygemm_core::internal::share::{RUN, TileCopy};
 use anygemm_core::internal::types::SCALE_BLOCK;
 
 use super::code::{Code, cpp};
@@ -78,11 +78,20 @@ fn step(code: &Code, policy: &Policy, step: Step) {
 /// `StageA` and `StageB`: the tiles in shared memory.
 fn stages(code: &Code, policy: &Policy, tf32: bool) {
     let (smem, stage) = (&policy.smem, code.named("stage"));
-    for (name, tile, offset, metadata) in
-        [("A", smem.a, 0, None), ("B", smem.b, smem.offset_b(), smem.metadata)]
+    for (operand, name, tile, offset, metadata) in
+        [(0, "A", smem.a, 0, None), (1, "B", smem.b, smem.offset_b(), smem.metadata)]
     {
+        let copy = TileCopy::by_loads(policy, operand);
+        code.function(
+            &format!("patch_place_{name}(u32 index)"),
+            copy.position(code.named("index")),
+        );
         cpp!(code, "\nstruct Stage{name} {{\ntypedef {} Element;", tile.dtype);
-        cpp!(code, "static constexpr u32 ROWS = {}, PACK = {};", tile.rows, tile.pack());
+        cpp!(code, "static constexpr u32 PATCHES = {}, PACK = {};", copy.patches(), tile.pack());
+        cpp!(
+            code,
+            "DEVICE static Pair patch_place(u32 index) {{ return patch_place_{name}(index); }}"
+        );
         let (k_major, sparse) = (tile.k_major, metadata.is_some());
         cpp!(code, "static constexpr bool K_MAJOR = {k_major}, SPARSE = {sparse}, TF32 = {tf32};");
         code.smem_function("at(u32 stage, u32 row, u32 k)", &tile, offset, stage);

@@ -5,9 +5,9 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use anygemm_core::Result;
-use anygemm_core::internal::arguments::ProductArguments;
+use anygemm_core::internal::arguments::{Arguments, Call, calls};
 use anygemm_core::internal::launch::{Launch, Region};
-use anygemm_core::internal::plan::{Plan, Task};
+use anygemm_core::internal::plan::Plan;
 
 use super::card::{Card, Function};
 use crate::grid;
@@ -30,15 +30,14 @@ impl Program {
     /// and stays so until the passes have run. Nothing else writes the inputs, or touches D or the
     /// workspace, meanwhile.
     pub unsafe fn launch(&self, stream: *mut c_void, launch: &Launch<Region>) -> Result<()> {
-        for pass in &self.plan.passes(launch)? {
-            let Task::Multiply(tiled) = &pass.task else {
-                unreachable!("no plan that repacks compiles")
-            };
-            let (kernel, function) =
-                (&self.plan.kernels()[pass.kernel], self.functions[pass.kernel].handle);
-            let (mut arguments, [width, height]) =
-                (ProductArguments::new(kernel, tiled, launch), grid(pass.blocks));
-            let (mut parameters, threads) = ([(&raw mut arguments).cast()], kernel.threads());
+        let passes = self.plan.passes(launch)?;
+        for Call { kernel, blocks, mut arguments } in calls(&self.plan, &passes, launch) {
+            let (function, [width, height]) = (self.functions[kernel].handle, grid(blocks));
+            let threads = self.plan.kernels()[kernel].threads();
+            let mut parameters = [match &mut arguments {
+                Arguments::Repack(record) => std::ptr::from_mut(record).cast(),
+                Arguments::Product(record, _) => std::ptr::from_mut(record).cast(),
+            }];
             // SAFETY: the record is the kernel's one parameter, and is copied before the call returns.
             // Validation keeps the pass inside the regions, for which the caller vouches.
             self.card.call(|hip| unsafe {

@@ -3,8 +3,54 @@
 use super::batch::{BatchSteps, Groups};
 use super::launch::{Launch, Region, Slot};
 use super::order::{Partition, TileOrder};
-use super::plan::{Kernel, Operand, Tiled};
+use super::plan::{Kernel, Operand, Pass, Plan, Task, Tiled};
 use crate::DType;
+
+/// One launch of a kernel.
+#[derive(Debug, Clone, Copy)]
+pub struct Call<'a> {
+    /// The index of the kernel among [`Plan::kernels`].
+    pub kernel: usize,
+    pub blocks: u32,
+    pub arguments: Arguments<'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost every launch an allocation")]
+pub enum Arguments<'a> {
+    Repack(RepackArguments),
+    Product(ProductArguments, &'a Tiled),
+}
+
+/// The calls that carry out a launch's `passes`. The copies of A and of B don't depend on each other,
+/// so they share a call if they have the same kernel.
+pub fn calls<'a>(
+    plan: &'a Plan,
+    passes: &'a [Pass],
+    launch: &'a Launch<Region>,
+) -> impl Iterator<Item = Call<'a>> {
+    let mut passes = passes.iter().peekable();
+    std::iter::from_fn(move || {
+        let Pass { kernel, mut blocks, ref task } = *passes.next()?;
+        let arguments = match task {
+            Task::Multiply(tiled) => Arguments::Product(
+                ProductArguments::new(&plan.kernels()[kernel], tiled, launch),
+                tiled,
+            ),
+            Task::Copy { from, to } => {
+                let (mut copies, first_blocks) =
+                    ([CopyArguments::new(from, to, launch); 2], blocks);
+                if let Some(Pass { blocks: more, task: Task::Copy { from, to }, .. }) =
+                    passes.next_if(|next| next.kernel == kernel)
+                {
+                    (copies[1], blocks) = (CopyArguments::new(from, to, launch), blocks + more);
+                }
+                Arguments::Repack(RepackArguments { copies, first_blocks })
+            }
+        };
+        Some(Call { kernel, blocks, arguments })
+    })
+}
 
 /// The address of a matrix's element (0, 0), and its strides in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -152,7 +198,7 @@ pub struct CopyArguments {
 }
 
 impl CopyArguments {
-    pub fn new(from: &Operand, to: &Operand, launch: &Launch<Region>) -> Self {
+    fn new(from: &Operand, to: &Operand, launch: &Launch<Region>) -> Self {
         Self {
             from: MatrixArguments::new(from, launch),
             to: MatrixArguments::new(to, launch),

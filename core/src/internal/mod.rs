@@ -8,6 +8,7 @@ pub mod arguments;
 pub mod batch;
 pub mod cache;
 pub mod extras;
+pub mod formula;
 pub mod index;
 pub mod instruction;
 pub mod lanes;

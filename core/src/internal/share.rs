@@ -1,4 +1,4 @@
-//! How the threads of a WGSL kernel share out a tile: who loads what, and who sums what.
+//! How the threads of a WGSL or HIP kernel share out a tile: who loads what, and who sums what.
 //!
 //! All extents here are powers of two, so a thread's places are its first plus constants.
 
@@ -44,6 +44,17 @@ impl TileCopy {
             Self { run, patch, counts, along_k: access.along == Axis::K, threads: policy.threads }
         };
         [0, 1].map(copy)
+    }
+
+    /// The copy of A, which is operand 0, or of B, where shared memory takes single elements and so a
+    /// patch is one [load](Policy::patch).
+    pub fn by_loads(policy: &Policy, operand: usize) -> Self {
+        let (tile, access) = [(policy.smem.a, policy.a), (policy.smem.b, policy.b)][operand];
+        let patch = policy.patch(operand);
+        let counts = [tile.rows / patch[0], policy.tile.k / patch[1]];
+        // Neighbouring columns of packed weights are neighbours in memory.
+        let along_k = access.along == Axis::K && policy.types.packings()[operand].is_none();
+        Self { run: [1, 1], patch, counts, along_k, threads: policy.threads }
     }
 
     /// Patches in the tile. If there are more threads, the others have none.
@@ -139,7 +150,8 @@ impl Policy {
     /// Under the `vector` schedule: the slice of k that a thread sums, and its first column.
     /// Neighbouring threads read neighbouring bytes of B.
     pub fn slice_and_column<I: Int>(&self, thread: I) -> [I; 2] {
-        let (slices, groups) = (self.slices(), self.tile.n / self.thread_tile[1]);
+        let groups = self.tile.n / self.thread_tile[1];
+        let slices = self.threads / groups;
         let [slice, group] = if self.b.along == Axis::K && self.types.weights.is_none() {
             [thread.modulo(slices), thread.over(slices)]
         } else {

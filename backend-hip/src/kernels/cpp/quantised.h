@@ -3,7 +3,6 @@
 template <u32 OPERAND, u32 DEPTH_>
 struct Codes {
     static constexpr u32 ROWS = 1, DEPTH = DEPTH_, COUNT = DEPTH;
-    static constexpr bool ALONG_K = false;
     // For each field of the codes, the cell and the bit at which the pairs start in its words.
     Array<u32, DEPTH / 2> cells[FIELDS];
     u32 first_bits[FIELDS];

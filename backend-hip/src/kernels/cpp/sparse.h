@@ -3,7 +3,6 @@
 template <u32 OPERAND, class T, u32 DEPTH_>
 struct Kept {
     static constexpr u32 ROWS = 1, DEPTH = DEPTH_, COUNT = DEPTH;
-    static constexpr bool ALONG_K = false;
     Raw<DEPTH / 2 * sizeof(T)> bits;
     Raw<DEPTH / 8> positions;
 

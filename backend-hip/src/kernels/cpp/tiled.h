@@ -7,18 +7,13 @@ DEVICE f32 round_to_tf32(f32 x) { return x != x ? x : cast<f32>((cast<u32>(x) + 
 // the input's lines in global memory, a patch each.
 template <class Patch, class Stage>
 struct Loader {
-    static constexpr u32 DOWN = Stage::ROWS / Patch::ROWS, ACROSS = TILE_K / Patch::DEPTH;
-    static constexpr u32 PATCHES = DOWN * ACROSS, EACH = (PATCHES + THREADS - 1) / THREADS;
+    static constexpr u32 PATCHES = Stage::PATCHES, EACH = (PATCHES + THREADS - 1) / THREADS;
     Patch slots[SLOTS][EACH];
 
     DEVICE static bool has(u32 i) { return PATCHES % THREADS == 0 || i * THREADS + thread() < PATCHES; }
 
     // The row and the k of the thread's ith patch in a tile.
-    DEVICE static Pair place(u32 i) {
-        const u32 index = i * THREADS + thread() % THREADS;
-        if (Patch::ALONG_K) return {index / ACROSS * Patch::ROWS, index % ACROSS * Patch::DEPTH};
-        return {index % DOWN * Patch::ROWS, index / DOWN * Patch::DEPTH};
-    }
+    DEVICE static Pair place(u32 i) { return Stage::patch_place(i * THREADS + thread() % THREADS); }
 
     DEVICE void load_global(u32 slot, const Arguments& args, const Work& work, u32 k) {
         UNROLL for (u32 i = 0; i < EACH; i++) {

@@ -3,8 +3,7 @@
 
 DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
     constexpr u32 COLUMNS = PatchB::ROWS, DEPTH = PatchB::DEPTH, STEP = SLICES * DEPTH, LOADS = TILE_K / STEP;
-    const u32 slice = PatchB::ALONG_K ? thread() % SLICES : thread() / (THREADS / SLICES);
-    const u32 first = (PatchB::ALONG_K ? thread() / SLICES : thread() % (THREADS / SLICES)) * COLUMNS;
+    const auto [slice, first] = slice_and_column(thread()).at;
     Sum sums[TILE_M][COLUMNS] = {};
 
     for (u32 k = work.k + slice * DEPTH; k < work.k_end; k += TILE_K) {

@@ -26,10 +26,9 @@ DEVICE void finish_run(const Arguments& args, const Work& work, Pair in_tile, co
 // `fetch` takes a row of the tile and a k, and what is outside the unit of work is zero.
 
 // A patch of elements, of A if OPERAND is 0 and of B if it is 1.
-template <u32 OPERAND, class T, u32 ROWS_, u32 DEPTH_, bool ALONG_K_>
+template <u32 OPERAND, class T, u32 ROWS_, u32 DEPTH_, bool ALONG_K>
 struct Elements {
     static constexpr u32 ROWS = ROWS_, DEPTH = DEPTH_, COUNT = ROWS * DEPTH;
-    static constexpr bool ALONG_K = ALONG_K_;
     Raw<COUNT * sizeof(T)> bits;
 
     DEVICE void fetch(const Arguments& args, const Work& work, u32 row, u32 k) {

@@ -199,6 +199,12 @@ impl Policy {
         [PRODUCER_REGISTERS, (all - PRODUCER_REGISTERS) / (2 * self.consumer_pairs()) / 8 * 8]
     }
 
+    /// The bytes that L2 fetches at once for a line that TMA loads. More of them stream weights a little
+    /// faster, and the scattered slices of a split product slower.
+    pub const fn fetch_bytes(&self, packed: bool) -> u32 {
+        if self.partials && !packed { 128 } else { 256 }
+    }
+
     /// The staging buffers of each wave that stores, and the byte of shared memory at which the sums
     /// that one pair hands to another start.
     pub fn staging_use(&self) -> [u32; 2] {

@@ -1,0 +1,131 @@
+//! Activations as source text, with a constant for each operation.
+
+use std::cell::RefCell;
+use std::fmt::{self, Display};
+use std::ops::{Add, Mul, Sub};
+
+use super::real::{Real, exp_by_arithmetic};
+use super::source::Source;
+use crate::{Activation, DType};
+
+/// What languages spell differently. Each operand is a name or a number.
+#[derive(Clone, Copy)]
+pub enum Operation<'a> {
+    Number(f64),
+    IfNegative {
+        x: Value<'a>,
+        then: Value<'a>,
+        otherwise: Value<'a>,
+    },
+    Abs(Value<'a>),
+    Recip(Value<'a>),
+    /// Only of an f32.
+    Exp(Value<'a>),
+    MulAdd([Value<'a>; 3]),
+}
+
+/// The body of a function of `x`.
+pub struct Formula<'a> {
+    source: &'a Source,
+    /// What declares a constant.
+    keyword: &'static str,
+    dtype: DType,
+    spell: fn(DType, Operation<'_>) -> String,
+    /// How each value is written.
+    values: RefCell<Vec<String>>,
+}
+
+impl<'a> Formula<'a> {
+    pub fn new(
+        source: &'a Source,
+        keyword: &'static str,
+        dtype: DType,
+        spell: fn(DType, Operation<'_>) -> String,
+    ) -> Self {
+        Self { source, keyword, dtype, spell, values: RefCell::default() }
+    }
+
+    /// Writes the steps of `activation`, and returns its result.
+    pub fn write(&self, activation: Option<Activation>) {
+        let x = self.value("x".into());
+        self.source.lines(&format!("return {};", activation.map_or(x, |it| it.apply(x))));
+    }
+
+    fn value(&self, text: String) -> Value<'_> {
+        let mut values = self.values.borrow_mut();
+        values.push(text);
+        Value { formula: self, id: values.len() - 1 }
+    }
+}
+
+/// A float in a kernel, or a vector of them.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    formula: &'a Formula<'a>,
+    id: usize,
+}
+
+impl Value<'_> {
+    fn declare(self, expression: String) -> Self {
+        let Formula { source, keyword, values, .. } = self.formula;
+        let name = format!("x{}", values.borrow().len());
+        source.lines(&format!("{keyword} {name} = {expression};"));
+        self.formula.value(name)
+    }
+
+    fn spell(self, operation: Operation<'_>) -> String {
+        (self.formula.spell)(self.formula.dtype, operation)
+    }
+}
+
+impl Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.formula.values.borrow()[self.id])
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $symbol:literal),+) => {$(
+        impl $trait for Value<'_> {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                self.declare(format!("{self} {} {other}", $symbol))
+            }
+        }
+    )+};
+}
+operators!(Add add '+', Sub sub '-', Mul mul '*');
+
+impl Real for Value<'_> {
+    fn number(self, value: f64) -> Self {
+        self.formula.value(self.spell(Operation::Number(value)))
+    }
+
+    fn is_f64(self) -> bool {
+        self.formula.dtype == DType::F64
+    }
+
+    fn if_negative(self, then: Self, otherwise: Self) -> Self {
+        self.declare(self.spell(Operation::IfNegative { x: self, then, otherwise }))
+    }
+
+    fn abs(self) -> Self {
+        self.declare(self.spell(Operation::Abs(self)))
+    }
+
+    fn recip(self) -> Self {
+        self.declare(self.spell(Operation::Recip(self)))
+    }
+
+    fn exp(self) -> Self {
+        match self.is_f64() {
+            true => exp_by_arithmetic(self),
+            false => self.declare(self.spell(Operation::Exp(self))),
+        }
+    }
+
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        self.declare(self.spell(Operation::MulAdd([self, factor, term])))
+    }
+}

@@ -1,0 +1,109 @@
+//! Matrices in the host's memory.
+
+mod matrix;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod operand;
+mod view;
+
+use std::ops::Range;
+
+pub(crate) use anygemm_core::internal::weights::zeroed;
+
+pub use self::matrix::Matrix;
+pub(crate) use self::operand::Source;
+pub use self::operand::{Multiplies, Operand};
+pub use self::view::MatrixView;
+use crate::{DType, Error, Layout, Result};
+
+/// Row-major matrices that follow each other without gaps.
+pub fn gapless(dtype: DType, batches: [usize; 2], rows: usize, cols: usize) -> Layout {
+    let (one, pitch) =
+        (Layout::row_major(dtype, rows, cols), (rows as i64).saturating_mul(cols as i64));
+    let strides = [pitch.saturating_mul(batches[1] as i64), pitch];
+    one.with_batches(batches, [0, 1].map(|axis| if batches[axis] > 1 { strides[axis] } else { 0 }))
+}
+
+pub(crate) fn describe(layout: Layout) -> String {
+    let (rows, cols) = (layout.rows(), layout.cols());
+    let kind = layout.format().map_or(layout.dtype().name(), |_| "packed");
+    match layout.batches() {
+        [1, 1] => format!("a {rows}×{cols} {kind} matrix"),
+        batches => format!("a batch of {batches:?} {rows}×{cols} {kind} matrices"),
+    }
+}
+
+/// Checks that a matrix has elements of this type.
+pub(crate) fn check_type(layout: Layout, wanted: DType) -> Result<()> {
+    let found = layout.format().map_or(layout.dtype().name(), |_| "packed");
+    if found != wanted.name() {
+        return Err(Error::InvalidArgument(format!("the matrix is {found}, not {wanted}")));
+    }
+    Ok(())
+}
+
+/// The span of a matrix that must lie in a buffer of `bytes`.
+pub(crate) fn span_within(layout: Layout, bytes: u64) -> Result<Range<u64>> {
+    let span = layout.span()?;
+    if span.end > bytes {
+        return Err(Error::OutOfBounds(format!(
+            "{} reaches byte {} of a buffer of {bytes} bytes",
+            describe(layout),
+            span.end
+        )));
+    }
+    Ok(span)
+}
+
+/// The span of a matrix in a buffer of `bytes`, and its layout in a copy of that span alone.
+pub(crate) fn cropped(layout: Layout, bytes: u64) -> Result<(Range<u64>, Layout)> {
+    let span = span_within(layout, bytes)?;
+    let skipped = span.start / u64::from(layout.dtype().size());
+    Ok((span, layout.with_offset(layout.offset() - skipped)))
+}
+
+/// Copies the elements of one batch of matrices to another of the same shape and type.
+pub(crate) fn copy_elements(
+    (from, source): (&[u8], Layout),
+    (to, sink): (&mut [u8], Layout),
+) -> Result<()> {
+    let (size, [outer, inner]) = (sink.dtype().size() as usize, sink.batches());
+    let contiguous = source.col_stride() == 1 && sink.col_stride() == 1;
+    let run = if contiguous { sink.cols() } else { 1 };
+    let bytes = |index: u64| index as usize * size..(index as usize + run) * size;
+    for index in 0..if sink.is_empty() { 0 } else { outer * inner } {
+        let matrix = |batch: Layout| batch.repeated(1).batch(index / inner, index % inner);
+        let (source, sink) = (matrix(source)?, matrix(sink)?);
+        for row in 0..sink.rows() {
+            for col in (0..sink.cols()).step_by(run) {
+                to[bytes(sink.index(row, col))]
+                    .copy_from_slice(&from[bytes(source.index(row, col))]);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The bytes of each longest run of neighbouring elements, in a valid matrix that doesn't overlap itself.
+pub(crate) fn runs(layout: Layout) -> impl Iterator<Item = Range<u64>> {
+    let ([outer, inner], [outer_stride, inner_stride]) = (layout.batches(), layout.batch_strides());
+    let strides = [layout.col_stride(), layout.row_stride(), inner_stride, outer_stride];
+    let counts = [layout.cols(), layout.rows(), inner, outer].map(|it| it as u64);
+    let mut axes: Vec<_> = strides.map(i64::unsigned_abs).into_iter().zip(counts).collect();
+    axes.sort_unstable();
+    let mut length = u64::from(!layout.is_empty());
+    axes.retain(|&(stride, count)| {
+        let continues = stride == length || count == 1;
+        length *= if continues { count } else { 1 };
+        !continues
+    });
+    let (first, size) = (layout.span().map_or(0, |it| it.start), u64::from(layout.dtype().size()));
+    let all = if length == 0 { 0 } else { axes.iter().map(|(_, count)| count).product() };
+    (0..all).map(move |index| {
+        let step = |(offset, left): (u64, u64), &(stride, count): &(u64, u64)| {
+            (offset + left % count * stride, left / count)
+        };
+        let start = first + axes.iter().fold((0, index), step).0 * size;
+        start..start + length * size
+    })
+}
