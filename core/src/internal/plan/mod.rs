@@ -8,7 +8,7 @@ mod product;
 pub use pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 pub use product::{Operand, Product};
 
-use self::lower::{Lowering, Refusal, crowded_launch, ideal_launch};
+use self::lower::{Lowering, Refusal};
 use super::launch::{Launch, Region};
 use super::policy::Policy;
 use super::select;
@@ -56,10 +56,10 @@ impl Plan {
             let general = select::general(target, problem)?;
             let allowed = cap(options).min(plan.workspace.max(GENERAL_WORKSPACE));
             // If the cap on the workspace rules the general kernel out, the plan does without.
-            let _ = plan.add(general, &ideal_launch(problem), allowed);
+            let _ = plan.add(general, &Launch::ideal(problem), allowed);
             if target.limits.is_some() {
                 // Matrices that share a binding are cut smaller, and perhaps along k.
-                let _ = plan.add(general, &crowded_launch(problem), allowed);
+                let _ = plan.add(general, &Launch::crowded(problem), allowed);
             }
         }
         Ok(plan)
@@ -71,7 +71,7 @@ impl Plan {
         let (choices, kernels) = (Vec::new(), Vec::new());
         let mut plan =
             Self { target: target.clone(), bounds: *problem, choices, kernels, workspace: 0 };
-        plan.add(choice, &ideal_launch(problem), cap(options))
+        plan.add(choice, &Launch::ideal(problem), cap(options))
             .map_err(|refusal| refused(&choice, refusal))?;
         Ok(plan)
     }

@@ -8,7 +8,8 @@ mod wgsl;
 
 use super::batch::Batching;
 use super::index::Axis;
-use super::plan::lower::{Lowering, ideal_launch};
+use super::launch::Launch;
+use super::plan::lower::Lowering;
 use super::plan::{Choice, Kernel, Pass, Product, Task};
 use super::policy::{Access, Placed, Policy};
 use super::target::{Arch, Target};
@@ -209,7 +210,7 @@ fn score(
     if choice.split == Split::Stream && !policy.is_persistent() {
         return Err("stream-K needs a persistent schedule".into());
     }
-    let (launch, allowed) = (ideal_launch(problem), options.max_workspace.unwrap_or(u64::MAX));
+    let (launch, allowed) = (Launch::ideal(problem), options.max_workspace.unwrap_or(u64::MAX));
     let mut lowered = Lowering::new(target, choice, &launch, allowed);
     let pieces = lowered.sample().map_err(|refusal| refusal.to_string())?;
     if let Some(Pass { task: Task::Multiply(tiled), .. }) = lowered.passes.last() {

@@ -1,0 +1,138 @@
+//! Lowers a product piece by piece, where the target limits a dispatch.
+
+use super::{Lowering, Refusal, in_aligned_rows};
+use crate::internal::index::Axis;
+use crate::internal::launch::{Launch, Region, Slot};
+use crate::internal::plan::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, piece_at};
+use crate::internal::plan::pass::Place;
+use crate::internal::policy::{Access, Policy};
+use crate::internal::target::DispatchLimits;
+use crate::{DType, Layout, Split};
+
+/// The most pieces of one product. More would take days.
+const MOST_PIECES: u32 = 1 << 20;
+
+impl Lowering<'_> {
+    /// Lowers the whole product.
+    pub fn all(&mut self) -> Result<(), Refusal> {
+        if self.target.limits.is_none() && !self.product.is_empty() {
+            return self.multiply(self.product, self.choice.policy, Place::WHOLE);
+        }
+        let (piece, pieces) = self.pieces()?;
+        (0..pieces).try_for_each(|index| self.lower_piece(piece, index))
+    }
+
+    /// Lowers the first piece alone, and says how many such pieces the product amounts to.
+    pub fn sample(&mut self) -> Result<f64, Refusal> {
+        let (piece, pieces) = self.pieces()?;
+        if pieces > 0 {
+            self.lower_piece(piece, 0)?;
+        }
+        let volume = |extents: Axes<u32>| extents.map(|it| f64::from(it.max(1))).iter().product();
+        let [whole, part]: [f64; 2] = [extents(&self.product), piece].map(volume);
+        Ok(whole / part)
+    }
+
+    /// The extents of the pieces, and how many there are. An empty k has one.
+    fn pieces(&self) -> Result<(Axes<u32>, u32), Refusal> {
+        let (whole, policy) = (extents(&self.product), &self.choice.policy);
+        let Some(limits) = self.target.limits.filter(|_| !self.product.is_empty()) else {
+            return Ok((whole, u32::from(!self.product.is_empty())));
+        };
+        let sum_fits = |piece: &Axes<u32>| {
+            self.running_sum(piece).is_none_or(|sum| in_aligned_rows(sum).1 <= self.allowed)
+        };
+        let cutter = Cutter {
+            product: &self.product,
+            policy,
+            slices: if let Split::Slices(slices) = self.choice.split { slices.max(1) } else { 1 },
+            limits: piece_limits(limits, policy, self.launch),
+            sum_fits: &sum_fits,
+        };
+        let piece = cutter.piece_size().ok_or(Refusal::Binding)?;
+        let counts = piece_counts(whole, piece).into_iter();
+        let total = counts.fold(1_u32, u32::saturating_mul);
+        if total > MOST_PIECES { Err(Refusal::TooLarge) } else { Ok((piece, total)) }
+    }
+
+    /// Where k is cut, each piece adds to a running sum, and the last writes D. The sum has the
+    /// epilogue's type: it is D itself if D has that type, and else it has these lines in the
+    /// workspace.
+    fn running_sum(&self, piece: &Axes<u32>) -> Option<Layout> {
+        let (Policy { types, d, .. }, piece) = (self.choice.policy, piece.map(|it| it as usize));
+        let [rows, cols] = if d.along == Axis::N { [M, N] } else { [N, M] }.map(|axis| piece[axis]);
+        let batches = self.product.groups.map_or([piece[OUTER], piece[INNER]], |_| [1, 1]);
+        let lines = Layout::row_major(types.epilogue(), rows, cols).with_batches(batches, [0, 0]);
+        (types.d != types.epilogue()).then_some(lines)
+    }
+
+    /// Pieces are counted along k first.
+    fn lower_piece(&mut self, size: Axes<u32>, mut index: u32) -> Result<(), Refusal> {
+        let (whole, mut policy) = (extents(&self.product), self.choice.policy);
+        let mut ranges = whole.map(|extent| 0..extent);
+        for (axis, count) in piece_counts(whole, size).into_iter().enumerate().rev() {
+            let start = index % count * size[axis];
+            (ranges[axis], index) = (start..whole[axis].min(start + size[axis]), index / count);
+        }
+        let mut piece = piece_at(&self.product, &policy.types, &ranges);
+        let place = Place { first_batch: ranges[INNER].start, ends_k: ranges[K].end == whole[K] };
+        self.used = 0;
+        if size[K] < whole[K] {
+            let (wide, by_elements) = (policy.types.epilogue(), Access::elements(policy.d.along));
+            let sum = match self.running_sum(&extents(&piece)) {
+                Some(lines) if policy.d.along == Axis::N => self.reserve_like(lines)?,
+                Some(lines) => self.reserve_like(lines)?.transposed(),
+                None => piece.d,
+            };
+            if ranges[K].start > 0 {
+                (piece.c, piece.beta) = (Some(sum), 1.0);
+                (policy.types.c, policy.c) = (Some(wide), by_elements);
+            }
+            if !place.ends_k {
+                (piece.d, piece.extras.bias) = (sum, None);
+            }
+            if !place.ends_k && policy.types.d != wide {
+                (policy.types.d, policy.d) = (wide, by_elements);
+            }
+        }
+        self.multiply(piece, policy, place)
+    }
+}
+
+fn piece_counts(whole: Axes<u32>, piece: Axes<u32>) -> Axes<u32> {
+    std::array::from_fn(|axis| whole[axis].div_ceil(piece[axis].max(1)).max(1))
+}
+
+/// The limits of one piece. Matrices that share a binding each get a part of it.
+fn piece_limits(
+    limits: DispatchLimits,
+    policy: &Policy,
+    launch: &Launch<Region>,
+) -> DispatchLimits {
+    let sharers = if policy.aliasing { sharers(&limits, launch) } else { 1 };
+    // Most devices multiply f64 at a small fraction of their speed.
+    let slowness = if policy.types.accumulator == DType::F64 { 8 } else { 1 };
+    DispatchLimits {
+        binding_bytes: limits.binding_bytes / sharers,
+        work: limits.work / slowness,
+        ..limits
+    }
+}
+
+/// How many matrices may have to share a binding: those whose bindings would overlap another's, in a
+/// buffer that is larger than one.
+fn sharers(limits: &DispatchLimits, launch: &Launch<Region>) -> u64 {
+    let alignment = u64::from(limits.binding_alignment);
+    // Quantised weights have two bindings.
+    let planes = launch.matrices().filter(|(_, layout, _)| layout.format().is_some());
+    let windows = (launch.matrices().chain(planes))
+        .filter(|&(slot, _, region)| {
+            region.bytes > limits.binding_bytes && !(slot == Slot::C && launch.c_is_d())
+        })
+        .map(|(_, layout, region)| (region.space, layout.span().unwrap_or_default()))
+        .map(|(space, span)| (space, span.start - span.start % alignment, span.end));
+    let meets_another = |&(space, start, end): &(u64, u64, u64)| {
+        windows.clone().filter(|it| it.0 == space && it.1 < end && start < it.2).count() > 1
+    };
+    windows.clone().filter(meets_another).count().max(1) as u64
+}
