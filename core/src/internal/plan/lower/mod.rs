@@ -7,13 +7,13 @@ use std::borrow::Cow;
 use super::Choice;
 use super::pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 use super::product::{Operand, Product};
+use crate::Layout;
 use crate::internal::batch::Batching;
 use crate::internal::launch::{Launch, Region, Slot};
 use crate::internal::order::Partition;
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::CHUNK_BYTES;
 use crate::internal::target::Target;
-use crate::Layout;
 
 /// Each part of the workspace starts at a multiple of this, which any binding accepts.
 const PART_ALIGNMENT: u64 = 256;

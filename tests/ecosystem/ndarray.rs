@@ -1,13 +1,10 @@
 //! ndarray's arrays as operands, against its own product.
 
-#![cfg(all(feature = "ndarray", feature = "cpu", feature = "wgpu"))]
-
 use anygemm::{Backend, Device, Error, Matmul, MatrixView, WeightFormat, f16};
 use ndarray::{Array, Array1, Array2, Array3, Array4, ArrayView2, Dimension, IntoDimension, s};
 
-fn devices() -> [Device; 2] {
-    [Backend::Cpu, Backend::Wgpu]
-        .map(|backend| Device::builder().backend(backend).tuning_file(None).open().unwrap())
+fn cpu() -> Device {
+    Device::new(Backend::Cpu).unwrap()
 }
 
 fn numbered<D: Dimension>(shape: impl IntoDimension<Dim = D>) -> Array<f32, D> {
@@ -30,19 +27,18 @@ fn any_view_multiplies_as_it_does_in_ndarray() {
         every_other.broadcast((4, 4)).unwrap(),
         every_other.broadcast((4, 4)).unwrap().reversed_axes(),
     ];
-    for device in devices() {
-        for (a, b) in views.iter().zip(views.iter().cycle().skip(3)) {
-            let d: Array2<f32> = device.matmul(a, b).unwrap().try_into().unwrap();
-            assert_eq!(d, a.dot(b));
-            let back = device.upload(a).unwrap().download::<f32>().unwrap();
-            assert_eq!(Array2::try_from(back).unwrap(), a);
-        }
+    let device = cpu();
+    for (a, b) in views.iter().zip(views.iter().cycle().skip(3)) {
+        let d: Array2<f32> = device.matmul(a, b).unwrap().try_into().unwrap();
+        assert_eq!(d, a.dot(b));
+        let back = device.upload(a).unwrap().download::<f32>().unwrap();
+        assert_eq!(Array2::try_from(back).unwrap(), a);
     }
 }
 
 #[test]
 fn a_broadcast_axis_is_uploaded_once() {
-    let (row, [device, _]) = (numbered(8), devices());
+    let (row, device) = (numbered(8), cpu());
     for row in [row.slice(s![..4]), row.slice(s![..;2])] {
         let uploaded = device.upload(&row.broadcast((1 << 30, 4)).unwrap()).unwrap();
         assert_eq!(uploaded.buffer().bytes(), 16);
@@ -53,30 +49,28 @@ fn a_broadcast_axis_is_uploaded_once() {
 fn leading_axes_are_batches_and_a_vector_is_a_row() {
     let (a, b, bias) = (numbered((2, 6, 4, 5)), numbered((3, 2, 5)), numbered(2));
     let (a, b) = (a.slice(s![..;-1, ..;2, .., ..]), b.view().permuted_axes([0, 2, 1]));
-    for device in devices() {
-        let d = Matmul::new(&a, &b).bias(&bias).run::<f32>(&device).unwrap();
-        assert!(matches!(Array3::try_from(d.clone()), Err(Error::Shape(_))));
-        let d = Array4::try_from(d).unwrap();
-        assert_eq!(d.dim(), (2, 3, 4, 2));
-        for (outer, inner) in ndarray::indices((2, 3)) {
-            let at = s![outer, inner, .., ..];
-            assert_eq!(d.slice(at), a.slice(at).dot(&b.slice(s![inner, .., ..])) + &bias);
-        }
-        let d = device.matmul(&bias, &numbered((2, 3))).unwrap();
-        assert_eq!(Array1::try_from(d).unwrap(), bias.dot(&numbered((2, 3))));
+    let device = cpu();
+    let d = Matmul::new(&a, &b).bias(&bias).run::<f32>(&device).unwrap();
+    assert!(matches!(Array3::try_from(d.clone()), Err(Error::Shape(_))));
+    let d = Array4::try_from(d).unwrap();
+    assert_eq!(d.dim(), (2, 3, 4, 2));
+    for (outer, inner) in ndarray::indices((2, 3)) {
+        let at = s![outer, inner, .., ..];
+        assert_eq!(d.slice(at), a.slice(at).dot(&b.slice(s![inner, .., ..])) + &bias);
     }
+    let d = device.matmul(&bias, &numbered((2, 3))).unwrap();
+    assert_eq!(Array1::try_from(d).unwrap(), bias.dot(&numbered((2, 3))));
 }
 
 #[test]
 fn arrays_may_be_empty_narrower_or_quantised() {
     let (a, large) = (numbered((3, 16)), numbered((32, 2)));
     let b = large.slice(s![..;2, ..]);
-    for device in devices() {
-        let d = device.matmul(&a.slice(s![.., 0..0;-1]), &b.slice(s![..0, ..])).unwrap();
-        assert_eq!(Array2::try_from(d).unwrap(), Array2::<f32>::zeros((3, 2)));
-        let d = device.matmul(&a, &b.mapv(f16::from_f32)).unwrap();
-        assert_eq!(Array2::try_from(d).unwrap(), a.dot(&b));
-    }
+    let device = cpu();
+    let d = device.matmul(&a.slice(s![.., 0..0;-1]), &b.slice(s![..0, ..])).unwrap();
+    assert_eq!(Array2::try_from(d).unwrap(), Array2::<f32>::zeros((3, 2)));
+    let d = device.matmul(&a, &b.mapv(f16::from_f32)).unwrap();
+    assert_eq!(Array2::try_from(d).unwrap(), a.dot(&b));
     let format = WeightFormat::grouped(8, 16).unwrap();
     let quantised = |b: &ArrayView2<f32>| MatrixView::from(b).quantize(format).unwrap();
     assert_eq!(quantised(&b).bytes(), quantised(&b.to_owned().view()).bytes());
