@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anygemm::{DType, Description, Device, PlanOptions, Precision, Problem, Schedule, Split};
 use anyhow::Result;
 
-use super::recipe::{Batching, Epilogue, Extents, Features, Recipe, Spacing};
+use super::recipe::{Batching, Epilogue, Extents, Features, Recipe, Slack, Spacing};
 use super::{Case, pairwise};
 use crate::random::Fill;
 use crate::report::label;
@@ -169,7 +169,7 @@ impl Space<'_> {
         swapped: bool,
     ) -> Option<Description> {
         let options = PlanOptions::new().kernel(&kernel.name).split(split).swapped(swapped);
-        let candidates = self.device.candidates(&recipe.problem([8; 3], 0).ok()?, &options).ok()?;
+        let candidates = self.device.candidates(&recipe.problem([8; 3], Slack::NONE).ok()?, &options).ok()?;
         candidates.into_iter().find(|it| it.refusal.is_none()).map(|it| it.kernel)
     }
 
@@ -210,7 +210,7 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
         Some(kernel) if kernel.swapped => [n, m, k],
         _ => [m, n, k],
     };
-    let trial = |size, fill| recipe.trial(oriented(size), fill, 0);
+    let trial = |size, fill| recipe.trial(oriented(size), fill, Slack::NONE);
     let stages = kernel.map_or(2, |it| it.stages as usize);
 
     // Less than one tile, and fewer k tiles than stages.
@@ -221,21 +221,21 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     let plan = device.plan_with(&whole.judge.problem, &options)?;
     whole.run_on(&plan)?;
     // The same plan, on less and elsewhere.
-    recipe.trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, 3)?.run_on(&plan)?;
+    recipe.trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, Slack::seeded(3))?.run_on(&plan)?;
 
     if recipe.features.batching == Batching::TWO_AXES {
         // The other ways in which products share their matrices.
         for batching in Batching::SHARING {
             let recipe = Recipe { features: Features { batching, ..recipe.features }, ..*recipe };
             let size = oriented([m / 2 + 3, n / 2 + 5, k + 9]);
-            recipe.trial(size, Fill::Integers, 0)?.run_with(device, &options)?;
+            recipe.trial(size, Fill::Integers, Slack::NONE)?.run_with(device, &options)?;
         }
     }
 
     let Some(kernel) = kernel else {
         // Layouts that the plan wasn't made for, which its general kernel takes.
         let awkward = Recipe { spacing: [Spacing::Shifted; 3], ..*recipe };
-        return awkward.trial([m + 3, n + 5, k + 9], Fill::Integers, 0)?.run_on(&plan);
+        return awkward.trial([m + 3, n + 5, k + 9], Fill::Integers, Slack::NONE)?.run_on(&plan);
     };
     let products: usize = whole.judge.problem.d().batches().iter().product();
     if kernel.cluster != [1, 1] {

@@ -1,8 +1,11 @@
 //! Everything about a product but its size. Compiling is what costs, so one recipe, and with it one
 //! kernel, serves several sizes.
 
+use std::cell::RefCell;
+
 use anygemm::{Activation, DType, Layout, Precision, Problem, WeightFormat};
 use anyhow::Result;
+use fastrand::Rng;
 
 use super::trial::Trial;
 use crate::flavour::{Scales, Stored, weights};
@@ -17,11 +20,11 @@ pub enum Spacing {
     Gapless,
     /// Aligned lines, with padding after each.
     Padded,
-    /// An odd offset and an odd pitch.
+    /// An offset and a pitch that are odd, or under a seed anything.
     Shifted,
     /// Negative strides.
     Reversed,
-    /// Every other element.
+    /// Gaps between the elements.
     Spread,
     /// One line for all, by a zero stride. D can't be that, so it has its lines in reverse.
     Broadcast,
@@ -104,6 +107,37 @@ pub struct Features {
     pub activation: Option<Activation>,
 }
 
+/// What a recipe leaves open: its offsets, its pitches, and whether an odd extent may be even. A
+/// kernel that was planned with none takes any.
+pub struct Slack(Option<RefCell<Rng>>);
+
+impl Slack {
+    pub const NONE: Self = Self(None);
+
+    pub fn seeded(seed: u64) -> Self {
+        Self(Some(Rng::with_seed(seed).into()))
+    }
+
+    fn below(&self, end: usize) -> usize {
+        self.0.as_ref().map_or(0, |random| random.borrow_mut().usize(..end))
+    }
+
+    /// The elements before a matrix.
+    fn guard(&self) -> u64 {
+        ((4 + self.below(20)) * ALIGNED) as u64
+    }
+
+    /// An aligned distance of more than `elements`.
+    fn padded(&self, elements: usize) -> i64 {
+        (elements + 1 + self.below(4 * ALIGNED)).next_multiple_of(ALIGNED) as i64
+    }
+
+    /// Elements past an aligned place.
+    fn misalignment(&self) -> i64 {
+        ((1 + self.below(ALIGNED)) % ALIGNED) as i64
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Recipe {
     pub precision: Precision,
@@ -118,9 +152,9 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// The trial of about this size. `shift` moves every matrix on, and keeps its alignment.
-    pub fn trial(&self, size: [usize; 3], fill: Fill, shift: usize) -> Result<Trial> {
-        let problem = self.problem(size, shift)?;
+    /// The trial of about this size.
+    pub fn trial(&self, size: [usize; 3], fill: Fill, slack: Slack) -> Result<Trial> {
+        let problem = self.problem(size, slack)?;
         let (alpha, beta) = match (fill, problem.accumulator(), self.output) {
             (_, DType::I32, DType::I32) => (-3.0, 2.0),
             (Fill::Integers, ..) => (-0.5, 2.0),
@@ -137,14 +171,15 @@ impl Recipe {
         })
     }
 
-    fn size(&self, about: [usize; 3]) -> [usize; 3] {
+    fn size(&self, about: [usize; 3], slack: &Slack) -> [usize; 3] {
         let round = match self.extents {
             Extents::Round => [true; 3],
             Extents::RoundLines => [self.col_major[2], !self.col_major[2], false],
             Extents::Odd => [false; 3],
         };
+        let odd = usize::from(slack.0.is_none());
         let extent = |axis: usize| {
-            if round[axis] { about[axis].next_multiple_of(ALIGNED) } else { about[axis] | 1 }
+            if round[axis] { about[axis].next_multiple_of(ALIGNED) } else { about[axis] | odd }
         };
         let [m, n, k] = [0, 1, 2].map(extent);
         let unit = match (self.features.b, self.extents) {
@@ -157,19 +192,20 @@ impl Recipe {
         [m, n, k.next_multiple_of(unit)]
     }
 
-    pub fn problem(&self, size: [usize; 3], shift: usize) -> Result<Problem> {
-        let ([m, n, k], features) = (self.size(size), &self.features);
+    pub fn problem(&self, size: [usize; 3], slack: Slack) -> Result<Problem> {
+        let ([m, n, k], features) = (self.size(size, &slack), &self.features);
+        let batch = |one, matrices, spacing| batch(one, matrices, spacing, &slack);
         let (types, [a_order, b_order, d_order]) = (self.precision.types(), self.col_major);
         let ([a_spacing, b_spacing, spacing], [of_a, of_b, of_d]) =
             (self.spacing, features.batching.matrices());
         let matrix = |dtype, [rows, cols]: [usize; 2], col_major, spacing| match col_major {
-            false => lines(dtype, rows, cols, spacing, shift),
-            true => lines(dtype, cols, rows, spacing, shift).transposed(),
+            false => lines(dtype, rows, cols, spacing, &slack),
+            true => lines(dtype, cols, rows, spacing, &slack).transposed(),
         };
         let a = batch(matrix(types.a, [m, k], a_order, a_spacing), of_a, a_spacing)?;
         let b = match features.b.unwrap_or(Stored::Elements(types.b)) {
             Stored::Elements(dtype) => matrix(dtype, [k, n], b_order, b_spacing),
-            Stored::Packed(format) => weights(format, types.a, k, n)?.with_offset(guard(shift)),
+            Stored::Packed(format) => weights(format, types.a, k, n)?.with_offset(slack.guard()),
         };
         let b = batch(b, of_b, b_spacing)?;
         let d = match spacing {
@@ -183,7 +219,7 @@ impl Recipe {
             Batching::Grouped(groups) => {
                 let in_line =
                     if spacing == Spacing::Broadcast { Spacing::Gapless } else { spacing };
-                Problem::grouped(a, b, d, lines(DType::I32, 1, groups + 1, in_line, shift))?
+                Problem::grouped(a, b, d, lines(DType::I32, 1, groups + 1, in_line, &slack))?
             }
             _ => Problem::new(a, b, d)?,
         };
@@ -230,22 +266,17 @@ impl Recipe {
     }
 }
 
-/// The elements before a matrix.
-fn guard(shift: usize) -> u64 {
-    ((4 + shift) * ALIGNED) as u64
-}
-
 /// A batch of matrices like `one`, which are spaced as its lines are.
-fn batch(one: Layout, (counts, repeat): Matrices, spacing: Spacing) -> Result<Layout> {
+fn batch(one: Layout, (counts, repeat): Matrices, spacing: Spacing, slack: &Slack) -> Result<Layout> {
     if counts == [1, 1] {
         return Ok(one);
     }
     let (span, [outer, inner]) = (one.span()?, counts.map(|it| it as i64));
     let tight = ((span.end - span.start) / u64::from(one.dtype().size())) as i64;
-    let padded = (tight as usize + 1).next_multiple_of(ALIGNED) as i64;
+    let (padded, odd) = (slack.padded(tight as usize), slack.misalignment());
     let strides = match spacing {
         Spacing::Gapless => [inner * tight, tight],
-        Spacing::Shifted if one.format().is_none() => [inner * (padded + 1), padded + 1],
+        Spacing::Shifted if one.format().is_none() => [inner * (padded + odd), padded + odd],
         Spacing::Reversed => [-inner * padded, -padded],
         // The outer axis is the finer one.
         Spacing::Spread => [padded, outer * padded],
@@ -259,17 +290,17 @@ fn batch(one: Layout, (counts, repeat): Matrices, spacing: Spacing) -> Result<La
 }
 
 /// A row-major matrix, with room for a guard before it.
-fn lines(dtype: DType, rows: usize, cols: usize, spacing: Spacing, shift: usize) -> Layout {
-    let padded = (cols + 1).next_multiple_of(ALIGNED) as i64;
+fn lines(dtype: DType, rows: usize, cols: usize, spacing: Spacing, slack: &Slack) -> Layout {
+    let (padded, gap) = (slack.padded(cols), 2 + slack.below(4) as i64);
     let (offset, pitch, step) = match spacing {
         Spacing::Gapless => (0, cols as i64, 1),
         Spacing::Padded => (0, padded, 1),
-        Spacing::Shifted => (1, padded + 1, 1),
+        Spacing::Shifted => (slack.misalignment(), padded + slack.misalignment(), 1),
         Spacing::Reversed => (rows as i64 * padded - 1, -padded, -1),
-        Spacing::Spread => (0, 2 * padded, 2),
+        Spacing::Spread => (0, gap * padded, gap),
         Spacing::Broadcast => (0, 0, 1),
     };
-    Layout::strided(dtype, rows, cols, pitch, step).with_offset(guard(shift) + offset as u64)
+    Layout::strided(dtype, rows, cols, pitch, step).with_offset(slack.guard() + offset as u64)
 }
 
 fn lines_in_reverse(it: Layout) -> Layout {

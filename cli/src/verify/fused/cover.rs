@@ -8,13 +8,13 @@ use anygemm::{Activation, DType, Description, Device, PlanOptions, Problem, Sche
 
 use crate::flavour::{LINEAR, Scales, Stored};
 use crate::verify::cover::{EPILOGUES, EXTENTS, Kind, OUTPUTS, SPACINGS, SPLITS, case, kind};
-use crate::verify::recipe::{Batching, Bias, Epilogue, Extents, Features, Recipe, Spacing};
+use crate::verify::recipe::{Batching, Bias, Epilogue, Extents, Features, Recipe, Slack, Spacing};
 use crate::verify::{Case, pairwise};
 
 /// The inputs that have mainloops of their own, each with its variants: a precision, what B holds if
 /// that differs, and the scales.
 type Inputs = &'static [(Precision, &'static str, Option<Scales>)];
-const INPUTS: [Inputs; 10] = {
+pub const INPUTS: [Inputs; 10] = {
     use Scales::*;
     [
         &[
@@ -59,7 +59,7 @@ const Q4_K: usize = 6;
 const SPARSE: usize = 8;
 const VARIANTS: usize = 6;
 const BATCHINGS: [Batching; 3] = [Batching::Single, Batching::TWO_AXES, Batching::Grouped(5)];
-const BIASES: [Option<Bias>; 4] = [None, Some(Bias::Column), Some(Bias::Row), Some(Bias::Scalar)];
+pub const BIASES: [Option<Bias>; 4] = [None, Some(Bias::Column), Some(Bias::Row), Some(Bias::Scalar)];
 
 /// A level for each factor below, and then for the spacings of A, B and D, the extents and the epilogue.
 type Row = [usize; 15];
@@ -216,7 +216,7 @@ impl Space<'_> {
                 ..recipe
             };
         }
-        let valid = self.precisions.contains(&precision) && recipe.problem([8; 3], 0).is_ok();
+        let valid = self.precisions.contains(&precision) && recipe.problem([8; 3], Slack::NONE).is_ok();
         (valid && features != Features::default()).then_some(recipe)
     }
 
@@ -224,7 +224,7 @@ impl Space<'_> {
     fn forced(&self, recipe: &Recipe, row: &Row) -> Vec<Description> {
         let options = PlanOptions::new().split(SPLITS[row[SPLIT]]).swapped(row[SWAPPED] == 1);
         let candidates =
-            recipe.problem([8; 3], 0).ok().map(|it| self.device.candidates(&it, &options));
+            recipe.problem([8; 3], Slack::NONE).ok().map(|it| self.device.candidates(&it, &options));
         let candidates = candidates.into_iter().flatten().flatten();
         candidates.filter(|it| it.refusal.is_none()).map(|it| it.kernel).collect()
     }
