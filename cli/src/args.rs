@@ -1,7 +1,7 @@
 //! Arguments that several commands share.
 
 use anygemm::{Backend, Device, DeviceBuilder, PlanOptions, Schedule};
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 
 /// A mistake in the command line, for which the exit code is 2.
 #[derive(Debug, thiserror::Error)]
@@ -58,8 +58,7 @@ impl DeviceArgs {
 
     /// The backend that the flags name or imply.
     fn backend(&self) -> Option<Backend> {
-        let counted = (self.ordinal > 0).then_some(Backend::Cuda);
-        self.backend.and_then(|choice| choice.0).or(self.implied()).or(counted)
+        self.backend.and_then(|choice| choice.0).or(self.implied())
     }
 
     pub fn builder(&self) -> DeviceBuilder {
@@ -85,12 +84,15 @@ impl DeviceArgs {
                 self.target.as_ref().map_or("--minimal".into(), |it| format!("--target {it}"));
             return Err(WrongCall(format!("{flag} is for the {implied} backend")).into());
         }
-        if self.ordinal > 0 && !matches!(self.backend(), Some(Backend::Cuda | Backend::Hip)) {
-            return Err(WrongCall("--device is for the cuda and hip backends".into()).into());
-        }
         let device = builder.open()?;
+        if self.ordinal > 0 && !matches!(device.backend(), Backend::Cuda | Backend::Hip) {
+            let reasons = device.passed_over().iter().filter(|it| it.0 != Backend::Wgpu);
+            let reasons: String = reasons.map(|(name, why)| format!("\n  {name}: {why}")).collect();
+            ensure!(!reasons.is_empty(), WrongCall("--device is for cuda and hip".into()));
+            bail!("neither cuda nor hip has a device {}{reasons}", self.ordinal);
+        }
         if let Some(target) = self.target.as_deref().filter(|&it| Some(it) != device.target()) {
-            anyhow::bail!("{device} can't run {target} kernels");
+            bail!("{device} can't run {target} kernels");
         }
         if device.backend() == Backend::Cpu && !device.passed_over().is_empty() {
             eprintln!("no GPU can be used, so this runs on the CPU");
@@ -128,5 +130,16 @@ pub fn size(text: &str) -> Result<[usize; 3], String> {
         Ok(size)
     } else {
         Err(format!("m, n and k may each be at most {most}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_damaged_size_is_refused_or_within_the_limit() {
+        crate::damage::fuzz(&["16x2048X3".into(), "1×2×3".into()], 10_000, |text| {
+            let size = super::size(&String::from_utf8_lossy(text));
+            size.inspect(|it| assert!(it.iter().all(|&it| it < 1 << 31))).is_ok()
+        });
     }
 }

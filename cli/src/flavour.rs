@@ -233,6 +233,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_damaged_name_is_refused_or_prints_as_the_same_format() {
+        let names = ["int4-g48-zeros-f32", "int8-column", "q4_k", "bf16"];
+        crate::damage::fuzz(&names.map(Vec::from), 10_000, |name| {
+            let parsed = String::from_utf8_lossy(name).parse::<Stored>();
+            parsed.inspect(|it| assert_eq!(it.to_string().parse(), Ok(*it))).is_ok()
+        });
+    }
+
+    #[test]
     fn formats_parse_from_their_names() {
         for name in ["bf16", "sparse", "q6_k", "q4_0", "int4", "int8-column", "int4-g48-zeros-f32"]
         {

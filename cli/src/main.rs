@@ -2,6 +2,8 @@
 
 mod args;
 mod bench;
+#[cfg(test)]
+mod damage;
 mod devices;
 mod flavour;
 mod judge;

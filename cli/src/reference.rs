@@ -38,7 +38,8 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
             0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh())
         }
         Activation::Silu => x / (1.0 + (-x).exp()),
-        _ => unimplemented!("{activation} has no reference"),
+        // No number agrees with this, so a new activation fails `verify` until it is written here.
+        _ => f64::NAN,
     }
 }
 

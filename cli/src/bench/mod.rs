@@ -1,10 +1,12 @@
 //! `anygemm bench`: the default plan against cuBLASLt, by the method of docs/cli.md.
 
+mod cases;
 #[cfg(feature = "cuda")]
 mod cublaslt;
 #[cfg(feature = "cuda")]
 mod peer;
 mod rig;
+mod session;
 mod shapes;
 mod suites;
 mod timing;
@@ -13,17 +15,17 @@ mod tune;
 use std::time::Instant;
 
 use anygemm::internal::compilations;
-use anygemm::{Backend, Description, Error, Plan, Precision};
+use anygemm::{Backend, Description, Plan};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use self::cases::Case;
 use self::peer::Peer;
 use self::rig::{Rig, Sets};
-use self::suites::{Case, CaseArgs};
+use self::session::{Session, Subject, list, measure_all};
 use self::timing::{Timer, median, race};
 pub use self::tune::Tune;
-use crate::args::{DeviceArgs, KernelArgs};
-use crate::report::{self, label, say};
+use crate::report::{self, label};
 
 #[cfg(not(feature = "cuda"))]
 mod peer {
@@ -49,56 +51,17 @@ mod peer {
 /// Time products, beside cuBLASLt where the card has it
 #[derive(clap::Args)]
 pub struct Bench {
-    #[command(flatten)]
-    cases: CaseArgs,
     /// How long the rounds of each case take
     #[arg(long, value_name = "MS", default_value_t = 150)]
     millis: u32,
-    /// Print the cases, and time none
-    #[arg(long, conflicts_with = "json")]
-    list: bool,
     /// Follow the tuning file, and not the cost model alone
     #[arg(long)]
     tuned: bool,
     /// Leave cuBLASLt out
     #[arg(long)]
     no_peer: bool,
-    /// Print the results as JSON, and the table on standard error
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    kernel: KernelArgs,
-    #[command(flatten)]
-    device: DeviceArgs,
-}
-
-/// The fields that say which case a result is for.
-#[derive(Serialize)]
-struct Subject {
-    suite: &'static str,
-    backend: Backend,
-    device: String,
-    precision: Precision,
-    batch: usize,
-    m: usize,
-    n: usize,
-    k: usize,
-    layout: String,
-    /// What B holds, if that isn't the precision's type.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    weights: Option<String>,
-    /// A word for each thing that makes it more than `A·B`.
-    features: Vec<String>,
-}
-
-impl Subject {
-    fn new(case: &Case, rig: &Rig) -> Self {
-        let Case { suite, precision, size: [m, n, k], flavour, .. } = *case;
-        let (backend, device) = (rig.device.backend(), rig.device.name().into());
-        let (batch, layout) = (flavour.count(), case.layout());
-        let (weights, features) = (flavour.weights.map(|it| it.to_string()), flavour.words());
-        Self { suite, backend, device, precision, batch, m, n, k, layout, weights, features }
-    }
+    session: Session,
 }
 
 #[derive(Serialize)]
@@ -120,68 +83,35 @@ struct Measurement {
     workspace: u64,
 }
 
-/// Measures every case that the device can run. A case that fails has no figure, and is counted.
-fn measure_all<T>(
-    cases: &[Case],
-    progress: &indicatif::ProgressBar,
-    mut measure: impl FnMut(&Case) -> Result<T>,
-) -> (Vec<T>, usize) {
-    let (mut results, mut failures) = (Vec::new(), 0);
-    for case in cases {
-        progress.set_message(case.to_string());
-        match measure(case) {
-            Ok(result) => results.push(result),
-            Err(error) => {
-                progress.suspend(|| eprintln!("{case}: {error:#}"));
-                failures += 1;
-                if error.is::<std::io::Error>()
-                    || matches!(error.downcast_ref(), Some(Error::DeviceLost(_)))
-                {
-                    break;
-                }
-            }
-        }
-        progress.inc(1);
-    }
-    progress.finish_and_clear();
-    (results, failures)
-}
-
-/// A line of a table: on standard output, unless JSON goes there.
-fn show(json: bool, line: &str) -> Result<()> {
-    if json {
-        eprintln!("{line}");
-        return Ok(());
-    }
-    say!("{line}")
-}
-
 impl Bench {
     pub fn run(&self) -> Result<()> {
-        let cases = self.cases.cases()?;
-        if self.list {
-            return cases.iter().try_for_each(|case| say!("{case}"));
+        let cases = self.session.cases.cases()?;
+        if self.session.list {
+            return list(&cases);
         }
-        let device = if self.tuned { self.device.open() } else { self.device.open_untuned() };
+        let device = if self.tuned {
+            self.session.device.open()
+        } else {
+            self.session.device.open_untuned()
+        };
         let mut rig = Rig::new(device?)?;
         let wanted = !self.no_peer && rig.device.backend() != Backend::Cpu;
         let peer = wanted.then(|| Peer::beside(&rig.device));
         let mut peer = peer.and_then(|it| it.inspect_err(|why| eprintln!("no peer: {why:#}")).ok());
-        show(self.json, &rig.device.to_string())?;
-        show(
-            self.json,
-            &row(["case", "µs", "TFLOP/s", "GB/s", "peer µs", "ratio", "kernel"].map(Into::into)),
-        )?;
+        self.session.show(&rig.device.to_string())?;
+        self.session.show(&row(
+            ["case", "µs", "TFLOP/s", "GB/s", "peer µs", "ratio", "kernel"].map(Into::into)
+        ))?;
         let progress = report::progress(cases.len());
         let (results, failures) = measure_all(&cases, &progress, |case| {
             let result = self.measure(case, &mut rig, peer.as_mut())?;
-            progress.suspend(|| show(self.json, &result.row(case)))?;
+            progress.suspend(|| self.session.show(&result.row(case)))?;
             Ok(result)
         });
         for suite in results.chunk_by(|x, y| x.subject.suite == y.subject.suite) {
-            summary(suite).map_or(Ok(()), |line| show(self.json, &line))?;
+            summary(suite).map_or(Ok(()), |line| self.session.show(&line))?;
         }
-        if self.json {
+        if self.session.json {
             report::json(&results)?;
         }
         ensure!(
@@ -196,7 +126,7 @@ impl Bench {
     fn measure(&self, case: &Case, rig: &mut Rig, peer: Option<&mut Peer>) -> Result<Measurement> {
         let (problem, subject) = (case.problem()?, Subject::new(case, rig));
         let (start, before) = (Instant::now(), compilations(&rig.device));
-        let plan = rig.device.plan_with(&problem, &self.kernel.options())?;
+        let plan = rig.device.plan_with(&problem, &self.session.kernel.options())?;
         let (plan_ms, compiled) =
             (1e3 * start.elapsed().as_secs_f64(), compilations(&rig.device) - before);
 

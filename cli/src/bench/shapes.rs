@@ -122,6 +122,12 @@ mod tests {
     }
 
     #[test]
+    fn no_damage_makes_it_panic() {
+        let files = ["m,n,k,a_t,b_t\n\"1,760\",16,8,1,0\n", "Title\r\nK;M;N\r\n8;1.760;16,0\r\n"];
+        crate::damage::fuzz(&files.map(Vec::from), 3000, |bytes| parse(bytes).is_ok());
+    }
+
+    #[test]
     fn bad_files_name_the_cause() {
         for (file, cause) in [
             ("1,2,3\n", "no line names the columns"),

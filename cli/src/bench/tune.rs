@@ -7,11 +7,10 @@ use pollster::block_on;
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::cases::Case;
 use super::rig::Rig;
-use super::suites::{Case, CaseArgs};
+use super::session::{Session, Subject, list, measure_all};
 use super::timing::{Timer, race};
-use super::{Subject, measure_all, show};
-use crate::args::{DeviceArgs, KernelArgs};
 use crate::report::{self, label};
 
 /// How long the candidates of one case take turns, besides their first rounds.
@@ -20,18 +19,11 @@ const RACE_SECONDS: f64 = 0.1;
 /// Time the candidates for each product, and keep the fastest for later plans
 #[derive(clap::Args)]
 pub struct Tune {
-    #[command(flatten)]
-    cases: CaseArgs,
     /// How many candidates to time, from the lowest estimate up
     #[arg(long, value_name = "N", default_value = "24")]
     top: std::num::NonZero<usize>,
-    /// Print every timed candidate as JSON, and the table on standard error
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    kernel: KernelArgs,
-    #[command(flatten)]
-    device: DeviceArgs,
+    session: Session,
 }
 
 #[derive(Serialize)]
@@ -55,9 +47,13 @@ struct Timed {
 
 impl Tune {
     pub fn run(&self) -> Result<()> {
-        let (cases, mut rig) = (self.cases.cases()?, Rig::new(self.device.open()?)?);
+        let cases = self.session.cases.cases()?;
+        if self.session.list {
+            return list(&cases);
+        }
+        let mut rig = Rig::new(self.session.device.open()?)?;
         ensure!(rig.device.backend() != Backend::Cpu, "the CPU has no kernels to choose among");
-        show(self.json, &rig.device.to_string())?;
+        self.session.show(&rig.device.to_string())?;
         let device = rig.device.clone();
         let (file, progress) = (tuning(&device), report::progress(cases.len()));
         let (mut wrong, mut unsaved) = (0, None);
@@ -66,14 +62,14 @@ impl Tune {
             let (us, first, winner) = (tuned.us, tuned.candidates[0].us, label(&tuned.kernel));
             let line =
                 format!("{case:<38} {us:>10.1} µs, {:.3}× the first choice  {winner}", first / us);
-            progress.suspend(|| show(self.json, &line))?;
+            progress.suspend(|| self.session.show(&line))?;
             if let Some(file) = file {
                 let kept = file.keep(&case.problem()?, &tuned.kernel, us);
                 unsaved = kept.err().or(unsaved.take());
             }
             Ok(tuned)
         });
-        if self.json {
+        if self.session.json {
             report::json(&results)?;
         }
         match file.map(|file| file.path().display()) {
@@ -96,7 +92,7 @@ impl Tune {
     /// Candidates that fail are reported, counted in `wrong` and left out.
     fn tune(&self, case: &Case, rig: &mut Rig, wrong: &mut usize) -> Result<Tuned> {
         let (problem, subject, device) = (case.problem()?, Subject::new(case, rig), &rig.device);
-        let mut candidates = device.candidates(&problem, &self.kernel.options())?;
+        let mut candidates = device.candidates(&problem, &self.session.kernel.options())?;
         if let Some(refusal) = candidates.first().and_then(|best| best.refusal.as_ref()) {
             anyhow::bail!("no candidate can serve: {refusal}");
         }

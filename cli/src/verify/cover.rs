@@ -169,7 +169,8 @@ impl Space<'_> {
         swapped: bool,
     ) -> Option<Description> {
         let options = PlanOptions::new().kernel(&kernel.name).split(split).swapped(swapped);
-        let candidates = self.device.candidates(&recipe.problem([8; 3], Slack::NONE).ok()?, &options).ok()?;
+        let candidates =
+            self.device.candidates(&recipe.problem([8; 3], Slack::NONE).ok()?, &options).ok()?;
         candidates.into_iter().find(|it| it.refusal.is_none()).map(|it| it.kernel)
     }
 
@@ -221,7 +222,9 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     let plan = device.plan_with(&whole.judge.problem, &options)?;
     whole.run_on(&plan)?;
     // The same plan, on less and elsewhere.
-    recipe.trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, Slack::seeded(3))?.run_on(&plan)?;
+    recipe
+        .trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, Slack::seeded(3))?
+        .run_on(&plan)?;
 
     if recipe.features.batching == Batching::TWO_AXES {
         // The other ways in which products share their matrices.

@@ -13,7 +13,8 @@ use anygemm::{Backend, Device, Plan, PlanOptions, Precision, Problem, Split};
 use anyhow::{Context, Result, ensure};
 
 use super::Case;
-use super::trial::{POISON, Trial};
+use super::staged::POISON;
+use super::trial::Trial;
 use crate::flavour::{Flavour, LINEAR, Scales};
 use crate::random::Fill;
 

@@ -130,7 +130,8 @@ mod tests {
     use anygemm::{DType, Problem};
 
     use super::*;
-    use crate::verify::trial::{SENTINEL, row_major};
+    use crate::verify::staged::SENTINEL;
+    use crate::verify::trial::row_major;
 
     /// The verdict on a 2×2 product in rows of 3, after `damage` to the right output.
     fn verdict(damage: impl Fn(&mut [u8])) -> Result<()> {

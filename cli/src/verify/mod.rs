@@ -12,6 +12,7 @@ mod pairwise;
 mod queue;
 mod recipe;
 mod session;
+mod staged;
 mod trial;
 mod tuned;
 #[cfg(feature = "wgpu")]
@@ -170,4 +171,3 @@ impl Verify {
         Ok(cases)
     }
 }
-

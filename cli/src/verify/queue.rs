@@ -5,7 +5,8 @@ use anygemm::{DType, Device, DeviceBuilder, Error, MatrixView, Plan, Precision, 
 use anyhow::{Context, Result, ensure};
 use pollster::block_on;
 
-use super::trial::{Trial, poisoned_workspace, row_major};
+use super::staged::poisoned_workspace;
+use super::trial::{Trial, row_major};
 use super::{Case, split_options};
 use crate::random::Fill;
 
@@ -15,7 +16,7 @@ pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
     let cases = [
         Case::new("many-sizes", f32, many_sizes).alone(),
         Case::new("split-k-order", f32, split_k_order),
-        Case::new("several-in-one-queue", f32, several_in_one_queue),
+        Case::new("several-in-one-queue", f32, several_in_one_queue).alone(),
         Case::new("threads-share-a-plan", f32, threads_share_a_plan),
         Case::new("replay", f32, replay).alone(),
         Case::new("two-queues", f32, move |device| two_queues(device, &second.open()?)).alone(),
@@ -76,6 +77,12 @@ fn several_in_one_queue(device: &Device) -> Result<()> {
     let trials = (1..=8).map(trial).collect::<Result<Vec<_>>>()?;
     let staged = trials.iter().map(|it| it.stage(device)).collect::<Result<Vec<_>>>()?;
     staged.iter().try_for_each(|it| plan.launch(it.args()))?;
+    staged.iter().try_for_each(|it| it.check().and_then(|()| it.reset()))?;
+
+    // A recording is one encoder on wgpu, and one graph on CUDA.
+    let workspace = poisoned_workspace(&plan)?;
+    let launches: Vec<_> = staged.iter().map(|it| it.args().workspace(&workspace)).collect();
+    block_on(Recording::new(&plan, &launches)?.time())?;
     staged.iter().try_for_each(|it| it.check())
 }
 

@@ -267,7 +267,12 @@ impl Recipe {
 }
 
 /// A batch of matrices like `one`, which are spaced as its lines are.
-fn batch(one: Layout, (counts, repeat): Matrices, spacing: Spacing, slack: &Slack) -> Result<Layout> {
+fn batch(
+    one: Layout,
+    (counts, repeat): Matrices,
+    spacing: Spacing,
+    slack: &Slack,
+) -> Result<Layout> {
     if counts == [1, 1] {
         return Ok(one);
     }

@@ -59,7 +59,8 @@ const Q4_K: usize = 6;
 const SPARSE: usize = 8;
 const VARIANTS: usize = 6;
 const BATCHINGS: [Batching; 3] = [Batching::Single, Batching::TWO_AXES, Batching::Grouped(5)];
-pub const BIASES: [Option<Bias>; 4] = [None, Some(Bias::Column), Some(Bias::Row), Some(Bias::Scalar)];
+pub const BIASES: [Option<Bias>; 4] =
+    [None, Some(Bias::Column), Some(Bias::Row), Some(Bias::Scalar)];
 
 /// A level for each factor below, and then for the spacings of A, B and D, the extents and the epilogue.
 type Row = [usize; 15];
@@ -216,15 +217,18 @@ impl Space<'_> {
                 ..recipe
             };
         }
-        let valid = self.precisions.contains(&precision) && recipe.problem([8; 3], Slack::NONE).is_ok();
+        let valid =
+            self.precisions.contains(&precision) && recipe.problem([8; 3], Slack::NONE).is_ok();
         (valid && features != Features::default()).then_some(recipe)
     }
 
     /// The kernels that serve a recipe in the row's orientation, and with its split.
     fn forced(&self, recipe: &Recipe, row: &Row) -> Vec<Description> {
         let options = PlanOptions::new().split(SPLITS[row[SPLIT]]).swapped(row[SWAPPED] == 1);
-        let candidates =
-            recipe.problem([8; 3], Slack::NONE).ok().map(|it| self.device.candidates(&it, &options));
+        let candidates = recipe
+            .problem([8; 3], Slack::NONE)
+            .ok()
+            .map(|it| self.device.candidates(&it, &options));
         let candidates = candidates.into_iter().flatten().flatten();
         candidates.filter(|it| it.refusal.is_none()).map(|it| it.kernel).collect()
     }

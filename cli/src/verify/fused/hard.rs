@@ -13,7 +13,8 @@ use crate::random::Fill;
 use crate::verify::Case;
 use crate::verify::grid::Grid;
 use crate::verify::hard::offsets_past_32_bits;
-use crate::verify::trial::{Trial, poisoned_workspace};
+use crate::verify::staged::poisoned_workspace;
+use crate::verify::trial::Trial;
 
 pub fn cases() -> Vec<Case> {
     use Precision as P;

@@ -1,0 +1,94 @@
+//! The launches of `run`, and their time.
+
+use std::time::Instant;
+
+use anygemm::internal::{HostProduct, Recording, Slot, Slots, Uploaded, zeroed};
+use anygemm::{Description, Device, Error, PlanOptions};
+use anyhow::Result;
+use pollster::block_on;
+
+use super::operands::Operands;
+use crate::judge::Judge;
+use crate::reference::index;
+
+pub struct Computed {
+    /// Gapless and row-major.
+    pub d: Vec<u8>,
+    pub seconds: f64,
+    /// That of the first launch.
+    pub kernel: Option<Description>,
+}
+
+pub fn compute(operands: &Operands, device: &Device, options: &PlanOptions) -> Result<Computed> {
+    let (product, batches) = (operands.product(), &operands.batches);
+    let (mut d, mut seconds, mut kernel) = (zeroed(batches.result().span()?.end)?, 0.0, None);
+    let mut launch = |product: &HostProduct<'_>, d: &mut [u8]| {
+        let start = Instant::now();
+        let uploaded = block_on(product.compute(device, options, d))?;
+        seconds += uploaded.as_ref().map_or(Ok(start.elapsed().as_secs_f64()), time)?;
+        kernel = kernel.take().or_else(|| uploaded?.plan.description().cloned());
+        anyhow::Ok(())
+    };
+    if batches.launches() == 1 || d.is_empty() {
+        launch(&product, &mut d)?;
+    } else {
+        let mut part = zeroed(product.problem.d().span()?.end)?;
+        for index in 0..batches.launches() {
+            let problem = batches.layouts(index).problem(&product.problem)?;
+            launch(&HostProduct { problem, ..product }, &mut part)?;
+            batches.scatter(index, &part, &mut d);
+        }
+    }
+    Ok(Computed { d, seconds, kernel })
+}
+
+/// The seconds of one more launch, which writes the same D.
+fn time(uploaded: &Uploaded) -> anygemm::Result<f64> {
+    let (plan, device) = (&uploaded.plan, uploaded.plan.device());
+    let by_device = || {
+        let workspace = device.allocate(plan.workspace())?;
+        block_on(Recording::new(plan, &[uploaded.args().workspace(&workspace)])?.time())
+    };
+    or_by_host(by_device(), || plan.launch(uploaded.args()).and_then(|()| device.finish()))
+}
+
+/// A product that was computed isn't lost because the driver is too old to time it, or because a
+/// second workspace doesn't fit.
+fn or_by_host(
+    by_device: anygemm::Result<f64>,
+    launch: impl FnOnce() -> anygemm::Result<()>,
+) -> anygemm::Result<f64> {
+    let Err(why @ (Error::Unavailable(_) | Error::OutOfMemory(_))) = &by_device else {
+        return by_device;
+    };
+    log::warn!("timing by the host's clock: {why}");
+    let start = Instant::now();
+    launch().map(|()| start.elapsed().as_secs_f64())
+}
+
+/// Compares a sample of a single launch's D with the reference.
+pub fn check(product: &HostProduct<'_>, d: &[u8]) -> Result<()> {
+    let HostProduct { problem, alpha, beta, inputs } = *product;
+    let (layouts, bytes) = (Slots::of(&problem), inputs.with(Slot::D, d));
+    let value = |slot: Slot, place, row, col| {
+        layouts[slot].dtype().load(bytes[slot], index(&layouts[slot], place, row, col))
+    };
+    let judge = Judge { alpha, beta, ..Judge::plain(problem) };
+    judge.check_samples(&[], value, |place, row, col| Ok(value(Slot::D, place, row, col)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_times_what_a_sound_device_cannot() {
+        let lost = || Error::DeviceLost("gone".into());
+        for error in [Error::Unavailable("old driver".into()), Error::OutOfMemory("full".into())] {
+            assert!(or_by_host(Err(error.clone()), || Ok(())).is_ok());
+            assert!(matches!(or_by_host(Err(error), || Err(lost())), Err(Error::DeviceLost(_))));
+        }
+        assert!(matches!(or_by_host(Err(lost()), || Ok(())), Err(Error::DeviceLost(_))));
+        assert_eq!(or_by_host(Ok(2.5), || Err(lost())).unwrap(), 2.5);
+    }
+}

@@ -1,0 +1,83 @@
+//! Whatever a file holds, `run` computes a product or gives an error.
+
+use std::path::Path;
+
+use anygemm::{Backend, Device, PlanOptions};
+use clap::Parser;
+
+use super::compute::compute;
+use crate::Command;
+use crate::damage::fuzz;
+
+/// `file` is A, and `other` is B or the bias. Each is followed by the name of a tensor.
+fn multiplies(device: &Device, file: &Path, [a, other]: [&str; 2]) -> bool {
+    let [a, other] = [a, other].map(|tensor| format!("{}{tensor}", file.display()));
+    let calls: [&[&str]; 3] =
+        [&[&a, &other, "--trans-b"], &[&a, &a, "--precision", "f16"], &[&a, &a, "--bias", &other]];
+    let computed = calls.map(|words| {
+        let Command::Run(run) = Command::parse_from([&["anygemm", "run"], words].concat()) else {
+            unreachable!()
+        };
+        let operands = run.operands()?;
+        // Empty operands may have a product of any size.
+        anyhow::ensure!(operands.batches.result().span()?.end < 1 << 20, "it is too large");
+        compute(&operands, device, &PlanOptions::new())
+    });
+    computed[0].is_ok()
+}
+
+/// `wrap` makes a file of a damaged sample.
+fn fuzz_files(samples: &[Vec<u8>], tensors: [&str; 2], wrap: impl Fn(&[u8]) -> Vec<u8>) {
+    let (device, folder) = (Device::new(Backend::Cpu).unwrap(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("operand");
+    fuzz(samples, 1500, |bytes| {
+        std::fs::write(&file, wrap(bytes)).unwrap();
+        multiplies(&device, &file, tensors)
+    });
+}
+
+#[test]
+fn npy() {
+    let headers = [
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 2), }",
+        "{'descr': '>f2', 'fortran_order': True, 'shape': (2, 1, 2, 2)}",
+        "{'descr': '|i1', 'fortran_order': False, 'shape': (3, 0, 1, 0, 2)}",
+        "{'descr': '<f8', 'fortran_order': True, 'shape': (2,)}",
+    ];
+    let file = |header: &[u8]| {
+        let length = (header.len() as u16 + 1).to_le_bytes();
+        [b"\x93NUMPY\x01\0", &length[..], header, b"\n", &[60; 16]].concat()
+    };
+    fuzz_files(&headers.map(Vec::from), ["", ""], file);
+    fuzz_files(&headers.map(|it| file(it.as_bytes())), ["", ""], <[u8]>::to_vec);
+}
+
+#[test]
+fn safetensors() {
+    let headers = ["[2,2]", "[1,2,2]"].map(|shape| {
+        let x = format!(r#""x":{{"dtype":"BF16","shape":{shape},"data_offsets":[0,8]}}"#);
+        format!(r#"{{{x},"w":{{"dtype":"F8_E4M3","shape":[1,0,2],"data_offsets":[8,8]}}}}"#)
+    });
+    let file = |header: &[u8]| [&(header.len() as u64).to_le_bytes(), header, &[60; 8]].concat();
+    fuzz_files(&headers.clone().map(Vec::from), [":x", ":w"], file);
+    fuzz_files(&headers.map(|it| file(it.as_bytes())), [":x", ":w"], <[u8]>::to_vec);
+}
+
+#[test]
+fn gguf() {
+    let (word, long) = (|it: u32| it.to_le_bytes().to_vec(), |it: u64| it.to_le_bytes().to_vec());
+    let string = |text: &str| [long(text.len() as u64), text.into()].concat();
+    let header = |(kind, rows): (u32, u64)| {
+        let parts: [&[Vec<u8>]; 5] = [
+            &[b"GGUF".into(), word(3), long(2), long(2)],
+            &[string("general.alignment"), word(4), word(32)],
+            &[string("t"), word(9), word(9), long(1), word(8), long(1), string("a")],
+            &[string("x"), word(1), long(256), word(1), long(0)],
+            &[string("w"), word(3), long(256), long(rows), long(2), word(kind), long(512)],
+        ];
+        parts.concat().concat()
+    };
+    // Q4_0, Q8_0, Q4_K, Q6_K and BF16, and an empty tensor.
+    let headers = [(2, 1), (8, 1), (12, 2), (14, 1), (30, 1), (12, 0)].map(header);
+    fuzz_files(&headers, [":x", ":w"], |header| [header, &[60; 1600]].concat());
+}
