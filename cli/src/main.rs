@@ -12,6 +12,7 @@ mod random;
 mod reference;
 mod report;
 mod run;
+mod stored;
 mod verify;
 
 use std::io::{ErrorKind, Write};

@@ -4,6 +4,7 @@
 
 mod common;
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use common::{Folder, finished};
@@ -74,12 +75,27 @@ fn verify_selects_cases_and_never_passes_on_none() {
     let outcomes = folder.json("verify blas-rules --precision i8");
     assert_eq!(
         (&outcomes[0]["name"], &outcomes[0]["status"]),
-        (&"blas-rules/i8".into(), &"passed".into())
+        (&"hard/blas-rules/i8".into(), &"passed".into())
     );
     folder.fails("verify blas-rules --skip rules", 2, "no case matches");
     folder.fails("verify no-such-case", 2, "no case matches");
     let [report, errors] = folder.run("verify --minimal --precision f64", 1);
-    assert!(report.contains("not run blas-rules/f64") && errors.contains("no case could run"));
+    assert!(report.contains("not run hard/blas-rules/f64") && errors.contains("no case could run"));
+}
+
+#[test]
+fn slices_of_random_problems_make_up_the_whole() {
+    let folder = Folder::new();
+    let names = |flags: &str| {
+        let [list, _] = folder.run(&format!("verify --list --random {flags}"), 0);
+        list.lines().map(String::from).collect::<BTreeSet<_>>()
+    };
+    let whole = names("90 --seed 7");
+    assert_eq!(whole.len(), 90);
+    assert_eq!(whole, &names("33 --seed 7") | &names("57 --seed 7 --from 33"));
+    assert!(whole.is_disjoint(&names("90 --seed 8")));
+    folder.fails("verify --seed 7", 2, "--random");
+    folder.fails("verify --random 0", 2, "not in 1..");
 }
 
 #[test]

@@ -54,3 +54,16 @@ impl<T> Checked<T> for Result<T, DriverError> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_context_is_told_from_a_call_that_failed() {
+        let error = |code| Err::<(), _>(DriverError(code)).checked().unwrap_err();
+        assert!(matches!(error(CUresult::CUDA_ERROR_LAUNCH_TIMEOUT), Error::DeviceLost(_)));
+        assert!(matches!(error(CUresult::CUDA_ERROR_OUT_OF_MEMORY), Error::OutOfMemory(_)));
+        assert!(matches!(error(CUresult::CUDA_ERROR_INVALID_VALUE), Error::Driver(_)));
+    }
+}

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use super::shapes;
 use super::suites::Suite;
 use crate::args::{self, WrongCall};
-use crate::flavour::{Flavour, LINEAR, Orders, Stored};
+use crate::flavour::{Flavour, LINEAR, Orders};
+use crate::stored::Stored;
 
 #[derive(Clone, Copy)]
 pub struct Case {

@@ -3,7 +3,8 @@
 mod cases;
 #[cfg(feature = "cuda")]
 mod cublaslt;
-#[cfg(feature = "cuda")]
+mod measurement;
+#[cfg_attr(not(feature = "cuda"), path = "no_peer.rs")]
 mod peer;
 mod rig;
 mod session;
@@ -15,38 +16,17 @@ mod tune;
 use std::time::Instant;
 
 use anygemm::internal::compilations;
-use anygemm::{Backend, Description, Plan};
+use anygemm::{Backend, Plan};
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
 use self::cases::Case;
+use self::measurement::{Measurement, heading, summary};
 use self::peer::Peer;
 use self::rig::{Rig, Sets};
 use self::session::{Session, Subject, list, measure_all};
 use self::timing::{Timer, median, race};
 pub use self::tune::Tune;
-use crate::report::{self, label};
-
-#[cfg(not(feature = "cuda"))]
-mod peer {
-    pub enum Peer {}
-
-    impl Peer {
-        pub const WORKSPACE_BYTES: u64 = 0;
-
-        pub fn beside(_: &anygemm::Device) -> anyhow::Result<Self> {
-            anyhow::bail!("this command was built without its `cuda` feature")
-        }
-
-        pub fn fastest(
-            &mut self,
-            _: &anygemm::Problem,
-            _: &super::Sets<'_>,
-        ) -> anyhow::Result<super::Timer> {
-            match *self {}
-        }
-    }
-}
+use crate::report;
 
 /// Time products, beside cuBLASLt where the card has it
 #[derive(clap::Args)]
@@ -62,25 +42,6 @@ pub struct Bench {
     no_peer: bool,
     #[command(flatten)]
     session: Session,
-}
-
-#[derive(Serialize)]
-struct Measurement {
-    #[serde(flatten)]
-    subject: Subject,
-    kernel: Option<Description>,
-    us: f64,
-    tflops: f64,
-    gb_per_s: f64,
-    peer: Option<&'static str>,
-    peer_us: Option<f64>,
-    ratio: Option<f64>,
-    /// Planning, which compiled this many kernels that the process hadn't yet.
-    plan_ms: f64,
-    compiled: u64,
-    /// The host's time in one launch. The CPU has none apart from the product's.
-    launch_us: Option<f64>,
-    workspace: u64,
 }
 
 impl Bench {
@@ -99,9 +60,7 @@ impl Bench {
         let peer = wanted.then(|| Peer::beside(&rig.device));
         let mut peer = peer.and_then(|it| it.inspect_err(|why| eprintln!("no peer: {why:#}")).ok());
         self.session.show(&rig.device.to_string())?;
-        self.session.show(&row(
-            ["case", "µs", "TFLOP/s", "GB/s", "peer µs", "ratio", "kernel"].map(Into::into)
-        ))?;
+        self.session.show(&heading())?;
         let progress = report::progress(cases.len());
         let (results, failures) = measure_all(&cases, &progress, |case| {
             let result = self.measure(case, &mut rig, peer.as_mut())?;
@@ -171,37 +130,4 @@ fn launch_us(plan: &Plan, sets: &Sets<'_>, device_us: f64) -> Result<f64> {
     let times = sets.args(launches).into_iter().map(timed).collect::<Result<_, _>>()?;
     plan.device().finish()?;
     Ok(median(times))
-}
-
-fn row([case, us, tflops, bandwidth, peer, ratio, kernel]: [String; 7]) -> String {
-    format!("{case:<38} {us:>10} {tflops:>8} {bandwidth:>7} {peer:>10} {ratio:>6}  {kernel}")
-}
-
-impl Measurement {
-    fn row(&self, case: &Case) -> String {
-        let number =
-            |value: Option<f64>, digits| value.map_or("-".into(), |it| format!("{it:.digits$}"));
-        row([
-            case.to_string(),
-            number(Some(self.us), 1),
-            number(Some(self.tflops), if self.tflops < 10.0 { 3 } else { 1 }),
-            number(Some(self.gb_per_s), 1),
-            number(self.peer_us, 1),
-            number(self.ratio, 3),
-            self.kernel.as_ref().map_or("-".into(), label),
-        ])
-    }
-}
-
-/// The geometric mean and the worst of a suite's ratios, if it has any.
-fn summary(suite: &[Measurement]) -> Option<String> {
-    let rated: Vec<_> = suite.iter().filter_map(|it| Some((it.ratio?, &it.subject))).collect();
-    let (worst, Subject { suite, precision, m, n, k, layout, features, .. }) =
-        *rated.iter().min_by(|x, y| x.0.total_cmp(&y.0))?;
-    let count = rated.len();
-    let mean = (rated.iter().map(|it| it.0.ln()).sum::<f64>() / count as f64).exp();
-    let features: String = features.iter().map(|word| format!(" {word}")).collect();
-    Some(format!(
-        "{suite}: geometric mean {mean:.3} over {count} cases, worst {worst:.3} at {precision} {m}x{n}x{k} {layout}{features}"
-    ))
 }

@@ -5,7 +5,8 @@ use std::num::NonZero;
 use anygemm::{Activation, Precision, WeightFormat};
 
 use super::cases::Case;
-use crate::flavour::{Flavour, Scales, Stored};
+use crate::flavour::{Flavour, Scales};
+use crate::stored::Stored;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Suite {

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 
 use super::{gguf, npy, tensors};
-use crate::flavour::Stored;
 use crate::random::random_bytes;
+use crate::stored::Stored;
 
 /// What a file's header says of an array.
 pub struct Header {

@@ -6,6 +6,7 @@ mod compute;
 #[cfg(all(test, feature = "cpu"))]
 mod fuzz;
 mod gguf;
+mod names;
 mod npy;
 mod operands;
 mod output;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::array::Header;
-use crate::flavour::Stored;
+use crate::stored::Stored;
 
 /// NumPy itself refuses a longer header.
 const MOST_HEADER_BYTES: usize = 10_012;

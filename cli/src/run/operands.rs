@@ -9,7 +9,7 @@ use super::array::Array;
 use super::batches::Batches;
 use super::shapes::{self, Shape, Stack};
 use crate::args::{self, WrongCall};
-use crate::flavour::Stored;
+use crate::stored::Stored;
 
 pub struct Operands {
     arrays: Slots<Array>,

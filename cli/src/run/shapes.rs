@@ -4,7 +4,7 @@ use anygemm::{DType, Layout, Precision};
 use anyhow::{Result, bail, ensure};
 
 use super::array::{Array, show_shape};
-use crate::flavour::Stored;
+use crate::stored::Stored;
 
 /// An array as a stack of matrices.
 #[derive(Clone)]

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::array::show_shape;
 use super::npy;
 use super::operands::Operands;
-use crate::flavour::Stored;
 use crate::report::{label, say};
+use crate::stored::Stored;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {

@@ -15,12 +15,12 @@ use super::cover::{EPILOGUES, EXTENTS, OUTPUTS, SPACINGS, kind};
 use super::fused::cover::{BIASES, INPUTS};
 use super::recipe::{Batching, Features, Recipe, Slack};
 use crate::devices::lacks;
-use crate::flavour::Stored;
 use crate::random::Fill;
 use crate::report::label;
+use crate::stored::Stored;
 
 /// With the passes before and after their products, these stay within 300 kernels.
-const PLANS: u64 = 125;
+const PLANS: u64 = 100;
 /// Problems in a row that share a plan, so that a short slice compiles little.
 const RUN: u64 = 20;
 const MOST_PROBLEMS: u64 = 1_000_000;

@@ -161,6 +161,7 @@ impl Verify {
         cases.extend(embedded::cases());
         #[cfg(feature = "wgpu")]
         cases.push(watchdog::case());
+        cases.iter_mut().for_each(|case| case.name.insert_str(0, "hard/"));
         // The cover is the same whatever is selected, so that a name finds its case again.
         let mut precisions = Precision::ALL.to_vec();
         precisions.retain(|&precision| lacks(device, precision).is_none());

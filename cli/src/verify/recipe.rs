@@ -8,8 +8,9 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::trial::Trial;
-use crate::flavour::{Scales, Stored, weights};
+use crate::flavour::Scales;
 use crate::random::Fill;
+use crate::stored::{Stored, weights};
 
 /// Any vector that a kernel moves is a whole number of times in this many elements.
 const ALIGNED: usize = 16;

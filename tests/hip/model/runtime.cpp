@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
@@ -34,6 +35,7 @@ enum Status {
     not_found = 500,
     // The model recovers from a kernel's fault, so it doesn't report one that loses a real device.
     assertion = 710,
+    launch_failure = 719,
 };
 
 constexpr size_t MEMORY_BYTES = size_t(16) << 30;
@@ -63,6 +65,10 @@ struct Module {
     std::mutex running;
 };
 
+// With HIP_MODEL_LAUNCHES=N, the card is lost in the launch after so many. Later calls find that out.
+std::atomic<long> launches_left = std::stol(model::setting("HIP_MODEL_LAUNCHES", "1000000000"));
+Status health() { return launches_left < 0 ? launch_failure : success; }
+
 std::mutex tables;
 std::map<const char*, Allocation> allocations;
 std::map<std::string, Module> modules;
@@ -81,7 +87,7 @@ extern "C" {
 Status hipInit(unsigned flags) { return flags ? invalid_value : success; }
 Status hipGetDeviceCount(int* count) { return *count = 1, success; }
 Status hipSetDevice(int ordinal) { return ordinal ? invalid_device : success; }
-Status hipDeviceSynchronize() { return success; }
+Status hipDeviceSynchronize() { return health(); }
 const char* hipGetErrorName(Status status) { return status == assertion ? "hipErrorAssert" : "hipErrorUnknown"; }
 
 Status hipRuntimeGetVersion(int* version) {
@@ -133,12 +139,12 @@ Status hipMemcpyAsync(void* to, const void* from, size_t bytes, int kind, void*)
 }
 
 Status hipStreamCreateWithFlags(char** stream, unsigned) { return *stream = new char, success; }
-Status hipStreamSynchronize(char*) { return success; }
+Status hipStreamSynchronize(char*) { return health(); }
 Status hipStreamDestroy(char* stream) { return delete stream, success; }
 
 Status hipEventCreate(Event** event) { return *event = new Event, success; }
 Status hipEventRecord(Event* event, void*) { return *event = Event::clock::now(), success; }
-Status hipEventSynchronize(Event*) { return success; }
+Status hipEventSynchronize(Event*) { return health(); }
 Status hipEventDestroy(Event* event) { return delete event, success; }
 
 Status hipEventElapsedTime(float* ms, Event* start, Event* end) {
@@ -174,6 +180,7 @@ Status hipModuleLaunchKernel(Module* function, unsigned width, unsigned height, 
     bool modelled = depth == 1 && threads_y == 1 && threads_z == 1 && !dynamic_smem && !extra;
     if (!modelled || !width || !height || !threads || threads > 1024 || size_t(width) * threads >> 32)
         return invalid_configuration;
+    if (--launches_left < 0) return success;
     std::lock_guard lock(function->running);
     std::string fault = model::run_grid(*function->kernel, parameters[0], width, height, threads);
     if (fault.empty()) return success;

@@ -6,7 +6,8 @@ use std::collections::{HashMap, HashSet};
 use anygemm::Precision::{self, *};
 use anygemm::{Activation, DType, Description, Device, PlanOptions, Problem, Schedule, Split};
 
-use crate::flavour::{LINEAR, Scales, Stored};
+use crate::flavour::{LINEAR, Scales};
+use crate::stored::Stored;
 use crate::verify::cover::{EPILOGUES, EXTENTS, Kind, OUTPUTS, SPACINGS, SPLITS, case, kind};
 use crate::verify::recipe::{Batching, Bias, Epilogue, Extents, Features, Recipe, Slack, Spacing};
 use crate::verify::{Case, pairwise};

@@ -8,8 +8,9 @@ use anygemm::{Activation, Device, Layout, Precision, Problem, WeightFormat};
 use anyhow::Result;
 use pollster::block_on;
 
-use crate::flavour::{Flavour, LINEAR, Scales, Stored};
+use crate::flavour::{Flavour, LINEAR, Scales};
 use crate::random::Fill;
+use crate::stored::Stored;
 use crate::verify::Case;
 use crate::verify::grid::Grid;
 use crate::verify::hard::offsets_past_32_bits;
