@@ -7,8 +7,6 @@ use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use super::{COMPILER, wgpu};
 
-/// Kernels count a binding's elements in 32 bits.
-const MOST_BINDING_BYTES: u64 = 1 << 31;
 /// The PCI vendors of mobile GPUs: Imagination, Arm, Broadcom and Qualcomm.
 const MOBILE_VENDORS: [u32; 4] = [0x1010, 0x13b5, 0x14e4, 0x5143];
 
@@ -119,7 +117,7 @@ pub(super) fn target(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Target {
         wave_sizes: [info.subgroup_min_size, info.subgroup_max_size].map(|size| size.max(1)),
         instructions: shapes.iter().filter_map(|shape| instruction(wgsl, shape)).collect(),
         limits: Some(DispatchLimits {
-            binding_bytes: limits.max_storage_buffer_binding_size.min(MOST_BINDING_BYTES),
+            binding_bytes: limits.max_storage_buffer_binding_size.min(Wgsl::MOST_BINDING_BYTES),
             binding_alignment: 256,
             blocks: limits.max_compute_workgroups_per_dimension,
             work: class.work(),
@@ -128,14 +126,12 @@ pub(super) fn target(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Target {
     }
 }
 
-/// The instruction for a shape that the adapter lists, if WGSL can name it and it sums in f32.
 fn instruction(wgsl: Wgsl, shape: &wgpu::CooperativeMatrixProperties) -> Option<Instruction> {
-    let dtype = match shape.ab_type {
-        CooperativeScalarType::F16 if wgsl.f16 => DType::F16,
-        CooperativeScalarType::F32 => DType::F32,
-        _ => return None,
+    let dtype = |scalar| match scalar {
+        CooperativeScalarType::F16 => Some(DType::F16),
+        CooperativeScalarType::F32 => Some(DType::F32),
+        _ => None,
     };
-    let square = matches!([shape.m_size, shape.n_size, shape.k_size], [8, 8, 8] | [16, 16, 16]);
-    (square && shape.cr_type == CooperativeScalarType::F32)
-        .then(|| Instruction::cooperative(shape.m_size, dtype))
+    let sizes = [shape.m_size, shape.n_size, shape.k_size];
+    wgsl.instruction(sizes, dtype(shape.ab_type)?, dtype(shape.cr_type)?)
 }

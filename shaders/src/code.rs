@@ -28,6 +28,10 @@ impl Code {
         self.dialect.f16 && self.dialect.compiler != Compiler::Naga30
     }
 
+    pub fn is_for_browsers(&self) -> bool {
+        self.dialect.compiler == Compiler::Browser
+    }
+
     /// Writes `body`, under `condition` if there is one.
     pub fn only_if(&self, condition: Option<String>, body: impl FnOnce()) {
         match condition {

@@ -12,6 +12,7 @@ use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, list, wgsl};
 use crate::epilogue;
+use crate::matrices::Spelling;
 use crate::stage::Stages;
 use crate::tiled::{self, Multiplier};
 use crate::work::Work;
@@ -50,18 +51,8 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &P
 
 fn declare(code: &Code, policy: &Policy, staging: Staging) {
     let (instruction, length) = (policy.instruction, staging.buffers * staging.tile.size() / 4);
-    let matrix = format!("coop_mat{0}x{0}", instruction.shape.m);
-    wgsl!(
-        code,
-        "var<workgroup> staging: array<{sum}, {length}>;
-
-        alias Rows = {matrix}<{}, A>;
-        alias Cols = {matrix}<{}, B>;
-        alias Sums = {matrix}<{sum}, C>;",
-        instruction.a,
-        instruction.b,
-        sum = instruction.accumulator
-    );
+    wgsl!(code, "var<workgroup> staging: array<{}, {length}>;\n", instruction.accumulator);
+    Spelling::of(code).declare(code, instruction);
 }
 
 /// The parts of the tile that the block's waves sum at one time.
@@ -149,8 +140,8 @@ impl<'a> WaveTile<'a> {
     fn stage(&self, index: Index<'a>, pitch: u32) {
         wgsl!(self.code, "let index = {index};\nlet pitch = {pitch}u;");
         for (matrix, sum) in self.sums().map(sum).enumerate() {
-            let store = "coopStoreT(sums, &staging[index], pitch);";
-            wgsl!(self.code, "if matrix == {matrix}u {{ let sums = {sum}; {store} }}");
+            let store = Spelling::of(self.code).store("sums", "staging", "index", "pitch");
+            wgsl!(self.code, "if matrix == {matrix}u {{ let sums = {sum}; {store}; }}");
         }
     }
 }
@@ -168,18 +159,18 @@ impl<'a> Multiplier<'a> for WaveTile<'a> {
         for (operand, first) in self.fragments() {
             let (stages, k) = (self.stages[operand], slice * self.policy.wave_tile.k);
             let index = (starts[operand] + self.sources[operand]).plus(stages.offset(first, k));
-            // `coopLoadT` reads row by row, which is along k in A and along n in B.
-            let load = if stages.tile.k_major == (operand == 0) { "coopLoadT" } else { "coopLoad" };
-            let (name, matrix) = (fragment(operand, set, first), ["Rows", "Cols"][operand]);
-            let (array, pitch) = (stages.name, stages.pitch());
-            wgsl!(self.code, "{name} = {load}<{matrix}>(&{array}[{index}], {pitch}u);");
+            // Rows run along k in A, and along n in B.
+            let by_rows = stages.tile.k_major == (operand == 0);
+            let (matrix, spelling) = (["Rows", "Cols"][operand], Spelling::of(self.code));
+            let load = spelling.load(matrix, by_rows, stages.name, index, stages.pitch());
+            wgsl!(self.code, "{} = {load};", fragment(operand, set, first));
         }
     }
 
     fn multiply(&self, set: u32) {
         for [row, col] in self.sums() {
             let (a, b, sum) = (fragment(0, set, row), fragment(1, set, col), sum([row, col]));
-            wgsl!(self.code, "{sum} = coopMultiplyAdd({a}, {b}, {sum});");
+            wgsl!(self.code, "{sum} = {}({a}, {b}, {sum});", Spelling::of(self.code).multiply());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::batch::{Batching, Groups};
+use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::{Kernel, Reduce};
 use anygemm_core::internal::policy::{Access, Policy};
@@ -10,7 +11,8 @@ use anygemm_core::internal::types::Types;
 
 use crate::code::{Code, Index, wgsl};
 use crate::global::{Memory, stores_halves};
-use crate::work;
+use crate::matrices::Spelling;
+use crate::{vector, work};
 
 /// The name of every kernel's function.
 pub const ENTRY_POINT: &str = "main";
@@ -230,8 +232,12 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
         code.lines("// Each block leaves the sums of one slice of k, for a reduce pass.");
     }
     extensions(code, &types, policy.d, policy.aliasing, instruction.a == DType::F16);
-    if instruction.shape.m > 1 {
-        code.lines("enable wgpu_cooperative_matrix;");
+    let has_matrices = instruction.family == Family::Cooperative;
+    if code.is_for_browsers() && (has_matrices || vector::adds_by_waves(code, policy)) {
+        code.lines("enable subgroups;");
+    }
+    if has_matrices {
+        wgsl!(code, "enable {};", Spelling::of(code).extension());
     }
     declare(code);
     work::declare(Memory::of(code, policy));

@@ -20,6 +20,7 @@ mod export;
 mod global;
 mod input;
 mod interface;
+mod matrices;
 mod reduce;
 mod repack;
 mod stage;

@@ -1,12 +1,12 @@
 //! The kernel for few rows. Each thread sums some columns over its slice of each k tile, straight
 //! from global memory. Then the slices are added up, in a fixed order.
 
-use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::{RUN, pieces};
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::target::Target;
+use anygemm_core::{DType, Schedule};
 
 use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
@@ -26,9 +26,7 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
         staging.buffers * runs(tile)
     );
 
-    // Where all threads sum the same columns, a wave of any size can add up its own slices.
-    let by_waves =
-        code.dialect.subgroups && policy.slices() == policy.threads && dtype != DType::F64;
+    let by_waves = adds_by_waves(code, policy);
     let builtins: &[&str] = if by_waves { &["subgroup_id", "num_subgroups"] } else { &[] };
     Work::entry_point(code, policy, builtins, |work| {
         code.lines("\n// What this thread sums.");
@@ -46,6 +44,14 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
         code.lines("workgroupBarrier();");
         add_up(code, policy, &work, tile, buffers);
     });
+}
+
+/// Where all threads sum the same columns, a wave of any size can add up its own slices.
+pub(crate) fn adds_by_waves(code: &Code, policy: &Policy) -> bool {
+    code.dialect.subgroups
+        && policy.schedule == Schedule::Vector
+        && policy.slices() == policy.threads
+        && policy.types.accumulator != DType::F64
 }
 
 fn runs(tile: SmemTile) -> u32 {

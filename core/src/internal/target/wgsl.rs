@@ -26,6 +26,8 @@ pub enum Compiler {
     Naga30,
     #[default]
     Naga31,
+    /// A browser's. It wants `enable subgroups`, and has Chromium's subgroup matrices, if any.
+    Browser,
 }
 
 /// The kind of a device. WebGPU tells neither its compute units nor its registers nor its speed,
@@ -79,6 +81,17 @@ impl Class {
 }
 
 impl Wgsl {
+    /// Kernels count a binding's elements in 32 bits.
+    pub const MOST_BINDING_BYTES: u64 = 1 << 31;
+
+    /// The instruction for matrices that a device lists, if WGSL can name them and they sum in f32.
+    pub fn instruction(self, shape: [u32; 3], inputs: DType, sums: DType) -> Option<Instruction> {
+        let has_type = inputs == DType::F32 || inputs == DType::F16 && self.f16;
+        let square = matches!(shape, [8, 8, 8] | [16, 16, 16]);
+        (has_type && square && sums == DType::F32 && self.subgroups)
+            .then(|| Instruction::cooperative(shape[0], inputs))
+    }
+
     /// A device of this kind with WebGPU's default limits, and no matrix instruction.
     pub fn with_default_limits(self) -> Target {
         Target {

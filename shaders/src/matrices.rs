@@ -1,0 +1,71 @@
+//! The two spellings of cooperative matrices, which WGSL hasn't yet standardised.
+
+use anygemm_core::internal::instruction::Instruction;
+
+use crate::code::{Code, Index, wgsl};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Spelling {
+    Wgpu,
+    Chromium,
+}
+
+impl Spelling {
+    pub fn of(code: &Code) -> Self {
+        if code.is_for_browsers() { Self::Chromium } else { Self::Wgpu }
+    }
+
+    pub const fn extension(self) -> &'static str {
+        match self {
+            Self::Wgpu => "wgpu_cooperative_matrix",
+            Self::Chromium => "chromium_experimental_subgroup_matrix",
+        }
+    }
+
+    /// Declares the types `Rows`, `Cols` and `Sums`.
+    pub fn declare(self, code: &Code, instruction: Instruction) {
+        let size = instruction.shape.m;
+        for (alias, dtype, role, side) in [
+            ("Rows", instruction.a, "A", "left"),
+            ("Cols", instruction.b, "B", "right"),
+            ("Sums", instruction.accumulator, "C", "result"),
+        ] {
+            let matrix = match self {
+                Self::Wgpu => format!("coop_mat{size}x{size}<{dtype}, {role}>"),
+                Self::Chromium => format!("subgroup_matrix_{side}<{dtype}, {size}, {size}>"),
+            };
+            wgsl!(code, "alias {alias} = {matrix};");
+        }
+    }
+
+    /// Reads a `matrix` whose lines are `pitch` elements of `array` apart.
+    pub fn load(self, matrix: &str, by_rows: bool, array: &str, at: Index, pitch: u32) -> String {
+        match self {
+            Self::Wgpu => {
+                let load = if by_rows { "coopLoadT" } else { "coopLoad" };
+                format!("{load}<{matrix}>(&{array}[{at}], {pitch}u)")
+            }
+            Self::Chromium => {
+                let order = if by_rows { "row_major" } else { "col_major" };
+                format!("subgroupMatrixLoad<{matrix}, {order}>(&{array}, {at}, {pitch}u)")
+            }
+        }
+    }
+
+    /// Writes `sums` row by row.
+    pub fn store(self, sums: &str, array: &str, at: &str, pitch: &str) -> String {
+        match self {
+            Self::Wgpu => format!("coopStoreT({sums}, &{array}[{at}], {pitch})"),
+            Self::Chromium => {
+                format!("subgroupMatrixStore<row_major>(&{array}, {at}, {sums}, {pitch})")
+            }
+        }
+    }
+
+    pub const fn multiply(self) -> &'static str {
+        match self {
+            Self::Wgpu => "coopMultiplyAdd",
+            Self::Chromium => "subgroupMatrixMultiplyAccumulate",
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What a browser tells of a device, as a target.
+
+use anygemm_core::internal::instruction::Instruction;
+use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Target, Wgsl};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Device {
+    vendor: String,
+    architecture: String,
+    is_fallback_adapter: bool,
+    /// The device's features, and those of the browser's WGSL.
+    features: Vec<String>,
+    subgroup_sizes: [u32; 2],
+    limits: Limits,
+    matrices: Vec<Matrices>,
+}
+
+#[derive(Deserialize)]
+struct Limits {
+    smem: u32,
+    threads: u32,
+    blocks: u32,
+    binding: u64,
+}
+
+/// A kind of subgroup matrices.
+#[derive(Deserialize)]
+struct Matrices {
+    shape: [u32; 3],
+    inputs: String,
+    sums: String,
+}
+
+impl Device {
+    pub fn target(&self) -> Target {
+        let has = |feature: &str| self.features.iter().any(|it| it == feature);
+        let (class, limits) = (self.class(), &self.limits);
+        let wgsl = Wgsl {
+            f16: has("shader-f16"),
+            f64: false,
+            subgroups: has("subgroups") && has("subgroup_id"),
+            compiler: Compiler::Browser,
+            fragments_from_vectors: true,
+            class,
+        };
+        let instruction = |it: &Matrices| -> Option<Instruction> {
+            wgsl.instruction(it.shape, it.inputs.parse().ok()?, it.sums.parse().ok()?)
+        };
+        Target {
+            smem_per_block: limits.smem,
+            threads_per_block: limits.threads,
+            wave_sizes: self.subgroup_sizes.map(|size| size.max(1)),
+            instructions: self.matrices.iter().filter_map(instruction).collect(),
+            limits: Some(DispatchLimits {
+                binding_bytes: limits.binding.min(Wgsl::MOST_BINDING_BYTES),
+                binding_alignment: 256,
+                blocks: limits.blocks,
+                work: class.work(),
+            }),
+            ..wgsl.with_default_limits()
+        }
+    }
+
+    /// Browsers don't say whether a GPU is discrete, and AMD's names fit both kinds.
+    fn class(&self) -> Class {
+        match (&*self.vendor, &*self.architecture) {
+            _ if self.is_fallback_adapter => Class::Software,
+            (_, "swiftshader" | "software" | "warp") => Class::Software,
+            ("nvidia", _) => Class::Discrete,
+            ("intel", architecture) if architecture.ends_with("hpg") => Class::Discrete,
+            ("arm" | "qualcomm" | "img-tec" | "broadcom" | "samsung", _) => Class::Mobile,
+            _ => Class::Integrated,
+        }
+    }
+}

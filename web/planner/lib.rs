@@ -1,0 +1,153 @@
+//! Every decision of the npm package: core and the WGSL emitter, behind functions from JSON to JSON.
+//!
+//! Nothing is kept between calls. `src/planner.ts` has the same interface in TypeScript.
+
+mod device;
+mod explain;
+mod request;
+mod view;
+mod weights;
+
+use anygemm_core::internal::launch::Region;
+use anygemm_core::internal::plan::{Kernel, Plan};
+use anygemm_core::internal::probe::Probe;
+use anygemm_core::internal::select;
+use anygemm_core::{Description, Error};
+use anygemm_shaders::{Export, export};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wasm_bindgen::prelude::*;
+
+use self::device::Device;
+use self::request::Request;
+use self::view::{Given, Placed};
+
+/// An error, which JavaScript catches as its code and its message.
+pub struct Failure(Error);
+
+type Answer<T = String> = Result<T, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Failure> for JsValue {
+    fn from(Failure(error): Failure) -> Self {
+        let code = match error {
+            Error::Shape(_) | Error::OutOfBounds(_) => "shape",
+            Error::Unsupported(_) => "unsupported",
+            Error::OutOfMemory(_) => "out-of-memory",
+            _ => "invalid-argument",
+        };
+        vec![code.to_string(), error.to_string()].into()
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
+    serde_json::from_str(json).map_err(|error| {
+        // The caller never saw the JSON, so a place in it would only puzzle them.
+        let place = format!(" at line {} column {}", error.line(), error.column());
+        Error::InvalidArgument(error.to_string().replace(&place, ""))
+    })
+}
+
+fn print(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("plain data has a JSON form")
+}
+
+/// Checks a layout, and completes it with its strides and the bytes that it spans.
+#[wasm_bindgen]
+pub fn place(layout: &str) -> Answer {
+    Ok(print(&parse::<Given>(layout)?.place()?))
+}
+
+#[derive(Serialize)]
+struct Planned {
+    kernel: Description,
+    output: Placed,
+    launch: Export,
+}
+
+/// Chooses a kernel for a product, and describes its launch.
+#[wasm_bindgen]
+pub fn plan(device: &str, request: &str) -> Answer {
+    let (target, request) = (parse::<Device>(device)?.target(), parse::<Request>(request)?);
+    let (mut launch, output) = request.launch()?;
+    let plan = Plan::new(&target, &launch.problem, &request.options()?)?;
+    launch.workspace = Some(Region { space: u64::MAX, address: 0, bytes: plan.workspace() });
+    let general = |index: usize| match plan.kernels()[index] {
+        Kernel::Product(policy) if policy.aliasing => Some(policy.describe(&target)),
+        _ => None,
+    };
+    let fallback = plan.passes(&launch)?.iter().find_map(|pass| general(pass.kernel));
+    let kernel = fallback.unwrap_or_else(|| plan.description());
+    Ok(print(&Planned { kernel, output: output.place()?, launch: export(&plan, &launch)? }))
+}
+
+/// The kernels that can compute a product, the most promising first.
+#[wasm_bindgen]
+pub fn kernels(device: &str, request: &str) -> Answer {
+    let (target, request) = (parse::<Device>(device)?.target(), parse::<Request>(request)?);
+    let all = select::candidates(&target, &request.launch()?.0.problem, &request.options()?)?;
+    let mut able: Vec<Description> = Vec::new();
+    for candidate in all {
+        // Variants that do and don't repack have one description.
+        if candidate.refusal.is_none() && !able.contains(&candidate.kernel) {
+            able.push(candidate.kernel);
+        }
+    }
+    Ok(print(&able))
+}
+
+/// The kernel for a product, with its source and the arrangement of its shared memory.
+#[wasm_bindgen]
+pub fn explain(device: &str, request: &str) -> Answer {
+    let (target, request) = (parse::<Device>(device)?.target(), parse::<Request>(request)?);
+    let choice = select::best(&target, &request.launch()?.0.problem, &request.options()?)?;
+    Ok(print(&explain::Explanation::new(&target, &choice)?))
+}
+
+#[derive(Serialize)]
+struct Trial {
+    inputs: [Vec<u8>; 2],
+    expected: Vec<f32>,
+    launch: Export,
+}
+
+/// The product that the device's first kind of matrices must get right, or `null` if no kernel
+/// could use them.
+#[wasm_bindgen]
+pub fn probe(device: &str) -> Answer {
+    let target = parse::<Device>(device)?.target();
+    let probe = target.instructions.first().and_then(|&it| Probe::new(&target, it).ok());
+    let trial = |probe: Probe| {
+        let regions =
+            [0, 1, 2].map(|space| Region { space, address: 0, bytes: probe.output_bytes() });
+        let launch = export(&probe.plan, &probe.launch(regions))?;
+        Ok::<_, Error>(Trial { inputs: probe.inputs, expected: probe.expected, launch })
+    };
+    Ok(print(&probe.map(trial).transpose()?))
+}
+
+/// Quantises, compresses or imports weights, and gives their packed form.
+#[wasm_bindgen]
+pub fn pack(source: &str, data: &[u8], scales: &[f32], zeros: &[u8]) -> Answer<js::Bytes> {
+    let weights = parse::<weights::Source>(source)?.pack(data, scales, zeros)?;
+    Ok(js::Bytes::copy(weights.bytes()))
+}
+
+mod js {
+    use wasm_bindgen::prelude::*;
+
+    #[wasm_bindgen]
+    extern "C" {
+        /// Bytes outside wasm's memory.
+        #[wasm_bindgen(js_name = Uint8Array, typescript_type = "Uint8Array")]
+        pub type Bytes;
+
+        #[wasm_bindgen(constructor, js_class = "Uint8Array")]
+        pub fn copy(bytes: &[u8]) -> Bytes;
+    }
+}

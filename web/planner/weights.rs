@@ -1,0 +1,89 @@
+//! Quantised and sparse weights: their formats by name, and what they are made from.
+
+use anygemm_core::{DType, Error, Layout, Result, WeightFormat, Weights};
+use serde::Deserialize;
+
+use crate::view::{Given, View};
+
+/// A format with a name, or else one of codes and scales.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Format {
+    name: Option<String>,
+    bits: Option<u32>,
+    group: Option<usize>,
+    #[serde(default)]
+    zeros: bool,
+    scale_type: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Values,
+    Blocks,
+    Codes,
+}
+
+#[derive(Deserialize)]
+pub struct Source {
+    kind: Kind,
+    layout: Given,
+    format: Format,
+}
+
+impl Format {
+    /// Sparse weights keep the type of their `values`.
+    fn resolve(&self, values: DType) -> Result<WeightFormat> {
+        match self.name.as_deref() {
+            Some("q4_0") => Ok(WeightFormat::Q4_0),
+            Some("q8_0") => Ok(WeightFormat::Q8_0),
+            Some("q4_k") => Ok(WeightFormat::Q4_K),
+            Some("q6_k") => Ok(WeightFormat::Q6_K),
+            Some("sparse" | "pruned") => WeightFormat::sparse(values),
+            Some(name) => Err(Error::InvalidArgument(format!(
+                "unknown format {name:?}: expected one of q4_0, q8_0, q4_k, q6_k, sparse, pruned"
+            ))),
+            None => {
+                let bits = self.bits.unwrap_or(0);
+                let mut format = match self.group {
+                    Some(group) => WeightFormat::grouped(bits, group)?,
+                    None => WeightFormat::per_column(bits)?,
+                };
+                if let Some(dtype) = &self.scale_type {
+                    format = format.with_scale_type(dtype.parse()?)?;
+                }
+                if self.zeros { format.with_zeros() } else { Ok(format) }
+            }
+        }
+    }
+
+    /// Where the weights lie that were packed from an array of this type and shape.
+    pub fn layout(&self, values: &View) -> Result<Layout> {
+        let dense = values.layout();
+        let one = Layout::weights(self.resolve(values.dtype)?, dense.rows(), dense.cols());
+        let (batches, pitch) = (dense.batches(), one.span()?.end as i64);
+        Ok(one.with_batches(batches, [pitch.saturating_mul(batches[1] as i64), pitch]))
+    }
+}
+
+impl Source {
+    pub fn pack(&self, data: &[u8], scales: &[f32], zeros: &[u8]) -> Result<Weights> {
+        let view = self.layout.view()?;
+        if view.axes.len() < 2 {
+            return Err(Error::Shape(
+                "weights have the shape [k, n], or are a batch of such".into(),
+            ));
+        }
+        let (layout, format) = (view.layout(), self.format.resolve(view.dtype)?);
+        let [outer, inner] = layout.batches();
+        let shape = [outer.saturating_mul(inner), layout.rows(), layout.cols()];
+        match (&self.kind, self.format.name.as_deref()) {
+            (Kind::Values, Some("sparse")) => Weights::compress(data, layout),
+            (Kind::Values, Some("pruned")) => Weights::prune(data, layout),
+            (Kind::Values, _) => Weights::quantize(format, data, layout),
+            (Kind::Blocks, _) => Weights::from_gguf(format, shape, data),
+            (Kind::Codes, _) => Weights::from_codes(format, shape, data, scales, zeros),
+        }
+    }
+}
