@@ -1,0 +1,126 @@
+/// <reference lib="esnext.float16" preserve="true" />
+
+import { AnygemmError } from "./errors.js";
+
+/** The typed array that holds each type. bf16 and the 8-bit floats are held as their bits. */
+export interface Arrays {
+  f32: Float32Array<ArrayBuffer>;
+  /** Where there is no `Float16Array`, as in Node 22, this is a `Uint16Array` of the bits. */
+  f16: Float16Array<ArrayBuffer>;
+  bf16: Uint16Array<ArrayBuffer>;
+  /** OCP E4M3. */
+  fp8: Uint8Array<ArrayBuffer>;
+  /** OCP E5M2. */
+  bf8: Uint8Array<ArrayBuffer>;
+  i8: Int8Array<ArrayBuffer>;
+  i32: Int32Array<ArrayBuffer>;
+}
+
+/** The type of an array's elements. */
+export type DType = keyof Arrays;
+
+/** A typed array that names its own type. */
+export type Numbers = Float32Array | Float16Array | Int8Array | Int32Array;
+
+/** Where the elements of an array of one to four axes lie. */
+export interface Layout {
+  readonly shape: readonly number[];
+  /** Elements from one index of each axis to the next. The default is row-major, without gaps. */
+  readonly strides?: readonly number[];
+  /** Elements before the first. */
+  readonly offset?: number;
+}
+
+/** An array on the host. A bare typed array is a vector. */
+export type HostInput =
+  | Numbers
+  | (Layout & { readonly data: Numbers; readonly dtype?: DType })
+  | (Layout & { readonly data: Uint16Array; readonly dtype: "f16" | "bf16" })
+  | (Layout & { readonly data: Uint8Array; readonly dtype: "fp8" | "bf8" });
+
+/** A result on the host: row-major, without gaps. */
+export interface HostArray<T extends DType = DType> {
+  readonly dtype: T;
+  readonly shape: readonly number[];
+  readonly data: Arrays[T];
+}
+
+/** The type of the elements of an input. */
+export type TypeOf<I> = I extends { dtype: infer T extends DType }
+  ? T
+  : I extends { data: infer Data }
+    ? TypeOf<Data>
+    : { [T in DType]: I extends Pick<Arrays[T], typeof Symbol.toStringTag> ? T : never }[DType];
+
+/** The types that each typed array may hold. The first is implied, unless it holds mere bits. */
+const HOLDS: Record<string, readonly DType[] | undefined> = {
+  Float32Array: ["f32"],
+  Float16Array: ["f16"],
+  Int8Array: ["i8"],
+  Int32Array: ["i32"],
+  Uint16Array: ["f16", "bf16"],
+  Uint8Array: ["fp8", "bf8"],
+};
+
+/** An input, taken apart. */
+export interface Unpacked {
+  readonly bytes: Uint8Array;
+  readonly layout: Layout & { dtype: DType; length: number };
+}
+
+export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
+  return byteLength === 0 ? new Uint8Array() : new Uint8Array(buffer, byteOffset, byteLength);
+}
+
+/** The name of a typed array's class, which is right for arrays from other frames too. */
+export function kindOf(data: unknown): string {
+  return Object.prototype.toString.call(data).slice("[object ".length, -1);
+}
+
+export function unpack(input: HostInput): Unpacked {
+  const given: Layout & { data?: Numbers | Uint16Array | Uint8Array; dtype?: DType } =
+    ArrayBuffer.isView(input) ? { data: input, shape: [input.length] } : { ...input };
+  const { data, shape, strides, offset } = given;
+  const kind = kindOf(data ?? input);
+  const holds = HOLDS[kind];
+  if (kind === "Float64Array") {
+    throw new AnygemmError("unsupported", "WebGPU has no f64: convert with Float32Array.from");
+  }
+  if (!data || !holds) {
+    const message = `expected a tensor, a typed array, or { data, shape } with one, but got ${kind}`;
+    throw new AnygemmError("invalid-argument", `${message}: the arrays are ${Object.keys(HOLDS).join(", ")}`);
+  }
+  const dtype = given.dtype ?? (holds.length === 1 ? holds[0] : undefined);
+  if (!dtype || !holds.includes(dtype)) {
+    throw new AnygemmError("invalid-argument", `a ${kind} needs the dtype ${holds.join(" or ")}`);
+  }
+  return { bytes: bytesOf(data), layout: { dtype, shape, strides, offset, length: data.length } };
+}
+
+export function arrayOf<T extends DType>(dtype: T, buffer: ArrayBuffer): Arrays[T] {
+  const f16 = globalThis.Float16Array ?? Uint16Array;
+  const [bf16, fp8, bf8] = [Uint16Array, Uint8Array, Uint8Array];
+  const classes = { f32: Float32Array, f16, bf16, fp8, bf8, i8: Int8Array, i32: Int32Array };
+  return new classes[dtype](buffer) as Arrays[T];
+}
+
+/** The elements of `source` that a layout names, in row-major order. It may give `source` itself. */
+export function gather<T extends DType>(dtype: T, source: ArrayBuffer, layout: Required<Layout>): Arrays[T] {
+  const { shape, strides, offset } = layout;
+  const from = arrayOf(dtype, source);
+  const count = (axis: number): number => shape.slice(axis).reduce((all, size) => all * size, 1);
+  if (shape.every((size, axis) => size === 1 || strides[axis] === count(axis + 1))) {
+    return from;
+  }
+  const to = arrayOf(dtype, new ArrayBuffer(count(0) * from.BYTES_PER_ELEMENT));
+  let next = 0;
+  const copy = (axis: number, first: number): void => {
+    const [size, stride, isLast] = [shape[axis]!, strides[axis]!, axis === shape.length - 1];
+    for (let index = 0, at = first; index < size; index++, at += stride) {
+      if (isLast) to[next++] = from[at]!;
+      else copy(axis + 1, at);
+    }
+  };
+  if (to.length > 0) copy(0, offset);
+  return to;
+}

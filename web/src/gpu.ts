@@ -1,0 +1,137 @@
+import { describe, type DeviceFacts, requestDevice } from "./adapter.js";
+import { type DType, type HostArray, type HostInput, type Layout, type TypeOf, unpack } from "./arrays.js";
+import { Context, Usage } from "./context.js";
+import { AnygemmError } from "./errors.js";
+import type { Kernel } from "./kernel.js";
+import type { Plan } from "./plan.js";
+import * as planner from "./planner.js";
+import { trusted } from "./probe.js";
+import { describeProduct, type Input, type Options, type OutputOf } from "./product.js";
+import { Compiler } from "./program.js";
+import { Runner } from "./runner.js";
+import { DISPOSE, Storage, Tensor } from "./tensor.js";
+import { uploadWeights, type Weights, type WeightsSource } from "./weights.js";
+
+/** The optional parts of WGSL that kernels use on a device. */
+export interface Features {
+  readonly f16: boolean;
+  readonly subgroups: boolean;
+  /** Chromium's, which are experimental. They count only if a small product came out right. */
+  readonly subgroupMatrices: boolean;
+}
+
+/** A tensor if A or `out` is one, and else an array on the host. */
+export type ResultOf<A, O> = A extends Tensor
+  ? Tensor<OutputOf<A, O>>
+  : O extends { out: Tensor }
+    ? Tensor<OutputOf<A, O>>
+    : "out" extends keyof O
+      ? Tensor | HostArray
+      : HostArray<OutputOf<A, O>>;
+
+/** Opens the fastest GPU, or builds on your own `device`. */
+export async function open(device?: GPUDevice): Promise<Gpu> {
+  if (device !== undefined && typeof device?.createBuffer !== "function") {
+    throw new AnygemmError("invalid-argument", "open takes a GPUDevice, or nothing");
+  }
+  const [opened] = await Promise.all([device ?? requestDevice(), planner.load()]);
+  const context = new Context(opened);
+  const compiler = new Compiler(context);
+  return new Gpu(context, compiler, await trusted(context, compiler, describe(opened)), !device);
+}
+
+/** A WebGPU device that multiplies matrices. */
+export class Gpu {
+  readonly device: GPUDevice;
+  readonly features: Features;
+  /** @internal */
+  readonly facts: DeviceFacts;
+  readonly #context: Context;
+  readonly #runner: Runner;
+  readonly #ownsDevice: boolean;
+
+  /** @internal */
+  constructor(context: Context, compiler: Compiler, facts: DeviceFacts, ownsDevice: boolean) {
+    this.device = context.device;
+    this.features = planner.features(facts);
+    this.facts = facts;
+    this.#context = context;
+    this.#runner = new Runner(context, compiler, facts);
+    this.#ownsDevice = ownsDevice;
+  }
+
+  /**
+   * Multiplies A by B, with the rules of `numpy.matmul` for vectors and batches.
+   *
+   * If A or `out` is a tensor, so is the result, and the promise resolves once the product is queued.
+   */
+  async matmul<A extends Input, const O extends Options = Record<never, never>>(
+    a: A,
+    b: Input | Weights,
+    options?: O,
+  ): Promise<ResultOf<A, O>> {
+    const out = options?.out;
+    const result = await this.#runner.run(describeProduct(this.#context, a, b, options), out);
+    if (out || a instanceof Tensor) return result as ResultOf<A, O>;
+    return (await result.read().finally(() => result.dispose())) as ResultOf<A, O>;
+  }
+
+  /** Compiles a product and binds it to these arrays, to be submitted or recorded later. */
+  async plan<A extends Input, const O extends Options = Record<never, never>>(
+    a: A,
+    b: Input | Weights,
+    options?: O,
+  ): Promise<Plan<OutputOf<A, O>>> {
+    const product = describeProduct(this.#context, a, b, options);
+    return (await this.#runner.plan(product, options?.out)) as Plan<OutputOf<A, O>>;
+  }
+
+  /** The kernels that can compute a product, the most promising first. */
+  kernels(a: Input, b: Input | Weights, options?: Options): Kernel[] {
+    return planner.kernels(this.facts, describeProduct(this.#context, a, b, options).request);
+  }
+
+  /** Copies an array to the GPU. */
+  async upload<const I extends HostInput>(input: I): Promise<Tensor<TypeOf<I>>> {
+    const { bytes, layout } = unpack(input);
+    const placed = planner.place(layout) as planner.Placed<TypeOf<I>>;
+    return new Tensor(new Storage(this.#context, await this.#context.allocate(bytes), true), placed);
+  }
+
+  /** Quantises, compresses or imports weights, and copies them to the GPU. */
+  uploadWeights(source: WeightsSource): Promise<Weights> {
+    return uploadWeights(this.#context, source);
+  }
+
+  /** A row-major tensor of zeros. */
+  async zeros<T extends DType = "f32">(shape: readonly number[], dtype: T = "f32" as T): Promise<Tensor<T>> {
+    const placed = planner.place({ dtype, shape });
+    return new Tensor(new Storage(this.#context, await this.#context.allocate(placed.span[1]), true), placed);
+  }
+
+  /** A tensor in your own buffer, which needs the `STORAGE` usage and a size that is a multiple of 4. */
+  wrap<T extends DType>(buffer: GPUBuffer, layout: Layout & { readonly dtype: T }): Tensor<T> {
+    if (!(buffer?.usage & Usage.STORAGE) || buffer.size % 4 !== 0) {
+      throw new AnygemmError("invalid-argument", "a tensor's buffer needs the STORAGE usage, and a size that is a multiple of 4");
+    }
+    const { dtype, shape, strides, offset } = { ...layout };
+    const placed = planner.place({ dtype, shape, strides, offset, bytes: buffer.size });
+    return new Tensor(new Storage(this.#context, buffer, false), placed);
+  }
+
+  /** Waits for all that was submitted, and throws the first error in it. */
+  async finish(): Promise<void> {
+    await this.#context.read(undefined, 0, 0);
+  }
+
+  /** Destroys the device and all that it holds. If the device is yours, it frees only the workspace. */
+  dispose(): void {
+    this.#context.abandon("it has been disposed");
+    this.#runner.dispose();
+    if (this.#ownsDevice) this.device.destroy();
+  }
+
+  [DISPOSE](): void {
+    this.dispose();
+  }
+}

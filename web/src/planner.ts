@@ -1,0 +1,121 @@
+// The Rust of ../planner, which makes every decision. Only descriptions go in and come out.
+
+import instantiate, * as wasm from "../wasm/planner.js";
+import compressed from "../wasm/binary.js";
+import type { DeviceFacts } from "./adapter.js";
+import type { DType, Layout } from "./arrays.js";
+import { AnygemmError, type ErrorCode } from "./errors.js";
+import type { Kernel } from "./kernel.js";
+
+/** A valid layout, with nothing left out. */
+export interface Placed<T extends DType = DType> extends Required<Layout> {
+  readonly dtype: T;
+  /** The bytes from its lowest element to the end of its highest. */
+  readonly span: readonly [number, number];
+}
+
+export type Role = "a" | "b" | "c" | "d" | "bias" | "scale_a" | "scale_b" | "offsets" | "workspace" | "spare";
+
+/** One dispatch: Rust's `ExportedPass`. */
+export interface Pass {
+  readonly kernel: number;
+  readonly grid: readonly [number, number, number];
+  readonly parameters: readonly number[];
+  readonly bindings: readonly { binding: number; read_only: boolean; buffer: Role; offset: number; size: number }[];
+  readonly work: number;
+}
+
+/** One launch: Rust's `Export`. */
+export interface Launch {
+  readonly kernels: readonly { source: string }[];
+  readonly passes: readonly Pass[];
+  readonly workspace_bytes: number;
+  readonly spare_bytes: number;
+  readonly work_per_submission: number;
+}
+
+export interface Planned {
+  readonly kernel: Kernel;
+  readonly output: Placed;
+  readonly launch: Launch;
+}
+
+export interface Probe {
+  readonly inputs: readonly [number[], number[]];
+  readonly expected: readonly number[];
+  readonly launch: Launch;
+}
+
+/** A tile in shared memory. */
+export interface Tile {
+  readonly holds: "A" | "B" | "sums";
+  readonly dtype: DType;
+  readonly layout: Kernel["smem"]["layout"];
+  readonly along: "m" | "n" | "k";
+  readonly lineBytes: number;
+  readonly starts: readonly number[];
+  readonly bytes: number;
+}
+
+export interface Explanation {
+  readonly kernel: Kernel;
+  readonly source: string;
+  readonly tiles: readonly Tile[];
+}
+
+let loading: Promise<unknown> | undefined;
+
+/** The wasm lies in a module as text, so that no bundler or server has to know about it. */
+export function load(): Promise<unknown> {
+  return (loading ??= (async (): Promise<unknown> => {
+    const bytes = Uint8Array.from(atob(compressed), (char) => char.charCodeAt(0));
+    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+    return instantiate({ module_or_path: await new Response(stream).arrayBuffer() });
+  })());
+}
+
+function call<T>(rust: () => T): T {
+  try {
+    return rust();
+  } catch (error) {
+    if (!Array.isArray(error)) throw error;
+    const [code, message] = error as [ErrorCode, string];
+    throw new AnygemmError(code, message);
+  }
+}
+
+/** JSON, in which a number that isn't finite is `null`. Shapes may be typed arrays, or hold bigints. */
+export function print(value: object): string {
+  return JSON.stringify(value, (_, it: unknown) =>
+    ArrayBuffer.isView(it) ? [...(it as Int32Array)] : typeof it === "bigint" ? Number(it) : it,
+  );
+}
+
+/** Checks a layout: against an array of `length` elements or a buffer of `bytes`, if it has either. */
+export function place<T extends DType>(layout: Layout & { dtype: T; length?: number; bytes?: number }): Placed<T> {
+  return JSON.parse(call(() => wasm.place(print(layout))));
+}
+
+export function plan(device: DeviceFacts, request: string): Planned {
+  return JSON.parse(call(() => wasm.plan(print(device), request)));
+}
+
+export function kernels(device: DeviceFacts, request: string): Kernel[] {
+  return JSON.parse(call(() => wasm.kernels(print(device), request)));
+}
+
+export function explain(device: DeviceFacts, request: string): Explanation {
+  return JSON.parse(call(() => wasm.explain(print(device), request)));
+}
+
+export function probe(device: DeviceFacts): Probe | null {
+  return JSON.parse(call(() => wasm.probe(print(device))));
+}
+
+export function features(device: DeviceFacts): { f16: boolean; subgroups: boolean; subgroupMatrices: boolean } {
+  return JSON.parse(call(() => wasm.features(print(device))));
+}
+
+export function pack(source: object, data: Uint8Array, scales?: Float32Array, zeros?: Uint8Array): Uint8Array {
+  return call(() => wasm.pack(print(source), data, scales ?? new Float32Array(), zeros ?? new Uint8Array()));
+}

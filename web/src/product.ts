@@ -1,0 +1,101 @@
+// A product as the caller writes it, and as the planner is asked for it.
+
+import { type DType, type HostInput, type TypeOf, unpack } from "./arrays.js";
+import { bufferSize, type Context } from "./context.js";
+import { AnygemmError } from "./errors.js";
+import type { Kernel, Schedule } from "./kernel.js";
+import { place, print, type Role } from "./planner.js";
+import { type Storage, Tensor } from "./tensor.js";
+import { Weights } from "./weights.js";
+
+/** An array on the host or on the GPU. */
+export type Input = HostInput | Tensor;
+
+/** The other terms of `activation(alpha · scaleA · scaleB · A·B + beta · C + bias)`, and its kernel. */
+export interface Options {
+  readonly alpha?: number;
+  /** It broadcasts to the result's shape, and may be `out` itself. */
+  readonly c?: Input;
+  /** The default is 1. */
+  readonly beta?: number;
+  /** Of the shape [n], [m, 1] or [1], or a batch of such. */
+  readonly bias?: Input;
+  readonly activation?: "relu" | "gelu" | "gelu-tanh" | "silu";
+  /** f32: one value, or one for each row. */
+  readonly scaleA?: Input;
+  /** f32: one value, or one for each column. */
+  readonly scaleB?: Input;
+  /** For fp8 and bf8: `scaleA` is [m, ⌈k/128⌉], and `scaleB` is [⌈k/128⌉, ⌈n/128⌉]. */
+  readonly blockScaled?: boolean;
+  /** G + 1 offsets of i32. Rows `groups[g]` to `groups[g + 1]` of A are multiplied by matrix g of B. */
+  readonly groups?: Input;
+  /** The tensor to write. Otherwise one is made. */
+  readonly out?: Tensor;
+  /** The default is A's type, but bf16 for 8-bit floats. i8 gives i32, or f32 if it is scaled or meets floats. */
+  readonly outType?: DType;
+  /** Considers only kernels with this schedule. */
+  readonly schedule?: Schedule;
+  /** Considers only the kernel of this name, or takes exactly one of those that `kernels` lists. */
+  readonly kernel?: string | Kernel;
+}
+
+type DefaultOutput<T> = T extends "fp8" | "bf8" ? "bf16" : T extends "i8" ? "i32" | "f32" : T;
+
+/** The type of the result's elements. */
+export type OutputOf<A, O> = O extends { out: Tensor<infer T> }
+  ? T
+  : O extends { outType: infer T extends DType }
+    ? T
+    : [keyof O & ("out" | "outType")] extends [never]
+      ? DefaultOutput<TypeOf<A>> & DType
+      : DType;
+
+/** The role of each array in a launch. */
+const ROLES = {
+  a: "a",
+  b: "b",
+  c: "c",
+  out: "d",
+  bias: "bias",
+  scaleA: "scale_a",
+  scaleB: "scale_b",
+  groups: "offsets",
+} as const satisfies Record<string, Role>;
+
+/** @internal */
+export interface Product {
+  /** Rust's `Request`. Equal requests have equal plans. */
+  readonly request: string;
+  readonly operands: ReadonlyMap<Role, Storage | Uint8Array>;
+}
+
+/** @internal */
+export function describeProduct(context: Context, a: Input, b: Input | Weights, options: Options = {}): Product {
+  const { kernel } = { ...options };
+  const request: Record<string, unknown> = { ...options, a, b };
+  const operands = new Map<Role, Storage | Uint8Array>();
+  const spaces: unknown[] = [];
+  const space = (memory: unknown): number => (spaces.includes(memory) ? spaces.indexOf(memory) : spaces.push(memory) - 1);
+
+  for (const [name, role] of Object.entries(ROLES)) {
+    const input = request[name] as Input | Weights | undefined;
+    if (input === undefined && name !== "a" && name !== "b") continue;
+    if (input instanceof Tensor || input instanceof Weights) {
+      const { storage, dtype, shape } = input;
+      if (storage.context.device !== context.device) {
+        throw new AnygemmError("invalid-argument", `${name} is on another device`);
+      }
+      const [strides, offset, format] = input instanceof Tensor ? [input.strides, input.offset] : [undefined, 0, input.format];
+      request[name] = { layout: { dtype, shape, strides, offset }, format, space: space(storage.buffer), bytes: storage.buffer.size };
+      operands.set(role, storage);
+    } else if (name === "out") {
+      throw new AnygemmError("invalid-argument", "out must be a tensor");
+    } else {
+      const { bytes, layout } = unpack(input!);
+      request[name] = { layout: place(layout), space: space(bytes), bytes: bufferSize(bytes.length) };
+      operands.set(role, bytes);
+    }
+  }
+  if (typeof kernel === "string") request.kernel = { name: kernel };
+  return { request: print(request), operands };
+}

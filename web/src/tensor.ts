@@ -1,0 +1,96 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+import { type DType, gather, type HostArray, type Layout } from "./arrays.js";
+import { type Context, Usage } from "./context.js";
+import { AnygemmError } from "./errors.js";
+import { place, type Placed } from "./planner.js";
+
+/** The key of `dispose` for `using`. Where that is missing, compilers fall back on this one too. */
+export const DISPOSE: typeof Symbol.dispose = Symbol.dispose ?? Symbol.for("Symbol.dispose");
+
+/** @internal A buffer, as the views of it share it. */
+export class Storage {
+  readonly context: Context;
+  readonly #isOwned: boolean;
+  #buffer: GPUBuffer | undefined;
+
+  constructor(context: Context, buffer: GPUBuffer, isOwned: boolean) {
+    this.context = context;
+    this.#buffer = buffer;
+    this.#isOwned = isOwned;
+  }
+
+  check(): void {
+    if (!this.#buffer) throw new AnygemmError("invalid-argument", "the tensor has been disposed");
+  }
+
+  get buffer(): GPUBuffer {
+    this.check();
+    return this.#buffer!;
+  }
+
+  dispose(): void {
+    if (this.#isOwned) this.#buffer?.destroy();
+    this.#buffer = undefined;
+  }
+}
+
+/** An array that stays on the GPU until it is disposed. */
+export class Tensor<T extends DType = DType> {
+  readonly dtype: T;
+  readonly shape: readonly number[];
+  /** Elements from one index of each axis to the next. */
+  readonly strides: readonly number[];
+  /** Elements of the buffer before the first. */
+  readonly offset: number;
+  /** @internal */
+  readonly storage: Storage;
+  readonly #span: Placed["span"];
+
+  /** @internal */
+  constructor(storage: Storage, { dtype, shape, strides, offset, span }: Placed<T>) {
+    this.dtype = dtype;
+    this.shape = Object.freeze(shape);
+    this.strides = Object.freeze(strides);
+    this.offset = offset;
+    this.storage = storage;
+    this.#span = span;
+  }
+
+  /** The buffer, for your own shaders, copies and `writeBuffer`. */
+  get buffer(): GPUBuffer {
+    return this.storage.buffer;
+  }
+
+  /** Other elements of the same buffer. The offset counts from the buffer's start. */
+  view({ shape, strides, offset }: Layout): Tensor<T> {
+    return new Tensor(this.storage, place({ dtype: this.dtype, shape, strides, offset, bytes: this.buffer.size }));
+  }
+
+  /** A view with the last two axes exchanged. */
+  transposed(): Tensor<T> {
+    const swap = (axes: readonly number[]): number[] => [...axes.slice(0, -2), ...axes.slice(-2).toReversed()];
+    return this.view({ shape: swap(this.shape), strides: swap(this.strides), offset: this.offset });
+  }
+
+  /** Waits for all that was submitted, and copies the elements to the host. */
+  async read(): Promise<HostArray<T>> {
+    const { dtype, shape, strides, buffer } = this;
+    if (!(buffer.usage & Usage.COPY_SRC)) {
+      throw new AnygemmError("invalid-argument", "reading a buffer needs the COPY_SRC usage");
+    }
+    const bytes = await this.storage.context.read(buffer, ...this.#span);
+    // The span starts at the lowest element, which a negative stride puts before the first.
+    const offset = shape.reduce((sum, size, axis) => sum + Math.max(0, (1 - size) * strides[axis]!), 0);
+    return { dtype, shape, data: gather(dtype, bytes, { shape, strides, offset }) };
+  }
+
+  /** Frees the buffer, for every view of it. A buffer that you wrapped stays yours. */
+  dispose(): void {
+    this.storage.dispose();
+  }
+
+  [DISPOSE](): void {
+    this.dispose();
+  }
+}
