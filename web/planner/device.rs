@@ -2,7 +2,7 @@
 
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Target, Wgsl};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,18 +33,34 @@ struct Matrices {
     sums: String,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Features {
+    f16: bool,
+    subgroups: bool,
+    subgroup_matrices: bool,
+}
+
 impl Device {
-    pub fn target(&self) -> Target {
+    pub fn features(&self) -> Features {
+        let Wgsl { f16, subgroups, .. } = self.dialect();
+        Features { f16, subgroups, subgroup_matrices: !self.target().instructions.is_empty() }
+    }
+
+    fn dialect(&self) -> Wgsl {
         let has = |feature: &str| self.features.iter().any(|it| it == feature);
-        let (class, limits) = (self.class(), &self.limits);
-        let wgsl = Wgsl {
+        Wgsl {
             f16: has("shader-f16"),
             f64: false,
             subgroups: has("subgroups") && has("subgroup_id"),
             compiler: Compiler::Browser,
             fragments_from_vectors: true,
-            class,
-        };
+            class: self.class(),
+        }
+    }
+
+    pub fn target(&self) -> Target {
+        let (wgsl, limits) = (self.dialect(), &self.limits);
         let instruction = |it: &Matrices| -> Option<Instruction> {
             wgsl.instruction(it.shape, it.inputs.parse().ok()?, it.sums.parse().ok()?)
         };
@@ -57,7 +73,7 @@ impl Device {
                 binding_bytes: limits.binding.min(Wgsl::MOST_BINDING_BYTES),
                 binding_alignment: 256,
                 blocks: limits.blocks,
-                work: class.work(),
+                work: wgsl.class.work(),
             }),
             ..wgsl.with_default_limits()
         }

@@ -63,6 +63,12 @@ pub fn place(layout: &str) -> Answer {
     Ok(print(&parse::<Given>(layout)?.place()?))
 }
 
+/// The optional parts of WGSL that kernels use on a device.
+#[wasm_bindgen]
+pub fn features(device: &str) -> Answer {
+    Ok(print(&parse::<Device>(device)?.features()))
+}
+
 #[derive(Serialize)]
 struct Planned {
     kernel: Description,

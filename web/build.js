@@ -1,0 +1,22 @@
+// Builds the package: the planner's wasm and its glue into wasm/, and the TypeScript into dist/.
+
+import { execFileSync } from "node:child_process";
+import { copyFileSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { gzipSync } from "node:zlib";
+
+const TARGET = "wasm32-unknown-unknown";
+
+function run(program, ...args) {
+  return execFileSync(program, args, { stdio: ["ignore", "pipe", "inherit"], encoding: "utf8" });
+}
+
+run("cargo", "build", "--locked", "--profile", "web", "--target", TARGET);
+const built = JSON.parse(run("cargo", "metadata", "--no-deps", "--format-version", "1")).target_directory;
+for (const folder of ["wasm", "dist"]) rmSync(folder, { recursive: true, force: true });
+const module = `${built}/${TARGET}/web/anygemm_web.wasm`;
+run("wasm-bindgen", module, "--target", "web", "--out-dir", "wasm", "--out-name", "planner", "--omit-default-module-path");
+
+const compressed = gzipSync(readFileSync("wasm/planner_bg.wasm"), { level: 9 });
+writeFileSync("wasm/binary.js", `export default "${compressed.toString("base64")}";\n`);
+writeFileSync("wasm/binary.d.ts", "declare const base64: string;\nexport default base64;\n");
+for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../${licence}`, licence);
