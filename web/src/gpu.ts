@@ -30,9 +30,9 @@ export type ResultOf<A, O> = A extends Tensor
       : HostArray<OutputOf<A, O>>;
 
 /** Opens the fastest GPU, or builds on your own `device`. */
-export async function open(device?: GPUDevice): Promise<Gpu> {
+export async function openGpu(device?: GPUDevice): Promise<Gpu> {
   if (device !== undefined && typeof device?.createBuffer !== "function") {
-    throw new AnygemmError("invalid-argument", "open takes a GPUDevice, or nothing");
+    throw new AnygemmError("invalid-argument", "openGpu takes a GPUDevice, or nothing");
   }
   const [opened] = await Promise.all([device ?? requestDevice(), planner.load()]);
   const context = new Context(opened);

@@ -1,7 +1,7 @@
 export { wanted } from "./adapter.js";
 export type { Arrays, DType, HostArray, HostInput, Layout } from "./arrays.js";
 export { AnygemmError, type ErrorCode } from "./errors.js";
-export { type Features, type Gpu, open } from "./gpu.js";
+export { type Features, type Gpu, openGpu } from "./gpu.js";
 export type { Kernel, Schedule } from "./kernel.js";
 export type { Plan } from "./plan.js";
 export type { Input, Options } from "./product.js";

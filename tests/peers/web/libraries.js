@@ -5,7 +5,7 @@
 //   dispose()
 // It gives nothing if the library lacks the type.
 
-import { open, wanted } from "../../../web/dist/index.js";
+import { openGpu, wanted } from "../../../web/dist/index.js";
 import { model } from "./onnx.js";
 
 const { tf } = globalThis;
@@ -15,7 +15,7 @@ export async function anygemm(matrices) {
   const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
   const { requiredFeatures, requiredLimits } = wanted(adapter);
   const allowed = requiredFeatures.filter((name) => matrices || !name.includes("experimental"));
-  const gpu = await open(await adapter.requestDevice({ requiredFeatures: allowed, requiredLimits }));
+  const gpu = await openGpu(await adapter.requestDevice({ requiredFeatures: allowed, requiredLimits }));
   return {
     name: matrices ? "anygemm with subgroup matrices" : "anygemm",
     isOurs: true,
