@@ -12,9 +12,15 @@ function run(program, ...args) {
 
 run("cargo", "build", "--locked", "--profile", "web", "--target", TARGET);
 const built = JSON.parse(run("cargo", "metadata", "--no-deps", "--format-version", "1")).target_directory;
+
+// The tool must have the version of the crate. Cargo installs it once.
+const version = run("cargo", "pkgid", "wasm-bindgen").trim().split("@").at(-1);
+const only = ["--no-default-features", "--debug", "--bin", "wasm-bindgen"];
+run("cargo", "install", "--quiet", "--root", `${built}/tools`, "wasm-bindgen-cli", "--version", version, ...only);
+
 for (const folder of ["wasm", "dist"]) rmSync(folder, { recursive: true, force: true });
-const module = `${built}/${TARGET}/web/anygemm_web.wasm`;
-run("wasm-bindgen", module, "--target", "web", "--out-dir", "wasm", "--out-name", "planner", "--omit-default-module-path");
+const glue = ["--target", "web", "--out-dir", "wasm", "--out-name", "planner", "--omit-default-module-path"];
+run(`${built}/tools/bin/wasm-bindgen`, `${built}/${TARGET}/web/anygemm_web.wasm`, ...glue);
 
 const compressed = gzipSync(readFileSync("wasm/planner_bg.wasm"), { level: 9 });
 writeFileSync("wasm/binary.js", `export default "${compressed.toString("base64")}";\n`);

@@ -1,0 +1,79 @@
+// Checks one square product, and times it.
+
+import type { Gpu, HostInput } from "../../src/index.js";
+
+export const PRECISIONS = ["f32", "f16", "bf16", "fp8", "i8"] as const;
+export const SIZES = [128, 256, 512, 1024, 2048, 4096] as const;
+export type Precision = (typeof PRECISIONS)[number];
+
+export interface Timing {
+  readonly precision: Precision;
+  readonly size: number;
+  readonly seconds: number;
+}
+
+/** Every precision holds these, and their sums are exact. */
+const VALUES = [1, 2, -1, -2];
+const ENCODED = {
+  f32: Float32Array.from(VALUES),
+  f16: Uint16Array.of(0x3c00, 0x4000, 0xbc00, 0xc000),
+  bf16: Uint16Array.of(0x3f80, 0x4000, 0xbf80, 0xc000),
+  fp8: Uint8Array.of(0x38, 0x40, 0xb8, 0xc0),
+  i8: Int8Array.from(VALUES),
+};
+const ROUNDS = 3;
+/** Long enough that the wait at a round's end hardly counts. */
+const ROUND_SECONDS = 0.08;
+
+const draw = (end: number): number => Math.floor(Math.random() * end);
+
+export function perSecond({ size, seconds }: Timing): number {
+  return (2 * size ** 3) / seconds;
+}
+
+/** A random matrix, and the index in `VALUES` of each element. */
+function random(dtype: Precision, size: number): [HostInput, Uint8Array] {
+  const encoded = ENCODED[dtype];
+  const picks = new Uint8Array(size * size).map(() => draw(VALUES.length));
+  const data = new (encoded.constructor as Uint8ArrayConstructor)(picks.length);
+  picks.forEach((pick, index) => (data[index] = encoded[pick]!));
+  return [{ dtype, data, shape: [size, size] } as HostInput, picks];
+}
+
+/** Freivalds' check, which covers every element in O(n²): D·x must equal A·(B·x). */
+function isProduct(d: ArrayLike<number>, a: Uint8Array, b: Uint8Array, size: number): boolean {
+  const times = (element: (index: number) => number, vector: Float64Array): Float64Array =>
+    vector.map((_, row) => vector.reduce((sum, value, col) => sum + element(row * size + col) * value, 0));
+  const x = new Float64Array(size).map(() => 1 + draw(1000));
+  const expected = times((at) => VALUES[a[at]!]!, times((at) => VALUES[b[at]!]!, x));
+  return times((at) => d[at]!, x).every((value, row) => value === expected[row]);
+}
+
+export async function measure(gpu: Gpu, precision: Precision, size: number, signal: AbortSignal): Promise<Timing> {
+  const [[a, ofA], [b, ofB]] = [random(precision, size), random(precision, size)];
+  const plan = await gpu.plan(a, b, { outType: precision === "i8" ? "i32" : "f32" });
+  const time = async (launches: number): Promise<number> => {
+    signal.throwIfAborted();
+    const start = performance.now();
+    const encoder = gpu.device.createCommandEncoder();
+    const pass = encoder.beginComputePass();
+    for (let launch = 0; launch < launches; launch++) plan.record(pass);
+    pass.end();
+    gpu.device.queue.submit([encoder.finish()]);
+    await gpu.finish();
+    return (performance.now() - start) / 1000 / launches;
+  };
+  try {
+    plan.submit();
+    if (!isProduct((await plan.out.read()).data, ofA, ofB, size)) {
+      throw new Error(`${precision} at ${size} came out wrong, with the kernel ${plan.kernel.name}`);
+    }
+    let launches = 1;
+    while ((await time(launches)) * launches < ROUND_SECONDS / 2) launches *= 4;
+    const rounds: number[] = [];
+    while (rounds.length < ROUNDS) rounds.push(await time(launches));
+    return { precision, size, seconds: rounds.toSorted((x, y) => x - y)[ROUNDS >> 1]! };
+  } finally {
+    plan.dispose();
+  }
+}
