@@ -271,3 +271,10 @@ export const errors = {
     await gpu.finish();
   },
 };
+
+export const browserOnly = {
+  async "Float16Array goes in and comes out"(gpu) {
+    const d = await gpu.matmul({ data: Float16Array.of(9, 0.5, 1.5).subarray(1), shape: [1, 2] }, Float16Array.of(4, 0.5));
+    same([d.dtype, d.data.constructor.name, [...d.data]], ["f16", "Float16Array", [2.75]]);
+  },
+};

@@ -1,0 +1,21 @@
+// Only the compiler reads this: the package's types, as a strict project sees them.
+
+import { AnygemmError, type ErrorCode, openGpu, type Tensor, wanted } from "anygemm";
+
+const gpu = await openGpu(await (await navigator.gpu.requestAdapter().then((it) => it!.requestDevice(wanted(it!)))));
+const a = { data: new Float32Array(4), shape: [2, 2] };
+
+export const single: Float32Array = (await gpu.matmul(a, a)).data;
+export const half: Float16Array = (await gpu.matmul(a, a, { outType: "f16" })).data;
+export const resident: Tensor<"f32"> = await gpu.matmul(await gpu.upload(a), a);
+export const buffer: GPUBuffer = resident.buffer;
+export const code = (error: unknown): ErrorCode | undefined => (error instanceof AnygemmError ? error.code : undefined);
+
+// @ts-expect-error WebGPU has no f64.
+await gpu.matmul(new Float64Array(1), a);
+// @ts-expect-error There is no such activation.
+await gpu.matmul(a, a, { activation: "tanh" });
+// @ts-expect-error Bits need a dtype.
+await gpu.upload({ data: new Uint16Array(1), shape: [1] });
+// @ts-expect-error A tensor's elements are on the GPU.
+export const missing = resident.data;
