@@ -20,7 +20,8 @@ run("cargo", "install", "--quiet", "--root", `${built}/tools`, "wasm-bindgen-cli
 
 for (const folder of ["wasm", "dist"]) rmSync(folder, { recursive: true, force: true });
 const glue = ["--target", "web", "--out-dir", "wasm", "--out-name", "planner", "--omit-default-module-path"];
-run(`${built}/tools/bin/wasm-bindgen`, `${built}/${TARGET}/web/anygemm_web.wasm`, ...glue);
+const smaller = ["--remove-name-section", "--remove-producers-section"];
+run(`${built}/tools/bin/wasm-bindgen`, `${built}/${TARGET}/web/anygemm_web.wasm`, ...glue, ...smaller);
 
 const compressed = gzipSync(readFileSync("wasm/planner_bg.wasm"), { level: 9 });
 writeFileSync("wasm/binary.js", `export default "${compressed.toString("base64")}";\n`);

@@ -170,7 +170,8 @@ impl<'a> Multiplier<'a> for WaveTile<'a> {
     fn multiply(&self, set: u32) {
         for [row, col] in self.sums() {
             let (a, b, sum) = (fragment(0, set, row), fragment(1, set, col), sum([row, col]));
-            wgsl!(self.code, "{sum} = {}({a}, {b}, {sum});", Spelling::of(self.code).multiply());
+            let multiply = self.code.dialect.compiler.matrix_product();
+            wgsl!(self.code, "{sum} = {multiply}({a}, {b}, {sum});");
         }
     }
 }

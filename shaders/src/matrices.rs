@@ -61,11 +61,4 @@ impl Spelling {
             }
         }
     }
-
-    pub const fn multiply(self) -> &'static str {
-        match self {
-            Self::Wgpu => "coopMultiplyAdd",
-            Self::Chromium => "subgroupMatrixMultiplyAccumulate",
-        }
-    }
 }

@@ -56,6 +56,7 @@ test("subgroup matrices on 8-bit floats and quantised weights", async () => {
 test("subgroup matrices that give a wrong result aren't used", async (t) => {
   const adapter = await webgpu.requestAdapter();
   const device = await adapter.requestDevice(anygemm.wanted(adapter));
+  Object.defineProperty(device, "adapterInfo", { value: adapter.info });
   const compile = device.createShaderModule.bind(device);
   device.createShaderModule = ({ code }) => compile({ code: code.replaceAll("Store<row_major>", "Store<col_major>") });
   const warn = t.mock.method(console, "warn", () => {});

@@ -90,7 +90,7 @@ test("without WebGPU it says what to do, and the explorer works", async (t) => {
   assert.deepEqual((await page.locator("#tiles text").allTextContents()).slice(0, 3), ["0", "1", "2"]);
 
   await page.getByLabel("Schedule").selectOption("");
-  await page.getByLabel("Precision").selectOption("f16");
+  await page.getByRole("combobox", { name: "Precision" }).selectOption("f16");
   await page.getByLabel("Device").selectOption("one with subgroup matrices");
   assert.match(await page.textContent("#kernel pre"), /subgroupMatrixMultiplyAccumulate/);
 

@@ -2,6 +2,7 @@
 
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Target, Wgsl};
+use anygemm_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize)]
@@ -23,6 +24,7 @@ struct Limits {
     threads: u32,
     blocks: u32,
     binding: u64,
+    buffer: u64,
 }
 
 /// A kind of subgroup matrices.
@@ -45,6 +47,13 @@ impl Device {
     pub fn features(&self) -> Features {
         let Wgsl { f16, subgroups, .. } = self.dialect();
         Features { f16, subgroups, subgroup_matrices: !self.target().instructions.is_empty() }
+    }
+
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        let most = self.limits.buffer;
+        let why =
+            || format!("the result has {bytes} bytes, and this device's largest buffer {most}");
+        if bytes <= most { Ok(()) } else { Err(Error::OutOfMemory(why())) }
     }
 
     fn dialect(&self) -> Wgsl {

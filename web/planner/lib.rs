@@ -22,6 +22,9 @@ use self::device::Device;
 use self::request::Request;
 use self::view::{Given, Placed};
 
+/// Each is a kilobyte of JSON and a bind group. So many keep a device busy for minutes.
+const MOST_PASSES: usize = 1 << 16;
+
 /// An error, which JavaScript catches as its code and its message.
 pub struct Failure(Error);
 
@@ -79,15 +82,21 @@ struct Planned {
 /// Chooses a kernel for a product, and describes its launch.
 #[wasm_bindgen]
 pub fn plan(device: &str, request: &str) -> Answer {
-    let (target, request) = (parse::<Device>(device)?.target(), parse::<Request>(request)?);
-    let (mut launch, output) = request.launch()?;
+    let (device, request) = (parse::<Device>(device)?, parse::<Request>(request)?);
+    let (target, (mut launch, output)) = (device.target(), request.launch()?);
+    device.check_room(launch.d.bytes)?;
     let plan = Plan::new(&target, &launch.problem, &request.options()?)?;
     launch.workspace = Some(Region { space: u64::MAX, address: 0, bytes: plan.workspace() });
     let general = |index: usize| match plan.kernels()[index] {
         Kernel::Product(policy) if policy.aliasing => Some(policy.describe(&target)),
         _ => None,
     };
-    let fallback = plan.passes(&launch)?.iter().find_map(|pass| general(pass.kernel));
+    let passes = plan.passes(&launch)?;
+    if passes.len() > MOST_PASSES {
+        let why = format!("it takes {} dispatches, and a plan holds {MOST_PASSES}", passes.len());
+        return Err(Error::OutOfMemory(why).into());
+    }
+    let fallback = passes.iter().find_map(|pass| general(pass.kernel));
     let kernel = fallback.unwrap_or_else(|| plan.description());
     Ok(print(&Planned { kernel, output: output.place()?, launch: export(&plan, &launch)? }))
 }

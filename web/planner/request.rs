@@ -25,17 +25,22 @@ pub struct Request {
     #[serde(default)]
     block_scaled: bool,
     #[serde(default = "one")]
-    alpha: f64,
+    alpha: Option<f64>,
     #[serde(default = "one")]
-    beta: f64,
+    beta: Option<f64>,
     activation: Option<String>,
     out_type: Option<String>,
     schedule: Option<String>,
     kernel: Option<Wanted>,
 }
 
-const fn one() -> f64 {
-    1.0
+const fn one() -> Option<f64> {
+    Some(1.0)
+}
+
+/// JSON has `null` for any other number.
+fn finite(name: &str, value: Option<f64>) -> Result<f64> {
+    value.ok_or_else(|| Error::InvalidArgument(format!("{name} must be a finite number")))
 }
 
 #[derive(Deserialize)]
@@ -86,6 +91,7 @@ impl Request {
     pub fn launch(&self) -> Result<(Launch<Region>, View)> {
         let (a, b) = (self.a.view()?, self.b.layout.view()?);
         let output = self.output(&a, &b)?;
+        let (alpha, beta) = (finite("alpha", self.alpha)?, finite("beta", self.beta)?);
         // A vector leaves its axis out of the result.
         let as_matrices = |mut view: View| {
             if b.axes.len() == 1 {
@@ -115,19 +121,16 @@ impl Request {
                 Error::Shape(format!("C is {:?}, but the result is {shape:?}", c.shape()))
             })?;
             problem = problem.with_c(as_output(stretched))?;
-        } else if self.beta != 1.0 && self.beta != 0.0 {
-            return Err(Error::InvalidArgument(format!(
-                "beta is {}, but there is no C",
-                self.beta
-            )));
+        } else if beta != 1.0 && beta != 0.0 {
+            return Err(Error::InvalidArgument(format!("beta is {beta}, but there is no C")));
         }
 
         let region = |operand: &Option<Operand>| operand.as_ref().map(Operand::region);
         let bytes = d.span()?.end.next_multiple_of(BUFFER_GRAIN);
         let launch = Launch {
             problem: self.with_epilogue(problem, b.axes.len() == 1)?,
-            alpha: self.alpha,
-            beta: if self.c.is_some() { self.beta } else { 0.0 },
+            alpha,
+            beta: if self.c.is_some() { beta } else { 0.0 },
             a: self.a.region(),
             b: self.b.region(),
             c: region(&self.c),

@@ -72,6 +72,9 @@ impl Given {
     pub fn view(&self) -> Result<View> {
         let shape = sizes(&self.shape)?;
         let mut view = View::gapless(self.dtype.parse()?, &shape);
+        if view.dtype == DType::F64 {
+            return Err(Error::Unsupported("WebGPU has no f64".into()));
+        }
         if let Some(strides) = &self.strides {
             let strides: Option<Vec<i64>> = strides.iter().map(|&it| whole(it)).collect();
             let strides = strides.filter(|it| it.len() == shape.len()).ok_or_else(|| {

@@ -39,7 +39,8 @@ export function wanted(adapter: GPUAdapter): {
   };
 }
 
-export async function requestDevice(): Promise<GPUDevice> {
+/** A device, and its adapter's information. Dawn for Node leaves the matrices out of the device's copy. */
+export async function requestDevice(): Promise<[GPUDevice, GPUAdapterInfo]> {
   const gpu = globalThis.navigator?.gpu;
   if (!gpu) {
     const why = globalThis.isSecureContext === false ? "WebGPU needs HTTPS or localhost" : "this browser has no WebGPU";
@@ -49,12 +50,13 @@ export async function requestDevice(): Promise<GPUDevice> {
   if (!adapter) {
     throw new AnygemmError("no-adapter", "WebGPU offers no adapter: the GPU may be switched off or blocklisted");
   }
-  return adapter.requestDevice({ label: "anygemm", ...wanted(adapter) }).catch((cause: Error) => {
+  const device = await adapter.requestDevice({ label: "anygemm", ...wanted(adapter) }).catch((cause: Error) => {
     throw new AnygemmError("no-adapter", `the adapter gave no device: ${cause.message}`, { cause });
   });
+  return [device, adapter.info];
 }
 
-export function describe({ adapterInfo, features, limits }: GPUDevice): DeviceFacts {
+export function describe({ features, limits }: GPUDevice, adapterInfo: GPUAdapterInfo | undefined): DeviceFacts {
   const info: Partial<GPUAdapterInfo> & MatrixInfo = adapterInfo ?? {};
   const matrices = features.has(MATRICES) ? (info.subgroupMatrixConfigs ?? []) : [];
   return {

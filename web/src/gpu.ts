@@ -34,10 +34,10 @@ export async function openGpu(device?: GPUDevice): Promise<Gpu> {
   if (device !== undefined && typeof device?.createBuffer !== "function") {
     throw new AnygemmError("invalid-argument", "openGpu takes a GPUDevice, or nothing");
   }
-  const [opened] = await Promise.all([device ?? requestDevice(), planner.load()]);
+  const [[opened, info]] = await Promise.all([device ? ([device, device.adapterInfo] as const) : requestDevice(), planner.load()]);
   const context = new Context(opened);
   const compiler = new Compiler(context);
-  return new Gpu(context, compiler, await trusted(context, compiler, describe(opened)), !device);
+  return new Gpu(context, compiler, await trusted(context, compiler, describe(opened, info)), !device);
 }
 
 /** A WebGPU device that multiplies matrices. */

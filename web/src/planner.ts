@@ -93,6 +93,9 @@ export function print(value: object): string {
 
 /** Checks a layout: against an array of `length` elements or a buffer of `bytes`, if it has either. */
 export function place<T extends DType>(layout: Layout & { dtype: T; length?: number; bytes?: number }): Placed<T> {
+  for (const axes of [layout.shape, layout.strides ?? []]) {
+    if (typeof axes !== "object") throw new AnygemmError("shape", `a shape and its strides are arrays, not ${typeof axes}`);
+  }
   return JSON.parse(call(() => wasm.place(print(layout))));
 }
 

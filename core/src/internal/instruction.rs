@@ -124,7 +124,7 @@ impl Instruction {
             }
             Family::Wgmma => format!("wgmma.mma_async{sp}.sync.aligned.m{m}n{n}k{k}.{sum}.{a}.{b}"),
             Family::Dot4 => "dot4I8Packed".into(),
-            Family::Cooperative => "coopMultiplyAdd".into(),
+            Family::Cooperative => super::target::Compiler::default().matrix_product().into(),
             Family::Amd(_) => Lanes::of(*self).map(|lanes| lanes.mnemonic()).unwrap_or_default(),
         }
     }

@@ -2,10 +2,10 @@
 
 use super::batch::BatchSteps;
 use super::index::{Axis, Shape};
-use super::instruction::Instruction;
+use super::instruction::{Family, Instruction};
 use super::pipeline::Pipeline;
 use super::smem::Smem;
-use super::target::Target;
+use super::target::{Arch, Target};
 use super::types::Types;
 use crate::{Description, Layout, Schedule, Split};
 
@@ -187,7 +187,10 @@ impl Policy {
             target: target.name().into(),
             precision: self.types.precision(),
             schedule: self.schedule,
-            instruction: self.instruction.mnemonic(),
+            instruction: match (self.instruction.family, target.arch) {
+                (Family::Cooperative, Arch::Wgsl(wgsl)) => wgsl.compiler.matrix_product().into(),
+                _ => self.instruction.mnemonic(),
+            },
             tile: [self.tile.m, self.tile.n, self.tile.k],
             stages: self.smem.stages,
             sparse: self.types.sparse().is_some(),

@@ -2,7 +2,8 @@
 
 import { AnygemmError, type ErrorCode, openGpu, type Tensor, wanted } from "anygemm";
 
-const gpu = await openGpu(await (await navigator.gpu.requestAdapter().then((it) => it!.requestDevice(wanted(it!)))));
+const adapter = (await navigator.gpu.requestAdapter())!;
+const gpu = await openGpu(await adapter.requestDevice(wanted(adapter)));
 const a = { data: new Float32Array(4), shape: [2, 2] };
 
 export const single: Float32Array = (await gpu.matmul(a, a)).data;

@@ -30,6 +30,16 @@ pub enum Compiler {
     Browser,
 }
 
+impl Compiler {
+    /// Its function that multiplies cooperative matrices.
+    pub const fn matrix_product(self) -> &'static str {
+        match self {
+            Self::Naga30 | Self::Naga31 => "coopMultiplyAdd",
+            Self::Browser => "subgroupMatrixMultiplyAccumulate",
+        }
+    }
+}
+
 /// The kind of a device. WebGPU tells neither its compute units nor its registers nor its speed,
 /// so they are estimated from this.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
