@@ -31,5 +31,5 @@ export function drawBanks({ holds, dtype, layout, along, lineBytes, starts, byte
   const caption = `${holds}: ${starts.length} lines of ${lineBytes} bytes of ${dtype} along ${along}, ${layout}; ${bytes} bytes in all.`;
   const viewBox = `0 0 ${MOST_WORDS * CELL} ${lines.length * CELL}`;
   const picture = svg("svg", { viewBox, role: "img", "aria-label": `The banks of ${holds}` }, ...cells);
-  return html("figure", {}, html("figcaption", {}, caption), picture);
+  return html("figure", {}, picture, html("figcaption", {}, caption));
 }
