@@ -271,6 +271,16 @@ fn the_largest_sizes_fit_the_default_limits() {
     }
 }
 
+/// A lone column counts as column-major, whatever the order of the matrix that was planned for.
+#[test]
+fn a_plan_that_repacks_serves_a_single_column() {
+    let odd = |n| problem([33, n, 65], (F16, F16), [(true, 0, 1, 0); 4]);
+    let options = PlanOptions::new().kernel("cooperative-f16-wgmma-128x128x64").swapped(false);
+    let plan = Plan::new(&Target::named("sm_90a").unwrap(), &odd(77), &options).unwrap();
+    assert!(plan.kernels().iter().any(|it| matches!(it, Kernel::Repack(_))));
+    check(&plan, odd(1));
+}
+
 #[test]
 fn a_plan_needs_no_workspace() {
     let options = PlanOptions::new().max_workspace(0);

@@ -3,7 +3,7 @@ import { anygemm, onnxruntime, tensorflow } from "./libraries.js";
 const CASES = "f32:4096x4096x4096,f32:4095x4097x4093,f32:1x14336x4096,f16:4096x4096x4096";
 const ROUNDS = 5;
 /** Long enough that the wait at its end hardly counts. */
-const ROUND_MS = 100;
+const ROUND_MS = 250;
 /** Several times any L2 cache. */
 const ROTATED_BYTES = 256 << 20;
 /** So many products share the cost of one call of a library. */
@@ -47,7 +47,7 @@ async function time(run, calls) {
 
 async function compare(libraries, product) {
   const { dtype, m, n, k, transposed, sets } = product;
-  say(`\n${dtype} ${m}x${n}x${k}, B stored ${transposed ? "[n, k]" : "[k, n]"}`);
+  say(`${dtype} ${m}x${n}x${k}, B stored ${transposed ? "[n, k]" : "[k, n]"}`);
   const entries = [];
   for (const library of libraries) {
     const run = await library.prepare(product);
@@ -55,8 +55,10 @@ async function compare(libraries, product) {
     await time(run, 1);
     const worst = error(product, await run.read());
     if (worst <= BOUNDS[dtype]) {
-      await time(run, 1);
-      entries.push({ library, run, worst, calls: Math.ceil(ROUND_MS / (await time(run, 4))), rounds: [] });
+      // The wait dominates a short round, so the first estimate is too low.
+      let calls = 1;
+      for (let turn = 0; turn < 3; turn++) calls = Math.ceil(ROUND_MS / (await time(run, calls)));
+      entries.push({ library, run, worst, calls, rounds: [] });
     } else {
       say(`  ${library.name}: WRONG, by ${worst}`);
       await run.dispose();

@@ -248,7 +248,9 @@ export const errors = {
     await fails(() => gpu.zeros([2 ** 19, 2 ** 19]), "out-of-memory", /1099511627776 bytes/);
     const tall = { data: new Float32Array(1), shape: [2 ** 22, 1], strides: [0, 0] };
     await fails(() => gpu.matmul(tall, { ...tall, shape: [1, 2 ** 22] }), "out-of-memory", /bytes/);
-    const [a, b] = [[4096, 2 ** 23], [2 ** 23, 4096]].map((shape) => ({ ...tall, shape }));
+    // A real GPU does more in each dispatch.
+    const k = gpu.device.adapterInfo.isFallbackAdapter ? 2 ** 23 : 2 ** 30;
+    const [a, b] = [[4096, k], [k, 4096]].map((shape) => ({ ...tall, shape }));
     await fails(() => gpu.plan(a, b), "out-of-memory", /dispatches/);
     await fails(() => gpu.uploadWeights({ values: { ...tall, shape: [2 ** 22, 2 ** 22] }, format: "q4_0" }), "out-of-memory", /./);
     check(await gpu.matmul(f32([1, 1], 2), f32([1, 1], 3)), [6]);

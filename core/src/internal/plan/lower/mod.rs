@@ -165,6 +165,9 @@ impl<'a> Lowering<'a> {
         let element_bytes = operand.layout.dtype().size();
         let batched = self.choice.policy.types.batching != Batching::Single;
         let repack = Repack { element_bytes, transposes: placed.major() != access.along, batched };
+        // Either direction takes any strides, so a plan makes do with the one that it holds.
+        let lacks = self.planned && !self.kernels.contains(&Kernel::Repack(repack));
+        let repack = Repack { transposes: repack.transposes != lacks, ..repack };
         let rows = to.layout.rows() as u64 * to.layout.batches().iter().product::<usize>() as u64;
         let chunks = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
         let chunks = i32::try_from(chunks).map_err(|_| Refusal::TooLarge)? as u64;

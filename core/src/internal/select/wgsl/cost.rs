@@ -20,6 +20,8 @@ const LATENCY: f64 = 1400.0;
 /// Bytes a cycle that one unit gets from device memory, and from the L2 cache.
 const MEMORY_RATE: f64 = 12.5;
 const CACHE_RATE: f64 = 30.0;
+/// The least that device memory moves at a time.
+const BURST_BYTES: f64 = 64.0;
 /// What a compute unit holds.
 const UNIT_REGISTERS: u32 = 65_536;
 const UNIT_SMEM: u32 = 128 << 10;
@@ -80,7 +82,8 @@ pub(super) fn microseconds(class: Class, target: &Target, kernel: &Kernel, pass:
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
             let [a, b, d] = [tiled.product.a, tiled.product.b, tiled.product.d];
             let partials = f64::from(tiled.partition.slots()) * slot_bytes(&Reduce::of(policy));
-            let memory = streaming(bytes(a.layout) + bytes(b.layout) + bytes(d.layout) + partials);
+            let inputs = bytes(a.layout) * waste(policy, 0) + bytes(b.layout) * waste(policy, 1);
+            let memory = streaming(inputs + bytes(d.layout) + partials);
             let spills = (f64::from(registers(policy)) / f64::from(class.registers())).max(1.0);
             // Neither hides the other perfectly.
             (product(target, policy, tiled) * spills.powi(3)).hypot(memory)
@@ -96,6 +99,19 @@ fn bytes(matrix: Layout) -> f64 {
     [outer, inner, matrix.rows(), matrix.cols()].map(|it| it as f64).iter().product::<f64>()
         * f64::from(size)
         / 8.0
+}
+
+/// How many times longer an input takes than its bytes would, where the vector schedule reads its
+/// lines in short pieces.
+fn waste(policy: &Policy, operand: usize) -> f64 {
+    let (rows, access, dtype) = input(policy, operand);
+    match access.along {
+        _ if policy.schedule != Schedule::Vector || policy.types.weights.is_some() => 1.0,
+        // Measured, where the threads of a wave are spread over several lines.
+        Axis::K if policy.slices() < policy.threads => 1.15,
+        Axis::K => 1.0,
+        _ => (BURST_BYTES / f64::from(rows * dtype.size())).max(1.0),
+    }
 }
 
 fn slot_bytes(reduce: &Reduce) -> f64 {

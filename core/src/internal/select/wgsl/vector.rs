@@ -11,9 +11,9 @@ use crate::{Schedule, SmemLayout};
 const THREADS: u32 = 128;
 
 /// The rows and columns that a thread sums, and the threads side by side along n. The others share
-/// out k. One thread across suits a B that is contiguous along k, and many suit the other.
-const ROWS: &[([u32; 2], u32)] =
-    &[([1, 4], 1), ([4, 4], 1), ([8, 4], 1), ([1, 8], 16), ([4, 8], 16)];
+/// out k. One thread across suits a B that is contiguous along k. Four suit the other: they read
+/// a whole cache line of f32, and leave enough tiles that a wide B needs no second pass.
+const ROWS: &[([u32; 2], u32)] = &[([1, 4], 1), ([4, 4], 1), ([8, 4], 1), ([1, 8], 4), ([4, 8], 4)];
 
 /// The same for quantised weights, whose columns lie side by side.
 const WEIGHT_ROWS: &[([u32; 2], u32)] = &[([1, 4], 2), ([1, 4], 4), ([1, 4], 8), ([4, 4], 4)];
