@@ -10,7 +10,7 @@ import { launch, removeWebGpu, serve, visit } from "./browser.js";
 import { browserOnly, errors, products, resources } from "./project/cases.js";
 
 const MOST_BYTES = 250_000;
-const SOME = ["typed arrays go in and come out", "weights from codes, from GGUF's blocks and from floats"];
+const SOME = ["typed arrays go in and come out", "bad shapes"];
 
 const web = join(import.meta.dirname, "../../web");
 const root = mkdtempSync(join(tmpdir(), "anygemm-"));
