@@ -19,8 +19,20 @@ from safetensors.numpy import load_file
 from transformers import GPT2Config, GPT2LMHeadModel
 
 PROMPT = "A matrix is a rectangular table of numbers, and to multiply two of them you"
-# The largest error of a logit, over the spread of the logits. f16 sums or tf32 inputs exceed the first.
-BOUNDS = {"full": 2e-4, "int8": 0.25}
+
+
+def worst_logit(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    """The largest error of a logit, over the spread of the logits."""
+    return ((ours - theirs).abs().max() / theirs.std(dim=1).mean()).item()
+
+
+def divergence(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    """The largest Kullback-Leibler divergence of a token's prediction, in nats."""
+    return (theirs.softmax(1) * (theirs.log_softmax(1) - ours.log_softmax(1))).sum(1).max().item()
+
+
+# 8-bit weights are another model, which must predict nearly the same. distilgpt2 diverges by 0.012.
+CHECKS = {"full": (worst_logit, 2e-4), "int8": (divergence, 5e-2)}
 
 
 def seeded(folder: Path) -> Path:
@@ -47,17 +59,16 @@ def main() -> int:
         model = GPT2LMHeadModel.from_pretrained(folder).double().eval()
         saved = Path(scratch) / "logits.safetensors"
         for backend in options.backends:
-            for weights, bound in BOUNDS.items():
+            for weights, (measure, bound) in CHECKS.items():
                 command = [options.program, folder, PROMPT, "--tokens", "5", "--logits", saved]
                 command += ["--int8"] * (weights == "int8")
                 subprocess.run(command, check=True, env=os.environ | {"ANYGEMM_BACKEND": backend})
                 ours = load_file(saved)
                 with torch.no_grad():
                     theirs = model(torch.tensor(ours["tokens"].astype("int64"))[None]).logits[0]
-                error = (torch.tensor(ours["logits"]) - theirs).abs().max().item()
-                relative = error / theirs.std(dim=1).mean().item()
-                failed |= not relative <= bound
-                print(f"{backend}, {weights}: off by {error:.1e}, or {relative:.1e} of the spread (bound {bound})", flush=True)
+                error = measure(torch.tensor(ours["logits"]).double(), theirs)
+                failed |= not error <= bound
+                print(f"{backend}, {weights}: {measure.__name__} is {error:.1e} (bound {bound})", flush=True)
     return int(failed)
 
 
