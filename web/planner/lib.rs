@@ -14,8 +14,8 @@ use anygemm_core::internal::probe::Probe;
 use anygemm_core::internal::select;
 use anygemm_core::{Description, Error};
 use anygemm_shaders::{Export, export};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 use wasm_bindgen::prelude::*;
 
 use self::device::Device;
@@ -54,6 +54,16 @@ fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
         let place = format!(" at line {} column {}", error.line(), error.column());
         Error::InvalidArgument(error.to_string().replace(&place, ""))
     })
+}
+
+/// A number that may be left out. If it is there, but isn't finite, JSON has `null` for it.
+#[derive(Default, Clone, Copy)]
+struct Optional(Option<f64>);
+
+impl<'de> Deserialize<'de> for Optional {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        Ok(Self(Some(Option::deserialize(json)?.unwrap_or(f64::NAN))))
+    }
 }
 
 fn print(value: &impl Serialize) -> String {

@@ -5,6 +5,7 @@ use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::{DType, Error, Layout, PlanOptions, Precision, Problem, Result, Split};
 use serde::Deserialize;
 
+use crate::Optional;
 use crate::view::{Axis, Given, View};
 use crate::weights::Format;
 
@@ -24,22 +25,18 @@ pub struct Request {
     groups: Option<Operand>,
     #[serde(default)]
     block_scaled: bool,
-    #[serde(default = "one")]
-    alpha: Option<f64>,
-    #[serde(default = "one")]
-    beta: Option<f64>,
+    #[serde(default)]
+    alpha: Optional,
+    #[serde(default)]
+    beta: Optional,
     activation: Option<String>,
     out_type: Option<String>,
     schedule: Option<String>,
     kernel: Option<Wanted>,
 }
 
-const fn one() -> Option<f64> {
-    Some(1.0)
-}
-
-/// JSON has `null` for any other number.
-fn finite(name: &str, value: Option<f64>) -> Result<f64> {
+fn finite(name: &str, Optional(value): Optional, default: f64) -> Result<f64> {
+    let value = Some(value.unwrap_or(default)).filter(|it| it.is_finite());
     value.ok_or_else(|| Error::InvalidArgument(format!("{name} must be a finite number")))
 }
 
@@ -91,7 +88,10 @@ impl Request {
     pub fn launch(&self) -> Result<(Launch<Region>, View)> {
         let (a, b) = (self.a.view()?, self.b.layout.view()?);
         let output = self.output(&a, &b)?;
-        let (alpha, beta) = (finite("alpha", self.alpha)?, finite("beta", self.beta)?);
+        let (alpha, beta) = (
+            finite("alpha", self.alpha, 1.0)?,
+            finite("beta", self.beta, self.c.is_some().into())?,
+        );
         // A vector leaves its axis out of the result.
         let as_matrices = |mut view: View| {
             if b.axes.len() == 1 {
@@ -121,16 +121,17 @@ impl Request {
                 Error::Shape(format!("C is {:?}, but the result is {shape:?}", c.shape()))
             })?;
             problem = problem.with_c(as_output(stretched))?;
-        } else if beta != 1.0 && beta != 0.0 {
-            return Err(Error::InvalidArgument(format!("beta is {beta}, but there is no C")));
+        }
+        if let Some(bias) = &self.bias {
+            problem = problem.with_bias(as_output(bias.view()?))?;
         }
 
         let region = |operand: &Option<Operand>| operand.as_ref().map(Operand::region);
         let bytes = d.span()?.end.next_multiple_of(BUFFER_GRAIN);
         let launch = Launch {
-            problem: self.with_epilogue(problem, b.axes.len() == 1)?,
+            problem: self.with_epilogue(problem)?,
             alpha,
-            beta: if self.c.is_some() { beta } else { 0.0 },
+            beta,
             a: self.a.region(),
             b: self.b.region(),
             c: region(&self.c),
@@ -145,15 +146,11 @@ impl Request {
         Ok((launch, output))
     }
 
-    /// A vector of bias runs along the result's last axis, which is m if B is a vector.
-    fn with_epilogue(&self, mut problem: Problem, ends_with_m: bool) -> Result<Problem> {
+    fn with_epilogue(&self, mut problem: Problem) -> Result<Problem> {
         let layout = |operand: &Option<Operand>, as_column: bool| -> Result<Option<Layout>> {
             let view = operand.as_ref().map(Operand::view).transpose()?;
             Ok(view.map(|it| if as_column { it.layout_as_column() } else { it.layout() }))
         };
-        if let Some(bias) = layout(&self.bias, ends_with_m)? {
-            problem = problem.with_bias(bias)?;
-        }
         if let Some(activation) = &self.activation {
             problem = problem.with_activation(activation.parse()?)?;
         }

@@ -3,6 +3,8 @@
 use anygemm_core::{DType, Error, Layout, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::Optional;
+
 /// Two axes of a batch, the rows and the columns.
 const MOST_AXES: usize = 4;
 
@@ -12,7 +14,8 @@ pub struct Given {
     dtype: String,
     shape: Vec<Option<f64>>,
     strides: Option<Vec<Option<f64>>>,
-    offset: Option<f64>,
+    #[serde(default)]
+    offset: Optional,
     /// The elements of the host's array, if it lies in one.
     length: Option<u64>,
     /// The size of its buffer, if it lies in one.
@@ -82,7 +85,7 @@ impl Given {
             })?;
             view.axes.iter_mut().zip(strides).for_each(|(axis, stride)| axis.stride = stride);
         }
-        view.offset = whole(self.offset.or(Some(0.0)))
+        view.offset = whole(self.offset.0.or(Some(0.0)))
             .ok_or_else(|| Error::Shape("an offset is a whole number, and not negative".into()))?;
         Ok(view)
     }
@@ -91,7 +94,7 @@ impl Given {
         let placed = self.view()?.place()?;
         let (shape, end) = (&placed.shape, placed.span[1]);
         let needed = end / u64::from(placed.dtype.size());
-        let may_leave_some = self.strides.is_some() || self.offset.is_some();
+        let may_leave_some = self.strides.is_some() || self.offset.0.is_some();
         match (self.length, self.bytes) {
             (Some(length), _) if length < needed || length > needed && !may_leave_some => {
                 Err(Error::Shape(format!(

@@ -2,6 +2,7 @@
 
 import { AnygemmError } from "./errors.js";
 
+const NO_ADAPTER = "WebGPU offers no adapter: the GPU may be switched off or blocklisted";
 const MATRICES = "chromium-experimental-subgroup-matrix";
 const FEATURES = new Set(["shader-f16", "subgroups", MATRICES]);
 const LIMITS = [
@@ -29,10 +30,11 @@ export interface DeviceFacts {
 }
 
 /** The features and limits that make products faster or larger, for your own `requestDevice`. None is needed. */
-export function wanted(adapter: GPUAdapter): {
+export function wanted(adapter: GPUAdapter | null): {
   requiredFeatures: GPUFeatureName[];
   requiredLimits: Record<string, number>;
 } {
+  if (!adapter) throw new AnygemmError("no-adapter", NO_ADAPTER);
   return {
     requiredFeatures: [...adapter.features].filter((name) => FEATURES.has(name)) as GPUFeatureName[],
     requiredLimits: Object.fromEntries(LIMITS.map((name) => [name, adapter.limits[name]])),
@@ -47,9 +49,7 @@ export async function requestDevice(): Promise<[GPUDevice, GPUAdapterInfo]> {
     throw new AnygemmError("no-webgpu", why);
   }
   const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
-  if (!adapter) {
-    throw new AnygemmError("no-adapter", "WebGPU offers no adapter: the GPU may be switched off or blocklisted");
-  }
+  if (!adapter) throw new AnygemmError("no-adapter", NO_ADAPTER);
   const device = await adapter.requestDevice({ label: "anygemm", ...wanted(adapter) }).catch((cause: Error) => {
     throw new AnygemmError("no-adapter", `the adapter gave no device: ${cause.message}`, { cause });
   });

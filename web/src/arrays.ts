@@ -34,6 +34,7 @@ export interface Layout {
 /** An array on the host. A bare typed array is a vector. */
 export type HostInput =
   | Numbers
+  | HostArray
   | (Layout & { readonly data: Numbers; readonly dtype?: DType })
   | (Layout & { readonly data: Uint16Array; readonly dtype: "f16" | "bf16" })
   | (Layout & { readonly data: Uint8Array; readonly dtype: "fp8" | "bf8" });
@@ -77,24 +78,31 @@ export function kindOf(data: unknown): string {
   return Object.prototype.toString.call(data).slice("[object ".length, -1);
 }
 
-export function unpack(input: HostInput): Unpacked {
+/** Other libraries write `stride`, which mustn't pass for a row-major array. */
+export function layoutOf(given: Layout): Layout {
+  const { shape, strides, offset, ...others } = { ...given };
+  if ("stride" in others) throw new AnygemmError("invalid-argument", "a layout has strides, not stride");
+  return { shape, strides, offset };
+}
+
+export function unpack(input: HostInput, name: string): Unpacked {
   const given: Layout & { data?: Numbers | Uint16Array | Uint8Array; dtype?: DType } =
     ArrayBuffer.isView(input) ? { data: input, shape: [input.length] } : { ...input };
-  const { data, shape, strides, offset } = given;
+  const { data } = given;
   const kind = kindOf(data ?? input);
   const holds = HOLDS[kind];
   if (kind === "Float64Array") {
     throw new AnygemmError("unsupported", "WebGPU has no f64: convert with Float32Array.from");
   }
   if (!data || !holds) {
-    const message = `expected a tensor, a typed array, or { data, shape } with one, but got ${kind}`;
+    const message = `${name}: expected a typed array, or { data, shape } with one, but got ${kind}`;
     throw new AnygemmError("invalid-argument", `${message}: the arrays are ${Object.keys(HOLDS).join(", ")}`);
   }
   const dtype = given.dtype ?? (holds.length === 1 ? holds[0] : undefined);
   if (!dtype || !holds.includes(dtype)) {
-    throw new AnygemmError("invalid-argument", `a ${kind} needs the dtype ${holds.join(" or ")}`);
+    throw new AnygemmError("invalid-argument", `${name}: a ${kind} needs the dtype ${holds.join(" or ")}`);
   }
-  return { bytes: bytesOf(data), layout: { dtype, shape, strides, offset, length: data.length } };
+  return { bytes: bytesOf(data), layout: { dtype, ...layoutOf(given), length: data.length } };
 }
 
 export function arrayOf<T extends DType>(dtype: T, buffer: ArrayBuffer): Arrays[T] {
@@ -104,15 +112,21 @@ export function arrayOf<T extends DType>(dtype: T, buffer: ArrayBuffer): Arrays[
   return new classes[dtype](buffer) as Arrays[T];
 }
 
+function count(shape: readonly number[]): number {
+  return shape.reduce((all, size) => all * size, 1);
+}
+
+/** Whether it is row-major, without gaps. */
+export function isGapless({ shape, strides }: Required<Layout>): boolean {
+  return shape.every((size, axis) => size === 1 || strides[axis] === count(shape.slice(axis + 1)));
+}
+
 /** The elements of `source` that a layout names, in row-major order. It may give `source` itself. */
 export function gather<T extends DType>(dtype: T, source: ArrayBuffer, layout: Required<Layout>): Arrays[T] {
   const { shape, strides, offset } = layout;
   const from = arrayOf(dtype, source);
-  const count = (axis: number): number => shape.slice(axis).reduce((all, size) => all * size, 1);
-  if (shape.every((size, axis) => size === 1 || strides[axis] === count(axis + 1))) {
-    return from;
-  }
-  const to = arrayOf(dtype, new ArrayBuffer(count(0) * from.BYTES_PER_ELEMENT));
+  if (isGapless(layout)) return from;
+  const to = arrayOf(dtype, new ArrayBuffer(count(shape) * from.BYTES_PER_ELEMENT));
   let next = 0;
   const copy = (axis: number, first: number): void => {
     const [size, stride, isLast] = [shape[axis]!, strides[axis]!, axis === shape.length - 1];

@@ -1,6 +1,7 @@
 // A device's memory and its errors. It sets no callback on the device, which may be the page's.
 
-import { AnygemmError } from "./errors.js";
+import { AnygemmError, inPageMemory } from "./errors.js";
+import { Line } from "./line.js";
 
 /** `GPUBufferUsage`, which is no global under Node. */
 export const Usage = { MAP_READ: 1, COPY_SRC: 4, COPY_DST: 8, UNIFORM: 64, STORAGE: 128 } as const;
@@ -19,6 +20,7 @@ export function bufferSize(bytes: number): number {
 
 export class Context {
   readonly device: GPUDevice;
+  readonly line = new Line();
   #lost: string | undefined;
   /** The first error of the submissions that nobody has waited for. */
   #verdict: Promise<AnygemmError | undefined> = Promise.resolve(undefined);
@@ -101,7 +103,7 @@ export class Context {
   async read(source: GPUBuffer | undefined, start: number, end: number): Promise<ArrayBuffer> {
     const first = start - (start % WORD);
     const size = roundUp(end, WORD) - first;
-    const [staging, verdict] = this.watch(() => {
+    const copy = (): GPUBuffer => {
       const usage = Usage.MAP_READ | Usage.COPY_DST;
       const buffer = this.device.createBuffer({ label: "anygemm", size: Math.max(size, WORD), usage });
       const encoder = this.device.createCommandEncoder();
@@ -109,9 +111,12 @@ export class Context {
       else encoder.clearBuffer(buffer);
       this.device.queue.submit([encoder.finish()]);
       return buffer;
+    };
+    const [staging, verdict, earlier] = await this.line.pass(() => {
+      const before = this.#verdict;
+      this.#verdict = Promise.resolve(undefined);
+      return [...this.watch(copy), before] as const;
     });
-    const earlier = this.#verdict;
-    this.#verdict = Promise.resolve(undefined);
     try {
       const refusal = await staging.mapAsync(MAP_MODE_READ).catch((error: Error) => error);
       const error = (await earlier) ?? (await verdict);
@@ -119,10 +124,7 @@ export class Context {
       if (refusal && !error) this.abandon(refusal.message);
       this.check();
       if (error) throw error;
-      return staging.getMappedRange().slice(start - first, end - first);
-    } catch (cause) {
-      if (!(cause instanceof RangeError)) throw cause;
-      throw new AnygemmError("out-of-memory", `out of memory: the page has no room for ${size} bytes`, { cause });
+      return inPageMemory(() => staging.getMappedRange().slice(start - first, end - first));
     } finally {
       staging.destroy();
     }

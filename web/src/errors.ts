@@ -27,3 +27,13 @@ export class AnygemmError extends Error {
     this.code = code;
   }
 }
+
+/** Makes an array, for which the page may have no room. */
+export function inPageMemory<T>(make: () => T): T {
+  try {
+    return make();
+  } catch (cause) {
+    if (!(cause instanceof RangeError)) throw cause;
+    throw new AnygemmError("out-of-memory", "out of memory: the page has no room for the result", { cause });
+  }
+}

@@ -1,5 +1,5 @@
 import { describe, type DeviceFacts, requestDevice } from "./adapter.js";
-import { type DType, type HostArray, type HostInput, type Layout, type TypeOf, unpack } from "./arrays.js";
+import { type DType, type HostArray, type HostInput, type Layout, layoutOf, type TypeOf, unpack } from "./arrays.js";
 import { Context, Usage } from "./context.js";
 import { AnygemmError } from "./errors.js";
 import type { Kernel } from "./kernel.js";
@@ -93,7 +93,7 @@ export class Gpu {
 
   /** Copies an array to the GPU. */
   async upload<const I extends HostInput>(input: I): Promise<Tensor<TypeOf<I>>> {
-    const { bytes, layout } = unpack(input);
+    const { bytes, layout } = unpack(input, "the array to upload");
     const placed = planner.place(layout) as planner.Placed<TypeOf<I>>;
     return new Tensor(new Storage(this.#context, await this.#context.allocate(bytes), true), placed);
   }
@@ -114,8 +114,7 @@ export class Gpu {
     if (!(buffer?.usage & Usage.STORAGE) || buffer.size % 4 !== 0) {
       throw new AnygemmError("invalid-argument", "a tensor's buffer needs the STORAGE usage, and a size that is a multiple of 4");
     }
-    const { dtype, shape, strides, offset } = { ...layout };
-    const placed = planner.place({ dtype, shape, strides, offset, bytes: buffer.size });
+    const placed = planner.place({ dtype: layout?.dtype, ...layoutOf(layout), bytes: buffer.size });
     return new Tensor(new Storage(this.#context, buffer, false), placed);
   }
 

@@ -1,9 +1,9 @@
 export { wanted } from "./adapter.js";
-export type { Arrays, DType, HostArray, HostInput, Layout } from "./arrays.js";
+export type { Arrays, DType, HostArray, HostInput, Layout, Numbers, TypeOf } from "./arrays.js";
 export { AnygemmError, type ErrorCode } from "./errors.js";
-export { type Features, type Gpu, openGpu } from "./gpu.js";
+export { type Features, type Gpu, openGpu, type ResultOf } from "./gpu.js";
 export type { Kernel, Schedule } from "./kernel.js";
 export type { Plan } from "./plan.js";
-export type { Input, Options } from "./product.js";
-export type { Tensor } from "./tensor.js";
+export type { Input, Options, OutputOf } from "./product.js";
+export { Tensor } from "./tensor.js";
 export type { CodeFormat, GgufFormat, Weights, WeightsSource } from "./weights.js";

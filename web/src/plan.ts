@@ -34,7 +34,7 @@ export class Plan<T extends DType = DType> {
   /** Queues the product, without waiting for it. */
   submit(): void {
     const { context, launch, dispatches } = this.#live();
-    context.deferred(() => submit(context.device, launch, dispatches));
+    void context.line.pass(() => context.deferred(() => submit(context.device, launch, dispatches)));
   }
 
   /** Adds the product to your encoder or pass, and submits nothing. It replaces a pass's pipeline and group 0. */

@@ -16,15 +16,15 @@ export interface Options {
   readonly alpha?: number;
   /** It broadcasts to the result's shape, and may be `out` itself. */
   readonly c?: Input;
-  /** The default is 1. */
+  /** It scales `c`. The default is 1. */
   readonly beta?: number;
-  /** Of the shape [n], [m, 1] or [1], or a batch of such. */
+  /** It broadcasts to the result, and has one value for each column, for each row, or for all. */
   readonly bias?: Input;
   readonly activation?: "relu" | "gelu" | "gelu-tanh" | "silu";
   /** f32: one value, or one for each row. */
-  readonly scaleA?: Input;
+  readonly scaleA?: Input | number;
   /** f32: one value, or one for each column. */
-  readonly scaleB?: Input;
+  readonly scaleB?: Input | number;
   /** For fp8 and bf8: `scaleA` is [m, ⌈k/128⌉], and `scaleB` is [⌈k/128⌉, ⌈n/128⌉]. */
   readonly blockScaled?: boolean;
   /** G + 1 offsets of i32. Rows `groups[g]` to `groups[g + 1]` of A are multiplied by matrix g of B. */
@@ -78,7 +78,7 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
   const space = (memory: unknown): number => (spaces.includes(memory) ? spaces.indexOf(memory) : spaces.push(memory) - 1);
 
   for (const [name, role] of Object.entries(ROLES)) {
-    const input = request[name] as Input | Weights | undefined;
+    const input = request[name] as Input | Weights | number | undefined;
     if (input === undefined && name !== "a" && name !== "b") continue;
     if (input instanceof Tensor || input instanceof Weights) {
       const { storage, dtype, shape } = input;
@@ -91,7 +91,7 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
     } else if (name === "out") {
       throw new AnygemmError("invalid-argument", "out must be a tensor");
     } else {
-      const { bytes, layout } = unpack(input!);
+      const { bytes, layout } = unpack(typeof input === "number" && name.startsWith("scale") ? Float32Array.of(input) : (input as HostInput), name);
       request[name] = { layout: place(layout), space: space(bytes), bytes: bufferSize(bytes.length) };
       operands.set(role, bytes);
     }

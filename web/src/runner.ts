@@ -15,6 +15,8 @@ const MOST_PROGRAMS = 256;
 interface Staged extends Planned {
   readonly program: Program;
   readonly storages: Map<Role, Storage>;
+  /** Those of the storages, which may be disposed while the product waits. */
+  readonly buffers: Partial<Record<Role, GPUBuffer>>;
 }
 
 export class Runner {
@@ -35,11 +37,15 @@ export class Runner {
   async run(product: Product, out: Tensor | undefined): Promise<Tensor> {
     const made: Storage[] = [];
     try {
-      const staged = await this.#stage(product, made);
-      await this.#reserve(staged.launch.workspace_bytes);
-      const { device } = this.#context;
-      this.#context.deferred(() => submit(device, staged.launch, this.#bind(staged, this.#workspace)));
-      return out ?? new Tensor(made.pop()!, staged.output);
+      // Products compile side by side. A failure is thrown when its turn comes.
+      const staging = this.#stage(product, made);
+      staging.catch(() => undefined);
+      return await this.#context.line.join(async () => {
+        const staged = await staging;
+        await this.#reserve(staged.launch.workspace_bytes);
+        this.#context.deferred(() => submit(this.#context.device, staged.launch, this.#bind(staged, this.#workspace)));
+        return out ?? new Tensor(made.pop()!, staged.output);
+      });
     } finally {
       for (const storage of made) storage.dispose();
     }
@@ -68,14 +74,17 @@ export class Runner {
       return this.#compiler.compile(planned.launch).then((program) => ({ ...planned, program }));
     });
     const storages = new Map<Role, Storage>();
-    const uploads = [...operands].map(async ([role, it]) => {
-      storages.set(role, it instanceof Storage ? it : await this.#allocate(it, made));
-    });
+    const buffers: Staged["buffers"] = {};
+    const keep = (role: Role, storage: Storage): void => {
+      storages.set(role, storage);
+      buffers[role] = storage.buffer;
+    };
+    const uploads = [...operands].map(async ([role, it]) => keep(role, it instanceof Storage ? it : await this.#allocate(it, made)));
     // Even if one fails, the others must have arrived in `made`.
     await Promise.allSettled(uploads);
     const [compiled] = await Promise.all([compiling, ...uploads]);
-    if (!storages.has("d")) storages.set("d", await this.#allocate(compiled.output.span[1], made));
-    return { ...compiled, storages };
+    if (!storages.has("d")) keep("d", await this.#allocate(compiled.output.span[1], made));
+    return { ...compiled, storages, buffers };
   }
 
   async #allocate(contents: number | Uint8Array, made: Storage[]): Promise<Storage> {
@@ -93,8 +102,7 @@ export class Runner {
     spare?.destroy();
   }
 
-  #bind({ program, storages }: Staged, workspace: GPUBuffer | undefined): Dispatch[] {
-    const buffers = Object.fromEntries([...storages].map(([role, storage]) => [role, storage.buffer]));
+  #bind({ program, buffers }: Staged, workspace: GPUBuffer | undefined): Dispatch[] {
     return bind(this.#context.device, program, { ...buffers, workspace });
   }
 

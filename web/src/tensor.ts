@@ -1,8 +1,8 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-import { type DType, gather, type HostArray, type Layout } from "./arrays.js";
+import { type DType, gather, type HostArray, isGapless, type Layout, layoutOf } from "./arrays.js";
 import { type Context, Usage } from "./context.js";
-import { AnygemmError } from "./errors.js";
+import { AnygemmError, inPageMemory } from "./errors.js";
 import { place, type Placed } from "./planner.js";
 
 /** The key of `dispose` for `using`. Where that is missing, compilers fall back on this one too. */
@@ -30,7 +30,8 @@ export class Storage {
   }
 
   dispose(): void {
-    if (this.#isOwned) this.#buffer?.destroy();
+    const buffer = this.#buffer;
+    if (this.#isOwned) void this.context.line.pass(() => buffer?.destroy());
     this.#buffer = undefined;
   }
 }
@@ -62,8 +63,12 @@ export class Tensor<T extends DType = DType> {
     return this.storage.buffer;
   }
 
-  /** Other elements of the same buffer. The offset counts from the buffer's start. */
-  view({ shape, strides, offset }: Layout): Tensor<T> {
+  /** Other elements of the same buffer. The offset counts from the buffer's start, and defaults to this tensor's. */
+  view(layout: Layout): Tensor<T> {
+    const { shape, strides, offset = this.offset } = layoutOf(layout);
+    if (!strides && !isGapless(this)) {
+      throw new AnygemmError("shape", "a view needs strides, unless its tensor is row-major and without gaps");
+    }
     return new Tensor(this.storage, place({ dtype: this.dtype, shape, strides, offset, bytes: this.buffer.size }));
   }
 
@@ -82,7 +87,7 @@ export class Tensor<T extends DType = DType> {
     const bytes = await this.storage.context.read(buffer, ...this.#span);
     // The span starts at the lowest element, which a negative stride puts before the first.
     const offset = shape.reduce((sum, size, axis) => sum + Math.max(0, (1 - size) * strides[axis]!), 0);
-    return { dtype, shape, data: gather(dtype, bytes, { shape, strides, offset }) };
+    return { dtype, shape, data: inPageMemory(() => gather(dtype, bytes, { shape, strides, offset })) };
   }
 
   /** Frees the buffer, for every view of it. A buffer that you wrapped stays yours. */

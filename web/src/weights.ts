@@ -85,8 +85,11 @@ function expect<T>(name: string, array: T, kind: string): T {
 /** @internal */
 export async function uploadWeights(context: Context, source: WeightsSource): Promise<Weights> {
   const given = { ...source };
+  if (!given.format || !["values", "blocks", "codes"].some((key) => key in given)) {
+    throw new AnygemmError("invalid-argument", "weights need a format, and values, blocks or codes");
+  }
   const format = JSON.parse(print(typeof given.format === "string" ? { name: given.format } : { ...given.format }));
-  const values = "values" in given ? unpack(given.values) : undefined;
+  const values = "values" in given ? unpack(given.values, "values") : undefined;
   const layout = place(values?.layout ?? { dtype: "f32", shape: "shape" in given ? given.shape : [] });
   let packed: Uint8Array;
   if ("codes" in given) {

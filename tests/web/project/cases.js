@@ -97,6 +97,12 @@ export const products = {
     check(await gpu.matmul(x, f32([1], 1), { activation: "gelu-tanh", bias: f32([2], 0, 2) }), [0.841191991, 0.841191991], 1e-5);
   },
 
+  async "a bias broadcasts as C does, where a vector leaves out an axis"(gpu) {
+    const [batch, vector, bias] = [f32([2, 2, 2], 1, 2, 3, 4, 5, 6, 7, 8), f32([2], 1, 0), f32([2, 1], 100, 200)];
+    check(await gpu.matmul(batch, vector, { bias }), [101, 103, 205, 207]);
+    check(await gpu.matmul(vector, batch, { bias, scaleA: 2 }), [102, 104, 210, 212]);
+  },
+
   async "block scales"(gpu) {
     const [a, b, scaleA, scaleB] = [random("fp8", 3, 200), random("fp8", 200, 130), random("f32", 3, 2), random("f32", 2, 2)];
     const [x, y, ofX, ofY] = [a, b, scaleA, scaleB].map((it) => elements(it));
@@ -156,10 +162,26 @@ export const resources = {
     check(await (await gpu.matmul(gram, f32([2], 1, -1))).read(), [-18, -45]);
     check(await x.transposed().read(), [1, 4, 2, 5, 3, 6]);
     check(await x.view({ shape: [3], strides: [-2], offset: 5 }).read(), [6, 4, 2]);
+    check(await x.view({ shape: [4], offset: 2 }).view({ shape: [2] }).read(), [3, 4]);
     const view = x.transposed();
+    await fails(() => view.view({ shape: [6] }), "shape", /needs strides/);
     x.dispose();
     await fails(() => view.read(), "invalid-argument", /disposed/);
     await fails(() => gpu.matmul(x, gram), "invalid-argument", /disposed/);
+  },
+
+  async "calls take effect in their order, awaited or not"(gpu) {
+    const [x, h, y] = await Promise.all([gpu.upload(f32([1, 1], 2)), gpu.zeros([1, 1]), gpu.zeros([1, 1])]);
+    const doubling = await gpu.plan(y, x, { out: h });
+    // Only the first must upload and plan.
+    await gpu.matmul(h, x, { out: y });
+    const products = [gpu.matmul(f32([1, 1], 3), x, { out: h, alpha: 5 }), gpu.matmul(h, x, { out: y })];
+    const before = h.read();
+    doubling.submit();
+    x.dispose();
+    check(await h.read(), [120]);
+    check(await before, [30]);
+    await Promise.all(products);
   },
 
   async "A, B and a narrow result in one buffer"(gpu) {
@@ -222,7 +244,7 @@ export const errors = {
     await fails(() => gpu.matmul(a, tensor.transposed(), { out: tensor }), "shape", /out is \[2, 3\]/);
   },
 
-  async "bad arguments"(gpu, { openGpu }) {
+  async "bad arguments"(gpu, { openGpu, wanted }) {
     const a = f32([1, 1], 1);
     await fails(() => gpu.matmul([[1]], a), "invalid-argument", /but got Array/);
     await fails(() => gpu.matmul(a), "invalid-argument", /but got Undefined/);
@@ -233,7 +255,12 @@ export const errors = {
     await fails(() => gpu.matmul(a, a, { activation: "tanh" }), "invalid-argument", /gelu-tanh/);
     await fails(() => gpu.matmul(a, a, { transpose: true }), "invalid-argument", /transpose/);
     await fails(() => gpu.matmul(a, a, { alpha: NaN }), "invalid-argument", /alpha/);
-    await fails(() => gpu.matmul(a, a, { beta: 2 }), "invalid-argument", /no C/);
+    await fails(() => gpu.matmul(a, a, { beta: 1 }), "invalid-argument", /no C/);
+    await fails(() => gpu.matmul(a, a, { bias: [1] }), "invalid-argument", /^bias: /);
+    await fails(() => gpu.upload({ ...a, stride: [1, 1] }), "invalid-argument", /not stride/);
+    await fails(() => gpu.upload({ ...a, offset: NaN }), "shape", /offset/);
+    await fails(() => gpu.uploadWeights(a), "invalid-argument", /need a format/);
+    await fails(() => wanted(null), "no-adapter", /no adapter/);
     await fails(() => gpu.matmul(a, a, { kernel: "*/ fast" }), "invalid-argument", /no kernel named/);
     await fails(() => gpu.matmul(a, a, { schedule: "pingpong" }), "unsupported", /no pingpong schedule/);
     await fails(() => gpu.uploadWeights({ values: a, format: "q5_k" }), "invalid-argument", /q4_k/);
@@ -248,6 +275,7 @@ export const errors = {
     await fails(() => gpu.zeros([2 ** 19, 2 ** 19]), "out-of-memory", /1099511627776 bytes/);
     const tall = { data: new Float32Array(1), shape: [2 ** 22, 1], strides: [0, 0] };
     await fails(() => gpu.matmul(tall, { ...tall, shape: [1, 2 ** 22] }), "out-of-memory", /bytes/);
+    await fails(async () => (await gpu.upload({ ...tall, shape: [2 ** 20, 2 ** 20] })).read(), "out-of-memory", /no room/);
     // A real GPU does more in each dispatch.
     const k = gpu.device.adapterInfo.isFallbackAdapter ? 2 ** 23 : 2 ** 30;
     const [a, b] = [[4096, k], [k, 4096]].map((shape) => ({ ...tall, shape }));

@@ -1,15 +1,16 @@
 // Only the compiler reads this: the package's types, as a strict project sees them.
 
-import { AnygemmError, type ErrorCode, openGpu, type Tensor, wanted } from "anygemm";
+import { AnygemmError, type ErrorCode, openGpu, Tensor, wanted } from "anygemm";
 
-const adapter = (await navigator.gpu.requestAdapter())!;
-const gpu = await openGpu(await adapter.requestDevice(wanted(adapter)));
+const adapter = await navigator.gpu.requestAdapter();
+const gpu = await openGpu(await adapter!.requestDevice(wanted(adapter)));
 const a = { data: new Float32Array(4), shape: [2, 2] };
 
 export const single: Float32Array = (await gpu.matmul(a, a)).data;
 export const half: Float16Array = (await gpu.matmul(a, a, { outType: "f16" })).data;
 export const resident: Tensor<"f32"> = await gpu.matmul(await gpu.upload(a), a);
 export const buffer: GPUBuffer = resident.buffer;
+export const again = async (it: unknown) => it instanceof Tensor && gpu.upload(await it.read());
 export const code = (error: unknown): ErrorCode | undefined => (error instanceof AnygemmError ? error.code : undefined);
 
 // @ts-expect-error WebGPU has no f64.

@@ -28,7 +28,7 @@ export function drawBanks({ holds, dtype, layout, along, lineBytes, starts, byte
       return [svg("rect", { ...box, fill }), svg("text", { x: box.x + 4.5, y: box.y + 6.7 }, String(bank))];
     }),
   );
-  const caption = `${holds}: ${starts.length} lines of ${lineBytes} bytes of ${dtype} along ${along}, ${layout}; ${bytes} bytes in all.`;
+  const caption = `One tile of ${holds}: ${starts.length} × ${lineBytes} bytes of ${dtype} along ${along} (${layout}, ${bytes} bytes).`;
   const viewBox = `0 0 ${MOST_WORDS * CELL} ${lines.length * CELL}`;
   const picture = svg("svg", { viewBox, role: "img", "aria-label": `The banks of ${holds}` }, ...cells);
   return html("figure", {}, picture, html("figcaption", {}, caption));

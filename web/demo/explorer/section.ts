@@ -9,7 +9,7 @@ import { DEVICES } from "./devices.js";
 
 const ABOUT_BANKS = `Each cell is four bytes, with the number of its bank. Threads that reach one bank at different
   addresses must take turns. Grey padding shifts each line, so that a column spreads over the banks.`;
-const NO_TILES = "This kernel stages no tiles: each element is read once, straight into registers.";
+const NO_TILES = "This kernel stages no tiles: each element goes straight into registers. Only partial sums meet here.";
 
 const form = find<HTMLFormElement>("#explorer form");
 
@@ -39,7 +39,7 @@ function facts({ name, schedule, instruction, tile, threads, stages, smem, swapp
 function show({ kernel, tiles, source }: Explanation): void {
   const rows = Object.entries(facts(kernel)).flatMap(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]);
   find("#kernel dl").replaceChildren(...rows);
-  find("#about-banks").textContent = tiles.length > 0 ? ABOUT_BANKS : NO_TILES;
+  find("#about-banks").textContent = kernel.stages > 0 ? ABOUT_BANKS : NO_TILES;
   find("#tiles").replaceChildren(...tiles.map(drawBanks));
   find("#kernel pre").textContent = source;
 }

@@ -21,8 +21,14 @@ interface Picture {
 /** The place in RGBA data of an element of the matrix. */
 const channel = (index: number): number => index + Math.floor(index / 3);
 
-async function open(gpu: Gpu, source: ImageBitmapSource): Promise<Picture> {
-  const bitmap = await createImageBitmap(source);
+async function decode(file: File): Promise<HTMLImageElement> {
+  const image = Object.assign(new Image(), { src: URL.createObjectURL(file) });
+  await image.decode().finally(() => URL.revokeObjectURL(image.src));
+  return image;
+}
+
+async function open(gpu: Gpu, source: File | OffscreenCanvas): Promise<Picture> {
+  const bitmap = source instanceof File ? await decode(source) : source;
   const scale = Math.min(1, MOST_SIDE / Math.max(bitmap.width, bitmap.height));
   const [width, height] = [Math.ceil(bitmap.width * scale), Math.ceil(bitmap.height * scale)];
   for (const canvas of [original, compressed]) Object.assign(canvas, { width, height });
@@ -31,7 +37,6 @@ async function open(gpu: Gpu, source: ImageBitmapSource): Promise<Picture> {
   pen.fillRect(0, 0, width, height);
   pen.imageSmoothingQuality = "high";
   pen.drawImage(bitmap, 0, 0, width, height);
-  bitmap.close();
   const pixels = pen.getImageData(0, 0, width, height).data;
   const matrix = new Float32Array(3 * width * height).map((_, index) => pixels[channel(index)]!);
   const mostRank = Math.min(MOST_RANK, height, 3 * width);
@@ -63,7 +68,7 @@ export function startPicture(gpu: Gpu): void {
   let shownRank = 0;
   /** Changes wait for each other, and the slider's positions in between are skipped. */
   let queue = Promise.resolve();
-  const update = (source?: ImageBitmapSource): void => {
+  const update = (source?: File | OffscreenCanvas): void => {
     const change = async (): Promise<void> => {
       if (source) {
         status.textContent = "Factoring the picture…";
