@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let sum = DeviceMatrix::new(&wrap(&gpu, &sum)?, square)?;
     let plan = gpu.plan(&Problem::new(square, square, square)?.with_c(square)?)?;
     let workspace = gpu.allocate(plan.workspace())?;
-    let args = Args::new(&x, &x, &sum).c(&sum).beta(1.0).workspace(&workspace);
+    let args = Args::new(&x, &x, &sum).c(&sum).workspace(&workspace);
     let (once, tenfold) = (bind(&plan, args)?, bind(&plan, args.alpha(10.0))?);
 
     // Each frame: record, among the program's other work, and submit.

@@ -23,9 +23,9 @@ pub fn emit(target: &str, problem: &Problem, options: &PlanOptions) -> Result<St
     let target = Target::named(target)?;
     let kernel = Kernel::Product(select::best(&target, problem, options)?.policy);
     match (target.arch, kernel) {
-        #[cfg(feature = "wgpu")]
+        #[cfg(any(feature = "wgpu", feature = "wgpu-30"))]
         (Arch::Wgsl(_), kernel) => Ok(anygemm_shaders::emit(&target, &kernel)?.source),
-        #[cfg(not(feature = "wgpu"))]
+        #[cfg(not(any(feature = "wgpu", feature = "wgpu-30")))]
         (Arch::Wgsl(_), _) => Err(crate::builder::not_built(crate::Backend::Wgpu)),
         #[cfg(feature = "cuda")]
         (Arch::Nvidia(_), kernel) => anygemm_cuda::emit(&target, &kernel),

@@ -23,7 +23,7 @@
 //! let device = Device::auto()?;
 //! let a = device.upload(MatrixView::row_major(&[1.0_f32, 2.0, 3.0, 4.0], 2, 2)?)?;
 //! let d = device.zeros(DType::F32, 2, 2)?;
-//! let args = Args::new(&a, &a, &d).c(&d).beta(1.0);
+//! let args = Args::new(&a, &a, &d).c(&d);
 //! let plan = device.plan(&args.problem()?)?;
 //! for _ in 0..10 {
 //!     plan.launch(args)?;

@@ -54,17 +54,17 @@ impl Device {
 pub struct Matmul<'a> {
     inputs: Slots<(Source<'a>, Layout)>,
     alpha: f64,
-    beta: f64,
+    beta: Option<f64>,
     activation: Option<Activation>,
     block_scaled: bool,
     tf32: bool,
 }
 
 impl<'a> Matmul<'a> {
-    /// `D = A·B`: alpha is 1 and beta is 0.
+    /// `D = A·B`.
     pub fn new<A: Element>(a: impl Into<MatrixView<'a, A>>, b: impl Operand<'a>) -> Self {
         let (inputs, activation) = (Slots::default(), None);
-        Self { inputs, alpha: 1.0, beta: 0.0, activation, block_scaled: false, tf32: false }
+        Self { inputs, alpha: 1.0, beta: None, activation, block_scaled: false, tf32: false }
             .with(Slot::A, a.into())
             .with(Slot::B, b)
     }
@@ -78,12 +78,12 @@ impl<'a> Matmul<'a> {
         Self { alpha, ..self }
     }
 
-    /// Scales C.
+    /// Scales C, which is otherwise added as it is.
     pub fn beta(self, beta: f64) -> Self {
-        Self { beta, ..self }
+        Self { beta: Some(beta), ..self }
     }
 
-    /// The matrix that [`beta`](Self::beta) scales, such as a residual.
+    /// Adds a matrix, such as a residual.
     pub fn c<C: Element>(self, c: impl Into<MatrixView<'a, C>>) -> Self {
         self.with(Slot::C, c.into())
     }
@@ -143,7 +143,8 @@ impl<'a> Matmul<'a> {
         let bytes = self.inputs.iter().map(|(slot, (source, _))| Ok((slot, source.bytes()?)));
         let bytes: Slots<_> = bytes.collect::<Result<_>>()?;
         let inputs = bytes.map(AsRef::as_ref);
-        let product = HostProduct { problem, alpha: self.alpha, beta: self.beta, inputs };
+        let beta = self.beta.unwrap_or(problem.c().is_some().into());
+        let product = HostProduct { problem, alpha: self.alpha, beta, inputs };
         let device = product.device(device).await?;
         let mut d = Matrix::zeros(problem.d(), device.backend())?;
         product.compute(&device, &PlanOptions::new(), d.bytes_mut()).await?;

@@ -37,11 +37,16 @@ impl Device {
     /// [`plan`](Self::plan), under constraints.
     #[cfg(not(target_family = "wasm"))]
     pub fn plan_with(&self, problem: &Problem, options: &PlanOptions) -> Result<Plan> {
-        pollster::block_on(self.plan_async(problem, options))
+        pollster::block_on(self.plan_with_async(problem, options))
+    }
+
+    /// [`plan`](Self::plan), without blocking.
+    pub async fn plan_async(&self, problem: &Problem) -> Result<Plan> {
+        self.plan_with_async(problem, &PlanOptions::new()).await
     }
 
     /// [`plan_with`](Self::plan_with), without blocking.
-    pub async fn plan_async(&self, problem: &Problem, options: &PlanOptions) -> Result<Plan> {
+    pub async fn plan_with_async(&self, problem: &Problem, options: &PlanOptions) -> Result<Plan> {
         self.plan_by(CorePlan::new, problem, options).await
     }
 
@@ -51,7 +56,10 @@ impl Device {
         problem: &Problem,
         options: &PlanOptions,
     ) -> Result<Plan> {
-        let tuned = self.tuning().and_then(|tuning| tuning.apply(problem, options));
+        let tuned = self
+            .tuning()
+            .filter(|_| options.follows_tuning())
+            .and_then(|tuning| tuning.apply(problem, options));
         let options = tuned.as_ref().unwrap_or(options);
         let plan = match self.engine().target() {
             Some(target) => Some(planner(target, problem, options)?),
@@ -120,6 +128,7 @@ impl Plan {
         for (slot, buffer) in buffers.chain(workspace.map(|it| (Slot::Workspace, it))) {
             buffer.on(&self.device, slot)?;
         }
+        let beta = beta.unwrap_or(problem.c().is_some().into());
         let launch = matrices.map(|&it| &it.buffer().handle).launch(problem, alpha, beta);
         Ok(Launch { workspace: workspace.map(|it| &it.handle), ..launch })
     }
@@ -144,19 +153,19 @@ impl std::fmt::Debug for Plan {
 pub struct Args<'a> {
     matrices: Slots<&'a DeviceMatrix>,
     alpha: f64,
-    beta: f64,
+    beta: Option<f64>,
     block_scaled: bool,
     workspace: Option<&'a Buffer>,
 }
 
 impl<'a> Args<'a> {
-    /// `D = A·B`: alpha is 1 and beta is 0.
+    /// `D = A·B`.
     pub fn new(a: &'a DeviceMatrix, b: &'a DeviceMatrix, d: &'a DeviceMatrix) -> Self {
         Self::over(Slots::default().with(Slot::A, a).with(Slot::B, b).with(Slot::D, d))
     }
 
     fn over(matrices: Slots<&'a DeviceMatrix>) -> Self {
-        Self { matrices, alpha: 1.0, beta: 0.0, block_scaled: false, workspace: None }
+        Self { matrices, alpha: 1.0, beta: None, block_scaled: false, workspace: None }
     }
 
     fn with(self, slot: Slot, matrix: &'a DeviceMatrix) -> Self {
@@ -168,13 +177,12 @@ impl<'a> Args<'a> {
         Self { alpha, ..self }
     }
 
-    /// Scales C. If it is 0, C isn't read.
+    /// Scales C, which is otherwise added as it is. If it is 0, C isn't read.
     pub fn beta(self, beta: f64) -> Self {
-        Self { beta, ..self }
+        Self { beta: Some(beta), ..self }
     }
 
-    /// The matrix that [`beta`](Self::beta) scales. It may be D itself. The plan's problem must have
-    /// a C.
+    /// Adds a matrix, which may be D itself. The plan's problem must have a C.
     pub fn c(self, c: &'a DeviceMatrix) -> Self {
         self.with(Slot::C, c)
     }
@@ -217,7 +225,7 @@ impl<'a> Args<'a> {
 }
 
 impl Slots<DeviceMatrix> {
-    /// A launch over these matrices, with alpha 1 and beta 0.
+    /// A launch over these matrices.
     pub fn args(&self) -> Args<'_> {
         Args::over(self.map(|matrix| matrix))
     }

@@ -12,6 +12,7 @@ use crate::Problem;
 pub struct RawArgs<S> {
     pub(crate) stream: S,
     pub(crate) launch: Launch<Region>,
+    has_beta: bool,
 }
 
 impl<S> RawArgs<S> {
@@ -32,7 +33,7 @@ impl<S> RawArgs<S> {
             extras: Extras::NONE,
             workspace: None,
         };
-        Self { stream, launch }
+        Self { stream, launch, has_beta: false }
     }
 
     /// Scales the product. If it is 0, A and B aren't read.
@@ -41,9 +42,9 @@ impl<S> RawArgs<S> {
         self
     }
 
-    /// Scales C. If it is 0, C isn't read.
+    /// Scales C, which is otherwise added as it is. If it is 0, C isn't read.
     pub fn beta(mut self, beta: f64) -> Self {
-        self.launch.beta = beta;
+        (self.launch.beta, self.has_beta) = (beta, true);
         self
     }
 
@@ -72,8 +73,15 @@ impl<S> RawArgs<S> {
     }
 
     /// Where the problem's C is. It may be D itself.
-    pub fn c(mut self, c: u64) -> Self {
-        self.launch.c = Some(unbounded(c));
+    pub fn c(self, c: u64) -> Self {
+        self.with_c(unbounded(c))
+    }
+
+    pub(crate) fn with_c(mut self, c: Region) -> Self {
+        self.launch.c = Some(c);
+        if !self.has_beta {
+            self.launch.beta = 1.0;
+        }
         self
     }
 

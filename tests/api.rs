@@ -94,6 +94,11 @@ fn one_call_has_every_term() {
     for device in devices() {
         let run = |product: Matmul<'_>| product.run::<f32>(&device).unwrap().into_vec();
         let gram = Matmul::new(six(), six().transposed()).alpha(-1.0).c(view(&SIX[..4], 2, 2));
+        assert_eq!(run(gram), [-13.0, -30.0, -29.0, -73.0]);
+        for alpha in [1e40, 1e-50] {
+            let refusal = gram.alpha(alpha).run::<f32>(&device).unwrap_err().to_string();
+            assert!(refusal.contains("outside the range"), "{refusal}");
+        }
         let layer = gram.beta(2.0).bias(view(&[20.0, 70.0], 2, 1)).activation(Activation::Relu);
         assert_eq!(run(layer), [8.0, 0.0, 44.0, 1.0]);
         let scaled = Matmul::new(bytes, bytes).scale_a(view(&[0.5], 1, 1));

@@ -73,7 +73,7 @@ fn work(plans: &[Plan; 2]) -> Result<()> {
     let inputs = [device.upload(wide)?, device.upload(MatrixView::row_major(&narrow, SIDE, K)?)?];
     let d = device.zeros(DType::F32, SIDE, SIDE)?;
     for (plan, a) in plans.iter().zip(&inputs).cycle().take(LAUNCHES) {
-        plan.launch(Args::new(a, &a.transposed(), &d).c(&d).beta(1.0))?;
+        plan.launch(Args::new(a, &a.transposed(), &d).c(&d))?;
     }
     assert_eq!(d.download::<f32>()?.as_slice(), [(LAUNCHES * K) as f32; SIDE * SIDE]);
     assert_eq!(device.matmul(wide, wide.transposed())?.as_slice(), [K as f32; SIDE * SIDE]);

@@ -34,6 +34,7 @@ pub struct PlanOptions {
     pub(crate) split: Option<Split>,
     pub(crate) swapped: Option<bool>,
     pub(crate) max_workspace: Option<u64>,
+    pub(crate) untuned: bool,
     /// A kernel's name, orientation and split.
     pub(crate) preferred: Option<(String, bool, Split)>,
 }
@@ -72,6 +73,18 @@ impl PlanOptions {
     #[must_use]
     pub fn max_workspace(self, bytes: u64) -> Self {
         Self { max_workspace: Some(bytes), ..self }
+    }
+
+    /// Whether a winner in the device's tuning file, if it has one, overrides the cost model. The
+    /// default is true.
+    #[must_use]
+    pub fn tuned(self, tuned: bool) -> Self {
+        Self { untuned: !tuned, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn follows_tuning(&self) -> bool {
+        !self.untuned
     }
 
     /// Chooses this candidate whatever its estimate, if it is among those that can serve.

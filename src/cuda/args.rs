@@ -40,14 +40,14 @@ impl<'a> Args<'a> {
         Self { raw: self.raw.alpha(alpha), ..self }
     }
 
-    /// Scales C. If it is 0, C isn't read.
+    /// Scales C, which is otherwise added as it is. If it is 0, C isn't read.
     pub fn beta(self, beta: f64) -> Self {
         Self { raw: self.raw.beta(beta), ..self }
     }
 
     /// The slice that holds the problem's C.
     pub fn c<C: Pod>(mut self, c: &'a impl DevicePtr<C>) -> Self {
-        self.raw.launch.c = Some(self.slices.read(c));
+        self.raw = self.raw.with_c(self.slices.read(c));
         self
     }
 
@@ -77,7 +77,7 @@ impl<'a> Args<'a> {
 
     /// Finds the problem's C in D's slice: as D itself, or beside it.
     pub fn c_in_d(mut self) -> Self {
-        self.raw.launch.c = Some(self.raw.launch.d);
+        self.raw = self.raw.with_c(self.raw.launch.d);
         self
     }
 

@@ -9,6 +9,9 @@ use csv::StringRecord;
 use crate::flavour::{LINEAR, Orders};
 
 const COLUMNS: [&str; 5] = ["m", "n", "k", "a_t", "b_t"];
+/// Columns that would change a product, if they were read.
+const FLAGS: [(&str, &str); 3] =
+    [("batch", "--batch"), ("precision", "--precision"), ("dtype", "--precision")];
 
 pub fn read(path: &Path) -> Result<Vec<([usize; 3], Orders)>> {
     let shapes = std::fs::read(path).map_err(Into::into).and_then(|bytes| parse(&bytes));
@@ -33,6 +36,11 @@ fn parse(bytes: &[u8]) -> Result<Vec<([usize; 3], Orders)>> {
             );
         }
         ensure!(columns[3].is_some() == columns[4].is_some(), "give both a_t and b_t, or neither");
+        for (name, flag) in FLAGS {
+            if header.iter().any(|it| is_named(it, name)) {
+                log::warn!("the column {name} is ignored: {flag} sets it for every shape");
+            }
+        }
         let is_data = |record: &StringRecord| {
             // `#REF!` is a broken cell, and no comment.
             let comment =
@@ -71,6 +79,10 @@ fn shape(
     let cell = |index: usize| columns[index].map(|column| record.get(column).unwrap_or(""));
     let size = |index: usize| {
         let (name, text, most) = (COLUMNS[index], cell(index).unwrap_or(""), Layout::MAX_EXTENT);
+        ensure!(
+            !is_ambiguous(text),
+            "{name} is {text:?}, which may have thousands or decimals: write it in digits alone"
+        );
         whole_number(text).filter(|size| (1..=most).contains(size)).with_context(|| {
             format!("{name} is {text:?}: write a whole number from 1 to {most}, in digits alone")
         })
@@ -89,6 +101,10 @@ fn shape(
     Ok((size, orders))
 }
 
+fn is_ambiguous(text: &str) -> bool {
+    text.split_once(['.', ',']).is_some_and(|(_, rest)| rest == "000")
+}
+
 /// Digits, which a spreadsheet may have grouped in threes or given one or two zero decimals. Sizes are
 /// whole, so `1.760` is 1760. `1.000` could be 1 or 1000, and is refused.
 fn whole_number(text: &str) -> Option<usize> {
@@ -97,8 +113,7 @@ fn whole_number(text: &str) -> Option<usize> {
         decimals.unwrap_or(text).split([',', '.', '\'', '’', ' ', '\u{a0}', '\u{202f}']);
     let (first, rest) = (groups.next()?, groups.collect::<Vec<_>>());
     let grouped = (1..=3).contains(&first.len()) && rest.iter().all(|group| group.len() == 3);
-    let ambiguous = rest == ["000"] && text.contains(['.', ',']);
-    (rest.is_empty() || (grouped && !ambiguous))
+    (rest.is_empty() || (grouped && !is_ambiguous(text)))
         .then(|| (first.to_owned() + &rest.concat()).parse().ok())?
 }
 
@@ -118,6 +133,8 @@ mod tests {
         for file in files {
             assert_eq!(parse(&file).unwrap(), [([1760, 16, 8], [false, true, true])]);
         }
+        let ambiguous = format!("{:#}", parse(b"m;n;k\n512,000;2;3").unwrap_err());
+        assert!(ambiguous.contains("thousands or decimals"), "{ambiguous}");
         assert_eq!(parse(b"m,n,k\n1,2,3\n").unwrap(), [([1, 2, 3], LINEAR)]);
     }
 

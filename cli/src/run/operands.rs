@@ -1,6 +1,6 @@
 //! From the arguments of `run` to its arrays, and the product that they make.
 
-use anygemm::internal::{HostProduct, Slot, Slots};
+use anygemm::internal::{HostProduct, Slot, Slots, zeroed};
 use anygemm::{DType, Layout, Precision, Problem};
 use anyhow::{Context, Result, ensure};
 
@@ -64,6 +64,8 @@ impl Run {
                 |why| WrongCall(format!("give two operands or one size, not {given:?}: {why}"));
             let [m, n, k] = args::size(&given).map_err(wrong)?;
             let types = self.precision.unwrap_or(Precision::F32).types();
+            // Drawing the inputs may take long, so find out first whether there is room for D.
+            zeroed::<u8>(Layout::row_major(types.output, m, n).span()?.end).context("D")?;
             let a = Array::random(types.a, if self.trans_a { [k, m] } else { [m, k] }, 1)?;
             return Ok([a, Array::random(types.b, if self.trans_b { [n, k] } else { [k, n] }, 2)?]);
         };

@@ -43,7 +43,12 @@ impl Summary<'_> {
             "{many}{m}×{n}×{k} in {}{weights} on {device} ({backend}): {us:.1} µs, {tflops:.3} TFLOP/s",
             problem.types().precision()
         )?;
-        self.kernel.as_ref().map_or(Ok(()), |kernel| say!("kernel {kernel}"))?;
+        if let Some(kernel) = &self.kernel {
+            say!("kernel {kernel}")?;
+            if self.candidates.iter().flatten().next().is_some_and(|best| best.kernel != *kernel) {
+                say!("the tuning file chose {}, in place of the first candidate", label(kernel))?;
+            }
+        }
         let corner = if result.is_empty() { String::new() } else { corner(result, d) };
         let result = format!("D is {} of {dtype}", show_shape(self.shape));
         if self.checked {

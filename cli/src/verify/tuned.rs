@@ -63,6 +63,8 @@ fn shared_file(open: &Open, file: &Path) -> Result<()> {
         let plan = reader.plan(&trial.judge.problem)?;
         ensure!(plan.description() == Some(&winner), "the entry for {trial} was lost");
         trial.run_on(&plan)?;
+        let untuned = reader.plan_with(plan.problem(), &PlanOptions::new().tuned(false))?;
+        ensure!(untuned.description() != Some(&winner), "an untuned plan followed the file");
     }
     Ok(())
 }

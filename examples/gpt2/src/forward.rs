@@ -153,9 +153,9 @@ impl Activations {
             (layer.qkv.args(normed, &heads.new_rows), None),
             (Args::new(&heads.queries, &heads.keys, &heads.scores).alpha(scale), None),
             (Args::new(&heads.scores, &heads.values, &heads.mixed), None),
-            (layer.project.args(mixed, residual).c(residual).beta(1.0), None),
+            (layer.project.args(mixed, residual).c(residual), None),
             (layer.widen.args(normed, wide), Some(Activation::GeluTanh)),
-            (layer.narrow.args(wide, residual).c(residual).beta(1.0), None),
+            (layer.narrow.args(wide, residual).c(residual), None),
         ]
     }
 }

@@ -22,6 +22,15 @@ pub struct Config {
     pub vocabulary: usize,
     #[serde(rename = "layer_norm_epsilon")]
     pub epsilon: f32,
+    #[serde(rename = "activation_function")]
+    _activation: Activation,
+}
+
+/// The only one that the forward pass has.
+#[derive(Clone, Copy, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Activation {
+    GeluNew,
 }
 
 pub struct Model {

@@ -1,6 +1,6 @@
 //! The `anygemm` crate in a web page, where nothing may block. docs/web.md says how to build it.
 
-use anygemm::{Args, Backend, DType, Device, MatrixView, PlanOptions, Problem};
+use anygemm::{Args, Backend, DType, Device, MatrixView, Problem};
 use wasm_bindgen::prelude::*;
 
 /// Squares a triangle of ones in one call, and cubes it with resident matrices.
@@ -20,7 +20,7 @@ pub async fn multiply() -> Result<String, JsError> {
     let (a, b) = (device.upload(square.view())?, device.upload(triangle)?);
     let d = device.zeros(DType::F32, SIZE, SIZE)?;
     let problem = Problem::new(a.layout(), b.layout(), d.layout())?;
-    device.plan_async(&problem, &PlanOptions::new()).await?.launch(Args::new(&a, &b, &d))?;
+    device.plan_async(&problem).await?.launch(Args::new(&a, &b, &d))?;
     let cube = d.download_async::<f32>().await?;
 
     let (corner, backend) = ((0, SIZE - 1), device.backend());

@@ -121,6 +121,14 @@ impl Launch<Region> {
         let in_integers =
             self.problem.d().dtype() == DType::I32 && self.problem.types().epilogue() == DType::I32;
         for (name, value) in [("alpha", self.alpha), ("beta", self.beta)] {
+            let narrow = value as f32;
+            let is_lost =
+                value.is_finite() && value != 0.0 && (narrow == 0.0 || !narrow.is_finite());
+            if is_lost && self.problem.types().epilogue() == DType::F32 {
+                return Err(Error::InvalidArgument(format!(
+                    "{name} is {value:e}, which is outside the range of the epilogue's f32"
+                )));
+            }
             if in_integers && f64::from(value as i32) != value {
                 return Err(Error::InvalidArgument(format!(
                     "{name} is {value}, but an i8 product with an i32 output is computed in \
