@@ -13,7 +13,7 @@ use fastrand::Rng;
 use super::Case;
 use super::cover::{EPILOGUES, EXTENTS, OUTPUTS, SPACINGS, kind};
 use super::fused::cover::{BIASES, INPUTS};
-use super::recipe::{Batching, Features, Recipe, Slack};
+use super::recipe::{Batching, Extents, Features, Recipe, Slack};
 use crate::devices::lacks;
 use crate::random::Fill;
 use crate::report::label;
@@ -113,7 +113,8 @@ impl Family {
         // Only a plan that chose for itself has a general kernel, for any layouts.
         if self.kernel.is_none() && random.bool() {
             let Recipe { col_major, spacing, .. } = self::recipe(random);
-            recipe = Recipe { col_major, spacing, ..recipe };
+            // Rounding up the lines of another order could exceed the plan's bounds.
+            recipe = Recipe { col_major, spacing, extents: Extents::Odd, ..recipe };
         }
         let size = self.bounds.map(|most| extent(most, random));
         let fill = pick(&[Fill::Integers, Fill::Random], random);
