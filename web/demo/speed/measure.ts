@@ -21,9 +21,11 @@ const ENCODED = {
   fp8: Uint8Array.of(0x38, 0x40, 0xb8, 0xc0),
   i8: Int8Array.from(VALUES),
 };
-const ROUNDS = 3;
+const ROUNDS = 5;
 /** Long enough that the wait at a round's end hardly counts. */
-const ROUND_SECONDS = 0.08;
+const ROUND_SECONDS = 0.1;
+/** A coarse clock may give zero. */
+const LEAST_SECONDS = 1e-5;
 
 const draw = (end: number): number => Math.floor(Math.random() * end);
 
@@ -31,22 +33,31 @@ export function perSecond({ size, seconds }: Timing): number {
   return (2 * size ** 3) / seconds;
 }
 
-/** A random matrix, and the index in `VALUES` of each element. */
-function random(dtype: Precision, size: number): [HostInput, Uint8Array] {
-  const encoded = ENCODED[dtype];
-  const picks = new Uint8Array(size * size).map(() => draw(VALUES.length));
-  const data = new (encoded.constructor as Uint8ArrayConstructor)(picks.length);
-  picks.forEach((pick, index) => (data[index] = encoded[pick]!));
-  return [{ dtype, data, shape: [size, size] } as HostInput, picks];
+/** A random matrix, and its values. */
+function random(dtype: Precision, size: number): [HostInput, Int8Array] {
+  const [encoded, values] = [ENCODED[dtype], new Int8Array(size * size)];
+  const data = new (encoded.constructor as Uint8ArrayConstructor)(values.length);
+  for (let index = 0; index < values.length; index++) {
+    const pick = draw(VALUES.length);
+    data[index] = encoded[pick]!;
+    values[index] = VALUES[pick]!;
+  }
+  return [{ dtype, data, shape: [size, size] } as HostInput, values];
+}
+
+function times(matrix: ArrayLike<number>, vector: Float64Array): Float64Array {
+  return vector.map((_, row) => {
+    let sum = 0;
+    for (let col = 0; col < vector.length; col++) sum += matrix[row * vector.length + col]! * vector[col]!;
+    return sum;
+  });
 }
 
 /** Freivalds' check, which covers every element in O(n²): D·x must equal A·(B·x). */
-function isProduct(d: ArrayLike<number>, a: Uint8Array, b: Uint8Array, size: number): boolean {
-  const times = (element: (index: number) => number, vector: Float64Array): Float64Array =>
-    vector.map((_, row) => vector.reduce((sum, value, col) => sum + element(row * size + col) * value, 0));
+function isProduct(d: ArrayLike<number>, a: Int8Array, b: Int8Array, size: number): boolean {
   const x = new Float64Array(size).map(() => 1 + draw(1000));
-  const expected = times((at) => VALUES[a[at]!]!, times((at) => VALUES[b[at]!]!, x));
-  return times((at) => d[at]!, x).every((value, row) => value === expected[row]);
+  const expected = times(a, times(b, x));
+  return times(d, x).every((value, row) => value === expected[row]);
 }
 
 export async function measure(gpu: Gpu, precision: Precision, size: number, signal: AbortSignal): Promise<Timing> {
@@ -68,11 +79,12 @@ export async function measure(gpu: Gpu, precision: Precision, size: number, sign
     if (!isProduct((await plan.out.read()).data, ofA, ofB, size)) {
       throw new Error(`${precision} at ${size} came out wrong, with the kernel ${plan.kernel.name}`);
     }
-    let launches = 1;
-    while ((await time(launches)) * launches < ROUND_SECONDS / 2) launches *= 4;
-    const rounds: number[] = [];
-    while (rounds.length < ROUNDS) rounds.push(await time(launches));
-    return { precision, size, seconds: rounds.toSorted((x, y) => x - y)[ROUNDS >> 1]! };
+    // A pause of the page makes a round seem slow, so each is sized by the best so far, and the best counts.
+    let seconds = await time(1);
+    for (let round = 1; round < ROUNDS && round * seconds < 1; round++) {
+      seconds = Math.min(seconds, await time(Math.ceil(ROUND_SECONDS / Math.max(seconds, LEAST_SECONDS))));
+    }
+    return { precision, size, seconds };
   } finally {
     plan.dispose();
   }
