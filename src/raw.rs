@@ -97,3 +97,17 @@ impl<S> RawArgs<S> {
 fn unbounded(address: u64) -> Region {
     Region { space: 0, address, bytes: if address == 0 { 0 } else { u64::MAX - address } }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Precision;
+
+    #[test]
+    fn c_is_added_unless_beta_says_otherwise() {
+        let problem = Problem::contiguous(Precision::F32, 1, 1, 1).unwrap();
+        let args = RawArgs::new((), &problem, 16, 32, 48);
+        let all = [args, args.c(64), args.c(64).beta(0.0), args.beta(0.0).c(64)];
+        assert_eq!(all.map(|it| it.launch.beta), [0.0, 1.0, 0.0, 0.0]);
+    }
+}

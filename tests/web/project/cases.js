@@ -287,9 +287,14 @@ export const errors = {
   async "a lost device"(_, { openGpu }) {
     const gpu = await openGpu();
     const a = await gpu.upload(f32([1, 1], 2));
+    const plan = await gpu.plan(a, a);
     const reading = a.read();
+    // The plan waits behind this product, and its turn comes after the loss.
+    const waiting = fails(() => gpu.matmul(a, f32([1, 1], 3), { activation: "silu" }), "device-lost", /lost/);
+    plan.submit();
     gpu.device.destroy();
     await fails(() => reading, "device-lost", /lost/);
+    await waiting;
     await fails(() => gpu.matmul(a, a), "device-lost", /lost/);
     await fails(() => gpu.finish(), "device-lost", /lost/);
   },
