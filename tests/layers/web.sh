@@ -1,0 +1,37 @@
+# The npm package, the demo and the Rust example in browsers.
+
+need_chromium() {
+    [[ ${CHROMIUM:-} ]] || command -v chromium >/dev/null || apt_install chromium
+}
+
+build_package() {
+    need_targets "${cross_targets[@]}" && command -v npm >/dev/null || exit $not_run
+    export CARGO_TARGET_DIR=$PWD/target/cross
+    local folder
+    for folder in web tests/web; do
+        npm --prefix $folder ci --silent --no-audit
+    done
+    npm --prefix web run --silent build
+}
+
+layer_typescript() {
+    build_package
+    web/node_modules/.bin/tsc --project web/demo
+    tests/web/node_modules/.bin/oxlint --deny-warnings web tests/web tests/peers/web
+}
+
+layer_dawn() {
+    { need_vulkan && need_new_vulkan; } || exit $not_run
+    build_package
+    node --test --test-reporter=spec tests/web/dawn.test.js
+}
+
+layer_chromium() {
+    need_chromium || exit $not_run
+    build_package
+    npm --prefix web run --silent site
+    cargo build --locked --quiet -p anygemm-wasm --target wasm32-unknown-unknown --profile abort
+    "$CARGO_TARGET_DIR/tools/bin/wasm-bindgen" --target web --out-dir examples/wasm/pkg \
+        "$CARGO_TARGET_DIR/wasm32-unknown-unknown/abort/anygemm_wasm.wasm"
+    node --test --test-reporter=spec tests/web/{package,demo,rust}.test.js
+}

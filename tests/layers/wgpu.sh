@@ -1,0 +1,41 @@
+# The WGSL kernels on software Vulkan.
+
+layer_vulkan() {
+    need_vulkan || exit $not_run
+    # Mesa takes minutes to compile every kernel. The minimal device runs the quick cases, and this
+    # one the named cases, and those that use its own features or need several bindings.
+    anygemm verify --backend wgpu hard/ --skip fused/
+    anygemm verify --backend wgpu --quick --precision f16 --skip hard/
+    anygemm verify --backend wgpu hard/fused/ --quick --precision f16
+    anygemm verify --backend wgpu fused/ past-one-binding
+    anygemm verify --backend wgpu --minimal --quick
+    # This makes Mesa's subgroups 4 wide, and not 8.
+    LP_NATIVE_VECTOR_WIDTH=128 anygemm verify --backend wgpu --precision f32 vector
+    LP_NATIVE_VECTOR_WIDTH=128 anygemm verify --backend wgpu subgroup-widths
+    for example in wgpu_device wgpu_encoder wgpu_export; do
+        program examples/$example >/dev/null
+    done
+}
+
+layer_vulkan-long() {
+    need_vulkan || exit $not_run
+    anygemm verify --backend wgpu
+    ANYGEMM_BACKEND=wgpu cargo test "${native[@]}" --test endurance -- --ignored --nocapture
+}
+
+layer_matrices() {
+    need_vulkan && need_new_vulkan || exit $not_run
+    cargo test "${native[@]}" --test kernels -- --ignored
+    anygemm verify --backend wgpu --quick -- -coop-
+}
+
+# The runner's own tests, and an example, with wgpu 30 in place of 31.
+layer_wgpu-30() {
+    { need_vulkan && need_new_vulkan; } || exit $not_run
+    local only=(--locked -p anygemm -p anygemm-wgpu --no-default-features --features wgpu-30)
+    export CARGO_PROFILE_DEV_OPT_LEVEL=0
+    cargo test "${only[@]}" --test runner
+    cargo test "${only[@]}" --test kernels -- --include-ignored every_type wave_size
+    cargo build --quiet "${only[@]}" --example wgpu30_device
+    "$built/examples/wgpu30_device"
+}
