@@ -1,7 +1,7 @@
 //! Finding an adapter, what to ask of it, and what its device can do.
 
 use anygemm_core::internal::instruction::Instruction;
-use anygemm_core::internal::target::{Class, DispatchLimits, Target, Wgsl};
+use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Target, Wgsl};
 use anygemm_core::{DType, Error, Result};
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
@@ -98,12 +98,13 @@ pub(super) fn target(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Target {
         _ if MOBILE_VENDORS.contains(&info.vendor) => Class::Mobile,
         _ => Class::Integrated,
     };
+    let in_a_page = cfg!(target_family = "wasm");
     let wgsl = Wgsl {
         f16: features.contains(Features::SHADER_F16),
         f64: features.contains(Features::SHADER_F64),
-        // Browsers spell these differently from naga.
-        subgroups: features.contains(Features::SUBGROUP) && !cfg!(target_family = "wasm"),
-        compiler: COMPILER,
+        // In a page, wgpu doesn't tell whether the browser's WGSL has `subgroup_id`.
+        subgroups: features.contains(Features::SUBGROUP) && !in_a_page,
+        compiler: if in_a_page { Compiler::Browser } else { COMPILER },
         fragments_from_vectors: info.backend == wgpu::Backend::Vulkan,
         class,
     };

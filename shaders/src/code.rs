@@ -25,11 +25,11 @@ impl Code {
 
     /// Whether `bitcast` turns words into `f16`s and back.
     pub fn casts_halves(&self) -> bool {
-        self.dialect.f16 && self.dialect.compiler != Compiler::Naga30
+        self.dialect.f16 && matches!(self.dialect.compiler, Compiler::Naga31 | Compiler::Chromium)
     }
 
     pub fn is_for_browsers(&self) -> bool {
-        self.dialect.compiler == Compiler::Browser
+        matches!(self.dialect.compiler, Compiler::Browser | Compiler::Chromium)
     }
 
     /// Writes `body`, under `condition` if there is one.

@@ -62,7 +62,7 @@ impl Device {
             f16: has("shader-f16"),
             f64: false,
             subgroups: has("subgroups") && has("subgroup_id"),
-            compiler: Compiler::Browser,
+            compiler: if self.matrices.is_empty() { Compiler::Browser } else { Compiler::Chromium },
             fragments_from_vectors: true,
             class: self.class(),
         }

@@ -26,8 +26,10 @@ pub enum Compiler {
     Naga30,
     #[default]
     Naga31,
-    /// A browser's. It wants `enable subgroups`, and has Chromium's subgroup matrices, if any.
+    /// Any browser's. It wants `enable subgroups`. Firefox's has no `bitcast` between words and `f16`s.
     Browser,
+    /// A browser's that shows itself to be Chromium's, by having subgroup matrices.
+    Chromium,
 }
 
 impl Compiler {
@@ -35,7 +37,7 @@ impl Compiler {
     pub const fn matrix_product(self) -> &'static str {
         match self {
             Self::Naga30 | Self::Naga31 => "coopMultiplyAdd",
-            Self::Browser => "subgroupMatrixMultiplyAccumulate",
+            Self::Browser | Self::Chromium => "subgroupMatrixMultiplyAccumulate",
         }
     }
 }
