@@ -5,7 +5,7 @@ use crate::internal::extras::Extras;
 use crate::internal::index::Axis;
 use crate::internal::packing::CELL_BYTES;
 use crate::overlap::overlap;
-use crate::{DType, Error, Layout, Problem, Result};
+use crate::{DType, Error, Layout, Precision, Problem, Result};
 
 /// What a workspace's address must be a multiple of.
 const WORKSPACE_ALIGNMENT: u64 = 16;
@@ -85,6 +85,10 @@ impl Launch<Region> {
         }
         if (given.activation, given.scale_blocks) != (planned.activation, planned.scale_blocks) {
             return invalid("the plan was made for another activation or kind of scales".into());
+        }
+        // tf32 is a permission, so a launch that gives it may run on a plan that doesn't use it.
+        if planned.precision() == Precision::Tf32 && !given.tf32 {
+            return invalid("the plan was made for tf32, which this problem doesn't allow".into());
         }
         if let Some(((_, along), bias)) = planned.bias.zip(problem.bias()) {
             let (others, line) =
