@@ -4,6 +4,7 @@ use std::any::Any;
 
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::runner::Runs;
 use anygemm_core::internal::target::Target;
 
 pub(crate) use self::threads::{Pending, Portable, Shared};
@@ -76,6 +77,7 @@ pub(crate) trait Engine: Any + Portable {
     fn target(&self) -> Option<&Target>;
     fn allocate(&self, bytes: u64) -> Result<Handle>;
     fn write(&self, buffer: &Handle, offset: u64, data: &[u8]) -> Result<()>;
+    fn write_runs(&self, buffer: &Handle, runs: Runs<'_, '_>) -> Result<()>;
     fn read<'a>(&'a self, buffer: &'a Handle, offset: u64, data: &'a mut [u8]) -> Pending<'a, ()>;
     fn copy(&self, from: (&Handle, u64), to: (&Handle, u64), bytes: u64) -> Result<()>;
     /// There is a plan for the bounds if there is a target.
@@ -95,7 +97,7 @@ macro_rules! engine_from_runner {
         const _: () = {
             use anygemm_core::internal::launch::Launch;
             use anygemm_core::internal::plan::Plan;
-            use anygemm_core::internal::runner::Runner;
+            use anygemm_core::internal::runner::{Runner, Runs};
             use anygemm_core::internal::target::Target;
             use $crate::engine::{Handle, Pending, Recorded, Timing, downcast};
             use $crate::{Problem, Result};
@@ -115,6 +117,10 @@ macro_rules! engine_from_runner {
 
                 fn write(&self, buffer: &Handle, offset: u64, data: &[u8]) -> Result<()> {
                     Runner::write(self, buffer.get()?, offset, data)
+                }
+
+                fn write_runs(&self, buffer: &Handle, runs: Runs<'_, '_>) -> Result<()> {
+                    Runner::write_runs(self, buffer.get()?, runs)
                 }
 
                 fn read<'a>(

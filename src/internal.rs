@@ -39,6 +39,20 @@ pub fn copy(from: (&Buffer, u64), to: (&Buffer, u64), bytes: u64) -> Result<()> 
     device.engine().copy((from.0.on(device, "the source")?, from.1), (&to.0.handle, to.1), bytes)
 }
 
+/// [`capture`], with whatever else `queue` puts on the stream, such as another library's kernels.
+///
+/// # Safety
+///
+/// The memory and the kernels of that other work are alive whenever the recording is timed.
+#[cfg(feature = "cuda")]
+pub unsafe fn capture_foreign(
+    device: &Device,
+    queue: impl FnOnce() -> Result<()>,
+) -> Result<Recording> {
+    // SAFETY: the caller vouches for the other work.
+    crate::cuda::recording(device, |cuda| unsafe { cuda.capture_foreign(queue) })
+}
+
 /// Launches that can be replayed and timed.
 pub struct Recording {
     pub(crate) device: Device,

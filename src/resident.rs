@@ -103,8 +103,8 @@ impl DeviceMatrix {
     /// Replaces its elements with those of a matrix of the same type and shape, after all that was
     /// queued. The rest of the buffer stays as it is.
     ///
-    /// Each run of neighbouring elements is one [`Buffer::write`], so it must be whole 32-bit words. If
-    /// one isn't, nothing is written.
+    /// Each run of neighbouring elements must be whole 32-bit words, as for [`Buffer::write`]. If one
+    /// isn't, nothing is written.
     pub fn write<'a, T: Element>(&self, matrix: impl Into<MatrixView<'a, T>>) -> Result<()> {
         let (matrix, shape) = (matrix.into(), |it: Layout| (it.batches(), it.rows(), it.cols()));
         check_type(self.layout, T::DTYPE)?;
@@ -126,9 +126,9 @@ impl DeviceMatrix {
             copy_elements((&given, matrix.layout()), (&mut arranged, layout))?;
         }
         let bytes: &[u8] = if matrix.layout() == layout { &given } else { &arranged };
-        runs(layout).try_for_each(|run| {
-            self.buffer.write(span.start + run.start, &bytes[run.start as usize..run.end as usize])
-        })
+        let mut runs = runs(layout)
+            .map(|run| (span.start + run.start, &bytes[run.start as usize..run.end as usize]));
+        self.buffer.device.engine().write_runs(&self.buffer.handle, &mut runs)
     }
 
     /// Waits for all that was queued, and copies the matrix or the batch to the host. `T` is its

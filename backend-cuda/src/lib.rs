@@ -11,4 +11,4 @@ mod runtime;
 
 pub use cudarc;
 pub use kernels::emit;
-pub use runtime::{Buffer, Cuda, Program, Recording};
+pub use runtime::{Buffer, Cuda, Program, Recording, is_recording};

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::runner::Runs;
 use anygemm_core::internal::target::Target;
 
 use self::multiply::multiply;
@@ -72,6 +73,10 @@ impl Engine for Cpu {
         let memory: &Memory = buffer.get()?;
         memory.change(|bytes| bytes[offset as usize..][..data.len()].copy_from_slice(data));
         Ok(())
+    }
+
+    fn write_runs(&self, buffer: &Handle, mut runs: Runs<'_, '_>) -> Result<()> {
+        (&mut runs).try_for_each(|(offset, data)| self.write(buffer, offset, data))
     }
 
     fn read<'a>(&'a self, buffer: &'a Handle, offset: u64, data: &'a mut [u8]) -> Pending<'a, ()> {

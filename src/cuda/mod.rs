@@ -59,6 +59,10 @@ impl Plan {
     /// device's context. Launches that may run at the same time each need a workspace of their own.
     pub fn launch_cuda(&self, args: Args<'_>) -> Result<()> {
         let raw = args.checked(self.cuda_program()?.context())?;
+        if anygemm_cuda::is_recording(raw.stream) {
+            let message = "a recording can't keep borrowed slices alive: use `Plan::launch`";
+            return Err(Error::InvalidArgument(message.into()));
+        }
         // SAFETY: `args` borrows each slice, the written ones exclusively. When it is dropped, cudarc
         // orders their later uses, and their freeing, after this launch.
         unsafe { self.launch_cuda_raw(raw) }
@@ -96,10 +100,19 @@ impl Buffer {
     }
 }
 
-/// Records whatever `queue` puts on the device's stream.
+/// Records the launches and copies that `queue` makes on the device's stream, and keeps their
+/// buffers and kernels alive. Other work on the stream, such as a launch on borrowed slices, is an
+/// error. Like all hidden items it is internal, and may change in any release.
 #[doc(hidden)]
 pub fn capture(device: &Device, queue: impl FnOnce() -> Result<()>) -> Result<Recording> {
+    recording(device, |cuda| cuda.capture(queue))
+}
+
+pub(crate) fn recording(
+    device: &Device,
+    capture: impl FnOnce(&Cuda) -> Result<anygemm_cuda::Recording>,
+) -> Result<Recording> {
     let not_cuda = || Error::InvalidArgument(format!("{device} has no stream to capture"));
-    let recording = device.runner::<Cuda>().ok_or_else(not_cuda)?.capture(queue)?;
+    let recording = capture(device.runner().ok_or_else(not_cuda)?)?;
     Ok(Recording { device: device.clone(), recorded: Box::new(recording) })
 }

@@ -14,10 +14,9 @@ mod tiled;
 mod vector;
 mod weights;
 
-use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::target::{Arch, Sm, Target};
+use anygemm_core::internal::target::{Arch, PtxVersion, Sm, Target};
 use anygemm_core::{Error, Result, Schedule};
 
 pub(crate) use self::hopper::{lines_per_block, packed_boxes};
@@ -57,19 +56,12 @@ fn admit_next_kernel(ptx: &Ptx, policy: &Policy) {
 }
 
 /// The oldest PTX version that has all that the kernel uses, so that old drivers accept it.
-fn version(sm: Sm, kernel: &Kernel) -> &'static str {
-    let eight_bit_mma = matches!(kernel, Kernel::Product(policy)
-        if policy.instruction.family == Family::MmaSync && policy.instruction.sums_short());
-    let sparse = matches!(kernel, Kernel::Product(policy) if policy.instruction.sparse);
-    match sm {
-        _ if eight_bit_mma => "8.4",
-        Sm::Sm80 if sparse => "7.1",
-        Sm::Sm90a if sparse => "8.2",
-        Sm::Sm75 => "6.5",
-        Sm::Sm80 => "7.0",
-        Sm::Sm89 => "8.1",
-        Sm::Sm90a => "8.0",
-    }
+fn version(sm: Sm, kernel: &Kernel) -> PtxVersion {
+    sm.ptx_version(if let Kernel::Product(policy) = kernel {
+        Some(policy.instruction)
+    } else {
+        None
+    })
 }
 
 /// The declaration of shared memory, and the kernel's signature.

@@ -1,26 +1,54 @@
 //! Asking the driver about a card, and reading its errors.
 
-use anygemm_core::internal::target::{Sm, Target};
+use anygemm_core::internal::target::{Arch, Sm, Target};
 use anygemm_core::{Error, Result};
 use cudarc::driver::sys::{CUdevice_attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
 
-pub fn capability(context: &CudaContext) -> Result<(u32, u32)> {
+use super::ffi::Driver;
+
+fn capability(context: &CudaContext) -> Result<(u32, u32)> {
     let (major, minor) = context.compute_capability().checked()?;
     Ok((major as u32, minor as u32))
 }
 
-/// The newest target that the card runs, with the card's own limits.
-pub fn target(context: &CudaContext) -> Result<Target> {
+/// The card's multiprocessors, and the shared memory that a block may opt in to.
+fn limits(context: &CudaContext) -> Result<(u32, u32)> {
     use CUdevice_attribute::*;
-    let (major, minor) = capability(context)?;
-    let sm = Sm::ALL.into_iter().rfind(|sm| sm.runs_on((major, minor))).ok_or_else(|| {
-        Error::Unavailable(format!("the card has compute capability {major}.{minor}, below 7.5"))
-    })?;
     let units = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).checked()?;
     let smem =
         context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN).checked()?;
-    Ok(sm.target(units as u32, smem as u32))
+    Ok((units as u32, smem as u32))
+}
+
+/// The newest target that the card runs and the driver compiles, with the card's own limits.
+pub fn target(context: &CudaContext) -> Result<Target> {
+    let ((major, minor), (units, smem)) = (capability(context)?, limits(context)?);
+    let ptx = Driver::get()?.ptx_version();
+    let mut runs = Sm::ALL.into_iter().rev().filter(|sm| sm.runs_on((major, minor)));
+    runs.find_map(|sm| sm.target_up_to(ptx, units, smem)).ok_or_else(|| {
+        Error::Unavailable(format!("the card has compute capability {major}.{minor}, below 7.5"))
+    })
+}
+
+/// The target of this name on the card, with no more shared memory than is typical of it.
+pub fn named_target(context: &CudaContext, name: &str) -> Result<Target> {
+    let (capability, (units, smem), driver) =
+        (capability(context)?, limits(context)?, Driver::get()?);
+    match Target::named(name)? {
+        Target { arch: Arch::Nvidia(sm), smem_per_block, .. } if sm.runs_on(capability) => {
+            sm.target_up_to(driver.ptx_version(), units, smem.min(smem_per_block)).ok_or_else(|| {
+                let ((major, minor), needed) = (driver.version, sm.ptx_version(None));
+                Error::Unsupported(format!(
+                    "{name} kernels are PTX {needed}, which a driver with CUDA {major}.{minor} can't compile"
+                ))
+            })
+        }
+        _ => {
+            let card = context.name().checked()?;
+            Err(Error::Unsupported(format!("{card} can't run {name} kernels")))
+        }
+    }
 }
 
 /// The error for a driver that is there but won't start.

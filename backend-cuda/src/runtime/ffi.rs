@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
+use anygemm_core::internal::target::PtxVersion;
 use anygemm_core::{Error, Result};
 use cudarc::driver::sys::{CUevent, CUfunction, CUresult, CUstream};
 use libloading::Library;
@@ -81,6 +82,12 @@ impl Driver {
     pub fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
         DRIVER.get_or_init(Self::load).as_ref().map_err(Error::clone)
+    }
+
+    /// A version of PTX that it compiles, with all before it. CUDA 12.0 to 12.5 brought PTX 8.0 to
+    /// 8.5, and no kernel needs a later one.
+    pub fn ptx_version(&self) -> PtxVersion {
+        PtxVersion(8, self.version.min((12, 5)).1)
     }
 
     fn load() -> Result<Self> {

@@ -1,6 +1,7 @@
 //! Runs plans through the CUDA driver.
 
 mod buffer;
+mod capture;
 mod compiler;
 mod driver;
 mod ffi;
@@ -12,12 +13,14 @@ use std::sync::Arc;
 
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan;
-use anygemm_core::internal::runner::Runner;
-use anygemm_core::internal::target::{Arch, Target};
+use anygemm_core::internal::runner::{Runner, Runs};
+use anygemm_core::internal::target::Target;
 use anygemm_core::{Error, Result};
 use cudarc::driver::{CudaContext, CudaStream, result};
 
 pub use self::buffer::Buffer;
+use self::capture::Foreign;
+pub use self::capture::is_recording;
 use self::compiler::Compiler;
 use self::driver::Checked;
 use self::ffi::Driver;
@@ -62,15 +65,8 @@ impl Cuda {
 
     /// The same card and stream, with the kernels of an older target such as `sm_80`.
     pub fn with_target(&self, name: &str) -> Result<Self> {
-        let capability = driver::capability(self.stream.context())?;
-        match Target::named(name)? {
-            Target { arch: Arch::Nvidia(sm), smem_per_block, .. } if sm.runs_on(capability) => {
-                let smem_per_block = smem_per_block.min(self.target.smem_per_block);
-                let target = sm.target(self.target.units, smem_per_block);
-                Ok(Self { target, compiler: Arc::default(), ..self.clone() })
-            }
-            _ => Err(Error::Unsupported(format!("{} can't run {name} kernels", self.name))),
-        }
+        let target = driver::named_target(self.stream.context(), name)?;
+        Ok(Self { target, compiler: Arc::default(), ..self.clone() })
     }
 
     /// The stream on which all of this device's work is queued.
@@ -78,10 +74,19 @@ impl Cuda {
         &self.stream
     }
 
-    /// Records what `queue` puts on the stream as a graph, without running it. No other thread may
-    /// use the stream meanwhile, and the memory that the graph uses must outlive it.
+    /// Records what `queue` does on this thread as a graph, without running it. The graph keeps its
+    /// buffers and kernels alive, and is refused if anything else was put on the stream.
     pub fn capture(&self, queue: impl FnOnce() -> Result<()>) -> Result<Recording> {
-        Recording::capture(&self.stream, queue)
+        capture::record(&self.stream, Foreign::Refused, queue)
+    }
+
+    /// [`capture`](Self::capture), with whatever else is put on the stream.
+    ///
+    /// # Safety
+    ///
+    /// The memory and the kernels of that other work are alive whenever the graph runs.
+    pub unsafe fn capture_foreign(&self, queue: impl FnOnce() -> Result<()>) -> Result<Recording> {
+        capture::record(&self.stream, Foreign::Allowed, queue)
     }
 
     /// The address of `bytes` at `offset` in a buffer of this device. It also makes the context current.
@@ -114,14 +119,22 @@ impl Runner for Cuda {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Buffer> {
-        Buffer::zeros(&self.stream, bytes)
+        // Memory that a graph allocates exists only once the graph has run.
+        capture::outside(self.stream.cu_stream(), || Buffer::zeros(&self.stream, bytes))
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        let to = self.address(buffer, offset, data.len() as u64)?;
-        // SAFETY: the range is inside the buffer, and `data` outlives the wait below.
-        unsafe { result::memcpy_htod_async(to, data, self.stream.cu_stream()) }.checked()?;
-        self.stream.synchronize().checked()
+        self.write_runs(buffer, &mut [(offset, data)].into_iter())
+    }
+
+    fn write_runs(&self, buffer: &Buffer, mut runs: Runs<'_, '_>) -> Result<()> {
+        let queue = |(offset, data): (u64, &[u8])| {
+            let to = self.address(buffer, offset, data.len() as u64)?;
+            // SAFETY: the range is inside the buffer, and `data` outlives the wait below.
+            unsafe { result::memcpy_htod_async(to, data, self.stream.cu_stream()) }.checked()
+        };
+        let queued = (&mut runs).try_for_each(queue);
+        queued.and(self.stream.synchronize().checked())
     }
 
     async fn read(&self, buffer: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {
@@ -132,13 +145,20 @@ impl Runner for Cuda {
     }
 
     fn copy(&self, from: (&Buffer, u64), to: (&Buffer, u64), bytes: u64) -> Result<()> {
+        let buffers = [from.0, to.0];
         let (from, to) = (self.address(from.0, from.1, bytes)?, self.address(to.0, to.1, bytes)?);
         if from.abs_diff(to) < bytes {
             return Err(Error::Overlap("the two ranges of a copy overlap".into()));
         }
-        // SAFETY: both ranges are inside buffers that are freed in this stream's order.
-        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.stream.cu_stream()) }
-            .checked()
+        let stream = self.stream.cu_stream();
+        // SAFETY: both ranges are inside buffers that are freed in this stream's order, or that the
+        // graph keeps.
+        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, stream) }.checked()?;
+        capture::note(stream, |uses| {
+            uses.buffers.extend(buffers.map(Buffer::clone));
+            uses.nodes += usize::from(bytes > 0);
+        });
+        Ok(())
     }
 
     async fn compile(&self, plan: Plan) -> Result<Program> {
@@ -157,8 +177,11 @@ impl Runner for Cuda {
         if program.context() != self.stream.context() {
             return Err(Error::InvalidArgument("the plan was made for another device".into()));
         }
-        // SAFETY: each region is a whole buffer of this context, freed in this stream's order.
-        unsafe { program.launch(self.stream.cu_stream(), &launch.map(|buffer| buffer.region())) }
+        let stream = self.stream.cu_stream();
+        capture::note(stream, |uses| uses.buffers.extend(launch.buffers().copied().cloned()));
+        // SAFETY: each region is a whole buffer of this context, which is freed in this stream's
+        // order, or which the graph keeps.
+        unsafe { program.launch(stream, &launch.map(|buffer| buffer.region())) }
     }
 
     async fn finish(&self) -> Result<()> {
@@ -166,10 +189,7 @@ impl Runner for Cuda {
     }
 
     fn record(&self, program: &Program, launches: &[Launch<&Buffer>]) -> Result<Recording> {
-        let recording =
-            self.capture(|| launches.iter().try_for_each(|it| self.launch(program, it)))?;
-        let launches = launches.iter().map(|launch| launch.map(|&buffer| buffer.clone()));
-        Ok(recording.keeping(program.clone(), launches.collect()))
+        self.capture(|| launches.iter().try_for_each(|it| self.launch(program, it)))
     }
 
     async fn time(&self, recording: &Recording) -> Result<f64> {

@@ -11,6 +11,7 @@ use anygemm_core::internal::target::{Arch, Sm};
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaFunction};
 
+use super::capture;
 use super::compiler::smem_bytes;
 use super::driver::Checked;
 use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
@@ -93,8 +94,7 @@ impl Program {
         blocks: u32,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
-        let (function, kernel) =
-            (self.functions[kernel].cu_function(), &self.plan.kernels()[kernel]);
+        let (function, kernel) = (&self.functions[kernel], &self.plan.kernels()[kernel]);
         let config = LaunchConfig {
             grid: [blocks, 1, 1],
             block: [kernel.threads(), 1, 1],
@@ -105,9 +105,15 @@ impl Program {
         };
         let launch = Driver::get()?.launch;
         // SAFETY: the driver copies the parameters before it returns; the caller vouches for the rest.
-        let status =
-            unsafe { launch(&config, function, parameters.as_mut_ptr(), std::ptr::null_mut()) };
-        status.result().checked()
+        let status = unsafe {
+            launch(&config, function.cu_function(), parameters.as_mut_ptr(), std::ptr::null_mut())
+        };
+        status.result().checked()?;
+        capture::note(stream, |uses| {
+            uses.functions.push(function.clone());
+            uses.nodes += 1;
+        });
+        Ok(())
     }
 }
 

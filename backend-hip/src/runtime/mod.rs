@@ -13,7 +13,7 @@ use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::probe;
-use anygemm_core::internal::runner::Runner;
+use anygemm_core::internal::runner::{Runner, Runs};
 use anygemm_core::internal::target::{Gfx, Target};
 use anygemm_core::{DType, Error, Result};
 
@@ -128,10 +128,16 @@ impl Runner for Hip {
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        let to = self.pointer(buffer, offset, data.len())?;
-        // SAFETY: the range is inside the buffer, and `data` outlives the wait below.
-        unsafe { self.queue_copy(to, data.as_ptr().cast(), data.len(), TO_DEVICE) }?;
-        self.card.finish()
+        self.write_runs(buffer, &mut [(offset, data)].into_iter())
+    }
+
+    fn write_runs(&self, buffer: &Buffer, mut runs: Runs<'_, '_>) -> Result<()> {
+        let queued = (&mut runs).try_for_each(|(offset, data)| {
+            let to = self.pointer(buffer, offset, data.len())?;
+            // SAFETY: the range is inside the buffer, and `data` outlives the wait below.
+            unsafe { self.queue_copy(to, data.as_ptr().cast(), data.len(), TO_DEVICE) }
+        });
+        queued.and(self.card.finish())
     }
 
     async fn read(&self, buffer: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! cuBLASLt at its best, on the card that is being measured.
 
-use anygemm::internal::{Slot, Slots, capture};
+use anygemm::internal::{Slot, Slots, capture_foreign};
 use anygemm::{Backend, Buffer, Device, DeviceMatrix, Error, Problem};
 use anyhow::{Context, Result};
 
@@ -69,7 +69,9 @@ fn timer(operation: &Operation<'_>, pick: &Pick, sets: &Sets<'_>) -> Result<Time
     Timer::new(sets.matrices.len(), |launches| {
         let queued =
             || queue(operation, pick, sets, launches).map_err(|it| Error::Driver(it.to_string()));
-        Ok(capture(&sets.rig.device, queued)?)
+        // SAFETY: the peer keeps cuBLASLt loaded, and the rig keeps the matrices and the workspace
+        // until it is prepared again, by when the case's timers are gone.
+        Ok(unsafe { capture_foreign(&sets.rig.device, queued) }?)
     })
 }
 

@@ -5,6 +5,9 @@ use super::plan::Plan;
 use super::target::Target;
 use crate::Result;
 
+/// Pieces of data, each with its byte offset in a buffer.
+pub type Runs<'a, 'data> = &'a mut dyn Iterator<Item = (u64, &'data [u8])>;
+
 /// A device, and the queue on which it does these things in the order that they were asked for.
 ///
 /// A range outside a buffer is an error. No call panics, and none hangs on a lost device.
@@ -29,6 +32,11 @@ pub trait Runner {
     /// Writes `data` at byte `offset`, a multiple of 4. If the data ends inside a 32-bit word, the
     /// rest of that word may become zero.
     fn write(&self, buffer: &Self::Buffer, offset: u64, data: &[u8]) -> Result<()>;
+
+    /// A [`write`](Self::write) for each run. A runner whose writes wait does so once for all.
+    fn write_runs(&self, buffer: &Self::Buffer, mut runs: Runs<'_, '_>) -> Result<()> {
+        (&mut runs).try_for_each(|(offset, data)| self.write(buffer, offset, data))
+    }
 
     /// Waits for earlier work, and fills `data` from byte `offset`.
     async fn read(&self, buffer: &Self::Buffer, offset: u64, data: &mut [u8]) -> Result<()>;

@@ -6,7 +6,7 @@ mod nvidia;
 mod wgsl;
 
 pub use amd::Gfx;
-pub use nvidia::Sm;
+pub use nvidia::{PtxVersion, Sm};
 pub use wgsl::{Class, Compiler, Wgsl};
 
 use super::instruction::Instruction;

@@ -18,6 +18,16 @@ pub enum Sm {
     Sm90a,
 }
 
+/// A version of the PTX language, as major and minor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PtxVersion(pub u32, pub u32);
+
+impl std::fmt::Display for PtxVersion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
 impl Sm {
     pub const ALL: [Self; 4] = [Self::Sm75, Self::Sm80, Self::Sm89, Self::Sm90a];
 
@@ -38,6 +48,24 @@ impl Sm {
             Self::Sm89 => capability >= (8, 9),
             Self::Sm90a => capability == (9, 0),
         }
+    }
+
+    /// The oldest PTX that has all that this target's kernels use, if they multiply with
+    /// `instruction`. The versions are those of the PTX ISA's notes on each instruction.
+    pub fn ptx_version(self, instruction: Option<Instruction>) -> PtxVersion {
+        let target = match self {
+            Self::Sm75 => PtxVersion(6, 5),
+            Self::Sm80 => PtxVersion(7, 0),
+            // For its conversions to 8-bit floats.
+            Self::Sm89 => PtxVersion(8, 1),
+            Self::Sm90a => PtxVersion(8, 0),
+        };
+        target.max(match instruction {
+            Some(it) if it.family == Family::MmaSync && it.sums_short() => PtxVersion(8, 4),
+            Some(it) if it.family == Family::Wgmma && it.sparse => PtxVersion(8, 2),
+            Some(it) if it.sparse => PtxVersion(7, 1),
+            _ => target,
+        })
     }
 
     /// The T4, the A100, the RTX 4090 and the H100 SXM.
@@ -61,6 +89,14 @@ impl Sm {
             instructions: self.instructions(),
             limits: None,
         }
+    }
+
+    /// The same card under a driver that compiles PTX up to `newest`, without the instructions that
+    /// came later. It is `None` if the target itself did.
+    pub fn target_up_to(self, newest: PtxVersion, units: u32, smem: u32) -> Option<Target> {
+        let mut target = self.target(units, smem);
+        target.instructions.retain(|&it| self.ptx_version(Some(it)) <= newest);
+        (self.ptx_version(None) <= newest).then_some(target)
     }
 
     fn instructions(self) -> Vec<Instruction> {
