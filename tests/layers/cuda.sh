@@ -10,6 +10,16 @@ need_ptxas() {
     has_ptxas
 }
 
+# Puts the stand-in for libcuda first among the libraries.
+need_cuda_model() {
+    local folder=$tools/cuda-model
+    command -v c++ >/dev/null || apt_install g++ || return
+    mkdir -p "$folder"
+    export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    c++ -std=c++20 -O1 -Wall -Werror -fPIC -shared tests/cuda/model/*.cpp -o "$folder/libcuda.so.1" || exit
+    ln -sf libcuda.so.1 "$folder/libcuda.so"
+}
+
 layer_ptx() {
     need_ptxas || exit $not_run
     cargo test "${native[@]}" --test assemble -- --ignored
@@ -25,4 +35,19 @@ layer_no-driver() {
     said=$(ANYGEMM_BACKEND=cuda "${example[@]}" 2>&1) || status=$?
     echo "$said"
     [[ $status == 1 && $said == *Unavailable* ]]
+}
+
+# Opening, planning and launching on other cards and drivers than ours, as the stand-in reports them.
+layer_drivers() {
+    { need_ptxas && need_cuda_model; } || exit $not_run
+    local version drivers=(cargo test --quiet "${native[@]}" --test drivers -- --ignored)
+    for version in 12000 12010 12020 12030 12040 12080 13000; do
+        echo "CUDA $version"
+        CUDA_MODEL_VERSION=$version "${drivers[@]}" --skip assembles --skip on_a_card
+    done
+    for version in 12000 12020 13000; do
+        CUDA_MODEL_VERSION=$version CUDA_MODEL_PTXAS=$ANYGEMM_PTXAS_DIR/ptxas "${drivers[@]}" assembles
+    done
+    CUDA_MODEL_VERSION=11080 anygemm devices | grep 'cuda .*has CUDA 11.8, and anygemm needs 12.0'
+    CUDA_MODEL_VERSION=12000 anygemm devices | grep '^\* cuda .*GTX 1660'
 }

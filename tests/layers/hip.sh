@@ -58,6 +58,7 @@ layer_hip-model() {
     done
     HIP_MODEL_ARCH=gfx1030 anygemm verify --backend hip --quick --precision f16 fused/
     program examples/hip_stream
+    cargo test --quiet "${native[@]}" --test hip_model -- --ignored --test-threads 1
     anygemm bench --backend hip --no-peer --millis 1 64x64x64
 
     # The model must catch a dropped barrier and a swapped lane: the check at start-up then fails.

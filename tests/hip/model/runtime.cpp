@@ -69,6 +69,8 @@ struct Module {
 std::atomic<long> launches_left = std::stol(model::setting("HIP_MODEL_LAUNCHES", "1000000000"));
 Status health() { return launches_left < 0 ? launch_failure : success; }
 
+std::atomic<long> waits;
+
 std::mutex tables;
 std::map<const char*, Allocation> allocations;
 std::map<std::string, Module> modules;
@@ -83,6 +85,9 @@ bool on_device(const void* pointer, size_t bytes) {
 }  // namespace
 
 extern "C" {
+
+// For tests: how often a stream has been waited for.
+long model_waits() { return waits; }
 
 Status hipInit(unsigned flags) { return flags ? invalid_value : success; }
 Status hipGetDeviceCount(int* count) { return *count = 1, success; }
@@ -139,7 +144,7 @@ Status hipMemcpyAsync(void* to, const void* from, size_t bytes, int kind, void*)
 }
 
 Status hipStreamCreateWithFlags(char** stream, unsigned) { return *stream = new char, success; }
-Status hipStreamSynchronize(char*) { return health(); }
+Status hipStreamSynchronize(char*) { return ++waits, health(); }
 Status hipStreamDestroy(char* stream) { return delete stream, success; }
 
 Status hipEventCreate(Event** event) { return *event = new Event, success; }
