@@ -121,6 +121,14 @@ impl DeviceMatrix {
         })?;
 
         let (given, mut arranged) = (matrix.source().bytes()?, Vec::new());
+        #[cfg(feature = "cpu")]
+        if self.buffer.device.backend() == crate::Backend::Cpu && matrix.layout() != layout {
+            return crate::cpu::write_elements(
+                (&given, matrix.layout()),
+                &self.buffer,
+                self.layout,
+            );
+        }
         if matrix.layout() != layout {
             arranged = zeroed(span.end - span.start)?;
             copy_elements((&given, matrix.layout()), (&mut arranged, layout))?;
@@ -144,6 +152,11 @@ impl DeviceMatrix {
         let mut matrix = Matrix::<T>::zeros(self.layout, self.buffer.device().backend())?;
         let (span, layout) = cropped(self.layout, self.buffer.bytes())?;
         let gapless = matrix.view().layout();
+        #[cfg(feature = "cpu")]
+        if self.buffer.device.backend() == crate::Backend::Cpu && layout != gapless {
+            crate::cpu::read_elements(&self.buffer, self.layout, (matrix.bytes_mut(), gapless))?;
+            return Ok(matrix);
+        }
         if layout == gapless {
             self.buffer.read_async(span.start, matrix.bytes_mut()).await?;
         } else {

@@ -1,9 +1,10 @@
-//! The CPU as a device. Its queue is the calling thread: a launch returns when it is done.
+//! The CPU as a device. A call runs when it is made, and returns when it is done.
 
+mod memory;
 mod multiply;
 mod panel;
+mod workers;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anygemm_core::internal::launch::{Launch, Region, Slot};
@@ -11,44 +12,25 @@ use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runs;
 use anygemm_core::internal::target::Target;
 
-use self::multiply::multiply;
+use self::memory::{Memory, hold};
+use self::multiply::Job;
+use self::workers::Workers;
 use crate::engine::{Engine, Handle, Pending, Recorded, Timing, downcast};
-use crate::host::{copy_elements, gapless, zeroed};
+use crate::host::copy_elements;
 use crate::product::HostProduct;
 use crate::slots::Slots;
-use crate::{Layout, Problem, Result};
+use crate::{Buffer, Layout, Problem, Result};
 
 pub(crate) struct Cpu {
     name: String,
+    workers: Workers,
 }
 
 impl Cpu {
     pub fn new() -> Self {
-        let threads = rayon::current_num_threads();
-        Self { name: format!("CPU, {threads} thread{}", if threads == 1 { "" } else { "s" }) }
-    }
-}
-
-/// A buffer. Readers work on a snapshot, so no thread ever holds two locks, and A may lie in D's
-/// buffer. A writer copies the bytes only if another thread is reading them at that moment.
-struct Memory(Mutex<Arc<Vec<u8>>>);
-
-impl Memory {
-    fn lock(&self) -> MutexGuard<'_, Arc<Vec<u8>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn snapshot(&self) -> Arc<Vec<u8>> {
-        self.lock().clone()
-    }
-
-    fn change<T>(&self, change: impl FnOnce(&mut [u8]) -> T) -> T {
-        change(Arc::make_mut(&mut self.lock()).as_mut_slice())
-    }
-
-    fn region(&self) -> Region {
-        let space = std::ptr::from_ref(self).addr() as u64;
-        Region { space, address: 0, bytes: self.lock().len() as u64 }
+        let workers @ Workers { threads, .. } = Workers::new();
+        let name = format!("CPU, {threads} thread{}", if threads == 1 { "" } else { "s" });
+        Self { name, workers }
     }
 }
 
@@ -66,29 +48,36 @@ impl Engine for Cpu {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Handle> {
-        Ok(Handle::new(Memory(Mutex::new(Arc::new(zeroed(bytes)?)))))
+        Memory::zeros(bytes).map(Handle::new)
     }
 
     fn write(&self, buffer: &Handle, offset: u64, data: &[u8]) -> Result<()> {
-        let memory: &Memory = buffer.get()?;
-        memory.change(|bytes| bytes[offset as usize..][..data.len()].copy_from_slice(data));
-        Ok(())
+        self.write_runs(buffer, &mut [(offset, data)].into_iter())
     }
 
-    fn write_runs(&self, buffer: &Handle, mut runs: Runs<'_, '_>) -> Result<()> {
-        (&mut runs).try_for_each(|(offset, data)| self.write(buffer, offset, data))
+    fn write_runs(&self, buffer: &Handle, runs: Runs<'_, '_>) -> Result<()> {
+        let mut bytes = buffer.get::<Memory>()?.write();
+        runs.for_each(|(offset, data)| {
+            bytes[offset as usize..][..data.len()].copy_from_slice(data)
+        });
+        Ok(())
     }
 
     fn read<'a>(&'a self, buffer: &'a Handle, offset: u64, data: &'a mut [u8]) -> Pending<'a, ()> {
         Box::pin(async move {
-            data.copy_from_slice(&buffer.get::<Memory>()?.lock()[offset as usize..][..data.len()]);
+            data.copy_from_slice(&buffer.get::<Memory>()?.read()[offset as usize..][..data.len()]);
             Ok(())
         })
     }
 
     fn copy(&self, from: (&Handle, u64), to: (&Handle, u64), bytes: u64) -> Result<()> {
-        let source = from.0.get::<Memory>()?.snapshot();
-        self.write(to.0, to.1, &source[from.1 as usize..][..bytes as usize])
+        let (source, range) = (from.0.get()?, from.1 as usize..(from.1 + bytes) as usize);
+        let (inputs, mut sink) = hold([source], to.0.get()?);
+        match inputs.bytes(source) {
+            Some(source) => sink[to.1 as usize..][..range.len()].copy_from_slice(&source[range]),
+            None => sink.copy_within(range, to.1 as usize),
+        }
+        Ok(())
     }
 
     fn compile(&self, bounds: Problem, _: Option<Plan>) -> Pending<'_, Handle> {
@@ -103,19 +92,10 @@ impl Engine for Cpu {
         let launch = Handle::buffers::<Memory>(launch)?;
         launch.map(|memory| memory.region()).validate(program.get()?, 0)?;
         let Launch { problem, alpha, beta, .. } = launch;
-        let sink = problem.d();
-        let source = gapless(sink.dtype(), sink.batches(), sink.rows(), sink.cols());
-        let mut d = zeroed(source.span()?.end)?;
-        let rows = {
-            let inputs = problem.matrices().filter(|(slot, _)| *slot != Slot::D);
-            let inputs: Slots<_> =
-                inputs.map(|(slot, _)| (slot, launch.buffer(slot).snapshot())).collect();
-            let inputs = inputs.map(|bytes| bytes.as_slice());
-            multiply(&HostProduct { problem, alpha, beta, inputs }, &mut d)?
-        };
-        let written = |it: Layout| it.block(rows.clone(), 0..it.cols());
-        let (source, sink) = (written(source)?, written(sink)?);
-        launch.d.change(|bytes| copy_elements((&d, source), (bytes, sink)))
+        let (held, mut d) = hold(launch.buffers().copied(), launch.d);
+        let apart = |(slot, _)| Some((slot, held.bytes(launch.buffer(slot))?));
+        let inputs = problem.matrices().filter_map(apart).collect();
+        self.workers.compute(&Job::new(HostProduct { problem, alpha, beta, inputs }, &mut d)?)
     }
 
     fn finish(&self) -> Pending<'_, ()> {
@@ -145,5 +125,19 @@ pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
     };
     let regions: Slots<_> = inputs.with(Slot::D, d).iter().map(region).collect();
     regions.launch(problem, alpha, beta).validate(&problem, 0)?;
-    multiply(product, d).map(drop)
+    Job::new(*product, d)?.in_parallel()
+}
+
+/// Copies the elements of a matrix on the host to those that have `layout` in a buffer of the CPU.
+pub(crate) fn write_elements(from: (&[u8], Layout), buffer: &Buffer, layout: Layout) -> Result<()> {
+    copy_elements(from, (&mut buffer.handle.get::<Memory>()?.write(), layout))
+}
+
+/// The reverse of [`write_elements`].
+pub(crate) fn read_elements(
+    buffer: &Buffer,
+    layout: Layout,
+    to: (&mut [u8], Layout),
+) -> Result<()> {
+    copy_elements((&buffer.handle.get::<Memory>()?.read(), layout), to)
 }

@@ -2,73 +2,97 @@
 //!
 //! Threads take tiles of D. For each slice of k, a thread widens or dequantises its panels of A and B
 //! to f32 or f64, multiplies them, and adds the result to sums in f64. So the bits don't depend on
-//! the threads.
+//! the threads. A finished tile goes straight to its place in D, so a thread needs memory for one
+//! tile, whatever the product's size.
 
 use std::ops::Range;
+use std::sync::{PoisonError, RwLock};
 
 use anygemm_core::internal::launch::Slot;
 use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 use rayon::prelude::*;
 
 use super::panel::{Panel, Real, Source};
+use crate::host::{copy_elements, zeroed};
 use crate::product::HostProduct;
 use crate::slots::Slots;
-use crate::{DType, Result};
+use crate::{DType, Layout, Result};
 
 const TILE_M: usize = 256;
 const TILE_N: usize = 256;
 /// A slice's sums of i8 products stay below 2^24, so f32 holds them exactly.
 const TILE_K: usize = 512;
 
-/// Computes a valid product into `d`, which is gapless and row-major whatever the problem says.
-/// It gives the rows that it wrote, which groups may make fewer than all.
-pub(super) fn multiply(product: &HostProduct<'_>, d: &mut [u8]) -> Result<Range<usize>> {
-    let problem = &product.problem;
-    let (m, inner) = (problem.m(), problem.batches()[1]);
-    if problem.d().is_empty() {
-        return Ok(0..0);
+/// A valid product, and the buffer that holds its D.
+pub(super) struct Job<'a> {
+    /// An input that has no bytes here lies in D's buffer.
+    product: HostProduct<'a>,
+    /// No tile reads what another writes. The lock only lets inputs share the buffer.
+    d: RwLock<&'a mut [u8]>,
+    /// The rows at which the groups start, and then the one at which the last ends.
+    group_ends: Option<Vec<usize>>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(product: HostProduct<'a>, d: &'a mut [u8]) -> Result<Self> {
+        let offsets = product.problem.offsets().map(|layout| Source {
+            bytes: product.inputs.get(Slot::Offsets).copied().unwrap_or(d),
+            layout,
+        });
+        let group_ends = offsets.map(|it| group_ends(it, product.problem.m())).transpose()?;
+        Ok(Self { product, d: RwLock::new(d), group_ends })
     }
-    let row_bytes = problem.n() * problem.d().dtype().size() as usize;
-    let compute = |index: usize, rows, d| {
-        Part::new(product, [index / inner, index % inner]).map(|part| part.compute(rows, d))
-    };
-    let Some(ends) = group_ends(product) else {
-        let matrices = d.par_chunks_mut(m * row_bytes).enumerate();
-        return matrices.try_for_each(|(index, d)| compute(index, 0..m, d)).map(|()| 0..m);
-    };
-    let mut rest = &mut d[ends[0] * row_bytes..];
-    let take = |rows: &[usize]| {
-        let d = rest.split_off_mut(..(rows[1] - rows[0]) * row_bytes).unwrap_or_default();
-        (rows[0]..rows[1], d)
-    };
-    let groups: Vec<_> = ends.windows(2).map(take).collect();
-    groups
-        .into_par_iter()
-        .enumerate()
-        .try_for_each(|(index, (rows, d))| compute(index, rows, d))?;
-    Ok(ends[0]..ends[ends.len() - 1])
+
+    pub fn has_several_tiles(&self) -> bool {
+        let problem = &self.product.problem;
+        self.parts() > 1 || problem.m() > TILE_M || problem.n() > TILE_N
+    }
+
+    /// Computes it on this thread alone.
+    pub fn in_turn(&self) -> Result<()> {
+        (0..self.parts()).try_for_each(|index| {
+            let part = Part::new(self, index)?;
+            (0..part.tiles()).try_for_each(|tile| part.compute(tile))
+        })
+    }
+
+    /// Computes it on the current pool of rayon.
+    pub fn in_parallel(&self) -> Result<()> {
+        (0..self.parts()).into_par_iter().try_for_each(|index| {
+            let part = Part::new(self, index)?;
+            (0..part.tiles()).into_par_iter().try_for_each(|tile| part.compute(tile))
+        })
+    }
+
+    fn parts(&self) -> usize {
+        let problem = &self.product.problem;
+        if problem.d().is_empty() { 0 } else { problem.batches().into_iter().product() }
+    }
 }
 
 /// The offsets of a grouped product, each from the one before it up to m.
-fn group_ends(product: &HostProduct<'_>) -> Option<Vec<usize>> {
-    let (layout, m) = (product.problem.offsets()?, product.problem.m());
-    let (offsets, mut row) = (Source { bytes: product.inputs[Slot::Offsets], layout }, 0);
-    let clamped = |index| {
+fn group_ends(offsets: Source<'_>, m: usize) -> Result<Vec<usize>> {
+    let (mut ends, mut row) = (zeroed((offsets.layout.rows() * offsets.layout.cols()) as u64)?, 0);
+    for (index, end) in ends.iter_mut().enumerate() {
         row = (offsets.at(index, index) as usize).clamp(row, m);
-        row
-    };
-    Some((0..layout.rows() * layout.cols()).map(clamped).collect())
+        *end = row;
+    }
+    Ok(ends)
 }
 
-fn pieces(whole: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    whole.clone().step_by(size).map(move |start| start..whole.end.min(start + size))
+/// The piece at `index`, of those of `size` that `whole` is cut into.
+fn piece(whole: &Range<usize>, size: usize, index: usize) -> Range<usize> {
+    let start = whole.start + index * size;
+    start..whole.end.min(start + size)
 }
 
 /// One product of a batch, or one group.
-struct Part<'a> {
-    /// The inputs that are read.
-    inputs: Slots<Source<'a>>,
+struct Part<'j, 'a> {
+    job: &'j Job<'a>,
+    /// Those of D, and of the inputs that are read.
+    layouts: Slots<Layout>,
     types: Types,
+    rows: Range<usize>,
     n: usize,
     /// Zero if A and B aren't read. Then alpha is too.
     k: usize,
@@ -76,81 +100,107 @@ struct Part<'a> {
     beta: f64,
 }
 
-impl<'a> Part<'a> {
-    fn new(product: &HostProduct<'a>, [outer, inner]: [usize; 2]) -> Result<Self> {
-        let HostProduct { ref problem, alpha, beta, ref inputs } = *product;
+impl<'j, 'a> Part<'j, 'a> {
+    fn new(job: &'j Job<'a>, index: usize) -> Result<Self> {
+        let HostProduct { ref problem, alpha, beta, .. } = job.product;
         let (k, alpha) =
             if alpha == 0.0 || problem.k() == 0 { (0, 0.0) } else { (problem.k(), alpha) };
-        let read = problem.matrices().filter(|(slot, _)| match slot {
+        let used = problem.matrices().filter(|(slot, _)| match slot {
             Slot::A | Slot::B | Slot::ScaleA | Slot::ScaleB => k > 0,
             Slot::C => beta != 0.0,
-            slot => *slot == Slot::Bias,
+            slot => matches!(slot, Slot::Bias | Slot::D),
         });
-        let sources = read.map(|(slot, layout)| {
-            Ok((slot, Source { bytes: inputs[slot], layout: layout.batch(outer, inner)? }))
-        });
-        let inputs = sources.collect::<Result<_>>()?;
-        Ok(Self { inputs, types: problem.types(), n: problem.n(), k, alpha, beta })
+        let inner = problem.batches()[1];
+        let layouts = used.map(|(slot, it)| Ok((slot, it.batch(index / inner, index % inner)?)));
+        let layouts = layouts.collect::<Result<_>>()?;
+        let rows = job.group_ends.as_ref().map_or(0..problem.m(), |it| it[index]..it[index + 1]);
+        Ok(Self { job, layouts, types: problem.types(), rows, n: problem.n(), k, alpha, beta })
     }
 
-    /// Fills `d` with these rows of the result.
-    fn compute(&self, rows: Range<usize>, d: &mut [u8]) {
-        let size = self.types.d.size() as usize;
-        let mut tiles = Vec::new();
-        let mut lines = d.chunks_mut(self.n * size);
-        for rows in pieces(rows, TILE_M) {
-            let first = tiles.len();
-            tiles.extend(pieces(0..self.n, TILE_N).map(|cols| (rows.clone(), cols, Vec::new())));
-            for line in lines.by_ref().take(rows.len()) {
-                let runs = line.chunks_mut(TILE_N * size);
-                tiles[first..].iter_mut().zip(runs).for_each(|(tile, run)| tile.2.push(run));
-            }
-        }
-        tiles.into_par_iter().for_each(|(rows, cols, runs)| {
-            let sums = match self.types.accumulator {
-                DType::F64 => self.mainloop::<f64>(&rows, &cols),
-                _ => self.mainloop::<f32>(&rows, &cols),
-            };
-            for ((row, run), sums) in rows.zip(runs).zip(sums.chunks(cols.len())) {
-                self.epilogue(row, cols.start, sums, run);
+    fn tiles(&self) -> usize {
+        self.rows.len().div_ceil(TILE_M) * self.n.div_ceil(TILE_N)
+    }
+
+    /// Lends out those of these inputs that the product reads.
+    fn reading<T>(&self, slots: &[Slot], read: impl FnOnce(&Slots<Source<'_>>) -> T) -> T {
+        let layouts = slots.iter().filter_map(|&slot| Some((slot, *self.layouts.get(slot)?)));
+        let apart = |slot| self.job.product.inputs.get(slot).copied();
+        let in_d = layouts.clone().any(|(slot, _)| apart(slot).is_none());
+        let d = in_d.then(|| self.job.d.read().unwrap_or_else(PoisonError::into_inner));
+        let source = |(slot, layout)| {
+            Some((slot, Source { bytes: apart(slot).or(d.as_ref().map(|d| &d[..]))?, layout }))
+        };
+        read(&layouts.filter_map(source).collect())
+    }
+
+    fn compute(&self, tile: usize) -> Result<()> {
+        let across = self.n.div_ceil(TILE_N);
+        let rows = piece(&self.rows, TILE_M, tile / across);
+        let cols = piece(&(0..self.n), TILE_N, tile % across);
+        let sums = match self.types.accumulator {
+            DType::F64 => self.mainloop::<f64>(&rows, &cols),
+            _ => self.mainloop::<f32>(&rows, &cols),
+        }?;
+        let (layout, size) =
+            (Layout::row_major(self.types.d, rows.len(), cols.len()), self.types.d.size() as usize);
+        let mut results = zeroed((sums.len() * size) as u64)?;
+        self.reading(&[Slot::C, Slot::Bias, Slot::ScaleA, Slot::ScaleB], |inputs| {
+            let lines = sums.chunks(cols.len()).zip(results.chunks_mut(cols.len() * size));
+            for (row, (sums, run)) in rows.clone().zip(lines) {
+                self.epilogue(inputs, row, cols.start, sums, run);
             }
         });
+        let sink = self.layouts[Slot::D].block(rows, cols)?;
+        let mut d = self.job.d.write().unwrap_or_else(PoisonError::into_inner);
+        copy_elements((&results, layout), (&mut d, sink))
     }
 
     /// The row-major sums of one tile of D.
-    fn mainloop<T: Real>(&self, rows: &Range<usize>, cols: &Range<usize>) -> Vec<f64> {
+    fn mainloop<T: Real>(&self, rows: &Range<usize>, cols: &Range<usize>) -> Result<Vec<f64>> {
         let block = self.types.scale_blocks.map(|_| SCALE_BLOCK as usize);
-        let mut sums = vec![0.0; rows.len() * cols.len()];
-        let mut partial = vec![T::default(); sums.len()];
-        let (mut a, mut b) = (Panel::default(), Panel::default());
-        for (step, slice) in pieces(0..self.k, block.unwrap_or(TILE_K)).enumerate() {
-            a.fill(self.inputs[Slot::A], rows, &slice);
-            b.fill(self.inputs[Slot::B], &slice, cols);
-            a.times(&b, &mut partial);
+        let (count, depth) = ((rows.len() * cols.len()) as u64, block.unwrap_or(TILE_K));
+        let (mut sums, mut partial) = (zeroed(count)?, zeroed::<T>(count)?);
+        let [a, b] = [rows, cols].map(|lines| Panel::with_room(lines.len() * depth.min(self.k)));
+        let (mut a, mut b) = (a?, b?);
+        for step in 0..self.k.div_ceil(depth) {
+            let slice = piece(&(0..self.k), depth, step);
+            self.reading(&[Slot::A, Slot::B], |inputs| {
+                a.fill(inputs[Slot::A], rows, &slice);
+                b.fill(inputs[Slot::B], &slice, cols);
+            });
+            a.times(&b, &mut partial)?;
             let Some(block) = block else {
                 add(&mut sums, &partial, 1.0);
                 continue;
             };
-            // A tile starts at a multiple of the block.
-            let lines = sums.chunks_mut(cols.len()).zip(partial.chunks(cols.len()));
-            for (row, (sums, partial)) in rows.clone().zip(lines) {
-                let of_a = self.inputs[Slot::ScaleA].at(row, step);
-                let runs = sums.chunks_mut(block).zip(partial.chunks(block));
-                for (across, (sums, partial)) in (cols.start / block..).zip(runs) {
-                    add(sums, partial, of_a * self.inputs[Slot::ScaleB].at(step, across));
+            self.reading(&[Slot::ScaleA, Slot::ScaleB], |inputs| {
+                // A tile starts at a multiple of the block.
+                let lines = sums.chunks_mut(cols.len()).zip(partial.chunks(cols.len()));
+                for (row, (sums, partial)) in rows.clone().zip(lines) {
+                    let of_a = inputs[Slot::ScaleA].at(row, step);
+                    let runs = sums.chunks_mut(block).zip(partial.chunks(block));
+                    for (across, (sums, partial)) in (cols.start / block..).zip(runs) {
+                        add(sums, partial, of_a * inputs[Slot::ScaleB].at(step, across));
+                    }
                 }
-            }
+            });
         }
-        sums
+        Ok(sums)
     }
 
     /// Writes the `run` of a row of D that starts at `first_col`.
-    fn epilogue(&self, row: usize, first_col: usize, sums: &[f64], run: &mut [u8]) {
+    fn epilogue(
+        &self,
+        inputs: &Slots<Source<'_>>,
+        row: usize,
+        first_col: usize,
+        sums: &[f64],
+        run: &mut [u8],
+    ) {
         let Self { types, alpha, beta, .. } = self;
-        let scale = |slot| self.inputs.get(slot).filter(|_| types.scale_blocks.is_none());
+        let scale = |slot| inputs.get(slot).filter(|_| types.scale_blocks.is_none());
         let alpha = alpha * scale(Slot::ScaleA).map_or(1.0, |it| it.at(row, 0));
-        let (of_b, c, bias) =
-            (scale(Slot::ScaleB), self.inputs.get(Slot::C), self.inputs.get(Slot::Bias));
+        let (of_b, c, bias) = (scale(Slot::ScaleB), inputs.get(Slot::C), inputs.get(Slot::Bias));
         let wrapped = |value: f64| value as i64 as i32;
         for (index, &sum) in sums.iter().enumerate() {
             let at = |it: &Source<'_>| it.at(row, first_col + index);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anygemm_core::internal::weights::dequantize_block;
 
-use crate::{DType, Layout};
+use crate::{DType, Error, Layout, Result};
 
 /// One matrix in the host's memory.
 #[derive(Clone, Copy)]
@@ -22,7 +22,6 @@ impl Source<'_> {
 }
 
 /// A gapless block.
-#[derive(Default)]
 pub(super) struct Panel<T> {
     values: Vec<T>,
     shape: [usize; 2],
@@ -30,6 +29,11 @@ pub(super) struct Panel<T> {
 }
 
 impl<T: Real> Panel<T> {
+    /// One that holds so many elements without allocating again.
+    pub fn with_room(elements: usize) -> Result<Self> {
+        Ok(Self { values: room(elements)?, shape: [0; 2], strides: [0; 2] })
+    }
+
     /// Becomes a block of a matrix, which is read in the order of its memory.
     pub fn fill(&mut self, source: Source<'_>, rows: &Range<usize>, cols: &Range<usize>) {
         let (Source { bytes, layout }, quantised) = (source, source.layout.format().is_some());
@@ -62,17 +66,27 @@ impl<T: Real> Panel<T> {
     }
 
     /// Fills `product`, row after row, with this times `right`.
-    pub fn times(&self, right: &Self, product: &mut [T]) {
+    pub fn times(&self, right: &Self, product: &mut [T]) -> Result<()> {
         let ([m, k], n) = (self.shape, right.shape[1]);
         assert!(k == right.shape[0] && product.len() == m * n);
+        // `matrixmultiply` packs both panels, and aborts if it has no memory for that.
+        drop(std::hint::black_box(room::<T>(self.values.len() + right.values.len())?));
         let ([a_down, a_across], [b_down, b_across]) = (self.strides, right.strides);
         let (a, b, d) = (self.values.as_ptr(), right.values.as_ptr(), product.as_mut_ptr());
         let (one, zero, pitch) = (T::from(1.0), T::from(0.0), n as isize);
         // SAFETY: the three hold gapless matrices of these shapes, with these strides.
         unsafe {
-            T::GEMM(m, k, n, one, a, a_down, a_across, b, b_down, b_across, zero, d, pitch, 1)
+            T::GEMM(m, k, n, one, a, a_down, a_across, b, b_down, b_across, zero, d, pitch, 1);
         }
+        Ok(())
     }
+}
+
+/// An empty list with this capacity, or an error where `Vec::with_capacity` would abort.
+fn room<T>(elements: usize) -> Result<Vec<T>> {
+    let (mut values, bytes) = (Vec::new(), elements * size_of::<T>());
+    let full = |_| Error::OutOfMemory(format!("the host can't allocate {bytes} bytes"));
+    values.try_reserve_exact(elements).map(|()| values).map_err(full)
 }
 
 /// m, k, n, alpha, A and its strides, B and its strides, beta, D and its strides.
@@ -82,7 +96,7 @@ type Gemm<T> = unsafe fn(
 );
 
 /// A type that `matrixmultiply` multiplies.
-pub(super) trait Real: Copy + Default + From<f32> + Into<f64> {
+pub(super) trait Real: Copy + Default + bytemuck::Zeroable + From<f32> + Into<f64> {
     const GEMM: Gemm<Self>;
 
     fn narrow(value: f64) -> Self;
