@@ -61,6 +61,15 @@ layer_hip-model() {
     cargo test --quiet "${native[@]}" --test hip_model -- --ignored --test-threads 1
     anygemm bench --backend hip --no-peer --millis 1 64x64x64
 
+    # The folders of AMD's newer packages, of Fedora and of Debian.
+    local folder root=$tools/hip-folders
+    for folder in core-7.10/lib lib64 "lib/$(uname -m)-linux-gnu"; do
+        rm -rf "$root"
+        mkdir -p "$root/$folder"
+        ln -s "$ROCM_PATH"/lib/* "$root/$folder"
+        ROCM_PATH=$root anygemm devices --backend hip | grep 'Host model'
+    done
+
     # The model must catch a dropped barrier and a swapped lane: the check at start-up then fails.
     local edit said
     for edit in '/^ +b.store_shared/{n;d}' 's/(run_place\(lane\(\))\)\[0\]/\1 ^ (AXIS \&\& lane() < 2))[0]/'; do

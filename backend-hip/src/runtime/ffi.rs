@@ -2,11 +2,12 @@
 //! against AMD's headers.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anygemm_core::{Error, Result};
 use libloading::Library;
+
+use super::folders;
 
 /// A stream, an event, a module, a function, a program, or memory on a card.
 pub type Handle = *mut c_void;
@@ -103,11 +104,10 @@ library!(
 /// Opens a library of ROCm 7 or 6: in `ROCM_PATH` if that is set, and else where the system or AMD's
 /// installer puts it.
 fn open(stem: &str) -> Result<Library> {
-    let (folders, place) = match std::env::var_os("ROCM_PATH") {
-        Some(root) => (vec![PathBuf::from(root).join("lib")], "ROCM_PATH"),
-        None => {
-            (vec![PathBuf::new(), "/opt/rocm/lib".into()], "the system's libraries or /opt/rocm")
-        }
+    let named = std::env::var_os("ROCM_PATH").filter(|it| !it.is_empty());
+    let (folders, place) = match named {
+        Some(root) => (folders::of_root(root.as_ref()), "ROCM_PATH"),
+        None => (folders::usual("/opt".as_ref()), "the system's libraries or /opt/rocm"),
     };
     let mut paths = folders
         .iter()

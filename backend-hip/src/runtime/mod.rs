@@ -2,6 +2,7 @@
 
 mod card;
 mod ffi;
+mod folders;
 mod program;
 mod rtc;
 
