@@ -1,4 +1,4 @@
-//! What only the `anygemm` command needs. It changes between releases.
+//! What only the `anygemm` command needs. It is internal, and may change in any release.
 
 #![allow(missing_docs)]
 

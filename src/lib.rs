@@ -37,6 +37,11 @@
 //! Each [`Backend`] is a feature: `wgpu` and `cpu` are on by default, and `cuda` and `hip` are not.
 //! All build with Rust alone, and find their drivers at run time. `wgpu-30` serves programs that
 //! use that version of wgpu, and `ndarray` lets arrays stand for [`MatrixView`]s.
+//!
+//! # Stability
+//!
+//! All that is documented here follows semantic versioning. Hidden items, and the crates that this
+//! one is built from, are internal and may change in any release.
 
 // Each backend needs only a part of what the crate has for them.
 #![cfg_attr(

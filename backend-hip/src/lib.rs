@@ -1,4 +1,6 @@
 //! The HIP backend of anygemm: it writes header-free HIP C++, which hiprtc compiles.
+//!
+//! This crate is internal to `anygemm`, and may change in any release: depend on that one.
 
 mod kernels;
 mod runtime;

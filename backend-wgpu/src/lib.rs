@@ -1,5 +1,8 @@
 //! The wgpu backend of anygemm: runs core's plans through wgpu, natively and on the web.
 //!
+//! This crate is internal to `anygemm`: depend on that one. What it doesn't re-export may change in
+//! any release.
+//!
 //! `Wgpu` opens a device or adopts the caller's, and implements core's `Runner`. It never sets the
 //! device's error or loss callbacks: it wraps its own calls in error scopes.
 //!

@@ -4,8 +4,9 @@
 //! Problem ──select(Target)──▶ Policy ──▶ Plan { kernels, workspace } ──launch──▶ passes
 //! ```
 //!
-//! The items at the top level are re-exported by the `anygemm` crate. [`internal`] holds what only
-//! emitters and runners need.
+//! This crate is internal to `anygemm`: depend on that one. The items at the top level are
+//! re-exported there, and stay compatible from release to release. [`internal`] and the other hidden
+//! items hold what only emitters and runners need, and may change in any release.
 
 mod activation;
 mod backend;

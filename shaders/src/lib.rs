@@ -1,5 +1,8 @@
 //! The WGSL emitter of anygemm. It runs nothing.
 //!
+//! This crate is internal to `anygemm`: depend on that one. What it doesn't re-export may change in
+//! any release.
+//!
 //! [`emit`] turns one of core's kernels into source, and [`dispatch`] turns one of core's passes
 //! into the bindings, parameters and grid for that source.
 //!
