@@ -130,8 +130,11 @@ fn finite_values(dtype: DType) -> Vec<f64> {
 
 #[test]
 fn inputs_keep_their_values() {
+    // Kernels for cards leave narrow floats to `unpack2x16float`.
+    let arch = Arch::Wgsl(Wgsl { class: Class::Discrete, ..dialect(&MINIMAL) });
+    let card = MINIMAL.with_target(Target { arch, ..MINIMAL.target().clone() });
     for dtype in [F16, Bf16, Fp8, Bf8, I8] {
-        convert(&MINIMAL, dtype, F32, &finite_values(dtype));
+        convert(&card, dtype, F32, &finite_values(dtype));
     }
 }
 

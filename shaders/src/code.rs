@@ -1,10 +1,13 @@
 //! The text of a module.
 
+use std::cell::RefCell;
 use std::ops::Deref;
 
 use anygemm_core::internal::source::Source;
 pub(crate) use anygemm_core::internal::source::{Index, list};
 use anygemm_core::internal::target::{Compiler, Wgsl};
+
+use crate::convert::Widening;
 
 /// Appends formatted lines to a [`Code`].
 macro_rules! wgsl {
@@ -16,11 +19,21 @@ pub(crate) use wgsl;
 pub(crate) struct Code {
     pub dialect: Wgsl,
     source: Source,
+    called: RefCell<Vec<Widening>>,
 }
 
 impl Code {
     pub fn new(dialect: Wgsl) -> Self {
-        Self { dialect, source: Source::new("let") }
+        Self { dialect, source: Source::new("let"), called: RefCell::default() }
+    }
+
+    /// The name of a function, which the module will declare at its end.
+    pub fn call(&self, function: Widening) -> String {
+        let mut called = self.called.borrow_mut();
+        if !called.contains(&function) {
+            called.push(function);
+        }
+        function.name()
     }
 
     /// Whether `bitcast` turns words into `f16`s and back.
@@ -41,6 +54,7 @@ impl Code {
     }
 
     pub fn finish(self) -> String {
+        self.called.take().into_iter().for_each(|function| function.declare(&self));
         self.source.finish()
     }
 }

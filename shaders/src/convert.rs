@@ -35,31 +35,103 @@ impl Raw {
 
     /// The encoding of element `lane`, which is at most a word.
     pub fn bits(&self, lane: u32) -> String {
-        let width = 8 * self.dtype.size();
-        format!("extractBits({}, {}u, {width}u)", self.word(lane), lane * width % 32)
+        format!(
+            "extractBits({}, {}u, {}u)",
+            self.word(lane),
+            self.shift(lane),
+            8 * self.dtype.size()
+        )
     }
 
     /// The value of element `lane`, in a type that holds it.
-    pub fn value(&self, lane: u32, to: DType) -> String {
-        let (word, shift) = (self.word(lane), lane * 8 * self.dtype.size() % 32);
+    pub fn value(&self, code: &Code, lane: u32, to: DType) -> String {
+        let (word, shift) = (self.word(lane), self.shift(lane));
         let byte = format!("extractBits(bitcast<i32>({word}), {shift}u, 8u)");
         let (value, dtype) = match self.dtype {
             DType::F64 => (format!("f64_from_words({})", self.two_words(lane)), DType::F64),
             DType::F32 | DType::I32 => (format!("bitcast<{}>({word})", self.dtype), self.dtype),
+            DType::Bf16 if shift == 0 => (format!("bitcast<f32>({word} << 16u)"), DType::F32),
+            DType::Bf16 => (format!("bitcast<f32>({word} & 0xffff0000u)"), DType::F32),
+            DType::I8 => (byte, DType::I32),
+            _ if !code.dialect.class.unpacks(self.dtype) => (self.exact(code, lane), DType::F32),
             DType::F16 => {
                 (format!("unpack2x16float({word}).{}", component(shift / 16)), DType::F32)
             }
-            DType::Bf16 if shift == 0 => (format!("bitcast<f32>({word} << 16u)"), DType::F32),
-            DType::Bf16 => (format!("bitcast<f32>({word} & 0xffff0000u)"), DType::F32),
             // E5M2 is the upper half of an f16.
             DType::Bf8 => (format!("unpack2x16float(u32({byte}) << 8u).x"), DType::F32),
-            // E4M3 is an f16 without the exponent's top bit, and its bias is 8 less.
-            DType::Fp8 => {
-                (format!("(unpack2x16float((u32({byte}) << 7u) & 0xbf80u).x * 256.0)"), DType::F32)
-            }
-            _ => (byte, DType::I32),
+            _ => (format!("{}({byte})", code.call(Widening::UnpackedFp8)), DType::F32),
         };
         if dtype == to { value } else { format!("{to}({value})") }
+    }
+
+    /// Element `lane` as an f32, even on a device that flushes subnormals. The scales of real weights
+    /// are often subnormal in f16.
+    pub fn exact(&self, code: &Code, lane: u32) -> String {
+        if !matches!(self.dtype, DType::F16 | DType::Fp8 | DType::Bf8) {
+            return self.value(code, lane, DType::F32);
+        }
+        let widen = code.call(Widening::Exact(self.dtype));
+        match self.shift(lane) {
+            0 => format!("{widen}({})", self.word(lane)),
+            shift => format!("{widen}({} >> {shift}u)", self.word(lane)),
+        }
+    }
+
+    /// The bit of its word at which element `lane` starts.
+    const fn shift(&self, lane: u32) -> u32 {
+        lane * 8 * self.dtype.size() % 32
+    }
+}
+
+/// A function from a narrow float to an f32. A module declares those that it calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Widening {
+    /// From the low bits of a word, through no subnormal.
+    Exact(DType),
+    /// From a signed byte, by way of f16.
+    UnpackedFp8,
+}
+
+impl Widening {
+    pub fn name(self) -> String {
+        match self {
+            Self::Exact(dtype) => format!("widen_{dtype}"),
+            Self::UnpackedFp8 => "unpack_fp8".into(),
+        }
+    }
+
+    pub fn declare(self, code: &Code) {
+        let name = self.name();
+        let Self::Exact(dtype) = self else {
+            return wgsl!(
+                code,
+                "
+                // E4M3 is an f16 without the exponent's top bit. Only its NaN carries into that bit.
+                fn {name}(byte: i32) -> f32 {{
+                    let bits = (u32(byte) << 7u) & 0xbf80u;
+                    return unpack2x16float(bits | ((bits + 0x80u) & 0x4000u)).x * 256.0;
+                }}"
+            );
+        };
+        let format = Minifloat::of(dtype).expect("only narrow floats are widened");
+        let (shift, bias) = (23 - format.mantissa_bits, format.bias());
+        wgsl!(
+            code,
+            "
+            // A subnormal is first read with a leading 1. Doubling it, less the least normal, removes that.
+            fn {name}(code: u32) -> f32 {{
+                let fields = (code & {:#x}u) << {shift}u;
+                let normal = bitcast<f32>(fields + {:#x}u);
+                let finite = bitcast<u32>(min(normal, fma(normal, 2.0, -0x1p-{})));
+                let magnitude = select(finite, fields | 0x7f800000u, fields > {:#x}u);
+                return bitcast<f32>(magnitude | ((code << {}u) & 0x80000000u));
+            }}",
+            format.nan(),
+            (127 - bias) << 23,
+            bias - 1,
+            format.largest << shift,
+            32 - 8 * dtype.size()
+        );
     }
 }
 
@@ -81,14 +153,19 @@ pub(crate) fn declare_encode(code: &Code, from: DType, to: DType) {
 }
 
 /// Binds `bits`. An f64 is rounded to odd on the way, so that rounding again is as good as once.
+///
+/// The f32 is widened again from its fields, because Mesa folds `f64(f32(value))` to `value`.
 fn bits_as_f32(code: &Code, from: DType) {
     if from == DType::F32 {
         return code.lines("let bits = bitcast<vec4<u32>>(value);");
     }
     code.lines(
-        "let nearest = vec4<f32>(value);
-        let toward_zero = bitcast<vec4<u32>>(nearest) - vec4<u32>(abs(vec4<f64>(nearest)) > abs(value));
-        let bits = toward_zero | vec4<u32>(vec4<f64>(nearest) != value);",
+        "let nearest = bitcast<vec4<u32>>(vec4<f32>(value));
+        let exponent = extractBits(nearest, 23u, 8u);
+        let significand = extractBits(nearest, 0u, 23u) | (min(exponent, vec4(1u)) << vec4(23u));
+        let widened = ldexp(vec4<f64>(significand), vec4<i32>(max(exponent, vec4(1u))) - 150);
+        let to_odd = (nearest - vec4<u32>(widened > abs(value))) | vec4<u32>(widened != abs(value));
+        let bits = select(to_odd, nearest, exponent == vec4(0xffu));",
     );
 }
 

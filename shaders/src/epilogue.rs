@@ -118,8 +118,9 @@ fn load_run<'a>(code: &'a Code, source: &Global<'a>, along: Axis, types: &Types)
     for item in 0..cells / pack {
         wgsl!(code, "let item{item} = {};", source.load(source.item(row, col.plus(item))));
     }
-    let element =
-        |cell| source.raw(format!("item{}", cell / pack)).value(cell % pack, types.epilogue());
+    let element = |cell| {
+        source.raw(format!("item{}", cell / pack)).value(code, cell % pack, types.epilogue())
+    };
     format!("vec4({})", list((0..cells).map(element)))
 }
 

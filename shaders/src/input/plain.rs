@@ -168,10 +168,10 @@ impl<'a> Input<'a> for Plain<'a> {
         let (raw, lane) = self.find(slot, [row, k]);
         if let Some((_, rows)) = self.scales {
             let scale = self.scale(slot, if rows == 1 { row } else { 0 });
-            return format!("({} * {scale})", raw.value(lane, cells));
+            return format!("({} * {scale})", raw.value(self.code, lane, cells));
         }
         if !cells.is_integer() {
-            return raw.value(lane, cells);
+            return raw.value(self.code, lane, cells);
         }
         if Self::vector_axis(&self.global) == Some(1) {
             return raw.word(lane);

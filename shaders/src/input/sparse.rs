@@ -164,7 +164,7 @@ impl<'a> Input<'a> for Sparse<'a> {
 
     fn cell(&self, slot: u32, at: [u32; 2], cells: DType) -> String {
         let quad = self.quad(slot, at);
-        if cells.is_integer() { quad.name } else { quad.value(at[1] % QUAD, cells) }
+        if cells.is_integer() { quad.name } else { quad.value(self.code, at[1] % QUAD, cells) }
     }
 
     fn whole_run(&self, slot: u32, at: [u32; 2], extent: [u32; 2], cells: DType) -> Option<String> {

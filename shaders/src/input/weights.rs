@@ -109,8 +109,8 @@ impl<'a> Weights<'a> {
                 (self.entry_register(slot, column, entry), self.byte(entry, k).modulo(4).times(8));
             Raw { name: format!("({word} >> ({shift}))"), bytes: 4, dtype }
         };
-        let upper = |lane| raw(Entry::Upper, DType::F16).value(lane, DType::F32);
-        let scale = raw(Entry::Scale(first), self.packing.scale_type()).value(0, DType::F32);
+        let upper = |lane| raw(Entry::Upper, DType::F16).exact(code, lane);
+        let scale = raw(Entry::Scale(first), self.packing.scale_type()).exact(code, 0);
         match self.packing.scales {
             Scales::Plain(_) | Scales::Sparse(_) => {
                 wgsl!(code, "let {prefix}_scale{first} = {scale};")
@@ -170,8 +170,8 @@ impl<'a> Input<'a> for Weights<'a> {
         }
     }
 
-    /// A part that starts within k has its record, whose scales are finite where the other input is
-    /// cleared. Any other gets scales of zero.
+    /// In a part that starts within k, the weights past k are zero already. Any other part gets
+    /// scales of zero.
     fn clear(&self, slot: u32, left: Index<'a>) {
         self.code.block(format!("if {} >= {left}", self.part.origin[1]), || {
             for column in self.part.rows() {

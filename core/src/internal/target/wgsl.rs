@@ -81,7 +81,14 @@ impl Class {
         matches!(self, Self::Discrete | Self::Integrated)
     }
 
-    /// The multiply-adds that a slow device of the class does in well under a second.
+    /// Whether elements of f16, fp8 or bf8 are left to `unpack2x16float`. WGSL lets it flush
+    /// subnormals, which desktop drivers don't. A device that a browser doesn't name counts as
+    /// integrated, so that class risks only f16's: they are tiny, and avoiding them costs speed.
+    pub const fn unpacks(self, dtype: DType) -> bool {
+        matches!((self, dtype), (Self::Discrete, _) | (Self::Integrated, DType::F16))
+    }
+
+    /// The multiply-adds of f32 that a slow device of the class does in well under a second.
     pub const fn work(self) -> u64 {
         match self {
             Self::Discrete => 1 << 37,
