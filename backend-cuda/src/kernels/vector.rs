@@ -141,7 +141,8 @@ impl<'k> Chunk<'k> {
             let inside = |from: u32| planes.columns.gt(col) & (k + from).lt(end);
             let cell = |line: u32| {
                 let address = Address::global(planes.cell(chunk, ptx.u32(line)));
-                address.plus(col * CELL_BYTES).load_words(CELL_WORDS, inside(packing.first_k(line)))
+                let group = packing.first_k(line) / packing.group * packing.group;
+                address.plus(col * CELL_BYTES).load_words(CELL_WORDS, inside(group))
             };
             let (record, words) = (Address::global(planes.record(chunk)), packing.record_words());
             let cells = (0..packing.lines_per_chunk()).map(cell).collect();

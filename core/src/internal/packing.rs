@@ -11,7 +11,9 @@
 //! - **Records.** A row has a *record* for each column: all the scales of one *chunk* of 128 k.
 //!   Wider groups repeat their scale in each chunk.
 //!
-//! Past k, a cell has any codes, and a record has scales of zero.
+//! Every weight past k is zero, since a large one would overflow f16, and make NaN of the zero that
+//! it meets. The last group is whole, and is filled with the code of zero. Later groups have scales
+//! of zero.
 //!
 //! 2:4 sparse weights have the same planes. A cell has the values that are kept, in the order of k:
 //! 8 of 16 bits, or 16 bytes. A record has 32 nibbles, the lowest first, one for each four k. Its low
@@ -93,7 +95,12 @@ impl Packing {
         self.bits
     }
 
-    /// The lines that hold `k` codes. The last chunk has only those that it needs.
+    /// The codes that are stored of a column of `k`: whole groups. The last chunk may be short.
+    pub const fn stored_depth(&self, k: u32) -> u32 {
+        if self.sparse().is_some() { k } else { k.next_multiple_of(self.group) }
+    }
+
+    /// The lines that hold `k` codes.
     pub const fn lines(&self, k: u32) -> u32 {
         (k as u64 * self.bits as u64).div_ceil(CHUNK as u64) as u32
     }
@@ -160,7 +167,7 @@ impl Packing {
             let pitch = words.next_multiple_of(CELL_WORDS).into();
             Layout::strided(DType::I32, rows as usize, words as usize, pitch, 1)
         };
-        let codes = plane(self.lines(k), n * CELL_WORDS);
+        let codes = plane(self.lines(self.stored_depth(k)), n * CELL_WORDS);
         let records = plane(k.div_ceil(CHUNK), n * self.record_words());
         [codes, records.with_offset(codes.index(codes.rows(), 0))]
     }

@@ -43,6 +43,12 @@ impl Column {
             group,
         })
     }
+
+    /// Makes the weights from `k` on zero.
+    pub fn pad(&mut self, packing: &Packing, k: usize) {
+        let own_zero = self.shifts.get(k / self.group).filter(|_| packing.shift == Shift::Zero);
+        self.codes[k..].fill(own_zero.copied().unwrap_or(packing.middle() as u8));
+    }
 }
 
 /// Where the cells and the records of one matrix lie.
@@ -68,9 +74,10 @@ impl Planes {
         col: usize,
         mut visit: impl FnMut(Field, Range<usize>, Range<usize>),
     ) {
+        let stored = self.packing.stored_depth(self.k);
         for field in self.packing.fields() {
             let depth = field.depth();
-            for k in (0..CHUNK.min(self.k - chunk * CHUNK)).step_by(depth as usize) {
+            for k in (0..CHUNK.min(stored - chunk * CHUNK)).step_by(depth as usize) {
                 let line = chunk * self.packing.lines_per_chunk() + field.place(k)[0];
                 let at = 4 * self.codes.index(line as usize, col * CELL_WORDS as usize) as usize;
                 visit(field, k as usize..(k + depth) as usize, at..at + CELL_BYTES as usize);

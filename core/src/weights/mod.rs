@@ -191,6 +191,9 @@ impl Weights {
             for first in (0..n).step_by(PANEL) {
                 let columns = &mut columns[..PANEL.min(n - first)];
                 fill(index * n + first, columns)?;
+                if format.sparse_type().is_none() {
+                    columns.iter_mut().for_each(|column| column.pad(&Packing::of(format), k));
+                }
                 planes.write(matrix, first, columns);
             }
         }
