@@ -46,7 +46,7 @@ pub struct Dispatch {
     pub parameters: [u32; PARAMETER_WORDS],
     /// The storage bindings: those of [`Binding::of`].
     pub windows: Vec<(Binding, Window)>,
-    /// Its multiply-adds, by which a runner bounds its submissions.
+    /// Its multiply-adds, weighted by how slow they are, by which a runner bounds its submissions.
     pub work: u64,
 }
 
@@ -227,7 +227,8 @@ fn work(kernel: &Kernel, pass: &Pass) -> u64 {
     match (kernel, pass.task) {
         (Kernel::Product(policy), Task::Multiply(Tiled { partition, .. })) => {
             let tiles = u64::from(partition.whole + partition.tail());
-            tiles * u64::from(partition.k_tiles.max(1)) * policy.tile.volume() as u64
+            let k_tiles = tiles * u64::from(partition.k_tiles.max(1));
+            k_tiles * policy.tile.volume() as u64 * policy.work_per_multiply_add()
         }
         _ => u64::from(pass.blocks) * u64::from(kernel.threads()),
     }

@@ -35,7 +35,7 @@ pub struct ExportedPass {
     pub parameters: Vec<u32>,
     /// The storage bindings. A kernel may not use all, so it needs an explicit layout.
     pub bindings: Vec<ExportedBinding>,
-    /// Its multiply-adds.
+    /// Its multiply-adds. Slow ones, of f64 or of a few rows, count several times.
     pub work: u64,
 }
 

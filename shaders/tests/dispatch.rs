@@ -3,7 +3,7 @@
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::target::Wgsl;
-use anygemm_core::{DType, Layout, PlanOptions, Problem, Result, WeightFormat};
+use anygemm_core::{DType, Layout, PlanOptions, Precision, Problem, Result, WeightFormat};
 use anygemm_shaders::{ExportedBuffer, export};
 
 /// Exports a product whose matrices all lie in one buffer that is twice as large as a binding.
@@ -71,4 +71,23 @@ fn groups_of_weights_that_are_larger_than_a_binding() {
         });
     let problem = Problem::grouped(a, b, d.with_offset(300 * 4096), offsets);
     check_in_one_buffer(problem.and_then(|it| it.with_bias(bias)));
+}
+
+/// A GeForce card does 2³⁷ multiply-adds of f64 in 3 s, and Windows waits for 2.
+#[test]
+fn slow_multiply_adds_count_for_more_in_a_submission() {
+    for (precision, [m, n, k], weight) in [
+        (Precision::F32, [4096; 3], 1),
+        (Precision::F64, [4096; 3], 8),
+        (Precision::F16, [1, 4096, 4096], 16),
+    ] {
+        let problem = Problem::contiguous(precision, m, n, k).unwrap();
+        let plan = Plan::new(&Wgsl::full(), &problem, &PlanOptions::new()).unwrap();
+        let [a, b, d, workspace] =
+            [0, 1, 2, 3].map(|space| Region { space, address: 0, bytes: 1 << 30 });
+        let (extras, workspace) = (problem.extras().map(|_, _| a), Some(workspace));
+        let launch = Launch { problem, alpha: 1.0, beta: 0.0, a, b, c: None, d, extras, workspace };
+        let work: u64 = export(&plan, &launch).unwrap().passes.iter().map(|it| it.work).sum();
+        assert_eq!(work / (m * n * k) as u64, weight, "{precision}");
+    }
 }

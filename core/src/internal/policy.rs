@@ -7,7 +7,7 @@ use super::pipeline::Pipeline;
 use super::smem::Smem;
 use super::target::{Arch, Target};
 use super::types::Types;
-use crate::{Description, Layout, Schedule, Split};
+use crate::{DType, Description, Layout, Schedule, Split};
 
 /// How a kernel reaches one matrix in global memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -156,6 +156,15 @@ impl Policy {
     /// Clusters that the device runs at once.
     pub fn resident(&self, target: &Target) -> u32 {
         (target.units * self.blocks_per_unit / self.cluster_size()).max(1)
+    }
+
+    /// What one multiply-add counts for against a watchdog. GeForce cards multiply f64 at 1/64 of
+    /// their speed, of which the budget's margin covers a part. A thin tile waits for memory.
+    pub fn work_per_multiply_add(&self) -> u64 {
+        const F64: u32 = 8;
+        const BUSY_ROWS: u32 = 16;
+        let of_type = if self.types.accumulator == DType::F64 { F64 } else { 1 };
+        of_type.max(BUSY_ROWS / self.tile.m.min(self.tile.n)).into()
     }
 
     /// The slices in which a k tile is multiplied.

@@ -29,7 +29,7 @@ pub struct DispatchLimits {
     pub binding_alignment: u32,
     /// The most blocks along one axis of the grid.
     pub blocks: u32,
-    /// The multiply-adds that surely finish before a driver's watchdog fires.
+    /// The multiply-adds of f32 that surely finish before a driver's watchdog fires.
     pub work: u64,
 }
 

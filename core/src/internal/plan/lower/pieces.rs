@@ -7,7 +7,7 @@ use crate::internal::plan::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, p
 use crate::internal::plan::pass::Place;
 use crate::internal::policy::{Access, Policy};
 use crate::internal::target::DispatchLimits;
-use crate::{DType, Layout, Split};
+use crate::{Layout, Split};
 
 /// The most pieces of one product. More would take days.
 const MOST_PIECES: u32 = 1 << 20;
@@ -110,11 +110,9 @@ fn piece_limits(
     launch: &Launch<Region>,
 ) -> DispatchLimits {
     let sharers = if policy.aliasing { sharers(&limits, launch) } else { 1 };
-    // Most devices multiply f64 at a small fraction of their speed.
-    let slowness = if policy.types.accumulator == DType::F64 { 8 } else { 1 };
     DispatchLimits {
         binding_bytes: limits.binding_bytes / sharers,
-        work: limits.work / slowness,
+        work: limits.work / policy.work_per_multiply_add(),
         ..limits
     }
 }
