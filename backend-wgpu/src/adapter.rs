@@ -1,8 +1,11 @@
 //! Finding an adapter, what to ask of it, and what its device can do.
 
+use std::panic::AssertUnwindSafe;
+
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Target, Wgsl};
 use anygemm_core::{DType, Error, Result};
+use futures_util::FutureExt;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use super::{COMPILER, wgpu};
@@ -24,11 +27,14 @@ pub struct Options {
 /// Cooperative matrices are among them where the adapter has them. wgpu grants those only with
 /// `ExperimentalFeatures::enabled()`. Any of the features may be left out.
 pub fn wanted_features(adapter: &wgpu::Adapter) -> Features {
-    let wanted = Features::SHADER_F16
+    let mut wanted = Features::SHADER_F16
         | Features::SHADER_F64
         | Features::SUBGROUP
-        | Features::EXPERIMENTAL_COOPERATIVE_MATRIX
         | Features::TIMESTAMP_QUERY;
+    // Mesa lists matrices that are wider than its waves, and then refuses the feature.
+    let widest = adapter.get_info().subgroup_max_size;
+    let fits = adapter.cooperative_matrix_properties().iter().any(|it| it.m_size <= widest);
+    wanted.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, fits);
     adapter.features() & wanted
 }
 
@@ -83,10 +89,30 @@ pub(super) async fn open(options: Options) -> Result<(wgpu::Adapter, wgpu::Devic
         // use only shapes that the adapter lists, and only after a product has come out right.
         descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
     }
-    match adapter.request_device(&descriptor).await {
-        Ok((device, queue)) => Ok((adapter, device, queue)),
-        Err(error) => Err(Error::Unavailable(format!("{name} gave no device: {error}"))),
+    let (device, queue) = request(&adapter, descriptor)
+        .await
+        .map_err(|why| Error::Unavailable(format!("{name} gave no device: {why}")))?;
+    Ok((adapter, device, queue))
+}
+
+/// A driver may list a feature that it can't give. So this tries without each in turn, and then
+/// without any. wgpu panics where Vulkan's driver refuses one.
+async fn request(
+    adapter: &wgpu::Adapter,
+    mut descriptor: wgpu::DeviceDescriptor<'_>,
+) -> Result<(wgpu::Device, wgpu::Queue), String> {
+    let (wanted, mut why) = (descriptor.required_features, String::new());
+    for dropped in [Features::empty()].into_iter().chain(wanted.iter()).chain([wanted]) {
+        descriptor.required_features = wanted - dropped;
+        let request = AssertUnwindSafe(async { adapter.request_device(&descriptor).await });
+        why = match request.catch_unwind().await {
+            Ok(Ok(opened)) => return Ok(opened),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "its driver refused".into(),
+        };
+        log::warn!("no device with {}: {why}", descriptor.required_features);
     }
+    Err(why)
 }
 
 /// What `device` can do, by the features and limits that it was granted.

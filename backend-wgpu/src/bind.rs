@@ -24,7 +24,7 @@ pub(super) struct BoundPass {
     pipeline: wgpu::ComputePipeline,
     group: wgpu::BindGroup,
     blocks: u32,
-    /// Its multiply-adds.
+    /// What it counts for against a watchdog.
     pub work: u64,
 }
 
@@ -54,6 +54,11 @@ impl BoundPass {
 impl Wgpu {
     /// Validates a launch, and creates its bind groups. This neither submits nor waits.
     pub fn bind(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<Bound> {
+        let inputs = launch.problem.matrices().skip(1).map(|(slot, _)| *launch.buffer(slot));
+        self.writing(launch.d.raw(), inputs, || self.bind_passes(program, launch))
+    }
+
+    fn bind_passes(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<Bound> {
         let (plan, regions) = (&program.plan, regions(launch));
         let passes = plan.passes(&regions)?;
         if passes.is_empty() {

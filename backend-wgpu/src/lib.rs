@@ -18,8 +18,10 @@
 pub mod v31 {
     mod adapter;
     mod bind;
+    mod clock;
     mod compile;
     mod errors;
+    mod late;
     mod memory;
     mod probe;
     mod queue;
@@ -43,8 +45,10 @@ pub mod v31 {
 pub mod v30 {
     mod adapter;
     mod bind;
+    mod clock;
     mod compile;
     mod errors;
+    mod late;
     mod memory;
     mod probe;
     mod queue;

@@ -69,7 +69,9 @@ pub(super) fn allocate(gpu: &Wgpu, bytes: u64) -> Result<Buffer> {
             "a buffer of {bytes} bytes was asked for, and this device's largest has {most}"
         )));
     };
-    gpu.catch(|| storage(gpu.device(), size))
+    let buffer = gpu.catch(|| storage(gpu.device(), size))?;
+    gpu.shared.late.wrote(buffer.raw(), []);
+    Ok(buffer)
 }
 
 pub(super) fn write(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
@@ -112,12 +114,13 @@ pub(super) async fn read(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &mut [u
         // On a lost device, wgpu 30 makes the staging buffer invalid and says nothing until here.
         gpu.catch(|| staging.map_async(wgpu::MapMode::Read, ..bytes, done)).map_err(lost)?;
         gpu.wait()?;
-        gpu.shared.scopes.settle().await?;
+        gpu.shared.late.wrote(&staging, [buffer.raw()]);
+        gpu.shared.late.settle(|it| [&staging, buffer.raw()].contains(&it)).await?;
         mapped.await.map_err(lost)?.map_err(lost)?;
         let view = staging.get_mapped_range(..bytes).map_err(lost)?;
         piece.copy_from_slice(&view[skipped as usize..][..piece.len()]);
         drop(view);
-        gpu.catch(|| staging.unmap())?;
+        gpu.writing(&staging, [], || gpu.catch(|| staging.unmap()))?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Submitting, waiting and timing.
+//! Submitting and waiting.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
@@ -8,10 +8,8 @@ use std::time::Duration;
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::{Error, Result};
 use anygemm_shaders::PARAMETER_WORDS;
-use wgpu::BufferUsages;
 
 use super::bind::{Bound, BoundPass};
-use super::memory::{self, Buffer};
 use super::runner::Wgpu;
 use super::wgpu;
 
@@ -67,42 +65,9 @@ impl Wgpu {
         self.shared.submissions.load(Ordering::Relaxed)
     }
 
-    /// Runs the launches, and times them by the device's clock, or by the host's if it has none.
-    pub(super) async fn seconds(&self, launches: &[Bound]) -> Result<f64> {
-        if !self.device().features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            return self.host_seconds(launches).await;
-        }
-        let ty = wgpu::QueryType::Timestamp;
-        let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC | BufferUsages::STORAGE;
-        let (queries, resolved) = self.catch(|| {
-            let descriptor = wgpu::QuerySetDescriptor { label: Some("anygemm"), ty, count: 2 };
-            (self.device().create_query_set(&descriptor), memory::create(self.device(), 16, usage))
-        })?;
-        self.submit_each(self.commands(launches, Some(&queries))?)?;
-        self.encode_and_submit(|encoder| encoder.resolve_query_set(&queries, 0..2, &resolved, 0))?;
-        let mut ticks = [0_u64; 2];
-        self.read(&Buffer::from_raw(resolved)?, 0, bytemuck::cast_slice_mut(&mut ticks)).await?;
-        let nanoseconds_per_tick = f64::from(self.queue().get_timestamp_period());
-        Ok(ticks[1].saturating_sub(ticks[0]) as f64 * nanoseconds_per_tick * 1e-9)
-    }
-
-    async fn host_seconds(&self, launches: &[Bound]) -> Result<f64> {
-        if cfg!(target_family = "wasm") {
-            return Err(Error::Unsupported("timing in a browser needs timestamp queries".into()));
-        }
-        let commands = self.commands(launches, None)?;
-        self.wait()?;
-        let start = std::time::Instant::now();
-        self.submit_each(commands)?;
-        self.wait()?;
-        let seconds = start.elapsed().as_secs_f64();
-        self.finish().await?;
-        Ok(seconds)
-    }
-
     /// The launches as submissions that each end before a watchdog would. `clock` gets a timestamp
     /// before the first and after the last.
-    fn commands(
+    pub(super) fn commands(
         &self,
         launches: &[Bound],
         clock: Option<&wgpu::QuerySet>,
@@ -133,7 +98,7 @@ impl Wgpu {
         encoder.finish()
     }
 
-    fn submit_each(&self, commands: Vec<wgpu::CommandBuffer>) -> Result<()> {
+    pub(super) fn submit_each(&self, commands: Vec<wgpu::CommandBuffer>) -> Result<()> {
         self.shared.submissions.fetch_add(commands.len() as u64, Ordering::Relaxed);
         self.catch(|| {
             for submission in commands {

@@ -13,7 +13,8 @@ use anygemm_shaders::SPARE_BYTES;
 use super::adapter::{self, Options};
 use super::bind::Bound;
 use super::compile::{Compiler, Program};
-use super::errors::Scopes;
+use super::errors::scoped;
+use super::late::LateErrors;
 use super::memory::{self, Buffer};
 use super::{probe, wgpu};
 
@@ -28,7 +29,7 @@ pub(super) struct Shared {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     info: wgpu::AdapterInfo,
-    pub scopes: Scopes,
+    pub late: LateErrors<wgpu::Buffer>,
     pub compiler: Compiler,
     /// Fills the bindings that a pass doesn't use.
     pub spare: Buffer,
@@ -55,12 +56,12 @@ impl Wgpu {
         device: wgpu::Device,
         queue: wgpu::Queue,
     ) -> Result<Self> {
-        let scopes = Scopes::default();
-        let spare = scopes.catch(&device, || memory::storage(&device, SPARE_BYTES))?;
-        let compiler = Compiler::new();
+        let (spare, allocated) = scoped(&device, || memory::storage(&device, SPARE_BYTES));
+        allocated.await?;
+        let (late, compiler) = (LateErrors::new(), Compiler::new());
         let target = Arc::new(adapter::target(adapter, &device));
         let (info, submissions) = (adapter.get_info(), AtomicU64::new(0));
-        let shared = Shared { device, queue, info, scopes, compiler, spare, submissions };
+        let shared = Shared { device, queue, info, late, compiler, spare, submissions };
         let unchecked = Self { shared: Arc::new(shared), target };
         Ok(unchecked.with_target(probe::trusted_target(&unchecked).await))
     }
@@ -69,6 +70,12 @@ impl Wgpu {
     #[doc(hidden)]
     pub fn with_target(&self, target: Target) -> Self {
         Self { shared: self.shared.clone(), target: Arc::new(target) }
+    }
+
+    /// Passes the source of every later kernel through `edit`, to stand in for another compiler.
+    #[doc(hidden)]
+    pub fn edit_kernels(&self, edit: fn(&str) -> String) {
+        self.shared.compiler.edit.get_or_init(|| edit);
     }
 
     /// The device.
@@ -86,8 +93,22 @@ impl Wgpu {
         self.shared.info.clone()
     }
 
+    /// Runs `calls`. In a page their error comes late, and spoils the next buffer that is [`Self::writing`].
     pub(super) fn catch<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
-        self.shared.scopes.catch(self.device(), calls)
+        let (value, verdict) = scoped(self.device(), calls);
+        self.shared.late.expect(verdict).map(|()| value)
+    }
+
+    /// Runs `calls`, which compute one buffer `from` others.
+    pub(super) fn writing<'a, T>(
+        &self,
+        buffer: &wgpu::Buffer,
+        from: impl IntoIterator<Item = &'a Buffer>,
+        calls: impl FnOnce() -> T,
+    ) -> T {
+        let value = calls();
+        self.shared.late.wrote(buffer, from.into_iter().map(Buffer::raw));
+        value
     }
 }
 
@@ -115,7 +136,7 @@ impl Runner for Wgpu {
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        memory::write(self, buffer, offset, data)
+        self.writing(buffer.raw(), [], || memory::write(self, buffer, offset, data))
     }
 
     async fn read(&self, buffer: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {
@@ -123,13 +144,11 @@ impl Runner for Wgpu {
     }
 
     fn copy(&self, from: (&Buffer, u64), to: (&Buffer, u64), bytes: u64) -> Result<()> {
-        memory::copy(self, from, to, bytes)
+        self.writing(to.0.raw(), [from.0], || memory::copy(self, from, to, bytes))
     }
 
     async fn compile(&self, plan: Plan) -> Result<Program> {
-        let program = self.shared.compiler.compile(self, plan)?;
-        self.shared.scopes.settle().await?;
-        Ok(program)
+        self.shared.compiler.compile(self, plan).await
     }
 
     fn compilations(&self) -> u64 {
@@ -137,12 +156,14 @@ impl Runner for Wgpu {
     }
 
     fn launch(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<()> {
-        self.submit(&[self.bind(program, launch)?])
+        let bound = self.bind(program, launch)?;
+        self.writing(launch.d.raw(), [], || self.submit(&[bound]))
     }
 
     async fn finish(&self) -> Result<()> {
         // Unlike waiting for the queue, reading fails if the device is lost.
-        self.read(&self.shared.spare, 0, &mut [0; 4]).await
+        self.read(&self.shared.spare, 0, &mut [0; 4]).await?;
+        self.shared.late.settle(|_| true).await
     }
 
     fn record(&self, program: &Program, launches: &[Launch<&Buffer>]) -> Result<Vec<Bound>> {

@@ -106,13 +106,16 @@ impl Host {
         }
         for [chunk, col] in grid([records.rows(), layout.cols()]) {
             let record = 4 * records.index(chunk, col * packing.record_words() as usize);
-            if packing.scales == Scales::TwoLevel {
-                self.put(DType::F16, record, 2.0);
+            // The upper level takes over the size of scales that aren't whole.
+            let (first, two_levels) = (value(0, col), packing.scales == Scales::TwoLevel);
+            let unit = if two_levels && first.fract() != 0.0 { first } else { 1.0 };
+            if two_levels {
+                self.put(DType::F16, record, 2.0 * unit);
                 self.put(DType::F16, record + 2, value(chunk, col));
             }
             for group in 0..packing.groups() {
                 let k = chunk * CHUNK as usize + (group * packing.group) as usize;
-                let scale = if k < layout.rows() { value(k, col) } else { 0.0 };
+                let scale = if k < layout.rows() { value(k, col) / unit } else { 0.0 };
                 self.put(packing.scale_type(), record + u64::from(packing.scale_at(group)), scale);
                 if packing.shift != Shift::Middle {
                     let byte = record + u64::from(packing.shift_at(group));
