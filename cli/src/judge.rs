@@ -1,5 +1,7 @@
 //! What an element of D may be under the numerical contract. `verify`, `bench` and `run` all ask here.
 
+use std::collections::HashSet;
+
 use anygemm::internal::{SCALE_BLOCK, Slot};
 use anygemm::{Activation, DType, Problem};
 use anyhow::{Result, ensure};
@@ -33,6 +35,8 @@ pub enum Tolerance {
     Exact,
     /// The bound for random data that docs/numerics.md states.
     Rounding,
+    /// Its bound for any data, where a few terms may outweigh all the others.
+    WorstCase,
     /// This far.
     Within(f64),
 }
@@ -47,6 +51,8 @@ pub struct Judge {
 
 /// Elements that [`Judge::check_samples`] looks at, besides the corners.
 const SAMPLES: usize = 28;
+/// The terms after which it takes no further element.
+const MOST_TERMS: usize = 1 << 24;
 
 impl Judge {
     /// For `D = A·B` on random data.
@@ -75,7 +81,7 @@ impl Judge {
         let error = match self.tolerance {
             Tolerance::Exact => 0.0,
             Tolerance::Within(error) => error,
-            Tolerance::Rounding => {
+            Tolerance::Rounding | Tolerance::WorstCase => {
                 // Each scale, and the bias, is one more rounding.
                 let more = types.scales.into_iter().chain([types.bias.is_some()]).filter(|&it| it);
                 let epilogue = (2.0 + 0.5 * more.count() as f64) * epsilon(types.epilogue());
@@ -110,18 +116,19 @@ impl Judge {
     /// The error of a dot product, as a share of its magnitude.
     fn error_of_sum(&self) -> f64 {
         let types = self.problem.types();
+        let (k, worst) = (self.problem.k() as f64, matches!(self.tolerance, Tolerance::WorstCase));
         // Errors of random sign add up like a random walk. Tensor cores truncate, which doubles each.
-        let summing = (8.0 + (self.problem.k() as f64).sqrt()) * epsilon(types.accumulator);
+        let summing = (8.0 + if worst { k } else { k.sqrt() }) * epsilon(types.accumulator);
         let eight_bit = |dtype| matches!(dtype, DType::Fp8 | DType::Bf8);
         let narrowing = if types.tf32 {
             // Each factor may be truncated to 10 bits of mantissa.
             2.0 / 1024.0
         } else if eight_bit(types.a) && eight_bit(types.b) {
             // Tensor cores keep about 14 bits of these sums, over as many as 128 terms.
-            1.0 / 1024.0
+            if worst { 1.0 / 64.0 } else { 1.0 / 1024.0 }
         } else if types.weights.is_some() && types.sparse().is_none() {
             // A weight may be rounded to A's type. Those errors too have random signs.
-            epsilon(types.a) * (8.0 / (self.problem.k() as f64).sqrt()).min(1.0)
+            epsilon(types.a) * if worst { 1.0 } else { (8.0 / k.sqrt()).min(1.0) }
         } else {
             0.0
         };
@@ -153,7 +160,9 @@ impl Judge {
             let (place, rows) = &products[random.usize(..products.len())];
             (*place, random.usize(rows.clone()), random.usize(..n))
         });
-        for (place, row, col) in corners.chain(others) {
+        let mut seen = HashSet::new();
+        let elements = corners.chain(others).filter(|&element| seen.insert(element));
+        for (place, row, col) in elements.take(MOST_TERMS.div_ceil(problem.k().max(1))) {
             let input = |slot, row, col| input(slot, place, row, col);
             let term = |l| {
                 let scale = match problem.is_block_scaled() {
@@ -194,6 +203,8 @@ fn epsilon(dtype: DType) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use anygemm::{Layout, Precision};
 
     use super::*;
@@ -272,6 +283,20 @@ mod tests {
         let allowed = judge.allowed(Sum::of([1.0].into_iter()), |_| 0.0);
         // Φ(1), and what the approximation by tanh gives for it.
         assert!(allowed.admits(0.841_344_746) && !allowed.admits(0.841_191_991));
+    }
+
+    #[test]
+    fn an_element_is_checked_once_and_a_long_k_has_few() {
+        for ([m, n, k], elements) in [([1, 1, 9], 1), ([2, 1, 9], 2), ([50, 50, MOST_TERMS / 2], 2)]
+        {
+            let (problem, checked) = (Problem::contiguous(Precision::F32, m, n, k), Cell::new(0));
+            let d = |_, _, _| {
+                checked.set(checked.get() + 1);
+                Ok(0.0)
+            };
+            Judge::plain(problem.unwrap()).check_samples(&[], |_, _, _, _| 0.0, d).unwrap();
+            assert_eq!(checked.get(), elements);
+        }
     }
 
     #[test]

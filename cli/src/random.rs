@@ -3,31 +3,42 @@
 use anygemm::{DType, Layout, Result, WeightFormat, Weights};
 use fastrand::Rng;
 
+use crate::reference;
+
+const LEAST_NORMAL_F16: f64 = 1.0 / 16_384.0;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fill {
     /// From −3 to 3, which every type holds and every kernel sums exactly. Quantised weights have
     /// every code, and scales that keep them exact in bf16.
     Integers,
     Random,
+    /// As a model's: mostly small, with outliers some hundred times the rest. Many of the scales of
+    /// quantised weights are subnormal in f16.
+    Model,
 }
 
 impl Fill {
     pub fn value(self, dtype: DType, random: &mut Rng) -> f64 {
         match self {
             Self::Integers => random.i8(-3..=3).into(),
-            Self::Random => random_value(dtype, random),
+            Self::Model if !dtype.is_integer() => {
+                let size = if random.u8(..40) == 0 { 32.0 } else { 1.0 / 8.0 };
+                rounded(dtype, size * (random.f64() + random.f64() - 1.0))
+            }
+            _ => random_value(dtype, random),
         }
     }
 }
 
-/// A value of `dtype`: any byte for the integers, and else one in [−1, 1]. None is subnormal in f16,
-/// because a WGSL device may flush those.
+/// A value of `dtype`: any byte for the integers, and else one in [−1, 1].
 pub fn random_value(dtype: DType, random: &mut Rng) -> f64 {
-    if dtype.is_integer() {
-        return random.i8(..).into();
-    }
-    let value = 2.0 * random.f64() - 1.0;
-    dtype.decode(dtype.encode(if value.abs() < 1.0 / 16_384.0 { 0.5 } else { value }))
+    if dtype.is_integer() { random.i8(..).into() } else { rounded(dtype, 2.0 * random.f64() - 1.0) }
+}
+
+/// Never a subnormal of f16, which the matrix instructions of some devices flush.
+fn rounded(dtype: DType, value: f64) -> f64 {
+    dtype.decode(dtype.encode(if value.abs() < LEAST_NORMAL_F16 { 0.5 } else { value }))
 }
 
 /// `count` such values, encoded.
@@ -63,20 +74,36 @@ impl Columns {
         random.fill(&mut codes);
         let mut columns = Self { format, k, count, codes, scales: Vec::new(), zeros: Vec::new() };
         if let Some((_, bytes)) = blocks {
-            columns.codes.chunks_mut(bytes).for_each(|block| tame(format, block, fill, random));
+            for (index, block) in columns.codes.chunks_mut(bytes).enumerate() {
+                let most = |usual| most_scale(format, index * bytes / run, usual, fill);
+                tame(format, block, most, fill, random);
+            }
             return columns;
         }
-        let groups = count * k.div_ceil(format.group().unwrap_or(k.max(1)));
+        let each = k.div_ceil(format.group().unwrap_or(k.max(1)));
         let step = match (fill, bits) {
             (Fill::Integers, 4) => 1.0,
             (Fill::Integers, _) => 1.0 / 16.0,
-            (Fill::Random, _) => 2.0 / f64::from(1 << bits),
+            _ => 2.0 / f64::from(1 << bits),
         };
-        columns.scales = (0..groups).map(|_| scale(format, step, fill, random) as f32).collect();
+        let groups = count * each;
+        let draw =
+            |at| scale(format, most_scale(format, at / each, step, fill), fill, random) as f32;
+        columns.scales = (0..groups).map(draw).collect();
         if format.has_zeros() {
             columns.zeros = (0..groups).map(|_| random.u8(..) >> (8 - bits)).collect();
         }
         columns
+    }
+
+    /// One column in which every weight is `scale`: a code of one more than the zero.
+    pub fn level(format: WeightFormat, k: usize, scale: f32) -> Self {
+        let (bits, groups) = (format.bits(), k.div_ceil(format.group().unwrap_or(k)));
+        let zero = if format.has_zeros() { (1 << bits) - 2 } else { 1_u32 << (bits - 1) };
+        let byte = (zero + 1) * if bits == 4 { 0x11 } else { 1 };
+        let codes = vec![byte as u8; k.div_ceil(8 / bits as usize)];
+        let zeros = vec![zero as u8; if format.has_zeros() { groups } else { 0 }];
+        Self { format, k, count: 1, codes, scales: vec![scale; groups], zeros }
     }
 
     /// Weights of `n` columns, of which the first is column `first` of these.
@@ -98,16 +125,21 @@ impl Columns {
         Weights::from_codes(self.format, shape, &codes, &scales, &zeros)
     }
 
-    /// The value at each row and column, as the columns go round.
-    pub fn values(&self) -> Result<impl Fn(usize, usize) -> f64 + use<>> {
-        let (k, count) = (self.k, self.count);
-        let values = match self.format.sparse_type() {
-            Some(dtype) => {
-                (0..k * count).map(|at| dtype.load(&self.codes, at as u64) as f32).collect()
-            }
-            None => self.pack(count, 0)?.dequantize()?,
-        };
-        Ok(move |row: usize, col: usize| f64::from(values[col % count * k + row]))
+    /// The value at a row and a column, as the columns go round. The library has no part in it.
+    pub fn value(&self, row: usize, col: usize) -> f64 {
+        let (format, col) = (self.format, col % self.count);
+        let codes = &self.codes[col * (self.codes.len() / self.count)..];
+        if let Some(dtype) = format.sparse_type() {
+            return dtype.load(codes, row as u64);
+        }
+        if let Some((values, bytes)) = k_block(format) {
+            return reference::in_block(format, &codes[row / values * bytes..], row % values);
+        }
+        let group = col * (self.scales.len() / self.count) + row / format.group().unwrap_or(self.k);
+        let code =
+            if format.bits() == 8 { codes[row] } else { codes[row / 2] >> (row % 2 * 4) & 15 };
+        let zero = self.zeros.get(group).copied().unwrap_or(1 << (format.bits() - 1));
+        f64::from(self.scales[group] * (f32::from(code) - f32::from(zero)))
     }
 }
 
@@ -128,11 +160,18 @@ fn k_block(format: WeightFormat) -> Option<(usize, usize)> {
     format.gguf_block().filter(|_| matches!(format, WeightFormat::Q4_K | WeightFormat::Q6_K))
 }
 
-/// A scale of either sign, from a quarter of `most` up to that.
+/// The most that a column's scales are, outliers aside. In every other column of a model they are subnormal.
+fn most_scale(format: WeightFormat, col: usize, usual: f64, fill: Fill) -> f64 {
+    let is_tiny = fill == Fill::Model && format.scale_type() == DType::F16 && col.is_multiple_of(2);
+    if is_tiny { 0.99 * LEAST_NORMAL_F16 } else { usual }
+}
+
+/// A scale of either sign, from a quarter of `most` up to that, unless it is an outlier's.
 fn scale(format: WeightFormat, most: f64, fill: Fill, random: &mut Rng) -> f64 {
     let share = match fill {
         Fill::Integers => [0.25, 0.5, 1.0][random.usize(..3)],
-        Fill::Random => 0.25 + 0.75 * random.f64(),
+        Fill::Model if random.u8(..16) == 0 => 32.0 * random.f64().max(0.25),
+        _ => 0.25 + 0.75 * random.f64(),
     };
     let dtype = format.scale_type();
     dtype.decode(dtype.encode(if random.bool() { share * most } else { -share * most }))
@@ -140,21 +179,27 @@ fn scale(format: WeightFormat, most: f64, fill: Fill, random: &mut Rng) -> f64 {
 
 /// Gives a block of random bytes upper scales of a sensible size. For exact sums it also keeps the
 /// lower ones small, so that a weight has at most 8 significant bits.
-fn tame(format: WeightFormat, block: &mut [u8], fill: Fill, random: &mut Rng) {
-    let mut upper = |most| scale(format, most, fill, random);
+fn tame(
+    format: WeightFormat,
+    block: &mut [u8],
+    most: impl Fn(f64) -> f64,
+    fill: Fill,
+    random: &mut Rng,
+) {
+    let mut upper = |usual| scale(format, most(usual), fill, random);
     let (at, uppers) = match (format, fill) {
-        (WeightFormat::Q4_K, Fill::Random) => (0, vec![upper(1.0 / 640.0), upper(1.0 / 100.0)]),
         (WeightFormat::Q4_K, Fill::Integers) => {
             let masks = [7, 15, 0xf7].into_iter().flat_map(|mask| [mask; 4]);
             block[4..].iter_mut().zip(masks).for_each(|(byte, mask)| *byte &= mask);
             let upper = upper(0.25);
             (0, vec![upper, 2.0 * upper])
         }
-        (_, Fill::Random) => (104, vec![upper(1.0 / 2048.0)]),
+        (WeightFormat::Q4_K, _) => (0, vec![upper(1.0 / 640.0), upper(1.0 / 100.0)]),
         (_, Fill::Integers) => {
             block[192..208].iter_mut().for_each(|byte| *byte = (*byte as i8 >> 4) as u8);
             (104, vec![upper(0.125)])
         }
+        _ => (104, vec![upper(1.0 / 2048.0)]),
     };
     (at..).zip(uppers).for_each(|(index, upper)| DType::F16.store(block, index, upper));
 }

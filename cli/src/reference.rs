@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::ops::Range;
 
-use anygemm::{Activation, Layout, Problem};
+use anygemm::{Activation, DType, Layout, Problem, WeightFormat};
 
 /// The dot product behind one element of D, in f64.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,6 +41,26 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
         // No number agrees with this, so a new activation fails `verify` until it is written here.
         _ => f64::NAN,
     }
+}
+
+/// Weight `at` of a block of GGUF's Q4_K or Q6_K, in f32 as ggml computes it.
+pub fn in_block(format: WeightFormat, block: &[u8], at: usize) -> f64 {
+    let half = |byte: u64| DType::F16.load(block, byte / 2) as f32;
+    let bits = |byte: usize, lowest: usize, count: u32| block[byte] >> lowest & ((1 << count) - 1);
+    let weight = if format == WeightFormat::Q4_K {
+        let group = at / 32;
+        let [scale, min] = [0, 1].map(|which| match group {
+            ..4 => bits(4 + 4 * which + group, 0, 6),
+            _ => bits(8 + group, 4 * which, 4) + 16 * bits(4 * which + group, 6, 2),
+        });
+        let code = bits(16 + at / 64 * 32 + at % 32, group % 2 * 4, 4);
+        half(0) * f32::from(scale) * f32::from(code) - half(2) * f32::from(min)
+    } else {
+        let low = bits(at / 128 * 64 + at % 64, at / 64 % 2 * 4, 4);
+        let high = bits(128 + at / 128 * 32 + at % 32, at / 32 % 4 * 2, 2);
+        half(208) * f32::from(block[192 + at / 16] as i8) * (f32::from(low + 16 * high) - 32.0)
+    };
+    weight.into()
 }
 
 /// Each product's place along the two batch axes, and its rows. Only groups need `offsets`.

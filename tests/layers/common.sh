@@ -56,3 +56,11 @@ program() {
 anygemm() {
     program anygemm "$@"
 }
+
+# `anygemm verify`, which must leave out exactly $EXCUSED cases, or else none.
+verify() {
+    local said status=0
+    said=$(anygemm verify "$@") || status=$?
+    echo "$said"
+    ((status == 0)) && [[ $said == *", ${EXCUSED:-0} not run ("* ]]
+}

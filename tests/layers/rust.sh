@@ -46,7 +46,8 @@ layer_unit() {
 }
 
 layer_cpu() {
-    anygemm verify --backend cpu
+    # It has no kernels to tune.
+    EXCUSED=2 verify --backend cpu
     for example in one_call resident quantized experts; do
         ANYGEMM_BACKEND=cpu program examples/$example
     done
@@ -55,8 +56,8 @@ layer_cpu() {
 # Random problems, and many launches from many threads.
 layer_random() {
     need_vulkan || exit $not_run
-    anygemm verify --backend cpu --random 400
-    anygemm verify --backend wgpu --random 120
+    verify --backend cpu --random 400
+    verify --backend wgpu --random 120
     ANYGEMM_BACKEND=cpu cargo test "${native[@]}" --test endurance -- --ignored --nocapture
 }
 

@@ -4,14 +4,15 @@ layer_vulkan() {
     need_vulkan || exit $not_run
     # Mesa takes minutes to compile every kernel. The minimal device runs the quick cases, and this
     # one the named cases, and those that use its own features or need several bindings.
-    anygemm verify --backend wgpu hard/ --skip fused/
-    anygemm verify --backend wgpu --quick --precision f16 --skip hard/
-    anygemm verify --backend wgpu hard/fused/ --quick --precision f16
-    anygemm verify --backend wgpu fused/ past-one-binding
-    anygemm verify --backend wgpu --minimal --quick
+    # No buffer here has 4 GiB, and the minimal device has no f64.
+    EXCUSED=1 verify --backend wgpu hard/ --skip fused/
+    verify --backend wgpu --quick --precision f16 --skip hard/
+    verify --backend wgpu hard/fused/ --quick --precision f16
+    verify --backend wgpu fused/ past-one-binding
+    EXCUSED=1 verify --backend wgpu --minimal --quick
     # This makes Mesa's subgroups 4 wide, and not 8.
-    LP_NATIVE_VECTOR_WIDTH=128 anygemm verify --backend wgpu --precision f32 vector
-    LP_NATIVE_VECTOR_WIDTH=128 anygemm verify --backend wgpu subgroup-widths
+    LP_NATIVE_VECTOR_WIDTH=128 verify --backend wgpu --precision f32 vector
+    LP_NATIVE_VECTOR_WIDTH=128 verify --backend wgpu subgroup-widths
     for example in wgpu_device wgpu_encoder wgpu_export; do
         program examples/$example >/dev/null
     done
@@ -19,14 +20,22 @@ layer_vulkan() {
 
 layer_vulkan-long() {
     need_vulkan || exit $not_run
-    anygemm verify --backend wgpu
+    EXCUSED=2 verify --backend wgpu
     ANYGEMM_BACKEND=wgpu cargo test "${native[@]}" --test endurance -- --ignored --nocapture
 }
 
 layer_matrices() {
     need_vulkan && need_new_vulkan || exit $not_run
     cargo test "${native[@]}" --test kernels -- --ignored
-    anygemm verify --backend wgpu --quick -- -coop-
+    verify --backend wgpu --quick -- -coop-
+    # This compiler folds more than the older one does.
+    verify --backend wgpu f64-rounds-once
+    verify --backend wgpu encodings
+    verify --backend wgpu large-scales-past-k
+    # With waves of 4, it lists cooperative matrices that it can't give. Opening says nothing of that.
+    local said
+    said=$(LP_NATIVE_VECTOR_WIDTH=128 anygemm run 8x8x8 --backend wgpu --precision f16 2>&1)
+    [[ $said != *panicked* ]]
 }
 
 # The runner's own tests, and an example, with wgpu 30 in place of 31.

@@ -173,10 +173,9 @@ impl Sets<'_> {
             d.buffer().read(index(&layout, place, row, col) * size as u64, &mut bytes[..size])?;
             Ok(dtype.load(&bytes, 0))
         };
-        let (layouts, weights) =
-            (Slots::of(&self.problem), self.columns.as_ref().map(Columns::values).transpose()?);
-        let input = |slot, place: [usize; 2], row, col| match &weights {
-            Some(weight) if slot == Slot::B => weight(row, col + place[1]),
+        let layouts = Slots::of(&self.problem);
+        let input = |slot, place: [usize; 2], row, col| match &self.columns {
+            Some(weights) if slot == Slot::B => weights.value(row, col + place[1]),
             _ => rig.value(slot, layouts[slot].dtype(), index(&layouts[slot], place, row, col)),
         };
         judge.check_samples(&self.offsets, input, element)

@@ -222,9 +222,11 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     let plan = device.plan_with(&whole.judge.problem, &options)?;
     whole.run_on(&plan)?;
     // The same plan, on less and elsewhere.
-    recipe
-        .trial(oriented([m + 3, n + 5, 2 * k + 9]), Fill::Random, Slack::seeded(3))?
-        .run_on(&plan)?;
+    for (size, fill) in
+        [([m + 3, n + 5, 2 * k + 9], Fill::Random), ([9, 21, 3 * k + 5], Fill::Model)]
+    {
+        recipe.trial(oriented(size), fill, Slack::seeded(3))?.run_on(&plan)?;
+    }
 
     if recipe.features.batching == Batching::TWO_AXES {
         // The other ways in which products share their matrices.

@@ -117,7 +117,7 @@ impl Family {
             recipe = Recipe { col_major, spacing, extents: Extents::Odd, ..recipe };
         }
         let size = self.bounds.map(|most| extent(most, random));
-        let fill = pick(&[Fill::Integers, Fill::Random], random);
+        let fill = pick(&[Fill::Integers, Fill::Random, Fill::Model], random);
         let trial = recipe.trial(size, fill, Slack::seeded(random.u64(..)))?;
         let scalars = [trial.judge.alpha, trial.judge.beta];
         let [alpha, beta] = scalars.map(|it| if random.u8(..20) == 0 { 0.0 } else { it });

@@ -1,14 +1,17 @@
 //! Kinds of input that have broken other GPU libraries: sizes, addresses and values.
 
 use anygemm::DType::{self, *};
-use anygemm::{Args, Backend, Device, DeviceMatrix, Error, Layout, Precision, Problem, Split};
+use anygemm::{Args, Device, DeviceMatrix, Error, Layout, PlanOptions, Precision, Problem, Split};
 use anyhow::{Result, ensure};
 
 use super::grid::Grid;
 use super::trial::{Trial, row_major};
-use super::{Case, split_options};
+use super::{Case, Need};
 use crate::judge::Tolerance;
 use crate::random::Fill;
+
+const WIDE_BYTES: u64 = (1 << 32) + 16;
+pub(super) const PAST_32_BITS: Need = Need::Buffer(WIDE_BYTES);
 
 pub fn cases() -> Vec<Case> {
     use Precision as P;
@@ -19,7 +22,9 @@ pub fn cases() -> Vec<Case> {
         Case::new("many-tiles", P::F16, |it| integers(it, P::F16, [2100, 4300, 330])).slow(),
         Case::new("offsets-off-the-grid", P::F32, offsets_off_the_grid),
         Case::new("outputs-share-a-word", P::F16, outputs_share_a_word),
-        Case::new("offsets-past-32-bits", P::I8, |it| offsets_past_32_bits(it, false)).slow(),
+        Case::new("offsets-past-32-bits", P::I8, |it| offsets_past_32_bits(it, false))
+            .needs(PAST_32_BITS)
+            .slow(),
         Case::new("one-buffer", P::F32, one_buffer),
         Case::new("misaligned-vectors", P::F16, misaligned_vectors),
         Case::new("padded-rows-and-lone-axes", P::F32, padded_rows_and_lone_axes),
@@ -30,6 +35,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("short-fp8-accumulator", P::Fp8, short_fp8_accumulator),
         Case::new("fp8-encodings", P::Fp8, |device| encodings(device, Fp8)),
         Case::new("bf8-encodings", P::Bf8, |device| encodings(device, Bf8)),
+        Case::new("f64-rounds-once", P::F64, f64_rounds_once),
         Case::new("i8-past-24-bits", P::I8, i8_past_24_bits),
         Case::new("mixed-inputs", P::F32, mixed_inputs),
         Case::new("mixed-inputs-in-one-row", P::F32, mixed_inputs_in_one_row).slow(),
@@ -85,7 +91,7 @@ fn outputs_share_a_word(device: &Device) -> Result<()> {
 /// Three rows or three matrices, 2^31 bytes apart: first those of A, and then those of D.
 pub fn offsets_past_32_bits(device: &Device, batched: bool) -> Result<()> {
     let (pitch, values) = (1_u64 << 31, [3_i8, 5, 7]);
-    let wide = device.allocate(2 * pitch + 16)?;
+    let wide = device.allocate(WIDE_BYTES)?;
     for (row, value) in (0..).zip(values) {
         wide.write(row * pitch, &[value as u8, 0, 0, 0])?;
     }
@@ -168,7 +174,7 @@ fn broadcast_then_not(device: &Device) -> Result<()> {
 
 fn idle_slices(device: &Device) -> Result<()> {
     let problem = row_major([F32; 3], [1, 1, 33])?;
-    ones(problem).run_with(device, &split_options(device, &problem, Split::Slices(8))?)
+    ones(problem).run_with(device, &PlanOptions::new().split(Split::Slices(8)))
 }
 
 fn f16_accumulation(device: &Device) -> Result<()> {
@@ -196,8 +202,7 @@ fn short_fp8_accumulator(device: &Device) -> Result<()> {
 }
 
 fn encodings(device: &Device, dtype: DType) -> Result<()> {
-    let defined = |value: &f64| value.is_finite() || device.backend() != Backend::Wgpu;
-    let codes: Vec<u8> = (0..=255).filter(|&code| defined(&dtype.decode(code.into()))).collect();
+    let codes: Vec<u8> = (0..=255).collect();
     let a = device.upload_bytes(&codes, Layout::row_major(dtype, codes.len(), 1))?;
     let one = device.upload_bytes(&[dtype.encode(1.0) as u8], Layout::row_major(dtype, 1, 1))?;
     let d = device.zeros(F32, codes.len(), 1)?;
@@ -207,6 +212,17 @@ fn encodings(device: &Device, dtype: DType) -> Result<()> {
         let value = dtype.decode(code.into()) as f32;
         let same = found == value || (found.is_nan() && value.is_nan());
         ensure!(same, "code {code:#04x} times 1 is {found}, and should be {value}");
+    }
+    Ok(())
+}
+
+/// Values so near a tie of the output's type that rounding to f32 on the way would land on it.
+fn f64_rounds_once(device: &Device) -> Result<()> {
+    for (output, tie) in [(F16, 65_520.0), (Bf16, 259.0), (Fp8, 17.0), (I8, 2.5)] {
+        let near = [-1e-9, 0.0, 1e-9].map(|step| tie * (1.0 + step));
+        let values = Grid::column(&[near, near.map(|it| -it), [1e300, -1e-300, f64::NAN]].concat());
+        Trial::of(row_major([F64, F64, output], [9, 1, 1])?, values, Grid::all(1.0))
+            .run_exact(device)?;
     }
     Ok(())
 }

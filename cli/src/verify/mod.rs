@@ -21,7 +21,7 @@ mod watchdog;
 use std::num::NonZero;
 use std::time::Instant;
 
-use anygemm::{Backend, Device, PlanOptions, Precision, Problem, Split};
+use anygemm::{Backend, Device, Error, Precision};
 use anyhow::{Result, ensure};
 
 use self::drawn::Draw;
@@ -73,6 +73,16 @@ struct Case {
     /// Whether nothing else may use the device meanwhile.
     alone: bool,
     only_on: Option<Backend>,
+    needs: Option<Need>,
+}
+
+/// What a device may lack, besides a precision. Nothing else excuses a case.
+#[derive(Clone, Copy)]
+enum Need {
+    /// One buffer of so many bytes.
+    Buffer(u64),
+    /// Kernels to choose among, which the CPU hasn't.
+    Kernels,
 }
 
 impl Case {
@@ -82,7 +92,7 @@ impl Case {
         check: impl Fn(&Device) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let (name, check) = (name.into(), Box::new(check));
-        Self { name, precision, check, slow: false, alone: false, only_on: None }
+        Self { name, precision, check, slow: false, alone: false, only_on: None, needs: None }
     }
 
     fn slow(self) -> Self {
@@ -93,23 +103,27 @@ impl Case {
         Self { alone: true, ..self }
     }
 
+    /// Such a case runs alone, so that what it finds free stays free.
+    fn needs(self, need: Need) -> Self {
+        Self { needs: Some(need), ..self.alone() }
+    }
+
+    /// Why it can't run on `device`, which is known before it starts.
+    fn excuse(&self, device: &Device) -> Option<String> {
+        let lacking = lacks(device, self.precision).map(|why| why.to_string());
+        lacking.or_else(|| match self.needs? {
+            Need::Buffer(bytes) => match device.allocate(bytes) {
+                Err(why @ Error::OutOfMemory(_)) => Some(why.to_string()),
+                _ => None,
+            },
+            Need::Kernels => device.target().is_none().then(|| "the CPU has no kernels".into()),
+        })
+    }
+
     #[cfg(any(feature = "cuda", feature = "wgpu"))]
     fn only_on(self, backend: Backend) -> Self {
         Self { only_on: Some(backend), ..self }
     }
-}
-
-/// Why a case doesn't apply to this device.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct NotRun(String);
-
-/// Options that force `split`, which some kernel must be able to do. The CPU ignores them.
-fn split_options(device: &Device, problem: &Problem, split: Split) -> Result<PlanOptions> {
-    let options = PlanOptions::new().split(split);
-    let refusal =
-        device.candidates(problem, &options)?.into_iter().next().and_then(|it| it.refusal);
-    refusal.map_or(Ok(options), |why| Err(NotRun(format!("no kernel does {split}: {why}")).into()))
 }
 
 impl Verify {

@@ -1,13 +1,15 @@
 //! Hard cases that take many launches, threads or devices.
 
 use anygemm::internal::{Recording, compilations};
-use anygemm::{DType, Device, DeviceBuilder, Error, MatrixView, Plan, Precision, Problem, Split};
+use anygemm::{
+    DType, Device, DeviceBuilder, Error, MatrixView, Plan, PlanOptions, Precision, Problem, Split,
+};
 use anyhow::{Context, Result, ensure};
 use pollster::block_on;
 
+use super::Case;
 use super::staged::poisoned_workspace;
 use super::trial::{Trial, row_major};
-use super::{Case, split_options};
 use crate::random::Fill;
 
 /// `builder` opens the device again.
@@ -29,7 +31,7 @@ pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
 /// A product whose plan has a workspace wherever k can be split.
 fn split_product(device: &Device, size: [usize; 3], fill: Fill) -> Result<(Trial, Plan)> {
     let problem = row_major([DType::F32; 3], size)?;
-    let plan = device.plan_with(&problem, &split_options(device, &problem, Split::Slices(8))?)?;
+    let plan = device.plan_with(&problem, &PlanOptions::new().split(Split::Slices(8)))?;
     Ok((Trial::new(problem, fill)?, plan))
 }
 

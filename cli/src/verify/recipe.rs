@@ -160,8 +160,8 @@ impl Recipe {
             (_, DType::I32, DType::I32) => (-3.0, 2.0),
             (Fill::Integers, ..) => (-0.5, 2.0),
             // Sums of whole bytes would saturate a narrow output.
-            (Fill::Random, DType::I32, _) => (0.0007, -1.3),
-            (Fill::Random, ..) => (0.7, -1.3),
+            (_, DType::I32, _) => (0.0007, -1.3),
+            _ => (0.7, -1.3),
         };
         let trial = Trial::new(problem, fill)?;
         let overflows = problem.accumulator() == DType::I32 && self.output == DType::F16;
@@ -185,6 +185,8 @@ impl Recipe {
         let [m, n, k] = [0, 1, 2].map(extent);
         let unit = match (self.features.b, self.extents) {
             (Some(Stored::Packed(WeightFormat::Q4_K | WeightFormat::Q6_K)), _) => 256,
+            // With slack, k ends inside a group.
+            (Some(Stored::Packed(_)), Extents::Round | Extents::RoundLines) if odd == 0 => ALIGNED,
             (Some(Stored::Packed(_)), Extents::Round) => 128,
             (Some(Stored::Packed(_)), Extents::RoundLines) => 32,
             (_, Extents::Round) if self.features.scales == Some(Scales::Block) => 128,

@@ -11,8 +11,7 @@ use anyhow::anyhow;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use super::{Case, NotRun, Verify};
-use crate::devices::lacks;
+use super::{Case, Verify};
 use crate::report::{self, say};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -94,8 +93,8 @@ impl Session<'_> {
     }
 
     fn verdict(&self, case: &Case) -> (Status, Option<String>) {
-        if let Some(reason) = lacks(self.device, case.precision) {
-            return (Status::NotRun, Some(reason.to_string()));
+        if let Some(reason) = case.excuse(self.device) {
+            return (Status::NotRun, Some(reason));
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| (case.check)(self.device)));
         let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("it panicked"))) else {
@@ -103,7 +102,31 @@ impl Session<'_> {
         };
         let cause = error.downcast_ref::<Error>();
         self.lost.fetch_or(matches!(cause, Some(Error::DeviceLost(_))), Ordering::Relaxed);
-        let excused = error.is::<NotRun>() || matches!(cause, Some(Error::OutOfMemory(_)));
-        (if excused { Status::NotRun } else { Status::Failed }, Some(format!("{error:#}")))
+        (Status::Failed, Some(format!("{error:#}")))
+    }
+}
+
+#[cfg(all(test, feature = "cpu"))]
+mod tests {
+    use anygemm::{Backend, Precision};
+    use clap::Parser;
+
+    use super::*;
+    use crate::verify::Need;
+
+    #[test]
+    fn only_a_known_lack_excuses_a_case() {
+        #[derive(Parser)]
+        struct Command {
+            #[command(flatten)]
+            verify: Verify,
+        }
+        let options = Command::parse_from(["verify", "--json", "--threads=1"]).verify;
+        let device = Device::builder().backend(Backend::Cpu).open().unwrap();
+        let full =
+            || Case::new("full", Precision::F32, |_| Err(Error::OutOfMemory("".into()).into()));
+        let cases = [full().needs(Need::Buffer(1 << 60)), full().needs(Need::Buffer(16)), full()];
+        let statuses = run(&options, &device, &cases).into_iter().map(|it| it.status);
+        assert!(statuses.eq([Status::NotRun, Status::Failed, Status::Failed]));
     }
 }

@@ -32,9 +32,11 @@ impl Trial {
     pub fn new(problem: Problem, fill: Fill) -> Result<Self> {
         let mut random = fastrand::Rng::with_seed((problem.m() ^ problem.n() << 20) as u64);
         let mut trial = Self::of(problem, Grid::all(0.0), Grid::all(0.0));
-        if fill == Fill::Random {
-            trial.judge.tolerance = Tolerance::Rounding;
-        }
+        trial.judge.tolerance = match fill {
+            Fill::Integers => Tolerance::Exact,
+            Fill::Random => Tolerance::Rounding,
+            Fill::Model => Tolerance::WorstCase,
+        };
         for (slot, layout) in problem.matrices() {
             let [rows, cols] = grid_shape(&problem, slot, layout);
             let mut value = |_, _| match (fill, slot) {
@@ -49,7 +51,7 @@ impl Trial {
                 (_, Some(format)) => {
                     let columns = Columns::new(format, layout.rows(), cols, fill, &mut random);
                     if layout.rows() > 0 {
-                        trial.b = Grid::new(rows, cols, columns.values()?);
+                        trial.b = Grid::new(rows, cols, |row, col| columns.value(row, col));
                     }
                     trial.weights = Some(columns);
                 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::grid::Grid;
 use super::trial::Trial;
-use super::{Case, NotRun};
+use super::{Case, Need};
 use crate::random::Fill;
 
 /// Opens the device with this tuning file.
@@ -19,11 +19,9 @@ pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
     let case = |name, check: fn(&Open, &Path) -> Result<()>| {
         let builder = builder.clone();
         let open = move |file: &Path| Ok(builder.clone().tuning_file(Some(file.into())).open()?);
-        let check = move |device: &Device| {
-            ensure!(device.target().is_some(), NotRun("the CPU has no kernels to tune".into()));
-            check(&open, &tempfile::tempdir()?.path().join("tuning.json"))
-        };
-        Case::new(name, Precision::F32, check).alone().slow()
+        let check =
+            move |_: &Device| check(&open, &tempfile::tempdir()?.path().join("tuning.json"));
+        Case::new(name, Precision::F32, check).needs(Need::Kernels).slow()
     };
     vec![case("tuning/shared-file", shared_file), case("tuning/damaged-file", damaged_file)]
 }

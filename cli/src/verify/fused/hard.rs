@@ -1,19 +1,21 @@
 //! Hard cases of batches, groups, packed weights and epilogues.
 
+use std::collections::HashSet;
 use std::num::NonZero;
 
 use anygemm::DType::*;
 use anygemm::internal::{Recording, gapless};
-use anygemm::{Activation, Device, Layout, Precision, Problem, WeightFormat};
+use anygemm::{Activation, Device, Layout, PlanOptions, Precision, Problem, WeightFormat};
 use anyhow::Result;
 use pollster::block_on;
 
 use crate::flavour::{Flavour, LINEAR, Scales};
-use crate::random::Fill;
+use crate::random::{Columns, Fill};
 use crate::stored::Stored;
 use crate::verify::Case;
+use crate::verify::cover::kind;
 use crate::verify::grid::Grid;
-use crate::verify::hard::offsets_past_32_bits;
+use crate::verify::hard::{PAST_32_BITS, offsets_past_32_bits};
 use crate::verify::staged::poisoned_workspace;
 use crate::verify::trial::Trial;
 
@@ -24,7 +26,9 @@ pub fn cases() -> Vec<Case> {
     };
     let mut cases = vec![
         case("batched/many-workgroups", P::F32, many_batches).slow(),
-        case("batched/offsets-past-32-bits", P::I8, |it| offsets_past_32_bits(it, true)).slow(),
+        case("batched/offsets-past-32-bits", P::I8, |it| offsets_past_32_bits(it, true))
+            .needs(PAST_32_BITS)
+            .slow(),
         case("batched/broadcast-then-not", P::F32, broadcast_then_not),
         case("batched/subgroup-widths", P::F32, subgroup_widths),
         case("batched/interleaved-heads", P::F16, interleaved_heads).slow(),
@@ -34,6 +38,8 @@ pub fn cases() -> Vec<Case> {
         case("grouped/bad-offsets", P::Bf16, bad_offsets),
         case("grouped/replay", P::Bf16, offsets_change_between_replays).alone(),
         case("quant/reading-past-the-end", P::F16, reading_past_weights),
+        case("quant/large-scales-past-k", P::F16, large_scales_past_k),
+        case("quant/subnormal-scales", P::F32, subnormal_scales),
         case("quant/sparse/planned-without-k", P::F16, planned_without_k),
         case("quant/every-m", P::Bf16, |it| {
             every_m(it, Stored::Packed(WeightFormat::grouped(4, 128)?))
@@ -200,6 +206,35 @@ fn reading_past_weights(device: &Device) -> Result<()> {
             let trial = integers(weights(format), Precision::F16, [m, 72, k])?;
             Trial { poison_after: 1 << 16, ..trial }.run_exact(device)?;
         }
+    }
+    Ok(())
+}
+
+/// k ends inside a group, where any code but one would overflow f16. Each kind of kernel meets that.
+fn large_scales_past_k(device: &Device) -> Result<()> {
+    let with_zeros = WeightFormat::grouped(4, 128)?.with_zeros()?;
+    for (format, scale) in [(WeightFormat::Q8_0, 600.0), (with_zeros, 16_384.0)] {
+        let (a, b) = (Layout::strided(F16, 16, 132, 144, 1), Layout::weights(format, 132, 72));
+        let problem = Problem::new(a, b, Layout::row_major(F32, 16, 72))?;
+        let trial = Trial::of(problem, Grid::all(1.0), Grid::all(scale.into()));
+        let trial = Trial { weights: Some(Columns::level(format, 132, scale)), ..trial };
+        trial.run_exact(device)?;
+        let mut kinds = HashSet::new();
+        for candidate in device.candidates(&problem, &PlanOptions::new())? {
+            if candidate.refusal.is_none() && kinds.insert(kind(&candidate.kernel)) {
+                trial.run_with(device, &candidate.kernel.options())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Weights of σ = 0.02 have these in Q6_K.
+fn subnormal_scales(device: &Device) -> Result<()> {
+    for (format, m) in [(WeightFormat::Q6_K, 1), (WeightFormat::Q4_K, 40), (WeightFormat::Q8_0, 3)]
+    {
+        let problem = weights(format).problem(Precision::F32, [m, 72, 512], LINEAR)?;
+        Trial::new(problem, Fill::Model)?.run_exact(device)?;
     }
     Ok(())
 }
