@@ -134,6 +134,16 @@ fn bench_times_every_kind_of_product() {
     folder.fails("bench 1x1x1 --weights q4_k", 1, "multiple of 256");
 }
 
+#[test]
+fn a_shape_that_may_be_rounded_or_a_sum_is_named() {
+    let folder = Folder::new();
+    folder.write("shapes.csv", "m,n,k\n1.760E+03,2,3\n4.10E+03,5,6\n5860,7,9\n");
+    let [list, warnings] = folder.run("bench --shapes shapes.csv --list", 0);
+    assert!(list.contains("1760x2x3") && list.contains("4100x5x6"), "{list}");
+    assert!(warnings.contains("line 3: m is 4.10E+03, which may be rounded"), "{warnings}");
+    assert!(warnings.contains("line 4 is the sum") && !warnings.contains("line 2"), "{warnings}");
+}
+
 fn tune(m: usize) -> String {
     format!("tune {m}x8x8 --layout rrr --precision f32 --backend wgpu --top 1 --schedule basic")
 }

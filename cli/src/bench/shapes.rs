@@ -13,6 +13,36 @@ const COLUMNS: [&str; 5] = ["m", "n", "k", "a_t", "b_t"];
 const FLAGS: [(&str, &str); 3] =
     [("batch", "--batch"), ("precision", "--precision"), ("dtype", "--precision")];
 
+/// What spreadsheets call a row that sums up the others, in a few languages.
+const SUMMARIES: [&str; 26] = [
+    "total",
+    "totals",
+    "subtotal",
+    "grandtotal",
+    "sum",
+    "average",
+    "avg",
+    "mean",
+    "geomean",
+    "median",
+    "min",
+    "minimum",
+    "max",
+    "maximum",
+    "count",
+    "summe",
+    "gesamt",
+    "gesamtergebnis",
+    "mittelwert",
+    "somme",
+    "moyenne",
+    "totale",
+    "totaal",
+    "итого",
+    "合计",
+    "合計",
+];
+
 pub fn read(path: &Path) -> Result<Vec<([usize; 3], Orders)>> {
     let shapes = std::fs::read(path).map_err(Into::into).and_then(|bytes| parse(&bytes));
     shapes.with_context(|| path.display().to_string())
@@ -47,15 +77,31 @@ fn parse(bytes: &[u8]) -> Result<Vec<([usize; 3], Orders)>> {
                 record.get(0).is_some_and(|first| first == "#" || first.starts_with("# "));
             !(comment || record.iter().all(str::is_empty) || *record == header)
         };
-        let shape = |record: StringRecord| {
-            let line = record.position().map_or(0, |position| position.line());
-            shape(&record, header.len(), columns).with_context(|| format!("line {line}"))
+        let rows: Vec<_> = records.filter(is_data).collect();
+        let shape = |record| {
+            shape(record, header.len(), columns).with_context(|| format!("line {}", line(record)))
         };
-        let shapes = records.filter(is_data).map(shape).collect::<Result<Vec<_>>>()?;
-        ensure!(!shapes.is_empty(), "no shape follows the header");
+        let shapes = rows.iter().map(shape).collect::<Result<Vec<_>>>()?;
+        let ((last, _), others) = shapes.split_last().context("no shape follows the header")?;
+        let sum = |axis: usize| others.iter().map(|it| it.0[axis] as u64).sum::<u64>();
+        if others.len() > 1 && (0..3).all(|axis| sum(axis) == last[axis] as u64) {
+            let line = line(&rows[others.len()]);
+            log::warn!("line {line} is the sum of the rows above it: delete it if it is no shape");
+        }
         return Ok(shapes);
     }
     bail!("no line names the columns m, n and k")
+}
+
+fn line(record: &StringRecord) -> u64 {
+    record.position().map_or(0, |position| position.line())
+}
+
+/// Whether a cell is the label of a row of totals, such as `Sum:` or `Inference Total`.
+fn is_summary(cell: &str) -> bool {
+    let mut words = cell.split_whitespace();
+    let mut ends = [words.next(), words.next_back()].into_iter().flatten();
+    SUMMARIES.iter().any(|name| is_named(cell, name)) || ends.any(|it| is_named(it, "total"))
 }
 
 /// Case, spaces and punctuation don't count: `A T` is `a_t`.
@@ -76,6 +122,11 @@ fn shape(
     columns: [Option<usize>; 5],
 ) -> Result<([usize; 3], Orders)> {
     ensure!(record.iter().skip(width).all(str::is_empty), "it has more cells than the header");
+    if let Some(label) = record.iter().find(|cell| is_summary(cell)) {
+        bail!(
+            "the row {label:?} sums up others, and is no shape: delete it, or rename it if it is one"
+        );
+    }
     let cell = |index: usize| columns[index].map(|column| record.get(column).unwrap_or(""));
     let size = |index: usize| {
         let (name, text, most) = (COLUMNS[index], cell(index).unwrap_or(""), Layout::MAX_EXTENT);
@@ -83,6 +134,10 @@ fn shape(
             !is_ambiguous(text),
             "{name} is {text:?}, which may have thousands or decimals: write it in digits alone"
         );
+        if let Some((size, true)) = scientific(text) {
+            let line = line(record);
+            log::warn!("line {line}: {name} is {text}, which may be rounded: it is read as {size}");
+        }
         whole_number(text).filter(|size| (1..=most).contains(size)).with_context(|| {
             format!("{name} is {text:?}: write a whole number from 1 to {most}, in digits alone")
         })
@@ -105,9 +160,22 @@ fn is_ambiguous(text: &str) -> bool {
     text.split_once(['.', ',']).is_some_and(|(_, rest)| rest == "000")
 }
 
+/// A whole number such as `1.760E+03`, and whether its digits end before the units, as those of
+/// `4.10E+03` do, which is how a spreadsheet shows 4096.
+fn scientific(text: &str) -> Option<(usize, bool)> {
+    let (mantissa, exponent) = text.split_once(['e', 'E'])?;
+    let decimals = mantissa.split_once(['.', ',']).map_or(0, |(_, decimals)| decimals.len());
+    let value: f64 = text.replacen(',', ".", 1).parse().ok()?;
+    let is_short = exponent.parse::<i64>().ok()? > decimals as i64;
+    (value >= 0.0 && value.fract() == 0.0).then_some((value as usize, is_short))
+}
+
 /// Digits, which a spreadsheet may have grouped in threes or given one or two zero decimals. Sizes are
 /// whole, so `1.760` is 1760. `1.000` could be 1 or 1000, and is refused.
 fn whole_number(text: &str) -> Option<usize> {
+    if let Some((number, _)) = scientific(text) {
+        return Some(number);
+    }
     let decimals = [".0", ".00", ",0", ",00"].into_iter().find_map(|it| text.strip_suffix(it));
     let mut groups =
         decimals.unwrap_or(text).split([',', '.', '\'', '’', ' ', '\u{a0}', '\u{202f}']);
@@ -128,6 +196,8 @@ mod tests {
             b"m,n,k,a_t,b_t\n1760,16,8,1,0".to_vec(),
             "\u{feff}Shapes;;\r\n\r\nK; M; N; A T; B T; note\r\n8;1.760;16,0;TRUE;FALSE;x\r\n;;;;\r\n".into(),
             b"m,n,k,a_t,b_t,\r\"1,760\",16.00,8,T,N,\r".to_vec(),
+            b"m,n,k,a_t,b_t\n1.760E+03,1.6e1,8.000000000000000000e+00,1.00E+00,0.00E+00".to_vec(),
+            b"layer;m;n;k;a_t;b_t\nmax pool;1,760E+03;16;8;1;0".to_vec(),
             utf16.flat_map(u16::to_le_bytes).collect(),
         ];
         for file in files {
@@ -156,6 +226,14 @@ mod tests {
             ("m,n,k\n16.000,2,3\n", "m is \"16.000\""),
             ("m,n,k\n1,0,3\n", "n is \"0\""),
             ("m,n,k\n#REF!,2,3\n1,2,3\n", "m is \"#REF!\""),
+            ("m,n,k\n1.7605E+03,2,3\n", "m is \"1.7605E+03\""),
+            ("m,n,k\n1E+30,2,3\n", "m is \"1E+30\""),
+            (
+                "set,m,n,k,a_t,b_t\nx,1,2,3,0,0\nTotal,4355,8537,8416,1,1",
+                "line 3: the row \"Total\"",
+            ),
+            ("set,m,n,k\nx,1,2,3\nx Total,1,2,3\ny,4,5,6", "line 3: the row \"x Total\""),
+            ("m,n,k,note\n1,2,3,\n1,2,3,AVERAGE:", "line 3: the row \"AVERAGE:\""),
             ("m,n,k,a_t\n1,2,3,1\n", "both a_t and b_t"),
             ("m,n,k,a_t,b_t\n1,2,3,2,0\n", "a_t is \"2\""),
         ] {
