@@ -9,6 +9,7 @@ pub use anygemm_core::internal::weights::zeroed;
 
 #[cfg(feature = "cuda")]
 pub use crate::cuda::capture;
+pub use crate::destination::replaceable;
 use crate::engine::Recorded;
 pub use crate::host::gapless;
 pub use crate::product::{HostProduct, Uploaded};

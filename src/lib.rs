@@ -56,6 +56,7 @@ mod catalogue;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod destination;
 mod device;
 mod element;
 mod engine;

@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use crate::destination::replaceable;
 use crate::{Description, Layout, PlanOptions, Problem, Split};
 
 /// The variable that names the file. If it is empty, there is none.
@@ -76,17 +77,16 @@ impl Tuning {
     /// Adds a winner to the file, for devices that are opened later. Writers take turns under a lock,
     /// and readers see the old file or the new one, whole.
     pub fn keep(&self, problem: &Problem, winner: &Description, us: f64) -> io::Result<()> {
-        let path = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
-        if path.metadata().is_ok_and(|it| !it.is_file()) {
-            return Err(io::Error::other("it isn't a regular file"));
-        }
+        let path = replaceable(&self.path)?;
+        let path = path.ok_or_else(|| io::Error::other("it isn't a regular file"))?;
         let beside = |suffix: &str| {
             let mut name = path.clone().into_os_string();
             name.push(suffix);
             PathBuf::from(name)
         };
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let lock = File::create(beside(".lock"))?;
+        let lock =
+            File::options().write(true).create(true).truncate(false).open(beside(".lock"))?;
         lock.lock()?;
 
         let mut contents = match read(&path) {
@@ -101,8 +101,13 @@ impl Tuning {
         let winners = contents.devices.entry(self.device.clone()).or_default();
         winners.insert(key(problem), Winner { kernel: name, swapped, split, us });
 
-        let mut draft = File::create(beside(".new"))?;
+        // A writer that was killed may have left its draft.
+        let _ = fs::remove_file(beside(".new"));
+        let mut draft = File::create_new(beside(".new"))?;
         draft.write_all(&serde_json::to_vec_pretty(&contents)?)?;
+        if let Ok(old) = path.metadata() {
+            draft.set_permissions(old.permissions())?;
+        }
         draft.sync_all()?;
         fs::rename(beside(".new"), &path)
     }

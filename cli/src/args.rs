@@ -3,6 +3,8 @@
 use anygemm::{Backend, Device, DeviceBuilder, PlanOptions, Schedule, Split};
 use anyhow::{Result, bail, ensure};
 
+use crate::report::note;
+
 /// A mistake in the command line, for which the exit code is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -95,8 +97,8 @@ impl DeviceArgs {
             bail!("{device} can't run {target} kernels");
         }
         if device.backend() == Backend::Cpu && !device.passed_over().is_empty() {
-            eprintln!("no GPU can be used, so this runs on the CPU");
-            device.passed_over().iter().for_each(|(backend, why)| eprintln!("  {backend}: {why}"));
+            note!("no GPU can be used, so this runs on the CPU");
+            device.passed_over().iter().for_each(|(backend, why)| note!("  {backend}: {why}"));
         }
         Ok(device)
     }

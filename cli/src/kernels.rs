@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 
 use crate::args::{self, DeviceArgs, WrongCall};
 use crate::flavour::{Flavour, LINEAR};
-use crate::report::{self, say};
+use crate::report::{self, note, say};
 
 /// List the kernels of this device, or of --target
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ impl Kernels {
             None => {
                 let device = self.device.open()?;
                 if device.target().is_none() {
-                    eprintln!("the CPU has no kernels; these are those of every target");
+                    note!("the CPU has no kernels; these are those of every target");
                     let of = |target| list(&|it| anygemm::kernels(target, it));
                     anygemm::targets().flat_map(of).flatten().collect()
                 } else {

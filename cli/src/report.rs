@@ -1,9 +1,10 @@
 //! What the commands print.
 
 use std::io::Write;
+use std::sync::OnceLock;
 
 use anygemm::{Description, Split};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// `println!` that returns an error, since a closed pipe is no reason to panic.
@@ -12,8 +13,35 @@ macro_rules! say {
 }
 pub(crate) use say;
 
+/// `eprintln!` that never panics. If standard error can't be written, there is nowhere to say so.
+macro_rules! note {
+    ($($format:tt)*) => { $crate::report::aside(format_args!($($format)*)) };
+}
+pub(crate) use note;
+
+/// Where the report goes when standard output carries data.
+pub enum Channel {
+    Errors,
+    Nowhere,
+}
+
+static DIVERTED: OnceLock<Channel> = OnceLock::new();
+
+pub fn divert(to: Channel) {
+    DIVERTED.get_or_init(|| to);
+}
+
 pub fn line(text: std::fmt::Arguments<'_>) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    match DIVERTED.get() {
+        None => writeln!(std::io::stdout(), "{text}").context("can't write standard output")?,
+        Some(Channel::Errors) => aside(text),
+        Some(Channel::Nowhere) => {}
+    }
+    Ok(())
+}
+
+pub fn aside(text: std::fmt::Arguments<'_>) {
+    let _ = writeln!(std::io::stderr(), "{text}");
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {

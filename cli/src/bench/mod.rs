@@ -26,7 +26,7 @@ use self::rig::{Rig, Sets};
 use self::session::{Session, Subject, list, measure_all};
 use self::timing::{Timer, median, race};
 pub use self::tune::Tune;
-use crate::report;
+use crate::report::{self, note};
 
 /// Time products, beside cuBLASLt where the card has it
 #[derive(clap::Args)]
@@ -58,7 +58,7 @@ impl Bench {
         let mut rig = Rig::new(device?)?;
         let wanted = !self.no_peer && rig.device.backend() != Backend::Cpu;
         let peer = wanted.then(|| Peer::beside(&rig.device));
-        let mut peer = peer.and_then(|it| it.inspect_err(|why| eprintln!("no peer: {why:#}")).ok());
+        let mut peer = peer.and_then(|it| it.inspect_err(|why| note!("no peer: {why:#}")).ok());
         self.session.show(&rig.device.to_string())?;
         self.session.show(&heading())?;
         let progress = report::progress(cases.len());

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::cases::{Case, CaseArgs};
 use super::rig::Rig;
 use crate::args::{DeviceArgs, KernelArgs};
-use crate::report::say;
+use crate::report::{note, say};
 
 #[derive(clap::Args)]
 pub struct Session {
@@ -30,7 +30,7 @@ impl Session {
     /// A line of a table: on standard output, unless JSON goes there.
     pub fn show(&self, line: &str) -> Result<()> {
         if self.json {
-            eprintln!("{line}");
+            note!("{line}");
             return Ok(());
         }
         say!("{line}")
@@ -82,7 +82,7 @@ pub fn measure_all<T>(
         match measure(case) {
             Ok(result) => results.push(result),
             Err(error) => {
-                progress.suspend(|| eprintln!("{case}: {error:#}"));
+                progress.suspend(|| note!("{case}: {error:#}"));
                 failures += 1;
                 if error.is::<std::io::Error>()
                     || matches!(error.downcast_ref(), Some(Error::DeviceLost(_)))

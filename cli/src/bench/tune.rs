@@ -11,7 +11,7 @@ use super::cases::Case;
 use super::rig::Rig;
 use super::session::{Session, Subject, list, measure_all};
 use super::timing::{Timer, race};
-use crate::report::{self, label};
+use crate::report::{self, label, note};
 
 /// How long the candidates of one case take turns, besides their first rounds.
 const RACE_SECONDS: f64 = 0.1;
@@ -75,9 +75,9 @@ impl Tune {
         match file.map(|file| file.path().display()) {
             Some(path) => {
                 unsaved.map_or(Ok(()), Err).with_context(|| format!("can't write {path}"))?;
-                eprintln!("the winners are kept in {path}");
+                note!("the winners are kept in {path}");
             }
-            None => eprintln!("the winners aren't kept: set ANYGEMM_TUNING to the path of a file"),
+            None => note!("the winners aren't kept: set ANYGEMM_TUNING to the path of a file"),
         }
         ensure!(
             failures == 0,

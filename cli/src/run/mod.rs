@@ -3,6 +3,7 @@
 mod array;
 mod batches;
 mod compute;
+mod draft;
 #[cfg(all(test, feature = "cpu"))]
 mod fuzz;
 mod gguf;

@@ -28,7 +28,7 @@ use self::drawn::Draw;
 use self::session::Status;
 use crate::args::{DeviceArgs, WrongCall};
 use crate::devices::lacks;
-use crate::report::{self, say};
+use crate::report::{self, note, say};
 
 /// Check this device against the numerical contract, with each kind of kernel in turn
 #[derive(clap::Args)]
@@ -134,7 +134,7 @@ impl Verify {
         if self.list {
             return cases.iter().try_for_each(|case| say!("{}", case.name));
         }
-        eprintln!("verifying {device} with {} cases", cases.len());
+        note!("verifying {device} with {} cases", cases.len());
         let outcomes = session::run(self, &device, &cases);
         let count = |status| outcomes.iter().filter(|it| it.status == status).count();
         let [passed, failed, not_run] = [Status::Passed, Status::Failed, Status::NotRun].map(count);

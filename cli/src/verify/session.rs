@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::{Case, Verify};
-use crate::report::{self, say};
+use crate::report::{self, note, say};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -68,7 +68,7 @@ impl Session<'_> {
         let skipped = self.lost.load(Ordering::Relaxed);
         let trace = |line: String| {
             if self.options.verbose && !skipped {
-                self.progress.suspend(|| eprintln!("{line}"));
+                self.progress.suspend(|| note!("{line}"));
             }
         };
         trace(format!("start {name}"));
