@@ -2,6 +2,9 @@
 //!
 //! `ANYGEMM_PTXAS_DIR` names the folder that holds ptxas and nvdisasm; `tests/run` sets it.
 
+#[path = "../../tests/digest/mod.rs"]
+mod digest;
+
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::Command;
@@ -216,3 +219,13 @@ macro_rules! targets {
     )+};
 }
 targets!(sm_75, sm_80, sm_89, sm_90a);
+
+#[test]
+fn digest() {
+    let source = |target: &Target, kernel: &Kernel| anygemm_cuda::emit(target, kernel).unwrap();
+    let digests = ["sm_75", "sm_80", "sm_89", "sm_90a"].map(|name| {
+        let target = Target::named(name).unwrap();
+        digest::of(name, &target, [covering_set(&target), fused_set(&target, 1)].concat(), source)
+    });
+    insta::assert_snapshot!(digests.concat());
+}

@@ -2,6 +2,9 @@
 //!
 //! It needs clang-22, llvm-objdump-22 and llvm-readelf-22 on the path.
 
+#[path = "../../tests/digest/mod.rs"]
+mod digest;
+
 use std::process::Command;
 
 use anygemm_core::internal::lanes::Lanes;
@@ -309,4 +312,13 @@ fn the_default_sparse_kernel_of_gfx942_keeps_its_packs_in_order() {
     let sources = kernels.map(|kernel| anygemm_hip::emit(&target, &kernel).unwrap());
     assert!(sources[0].contains("// pool metadata") && sources[1].contains("// pool B"));
     check_all(&target, "gfx942", &kernels);
+}
+
+#[test]
+fn digest() {
+    let source = |target: &Target, kernel: &Kernel| anygemm_hip::emit(target, kernel).unwrap();
+    let digests = Gfx::NAMED
+        .map(Gfx::typical)
+        .map(|target| digest::of(target.name(), &target, covering_set(&target, 0, 8), source));
+    insta::assert_snapshot!(digests.concat());
 }

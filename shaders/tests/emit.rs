@@ -1,5 +1,8 @@
 //! The emitted source: valid, of core's size, and fit for each platform's compiler.
 
+#[path = "../../tests/digest/mod.rs"]
+mod digest;
+
 use std::collections::HashSet;
 
 use anygemm_core::DType::{self, *};
@@ -222,4 +225,12 @@ fn golden_kernels() {
     insta::assert_snapshot!("cooperative", source(Kernel::Product(by_waves)));
     let vector = Policy { partials: true, ..policy(Precision::Bf16, "vector-bf16-fma-1x4x1024") };
     insta::assert_snapshot!("vector", source(Kernel::Product(vector)));
+}
+
+#[test]
+fn digest() {
+    let targets = [("typical", Wgsl::typical()), ("full", Wgsl::full()), ("apple", apple())];
+    let source = |target: &Target, kernel: &Kernel| emit(target, kernel).unwrap().source;
+    let digests = targets.map(|(name, it)| digest::of(name, &it, covering_set(&it), source));
+    insta::assert_snapshot!(digests.concat());
 }

@@ -1,0 +1,33 @@
+//! A digest of many kernels' sources, which each emitter's tests store for its covering set. Its
+//! diff shows which kinds of kernel a change has altered, and so must be verified on a GPU again.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::target::Target;
+
+/// A line for each kind of kernel, with their count and a hash that doesn't depend on their order.
+pub fn of(
+    name: &str,
+    target: &Target,
+    kernels: impl IntoIterator<Item = Kernel>,
+    emit: impl Fn(&Target, &Kernel) -> String,
+) -> String {
+    let mut kinds = BTreeMap::<String, (u32, u64)>::new();
+    for kernel in kernels {
+        let kind = match kernel {
+            Kernel::Repack(_) => "repack".into(),
+            Kernel::Reduce(_) => "reduce".into(),
+            Kernel::Product(it) => {
+                let weights = it.types.weights.map_or("", |_| ", weights");
+                format!("{} {}{weights}", it.schedule, it.instruction.short_name())
+            }
+        };
+        let (count, hash) = kinds.entry(kind).or_default();
+        *count += 1;
+        *hash = hash.wrapping_add(rustc_hash::FxBuildHasher.hash_one(emit(target, &kernel)));
+    }
+    let line = |(kind, (count, hash))| format!("{name:8} {kind:32} {count:3} {hash:016x}\n");
+    kinds.into_iter().map(line).collect()
+}
