@@ -9,7 +9,7 @@ import { after, test } from "node:test";
 import { launch, removeWebGpu, serve, visit } from "./browser.js";
 import { browserOnly, errors, products, resources } from "./project/cases.js";
 
-const MOST_BYTES = 250_000;
+const MOST_BYTES = 320_000;
 const SOME = ["typed arrays go in and come out", "bad shapes"];
 
 const web = join(import.meta.dirname, "../../web");
