@@ -4,7 +4,8 @@ import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { create } from "webgpu";
 import * as anygemm from "../../web/dist/index.js";
-import { errors, everyKernel, products, resources } from "./project/cases.js";
+import { everywhere } from "./project/all.js";
+import { everyKernel } from "./project/cases.js";
 import { array, check, draw, elements, fails, product, random, range, times } from "./project/reference.js";
 
 await test("no WebGPU", () => fails(anygemm.openGpu, "no-webgpu", /no WebGPU/));
@@ -25,7 +26,7 @@ test("the device has every feature", (t) => {
   assert.deepEqual(gpu.features, { f16: true, subgroups: true, subgroupMatrices: true });
 });
 
-for (const [name, run] of Object.entries({ ...products, ...resources, ...errors })) test(name, () => run(gpu, anygemm));
+for (const [name, run] of Object.entries(everywhere)) test(name, () => run(gpu, anygemm));
 
 test("every f16 kernel", async () => {
   const kernels = await everyKernel(gpu, random("f16", 67, 72), random("f16", 72, 136));

@@ -1,18 +1,18 @@
-/** Keeps the results that were used last. One that fails is forgotten. */
+/** Keeps the values that were used last. */
 export class Cache<T> {
-  readonly #entries = new Map<string, Promise<T>>();
+  readonly #entries = new Map<string, T>();
   readonly #capacity: number;
 
   constructor(capacity: number) {
     this.#capacity = capacity;
   }
 
-  get(key: string, make: () => Promise<T>): Promise<T> {
-    let entry = this.#entries.get(key);
-    if (!entry) {
-      entry = make();
-      entry.catch(() => this.#entries.delete(key));
-    }
+  has(key: string): boolean {
+    return this.#entries.has(key);
+  }
+
+  get(key: string, make: () => T): T {
+    const entry = this.#entries.get(key) ?? make();
     this.#entries.delete(key);
     this.#entries.set(key, entry);
     if (this.#entries.size > this.#capacity) {
@@ -20,5 +20,9 @@ export class Cache<T> {
       this.#entries.delete(oldest!);
     }
     return entry;
+  }
+
+  delete(key: string): void {
+    this.#entries.delete(key);
   }
 }

@@ -1,13 +1,21 @@
 // A device's memory and its errors. It sets no callback on the device, which may be the page's.
 
 import { AnygemmError, inPageMemory } from "./errors.js";
-import { Line } from "./line.js";
+import { reportEarlier, Unreported, type Verdict } from "./failures.js";
 
 /** `GPUBufferUsage`, which is no global under Node. */
 export const Usage = { MAP_READ: 1, COPY_SRC: 4, COPY_DST: 8, UNIFORM: 64, STORAGE: 128 } as const;
 const MAP_MODE_READ = 1;
 /** Copies take whole words. */
 const WORD = 4;
+/** In the order in which their errors count: a buffer without memory also makes each use of it invalid. */
+const SCOPES = ["out-of-memory", "internal", "validation"] as const;
+
+/** What WebGPU made, which can be used before it is known to be valid. */
+export interface Pending<T> {
+  readonly value: T;
+  readonly verdict: Verdict;
+}
 
 export function roundUp(bytes: number, grain: number): number {
   return Math.ceil(bytes / grain) * grain;
@@ -20,10 +28,9 @@ export function bufferSize(bytes: number): number {
 
 export class Context {
   readonly device: GPUDevice;
-  readonly line = new Line();
+  /** The failures of plans, for `finish`. */
+  readonly unreported = new Unreported();
   #lost: string | undefined;
-  /** The first error of the submissions that nobody has waited for. */
-  #verdict: Promise<AnygemmError | undefined> = Promise.resolve(undefined);
 
   constructor(device: GPUDevice) {
     this.device = device;
@@ -39,54 +46,50 @@ export class Context {
   }
 
   /** Makes WebGPU calls, and gives their value with the promise of their first error. */
-  watch<T>(calls: () => T): [T, Promise<AnygemmError | undefined>] {
+  watch<T>(calls: () => T): Pending<T> {
     this.check();
-    this.device.pushErrorScope("validation");
-    this.device.pushErrorScope("out-of-memory");
+    for (const scope of SCOPES.toReversed()) this.device.pushErrorScope(scope);
     let value: T;
     let errors: Promise<GPUError | null>[];
     try {
       value = calls();
     } finally {
       // Some browsers reject these once the device is lost, which `check` reports.
-      errors = [0, 1].map(() => this.device.popErrorScope().catch(() => null));
+      errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     }
-    const verdict = Promise.all(errors).then(([memory, other]) => {
+    const verdict = Promise.all(errors).then(([memory, ...others]) => {
       if (memory) return new AnygemmError("out-of-memory", `out of memory: ${memory.message}`);
+      const other = others.find((error) => error);
       return other ? new AnygemmError("driver", other.message) : undefined;
     });
-    return [value, verdict];
+    return { value, verdict };
   }
 
-  /** Makes WebGPU calls, and waits for the verdict on them. */
-  async checked<T>(calls: () => T): Promise<T> {
-    const [value, verdict] = this.watch(calls);
+  /** Waits for the verdict, and throws its error. */
+  async settle<T>({ value, verdict }: Pending<T>): Promise<T> {
     const error = await verdict;
     this.check();
     if (error) throw error;
     return value;
   }
 
-  /** Makes WebGPU calls without waiting. The next `read` reports an error in them. */
-  deferred(calls: () => void): void {
-    const [, verdict] = this.watch(calls);
-    this.#verdict = this.#verdict.then((first) => first ?? verdict);
+  /** `createBuffer`, once the buffer is known to be valid. */
+  async allocate(contents: number | Uint8Array): Promise<GPUBuffer> {
+    return this.settle(this.watch(() => this.createBuffer(contents)));
   }
 
-  /** A storage buffer: zeros, or a copy of `contents` as they are at the call. */
-  async allocate(contents: number | Uint8Array): Promise<GPUBuffer> {
+  /** A storage buffer: zeros, or a copy of `contents`. Its errors go to the `watch` around it. */
+  createBuffer(contents: number | Uint8Array): GPUBuffer {
     const size = bufferSize(typeof contents === "number" ? contents : contents.length);
     const most = this.device.limits.maxBufferSize;
     if (size > most) {
       const message = `a buffer of ${size} bytes was asked for, and this device's largest has ${most}`;
       throw new AnygemmError("out-of-memory", `out of memory: ${message}`);
     }
-    return this.checked(() => {
-      const usage = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST;
-      const buffer = this.device.createBuffer({ label: "anygemm", size, usage });
-      if (typeof contents !== "number") this.#write(buffer, contents);
-      return buffer;
-    });
+    const usage = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST;
+    const buffer = this.device.createBuffer({ label: "anygemm", size, usage });
+    if (typeof contents !== "number") this.#write(buffer, contents);
+    return buffer;
   }
 
   #write(buffer: GPUBuffer, bytes: Uint8Array): void {
@@ -99,8 +102,8 @@ export class Context {
     }
   }
 
-  /** Waits for all that was submitted, and gives these bytes of `source` as they were at the call. */
-  async read(source: GPUBuffer | undefined, start: number, end: number): Promise<ArrayBuffer> {
+  /** Waits for all that was submitted, and gives these bytes of `source` as they were at the call, unless they have `damage`. */
+  async read(source: GPUBuffer | undefined, start: number, end: number, damage?: Verdict): Promise<ArrayBuffer> {
     const first = start - (start % WORD);
     const size = roundUp(end, WORD) - first;
     const copy = (): GPUBuffer => {
@@ -112,17 +115,14 @@ export class Context {
       this.device.queue.submit([encoder.finish()]);
       return buffer;
     };
-    const [staging, verdict, earlier] = await this.line.pass(() => {
-      const before = this.#verdict;
-      this.#verdict = Promise.resolve(undefined);
-      return [...this.watch(copy), before] as const;
-    });
+    const { value: staging, verdict } = this.watch(copy);
     try {
       const refusal = await staging.mapAsync(MAP_MODE_READ).catch((error: Error) => error);
-      const error = (await earlier) ?? (await verdict);
+      const [error, earlier] = await Promise.all([verdict, damage]);
       // A valid buffer fails to map only on a lost device, and may do so before `lost` resolves.
       if (refusal && !error) this.abandon(refusal.message);
       this.check();
+      if (earlier) reportEarlier(earlier);
       if (error) throw error;
       return inPageMemory(() => staging.getMappedRange().slice(start - first, end - first));
     } finally {

@@ -1,13 +1,14 @@
 import { describe, type DeviceFacts, requestDevice } from "./adapter.js";
 import { type DType, type HostArray, type HostInput, type Layout, layoutOf, type TypeOf, unpack } from "./arrays.js";
+import { Compiler } from "./compiler.js";
 import { Context, Usage } from "./context.js";
 import { AnygemmError } from "./errors.js";
+import { report, share } from "./failures.js";
 import type { Kernel } from "./kernel.js";
 import type { Plan } from "./plan.js";
 import * as planner from "./planner.js";
 import { trusted } from "./probe.js";
 import { describeProduct, type Input, type Options, type OutputOf } from "./product.js";
-import { Compiler } from "./program.js";
 import { Runner } from "./runner.js";
 import { DISPOSE, Storage, Tensor } from "./tensor.js";
 import { uploadWeights, type Weights, type WeightsSource } from "./weights.js";
@@ -63,27 +64,33 @@ export class Gpu {
   /**
    * Multiplies A by B, with the rules of `numpy.matmul` for vectors and batches.
    *
-   * If A or `out` is a tensor, so is the result, and the promise resolves once the product is queued.
+   * The product is queued at the call. If A or `out` is a tensor, so is the result, and the promise resolves once WebGPU has
+   * accepted the product, without waiting for the GPU.
    */
   async matmul<A extends Input, const O extends Options = Record<never, never>>(
     a: A,
     b: Input | Weights,
     options?: O,
   ): Promise<ResultOf<A, O>> {
-    const out = options?.out;
-    const result = await this.#runner.run(describeProduct(this.#context, a, b, options), out);
-    if (out || a instanceof Tensor) return result as ResultOf<A, O>;
-    return (await result.read().finally(() => result.dispose())) as ResultOf<A, O>;
+    const product = describeProduct(this.#context, a, b, options);
+    const [tensor, accepted] = this.#runner.run(product);
+    const staysOnGpu = product.out !== undefined || a instanceof Tensor;
+    const result = staysOnGpu ? tensor : tensor.read();
+    if (!staysOnGpu) tensor.dispose();
+    // The read of a failed product fails too, but the product's error is the one to throw.
+    const [verdict] = await Promise.allSettled([accepted, result]);
+    if (verdict.status === "fulfilled") return (await result) as ResultOf<A, O>;
+    if (!product.out) tensor.dispose();
+    throw verdict.reason;
   }
 
-  /** Compiles a product and binds it to these arrays, to be submitted or recorded later. */
+  /** Compiles a product in the background and binds it to these arrays, to be submitted or recorded later. */
   async plan<A extends Input, const O extends Options = Record<never, never>>(
     a: A,
     b: Input | Weights,
     options?: O,
   ): Promise<Plan<OutputOf<A, O>>> {
-    const product = describeProduct(this.#context, a, b, options);
-    return (await this.#runner.plan(product, options?.out)) as Plan<OutputOf<A, O>>;
+    return (await this.#runner.plan(describeProduct(this.#context, a, b, options))) as Plan<OutputOf<A, O>>;
   }
 
   /** The kernels that can compute a product, the most promising first. */
@@ -115,12 +122,13 @@ export class Gpu {
       throw new AnygemmError("invalid-argument", "a tensor's buffer needs the STORAGE usage, and a size that is a multiple of 4");
     }
     const placed = planner.place({ dtype: layout?.dtype, ...layoutOf(layout), bytes: buffer.size });
-    return new Tensor(new Storage(this.#context, buffer, false), placed);
+    return new Tensor(new Storage(this.#context, share(buffer), false), placed);
   }
 
-  /** Waits for all that was submitted, and throws the first error in it. */
+  /** Waits for all that was submitted, and throws the first error of a plan that no other call has thrown. */
   async finish(): Promise<void> {
-    await this.#context.read(undefined, 0, 0);
+    const [error] = await Promise.all([this.#context.unreported.take(), this.#context.read(undefined, 0, 0)]);
+    if (error) report(error);
   }
 
   /** Destroys the device and all that it holds. If the device is yours, it frees only the workspace. */

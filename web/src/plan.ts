@@ -1,6 +1,7 @@
 import type { DType } from "./arrays.js";
 import type { Context } from "./context.js";
 import { AnygemmError } from "./errors.js";
+import { damageIn, firstOf, noteWrite, type Region, share } from "./failures.js";
 import type { Kernel } from "./kernel.js";
 import type { Launch } from "./planner.js";
 import { type Dispatch, record, submit } from "./program.js";
@@ -11,6 +12,8 @@ export interface Bound {
   readonly context: Context;
   readonly launch: Launch;
   readonly dispatches: readonly Dispatch[];
+  readonly reads: readonly Region[];
+  readonly writes: Region;
   /** All that it reads and writes, and those among them that it made. */
   readonly uses: readonly Storage[];
   readonly owns: readonly Storage[];
@@ -23,6 +26,7 @@ export class Plan<T extends DType = DType> {
   /** Where the result goes. */
   readonly out: Tensor<T>;
   #bound: Bound | undefined;
+  #lastError: AnygemmError | undefined;
 
   /** @internal */
   constructor(kernel: Kernel, out: Tensor<T>, bound: Bound) {
@@ -31,15 +35,26 @@ export class Plan<T extends DType = DType> {
     this.#bound = bound;
   }
 
-  /** Queues the product, without waiting for it. */
+  /** Queues the product, without waiting for it. If it fails, so do the calls that read `out`, or else `finish`. */
   submit(): void {
-    const { context, launch, dispatches } = this.#live();
-    void context.line.pass(() => context.deferred(() => submit(context.device, launch, dispatches)));
+    const { context, launch, dispatches, reads, writes } = this.#live();
+    const { verdict } = context.watch(() => submit(context.device, launch, dispatches));
+    const outcome = { own: verdict.then((error) => error && this.#once(error)), inherited: firstOf(reads.map(damageIn)) };
+    noteWrite(writes, outcome, false);
+    context.unreported.add(firstOf([outcome.own, outcome.inherited]));
+  }
+
+  /** Submissions that fail alike have one error, so that it is reported once. */
+  #once(error: AnygemmError): AnygemmError {
+    if (this.#lastError?.message !== error.message) this.#lastError = error;
+    return this.#lastError;
   }
 
   /** Adds the product to your encoder or pass, and submits nothing. It replaces a pass's pipeline and group 0. */
   record(target: GPUCommandEncoder | GPUComputePassEncoder): void {
-    record(target, this.#live().dispatches);
+    const { dispatches, writes } = this.#live();
+    record(target, dispatches);
+    share(writes.buffer);
   }
 
   #live(): Bound {

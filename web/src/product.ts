@@ -3,6 +3,7 @@
 import { type DType, type HostInput, type TypeOf, unpack } from "./arrays.js";
 import { bufferSize, type Context } from "./context.js";
 import { AnygemmError } from "./errors.js";
+import type { Region } from "./failures.js";
 import type { Kernel, Schedule } from "./kernel.js";
 import { place, print, type Role } from "./planner.js";
 import { type Storage, Tensor } from "./tensor.js";
@@ -67,6 +68,9 @@ export interface Product {
   /** Rust's `Request`. Equal requests have equal plans. */
   readonly request: string;
   readonly operands: ReadonlyMap<Role, Storage | Uint8Array>;
+  /** The tensors on which the result depends. */
+  readonly reads: readonly Region[];
+  readonly out: Tensor | undefined;
 }
 
 /** @internal */
@@ -74,6 +78,7 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
   const { kernel } = { ...options };
   const request: Record<string, unknown> = { ...options, a, b };
   const operands = new Map<Role, Storage | Uint8Array>();
+  const reads: Region[] = [];
   const spaces: unknown[] = [];
   const space = (memory: unknown): number => (spaces.includes(memory) ? spaces.indexOf(memory) : spaces.push(memory) - 1);
 
@@ -88,6 +93,8 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
       const [strides, offset, format] = input instanceof Tensor ? [input.strides, input.offset] : [undefined, 0, input.format];
       request[name] = { layout: { dtype, shape, strides, offset }, format, space: space(storage.buffer), bytes: storage.buffer.size };
       operands.set(role, storage);
+      const isRead = name === "c" ? request.beta !== 0 : name !== "out";
+      if (isRead && input instanceof Tensor) reads.push(input.region);
     } else if (name === "out") {
       throw new AnygemmError("invalid-argument", "out must be a tensor");
     } else {
@@ -97,5 +104,5 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
     }
   }
   if (typeof kernel === "string") request.kernel = { name: kernel };
-  return { request: print(request), operands };
+  return { request: print(request), operands, reads, out: options?.out };
 }

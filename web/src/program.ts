@@ -1,18 +1,9 @@
 // Carries out an exported launch: compiles its kernels, binds its buffers, and records its passes.
 
-import { Cache } from "./cache.js";
-import { type Context, roundUp, Usage } from "./context.js";
-import { AnygemmError } from "./errors.js";
+import type { Compiler, Pipeline } from "./compiler.js";
+import { type Context, type Pending, roundUp, Usage } from "./context.js";
+import { firstOf } from "./failures.js";
 import type { Launch, Pass, Role } from "./planner.js";
-
-/** `GPUShaderStage.COMPUTE`. */
-const COMPUTE = 4;
-const MOST_PIPELINES = 128;
-
-interface Pipeline {
-  readonly pipeline: GPUComputePipeline;
-  readonly layout: GPUBindGroupLayout;
-}
 
 /** A launch with its pipelines and its parameters, ready for any buffers of the planned sizes. */
 export interface Program {
@@ -28,56 +19,32 @@ export interface Dispatch {
   readonly group: GPUBindGroup;
 }
 
-export class Compiler {
-  readonly #context: Context;
-  readonly #pipelines = new Cache<Pipeline>(MOST_PIPELINES);
+/** Each kernel's source, with a pass that shows its bindings. */
+function kernelsOf({ kernels, passes }: Launch): [string, Pass][] {
+  return kernels.map(({ source }, index) => [source, passes.find((pass) => pass.kernel === index)!]);
+}
 
-  constructor(context: Context) {
-    this.#context = context;
-  }
+/** Compiles the kernels of a launch side by side, in the background. */
+export async function prepare(compiler: Compiler, launch: Launch): Promise<void> {
+  await Promise.all(kernelsOf(launch).map((kernel) => compiler.prepare(...kernel)));
+}
 
-  async compile(launch: Launch): Promise<Program> {
-    const { device } = this.#context;
-    const pipelines = launch.passes.map((pass) => {
-      const { source } = launch.kernels[pass.kernel]!;
-      return this.#pipelines.get(source, () => this.#pipeline(source, pass));
+/** A program that can be used at once, whether or not its kernels were prepared. */
+export function link(context: Context, compiler: Compiler, launch: Launch): Pending<Program> {
+  const { device } = context;
+  const pipelines = kernelsOf(launch).map((kernel) => compiler.pipeline(...kernel));
+  const size = (launch.passes[0]?.parameters.length ?? 1) * Uint32Array.BYTES_PER_ELEMENT;
+  const pitch = roundUp(size, device.limits.minUniformBufferOffsetAlignment);
+  const { value, verdict } = context.watch(() => {
+    const usage = Usage.UNIFORM | Usage.COPY_DST;
+    const buffer = device.createBuffer({ label: "anygemm", size: pitch * launch.passes.length, usage });
+    const steps = launch.passes.map((pass, index) => {
+      device.queue.writeBuffer(buffer, index * pitch, new Uint32Array(pass.parameters));
+      return { ...pipelines[pass.kernel]!.value, pass, parameters: { buffer, offset: index * pitch, size } };
     });
-    const size = (launch.passes[0]?.parameters.length ?? 1) * Uint32Array.BYTES_PER_ELEMENT;
-    const pitch = roundUp(size, device.limits.minUniformBufferOffsetAlignment);
-    const buffers = this.#context.checked(() => {
-      const usage = Usage.UNIFORM | Usage.COPY_DST;
-      const buffer = device.createBuffer({ label: "anygemm", size: pitch * launch.passes.length, usage });
-      launch.passes.forEach((it, index) => device.queue.writeBuffer(buffer, index * pitch, new Uint32Array(it.parameters)));
-      return [buffer, device.createBuffer({ label: "anygemm", size: launch.spare_bytes, usage: Usage.STORAGE })] as const;
-    });
-    const [compiled, [buffer, spare]] = await Promise.all([Promise.all(pipelines), buffers]);
-    const steps = launch.passes.map((pass, index) => ({
-      ...compiled[index]!,
-      pass,
-      parameters: { buffer, offset: index * pitch, size },
-    }));
-    return { launch, steps, spare };
-  }
-
-  async #pipeline(code: string, { bindings }: Pass): Promise<Pipeline> {
-    const { device } = this.#context;
-    const entries: GPUBindGroupLayoutEntry[] = bindings.map(({ binding, read_only }) => ({
-      binding,
-      visibility: COMPUTE,
-      buffer: { type: read_only ? "read-only-storage" : "storage" },
-    }));
-    entries.push({ binding: 0, visibility: COMPUTE, buffer: { type: "uniform" } });
-    const { layout, descriptor } = await this.#context.checked(() => {
-      const group = device.createBindGroupLayout({ entries });
-      const compute = { module: device.createShaderModule({ label: "anygemm", code }) };
-      return { layout: group, descriptor: { layout: device.createPipelineLayout({ bindGroupLayouts: [group] }), compute } };
-    });
-    const pipeline = await device.createComputePipelineAsync(descriptor).catch((cause: Error) => {
-      this.#context.check();
-      throw new AnygemmError("driver", `a kernel didn't compile: ${cause.message}`, { cause });
-    });
-    return { pipeline, layout };
-  }
+    return { launch, steps, spare: device.createBuffer({ label: "anygemm", size: launch.spare_bytes, usage: Usage.STORAGE }) };
+  });
+  return { value, verdict: firstOf([...pipelines.map((it) => it.verdict), verdict]) };
 }
 
 export function bind(device: GPUDevice, program: Program, buffers: Partial<Record<Role, GPUBuffer>>): Dispatch[] {

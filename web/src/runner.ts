@@ -2,20 +2,26 @@
 
 import type { DeviceFacts } from "./adapter.js";
 import { Cache } from "./cache.js";
-import type { Context } from "./context.js";
+import type { Compiler } from "./compiler.js";
+import type { Context, Pending } from "./context.js";
+import { damageIn, firstOf, noteWrite, type Outcome, report, reportEarlier } from "./failures.js";
 import { Plan } from "./plan.js";
 import { plan, type Planned, type Role } from "./planner.js";
 import type { Product } from "./product.js";
-import { bind, type Compiler, type Dispatch, type Program, submit } from "./program.js";
+import { bind, link, prepare, type Program, submit } from "./program.js";
 import { Storage, Tensor } from "./tensor.js";
+import { Workspace } from "./workspace.js";
 
 const MOST_PROGRAMS = 256;
 
-/** A product with all of its memory but the workspace. */
-interface Staged extends Planned {
-  readonly program: Program;
-  readonly storages: Map<Role, Storage>;
-  /** Those of the storages, which may be disposed while the product waits. */
+interface Entry extends Planned {
+  program?: Pending<Program> | undefined;
+}
+
+/** The memory of a product, but for its workspace. */
+interface Staged {
+  readonly result: Tensor;
+  readonly storages: readonly Storage[];
   readonly buffers: Partial<Record<Role, GPUBuffer>>;
 }
 
@@ -23,90 +29,96 @@ export class Runner {
   readonly #context: Context;
   readonly #compiler: Compiler;
   readonly #facts: DeviceFacts;
-  readonly #programs = new Cache<Planned & { program: Program }>(MOST_PROGRAMS);
-  /** The queue runs products one after another, so those of `run` share a workspace. */
-  #workspace: GPUBuffer | undefined;
+  readonly #entries = new Cache<Entry>(MOST_PROGRAMS);
+  readonly #workspace: Workspace;
 
   constructor(context: Context, compiler: Compiler, facts: DeviceFacts) {
     this.#context = context;
     this.#compiler = compiler;
     this.#facts = facts;
+    this.#workspace = new Workspace(context);
   }
 
-  /** Submits the product once. The result is the caller's. */
-  async run(product: Product, out: Tensor | undefined): Promise<Tensor> {
+  /**
+   * Submits the product before it returns, which keeps it in order with the page's own use of the queue.
+   * The result is the caller's. The promise tells whether WebGPU accepted the product.
+   */
+  run(product: Product): [Tensor, Promise<void>] {
+    const [context, entry] = [this.#context, this.#entry(product)];
     const made: Storage[] = [];
     try {
-      // Products compile side by side. A failure is thrown when its turn comes.
-      const staging = this.#stage(product, made);
-      staging.catch(() => undefined);
-      return await this.#context.line.join(async () => {
-        const staged = await staging;
-        await this.#reserve(staged.launch.workspace_bytes);
-        this.#context.deferred(() => submit(this.#context.device, staged.launch, this.#bind(staged, this.#workspace)));
-        return out ?? new Tensor(made.pop()!, staged.output);
+      const program = this.#program(entry);
+      const workspace = this.#workspace.reserve(entry.launch.workspace_bytes);
+      const { value: result, verdict } = context.watch(() => {
+        const staged = this.#stage(product, entry, made);
+        submit(context.device, entry.launch, bind(context.device, program.value, { ...staged.buffers, workspace: workspace?.value }));
+        return staged.result;
       });
+      const outcome = { own: firstOf([program.verdict, workspace?.verdict, verdict]), inherited: firstOf(product.reads.map(damageIn)) };
+      noteWrite(result.region, outcome, true);
+      if (!product.out) made.pop();
+      return [result, this.#accepted(outcome)];
     } finally {
       for (const storage of made) storage.dispose();
     }
   }
 
-  async plan(product: Product, out: Tensor | undefined): Promise<Plan> {
+  async #accepted(outcome: Outcome): Promise<void> {
+    const [own, inherited] = await Promise.all([outcome.own, outcome.inherited]);
+    this.#context.check();
+    if (own) report(own);
+    if (inherited) reportEarlier(inherited);
+  }
+
+  /** Host arrays are copied before it first waits. */
+  async plan(product: Product): Promise<Plan> {
+    const [context, entry] = [this.#context, this.#entry(product)];
+    const { kernel, launch } = entry;
     const owns: Storage[] = [];
     try {
-      const staged = await this.#stage(product, owns);
-      const { kernel, launch, output, storages } = staged;
-      const workspace = await this.#allocate(launch.workspace_bytes, owns);
-      const dispatches = await this.#context.checked(() => this.#bind(staged, workspace.buffer));
-      const bound = { context: this.#context, launch, dispatches, uses: [...storages.values()], owns };
-      return new Plan(kernel, out ?? new Tensor(storages.get("d")!, output), bound);
+      const memory = context.watch(() => ({ ...this.#stage(product, entry, owns), workspace: this.#allocate(launch.workspace_bytes, owns).buffer }));
+      const { result, storages, buffers, workspace } = memory.value;
+      const writes = result.region;
+      if (!entry.program) await prepare(this.#compiler, launch);
+      const program = this.#program(entry);
+      const binding = context.watch(() => bind(context.device, program.value, { ...buffers, workspace }));
+      const dispatches = await context.settle({ ...binding, verdict: firstOf([program.verdict, memory.verdict, binding.verdict]) });
+      return new Plan(kernel, result, { context, launch, dispatches, reads: product.reads, writes, uses: storages, owns });
     } catch (error) {
       for (const storage of owns) storage.dispose();
       throw error;
     }
   }
 
-  /** What it allocates is added to `made`, the output last. Host arrays are copied before it first waits. */
-  async #stage({ request, operands }: Product, made: Storage[]): Promise<Staged> {
+  #entry({ request }: Product): Entry {
     this.#context.check();
-    const compiling = this.#programs.get(request, () => {
-      const planned = plan(this.#facts, request);
-      return this.#compiler.compile(planned.launch).then((program) => ({ ...planned, program }));
-    });
-    const storages = new Map<Role, Storage>();
-    const buffers: Staged["buffers"] = {};
-    const keep = (role: Role, storage: Storage): void => {
-      storages.set(role, storage);
-      buffers[role] = storage.buffer;
-    };
-    const uploads = [...operands].map(async ([role, it]) => keep(role, it instanceof Storage ? it : await this.#allocate(it, made)));
-    // Even if one fails, the others must have arrived in `made`.
-    await Promise.allSettled(uploads);
-    const [compiled] = await Promise.all([compiling, ...uploads]);
-    if (!storages.has("d")) keep("d", await this.#allocate(compiled.output.span[1], made));
-    return { ...compiled, storages, buffers };
+    return this.#entries.get(request, () => plan(this.#facts, request));
   }
 
-  async #allocate(contents: number | Uint8Array, made: Storage[]): Promise<Storage> {
-    const storage = new Storage(this.#context, await this.#context.allocate(contents), true);
+  /** One that fails is forgotten. */
+  #program(entry: Entry): Pending<Program> {
+    if (entry.program) return entry.program;
+    const program = (entry.program = link(this.#context, this.#compiler, entry.launch));
+    void program.verdict.then((error) => error && (entry.program = undefined));
+    return program;
+  }
+
+  /** What it allocates is added to `made`, the output last. */
+  #stage({ operands, out }: Product, { output }: Planned, made: Storage[]): Staged {
+    const storages = new Map([...operands].map(([role, it]) => [role, it instanceof Storage ? it : this.#allocate(it, made)]));
+    const result = out ?? new Tensor(this.#allocate(output.span[1], made), output);
+    storages.set("d", result.storage);
+    const buffers = Object.fromEntries([...storages].map(([role, storage]) => [role, storage.buffer]));
+    return { result, storages: [...storages.values()], buffers };
+  }
+
+  #allocate(contents: number | Uint8Array, made: Storage[]): Storage {
+    const storage = new Storage(this.#context, this.#context.createBuffer(contents), true);
     made.push(storage);
     return storage;
   }
 
-  async #reserve(bytes: number): Promise<void> {
-    const hasRoom = (): boolean => bytes <= (this.#workspace?.size ?? 0);
-    if (hasRoom()) return;
-    let spare: GPUBuffer | undefined = await this.#context.allocate(bytes);
-    // Another product may have made more room meanwhile.
-    if (!hasRoom()) [this.#workspace, spare] = [spare, this.#workspace];
-    spare?.destroy();
-  }
-
-  #bind({ program, buffers }: Staged, workspace: GPUBuffer | undefined): Dispatch[] {
-    return bind(this.#context.device, program, { ...buffers, workspace });
-  }
-
   dispose(): void {
-    this.#workspace?.destroy();
+    this.#workspace.dispose();
   }
 }

@@ -3,6 +3,7 @@
 import { type DType, gather, type HostArray, isGapless, type Layout, layoutOf } from "./arrays.js";
 import { type Context, Usage } from "./context.js";
 import { AnygemmError, inPageMemory } from "./errors.js";
+import { damageIn, type Region, share } from "./failures.js";
 import { place, type Placed } from "./planner.js";
 
 /** The key of `dispose` for `using`. Where that is missing, compilers fall back on this one too. */
@@ -30,8 +31,7 @@ export class Storage {
   }
 
   dispose(): void {
-    const buffer = this.#buffer;
-    if (this.#isOwned) void this.context.line.pass(() => buffer?.destroy());
+    if (this.#isOwned) this.#buffer?.destroy();
     this.#buffer = undefined;
   }
 }
@@ -46,21 +46,27 @@ export class Tensor<T extends DType = DType> {
   readonly offset: number;
   /** @internal */
   readonly storage: Storage;
-  readonly #span: Placed["span"];
+  readonly #layout: Placed<T>;
 
   /** @internal */
-  constructor(storage: Storage, { dtype, shape, strides, offset, span }: Placed<T>) {
+  constructor(storage: Storage, layout: Placed<T>) {
+    const { dtype, shape, strides, offset } = layout;
     this.dtype = dtype;
     this.shape = Object.freeze(shape);
     this.strides = Object.freeze(strides);
     this.offset = offset;
     this.storage = storage;
-    this.#span = span;
+    this.#layout = layout;
   }
 
   /** The buffer, for your own shaders, copies and `writeBuffer`. */
   get buffer(): GPUBuffer {
-    return this.storage.buffer;
+    return share(this.storage.buffer);
+  }
+
+  /** @internal */
+  get region(): Region {
+    return { buffer: this.storage.buffer, layout: this.#layout };
   }
 
   /** Other elements of the same buffer. The offset counts from the buffer's start, and defaults to this tensor's. */
@@ -69,7 +75,7 @@ export class Tensor<T extends DType = DType> {
     if (!strides && !isGapless(this)) {
       throw new AnygemmError("shape", "a view needs strides, unless its tensor is row-major and without gaps");
     }
-    return new Tensor(this.storage, place({ dtype: this.dtype, shape, strides, offset, bytes: this.buffer.size }));
+    return new Tensor(this.storage, place({ dtype: this.dtype, shape, strides, offset, bytes: this.storage.buffer.size }));
   }
 
   /** A view with the last two axes exchanged. */
@@ -80,11 +86,11 @@ export class Tensor<T extends DType = DType> {
 
   /** Waits for all that was submitted, and copies the elements to the host. */
   async read(): Promise<HostArray<T>> {
-    const { dtype, shape, strides, buffer } = this;
-    if (!(buffer.usage & Usage.COPY_SRC)) {
+    const { dtype, shape, strides, region } = this;
+    if (!(region.buffer.usage & Usage.COPY_SRC)) {
       throw new AnygemmError("invalid-argument", "reading a buffer needs the COPY_SRC usage");
     }
-    const bytes = await this.storage.context.read(buffer, ...this.#span);
+    const bytes = await this.storage.context.read(region.buffer, ...region.layout.span, damageIn(region));
     // The span starts at the lowest element, which a negative stride puts before the first.
     const offset = shape.reduce((sum, size, axis) => sum + Math.max(0, (1 - size) * strides[axis]!), 0);
     return { dtype, shape, data: inPageMemory(() => gather(dtype, bytes, { shape, strides, offset })) };

@@ -1,8 +1,7 @@
 // What the package must do on any device. Each case gets the open `gpu` and the package.
 
-import { array, check, draw, elements, fails, matrix, product, random, range, same, times } from "./reference.js";
+import { array, check, draw, elements, f32, fails, matrix, product, random, range, same, times } from "./reference.js";
 
-const f32 = (shape, ...values) => ({ shape, data: new Float32Array(values) });
 const adapter = () => navigator.gpu.requestAdapter();
 const STORAGE = 128;
 const COPY_SRC = 4;
@@ -289,7 +288,6 @@ export const errors = {
     const a = await gpu.upload(f32([1, 1], 2));
     const plan = await gpu.plan(a, a);
     const reading = a.read();
-    // The plan waits behind this product, and its turn comes after the loss.
     const waiting = fails(() => gpu.matmul(a, f32([1, 1], 3), { activation: "silu" }), "device-lost", /lost/);
     plan.submit();
     gpu.device.destroy();

@@ -34,6 +34,8 @@ export function array(dtype, shape, value) {
   return { dtype, shape, data: CLASSES[dtype].from({ length: count(shape) }, element) };
 }
 
+export const f32 = (shape, ...values) => ({ shape, data: new Float32Array(values) });
+
 let seed = 1;
 
 /** A whole number below `end`. */

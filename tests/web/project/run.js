@@ -1,8 +1,8 @@
 import * as anygemm from "anygemm";
-import { browserOnly, errors, products, resources } from "./cases.js";
+import { inBrowsers } from "./all.js";
 
 let opening;
 
 export async function runCase(name) {
-  await { ...products, ...resources, ...errors, ...browserOnly }[name](await (opening ??= anygemm.openGpu()), anygemm);
+  await inBrowsers[name](await (opening ??= anygemm.openGpu()), anygemm);
 }

@@ -1,0 +1,8 @@
+// The cases by name. Each gets an open `gpu` and the package.
+
+import { browserOnly, errors, products, resources } from "./cases.js";
+import { failures } from "./failures.js";
+import { order } from "./order.js";
+
+export const everywhere = { ...products, ...resources, ...errors, ...order, ...failures };
+export const inBrowsers = { ...everywhere, ...browserOnly };
