@@ -1,6 +1,7 @@
 /// <reference lib="esnext.float16" preserve="true" />
 
 import { AnygemmError } from "./errors.js";
+import { ANY, fieldsOf, kindOf } from "./fields.js";
 
 /** The typed array that holds each type. bf16 and the 8-bit floats are held as their bits. */
 export interface Arrays {
@@ -73,21 +74,27 @@ export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Ui
   return byteLength === 0 ? new Uint8Array() : new Uint8Array(buffer, byteOffset, byteLength);
 }
 
-/** The name of a typed array's class, which is right for arrays from other frames too. */
-export function kindOf(data: unknown): string {
-  return Object.prototype.toString.call(data).slice("[object ".length, -1);
+/** The layout of an array, which may have other fields too. One in other libraries' words mustn't pass for row-major. */
+function layoutOf(array: Layout & { readonly transposed?: unknown }): Layout {
+  const isTransposed = array.transposed === true && !array.strides;
+  if (isTransposed || Object.hasOwn(array, "stride")) {
+    throw new AnygemmError("invalid-argument", `a layout has strides, not ${isTransposed ? "transposed" : "stride"}`);
+  }
+  const { shape, strides, offset } = array;
+  return { shape, strides, offset };
 }
 
-/** Other libraries write `stride`, which mustn't pass for a row-major array. */
-export function layoutOf(given: Layout): Layout {
-  const { shape, strides, offset, ...others } = { ...given };
-  if ("stride" in others) throw new AnygemmError("invalid-argument", "a layout has strides, not stride");
-  return { shape, strides, offset };
+/** The layout that is asked of a view or of a wrapped buffer. An array or a tensor may stand for its own. */
+export function askedLayout(given: Layout & { readonly dtype?: DType }): Layout & { readonly dtype?: DType } {
+  const asked = Object(given) as typeof given;
+  const layout = { ...layoutOf(asked), dtype: asked.dtype };
+  if (!("data" in asked || "storage" in asked)) fieldsOf(given, "a layout", { shape: ANY, strides: ANY, offset: ANY, dtype: ANY });
+  return layout;
 }
 
 export function unpack(input: HostInput, name: string): Unpacked {
   const given: Layout & { data?: Numbers | Uint16Array | Uint8Array; dtype?: DType } =
-    ArrayBuffer.isView(input) ? { data: input, shape: [input.length] } : { ...input };
+    ArrayBuffer.isView(input) ? { data: input, shape: [input.length] } : Object(input);
   const { data } = given;
   const kind = kindOf(data ?? input);
   const holds = HOLDS[kind];

@@ -1,5 +1,5 @@
 import { describe, type DeviceFacts, requestDevice } from "./adapter.js";
-import { type DType, type HostArray, type HostInput, type Layout, layoutOf, type TypeOf, unpack } from "./arrays.js";
+import { askedLayout, type DType, type HostArray, type HostInput, type Layout, type TypeOf, unpack } from "./arrays.js";
 import { Compiler } from "./compiler.js";
 import { Context, Usage } from "./context.js";
 import { AnygemmError } from "./errors.js";
@@ -8,7 +8,7 @@ import type { Kernel } from "./kernel.js";
 import type { Plan } from "./plan.js";
 import * as planner from "./planner.js";
 import { trusted } from "./probe.js";
-import { describeProduct, type Input, type Options, type OutputOf } from "./product.js";
+import { describeProduct, type Input, type Options, type OptionsArgument, type OutputOf } from "./product.js";
 import { Runner } from "./runner.js";
 import { DISPOSE, Storage, Tensor } from "./tensor.js";
 import { uploadWeights, type Weights, type WeightsSource } from "./weights.js";
@@ -70,7 +70,7 @@ export class Gpu {
   async matmul<A extends Input, const O extends Options = Record<never, never>>(
     a: A,
     b: Input | Weights,
-    options?: O,
+    ...[options]: OptionsArgument<O>
   ): Promise<ResultOf<A, O>> {
     const product = describeProduct(this.#context, a, b, options);
     const [tensor, accepted] = this.#runner.run(product);
@@ -88,7 +88,7 @@ export class Gpu {
   async plan<A extends Input, const O extends Options = Record<never, never>>(
     a: A,
     b: Input | Weights,
-    options?: O,
+    ...[options]: OptionsArgument<O>
   ): Promise<Plan<OutputOf<A, O>>> {
     return (await this.#runner.plan(describeProduct(this.#context, a, b, options))) as Plan<OutputOf<A, O>>;
   }
@@ -121,7 +121,7 @@ export class Gpu {
     if (!(buffer?.usage & Usage.STORAGE) || buffer.size % 4 !== 0) {
       throw new AnygemmError("invalid-argument", "a tensor's buffer needs the STORAGE usage, and a size that is a multiple of 4");
     }
-    const placed = planner.place({ dtype: layout?.dtype, ...layoutOf(layout), bytes: buffer.size });
+    const placed = planner.place({ ...askedLayout(layout), dtype: layout.dtype, bytes: buffer.size });
     return new Tensor(new Storage(this.#context, share(buffer), false), placed);
   }
 

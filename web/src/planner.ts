@@ -5,6 +5,7 @@ import compressed from "../wasm/binary.js";
 import type { DeviceFacts } from "./adapter.js";
 import type { DType, Layout } from "./arrays.js";
 import { AnygemmError, type ErrorCode } from "./errors.js";
+import { expect, STRING } from "./fields.js";
 import type { Kernel } from "./kernel.js";
 
 /** A valid layout, with nothing left out. */
@@ -96,6 +97,10 @@ export function place<T extends DType>(layout: Layout & { dtype: T; length?: num
   for (const axes of [layout.shape, layout.strides ?? []]) {
     if (typeof axes !== "object") throw new AnygemmError("shape", `a shape and its strides are arrays, not ${typeof axes}`);
   }
+  if (!["number", "bigint", "undefined"].includes(typeof layout.offset)) {
+    throw new AnygemmError("shape", `an offset is a number, not ${typeof layout.offset}`);
+  }
+  expect("dtype", layout.dtype, STRING);
   return JSON.parse(call(() => wasm.place(print(layout))));
 }
 

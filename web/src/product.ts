@@ -4,6 +4,7 @@ import { type DType, type HostInput, type TypeOf, unpack } from "./arrays.js";
 import { bufferSize, type Context } from "./context.js";
 import { AnygemmError } from "./errors.js";
 import type { Region } from "./failures.js";
+import { ANY, BOOLEAN, expect, fieldsOf, nullable, NUMBER, type Rule, STRING } from "./fields.js";
 import type { Kernel, Schedule } from "./kernel.js";
 import { place, print, type Role } from "./planner.js";
 import { type Storage, Tensor } from "./tensor.js";
@@ -40,6 +41,12 @@ export interface Options {
   readonly kernel?: string | Kernel;
 }
 
+/**
+ * Options of the type `O`. TypeScript lets a literal have unknown fields where it infers the literal's type,
+ * so one that has any is held against `Options` itself.
+ */
+export type OptionsArgument<O> = [keyof O] extends [keyof Options] ? [options?: O] : [options?: Options];
+
 type DefaultOutput<T> = T extends "fp8" | "bf8" ? "bf16" : T extends "i8" ? "i32" | "f32" : T;
 
 /** The type of the result's elements. */
@@ -63,6 +70,36 @@ const ROLES = {
   groups: "offsets",
 } as const satisfies Record<string, Role>;
 
+const SCALE: Rule = ["a number or an array", (value) => !Number.isNaN(value)];
+
+const RULES: Record<keyof Options, Rule> = {
+  alpha: NUMBER,
+  c: ANY,
+  beta: NUMBER,
+  bias: ANY,
+  activation: nullable(STRING),
+  scaleA: SCALE,
+  scaleB: SCALE,
+  blockScaled: BOOLEAN,
+  groups: ANY,
+  out: ANY,
+  outType: nullable(STRING),
+  schedule: nullable(STRING),
+  kernel: ["a name, or one of those that `kernels` lists", (value) => typeof value === "string" || typeof value === "object"],
+};
+
+/** Rust's `Wanted`. The other fields of a whole description only tell what follows from these. */
+function wantedKernel(kernel: Options["kernel"]): object | undefined {
+  if (typeof kernel === "string") return { name: kernel };
+  if (!kernel) return undefined;
+  const { name, swapped, split } = kernel;
+  const wanted = "tile" in kernel && swapped !== undefined && split !== undefined ? { name, swapped, split } : kernel;
+  fieldsOf(wanted, "kernel", { name: STRING, swapped: nullable(BOOLEAN), split: ANY });
+  const isSliced = typeof split === "object" && split !== null;
+  if (!isSliced) expect("split", split, nullable(['"none" or { slices }', STRING[1]]));
+  return { name, swapped, split: isSliced ? fieldsOf(split, "split", { slices: NUMBER }) : split };
+}
+
 /** @internal */
 export interface Product {
   /** Rust's `Request`. Equal requests have equal plans. */
@@ -74,9 +111,10 @@ export interface Product {
 }
 
 /** @internal */
-export function describeProduct(context: Context, a: Input, b: Input | Weights, options: Options = {}): Product {
-  const { kernel } = { ...options };
+export function describeProduct(context: Context, a: Input, b: Input | Weights, given?: Options): Product {
+  const options = fieldsOf(given ?? {}, "the options", RULES);
   const request: Record<string, unknown> = { ...options, a, b };
+  request.kernel = wantedKernel(options.kernel);
   const operands = new Map<Role, Storage | Uint8Array>();
   const reads: Region[] = [];
   const spaces: unknown[] = [];
@@ -103,6 +141,5 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
       operands.set(role, bytes);
     }
   }
-  if (typeof kernel === "string") request.kernel = { name: kernel };
-  return { request: print(request), operands, reads, out: options?.out };
+  return { request: print(request), operands, reads, out: options.out };
 }

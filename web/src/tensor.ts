@@ -1,6 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-import { type DType, gather, type HostArray, isGapless, type Layout, layoutOf } from "./arrays.js";
+import { askedLayout, type DType, gather, type HostArray, isGapless, type Layout } from "./arrays.js";
 import { type Context, Usage } from "./context.js";
 import { AnygemmError, inPageMemory } from "./errors.js";
 import { damageIn, type Region, share } from "./failures.js";
@@ -71,7 +71,10 @@ export class Tensor<T extends DType = DType> {
 
   /** Other elements of the same buffer. The offset counts from the buffer's start, and defaults to this tensor's. */
   view(layout: Layout): Tensor<T> {
-    const { shape, strides, offset = this.offset } = layoutOf(layout);
+    const { dtype = this.dtype, shape, strides, offset = this.offset } = askedLayout(layout);
+    if (dtype !== this.dtype) {
+      throw new AnygemmError("invalid-argument", `a view has its tensor's dtype, ${this.dtype}: wrap the buffer for another`);
+    }
     if (!strides && !isGapless(this)) {
       throw new AnygemmError("shape", "a view needs strides, unless its tensor is row-major and without gaps");
     }

@@ -1,8 +1,9 @@
 // Quantised and sparse weights. Only these pass through the wasm's memory, to be packed.
 
-import { type DType, type HostInput, kindOf, unpack } from "./arrays.js";
+import { type DType, type HostInput, unpack } from "./arrays.js";
 import type { Context } from "./context.js";
 import { AnygemmError } from "./errors.js";
+import { ANY, BOOLEAN, fieldsOf, kindOf, nullable, NUMBER, type Rule, STRING } from "./fields.js";
 import { pack, place, print } from "./planner.js";
 import { DISPOSE, Storage } from "./tensor.js";
 
@@ -77,30 +78,43 @@ export class Weights {
   }
 }
 
-function expect<T>(name: string, array: T, kind: string): T {
-  if (kindOf(array) === kind) return array;
-  throw new AnygemmError("invalid-argument", `${name} must be a ${kind}, not ${kindOf(array)}`);
+/** The fields of every kind of source. */
+interface Given {
+  readonly format?: CodeFormat | string;
+  readonly values?: HostInput;
+  readonly blocks?: Uint8Array;
+  readonly codes?: Uint8Array;
+  readonly scales?: Float32Array;
+  readonly zeros?: Uint8Array;
+  readonly shape?: readonly number[];
+}
+
+const BYTES: Rule = ["a Uint8Array", (value) => kindOf(value) === "Uint8Array"];
+const FLOATS: Rule = ["a Float32Array", (value) => kindOf(value) === "Float32Array"];
+const SOURCE_RULES = { format: ANY, values: ANY, blocks: BYTES, codes: BYTES, scales: FLOATS, zeros: nullable(BYTES), shape: ANY };
+const FORMAT_RULES = { bits: NUMBER, group: nullable(NUMBER), zeros: BOOLEAN, scaleType: nullable(STRING) };
+
+function refuse(message: string): never {
+  throw new AnygemmError("invalid-argument", message);
 }
 
 /** @internal */
 export async function uploadWeights(context: Context, source: WeightsSource): Promise<Weights> {
-  const given = { ...source };
-  if (!given.format || !["values", "blocks", "codes"].some((key) => key in given)) {
-    throw new AnygemmError("invalid-argument", "weights need a format, and values, blocks or codes");
+  const given = Object(source) as Given;
+  const [kind, other] = (["values", "blocks", "codes"] as const).filter((key) => given[key] !== undefined);
+  if (!given.format || !kind) refuse("weights need a format, and values, blocks or codes");
+  if (other) refuse(`weights come from ${kind} or from ${other}, not from both`);
+  const { blocks, codes, scales, zeros, shape } = fieldsOf(given, "the source of weights", SOURCE_RULES);
+  if (codes && !scales) refuse("scales must be a Float32Array beside codes");
+  if (!codes && (scales || zeros)) refuse(`scales and zeros belong to codes, not to ${kind}`);
+
+  const named = typeof given.format === "string" ? { name: given.format } : fieldsOf(given.format, "format", FORMAT_RULES);
+  const format = JSON.parse(print(named));
+  const values = kind === "values" ? unpack(given.values!, "values") : undefined;
+  const layout = place(values?.layout ?? { dtype: "f32", shape: shape ?? [] });
+  if (values && shape !== undefined && print(shape) !== print(layout.shape)) {
+    throw new AnygemmError("shape", `the shape of weights is that of their values, ${print(layout.shape)}`);
   }
-  const format = JSON.parse(print(typeof given.format === "string" ? { name: given.format } : { ...given.format }));
-  const values = "values" in given ? unpack(given.values, "values") : undefined;
-  const layout = place(values?.layout ?? { dtype: "f32", shape: "shape" in given ? given.shape : [] });
-  let packed: Uint8Array;
-  if ("codes" in given) {
-    const [codes, scales] = [expect("codes", given.codes, "Uint8Array"), expect("scales", given.scales, "Float32Array")];
-    const zeros = given.zeros && expect("zeros", given.zeros, "Uint8Array");
-    packed = pack({ kind: "codes", layout, format }, codes, scales, zeros);
-  } else if (values) {
-    packed = pack({ kind: "values", layout, format }, values.bytes);
-  } else {
-    const blocks = expect("blocks", (given as { blocks: Uint8Array }).blocks, "Uint8Array");
-    packed = pack({ kind: "blocks", layout, format }, blocks);
-  }
+  const packed = pack({ kind, layout, format }, values?.bytes ?? blocks ?? codes!, scales, zeros);
   return new Weights(new Storage(context, await context.allocate(packed), true), layout.dtype, layout.shape, format);
 }

@@ -2,7 +2,8 @@
 
 import { browserOnly, errors, products, resources } from "./cases.js";
 import { failures } from "./failures.js";
+import { options } from "./options.js";
 import { order } from "./order.js";
 
-export const everywhere = { ...products, ...resources, ...errors, ...order, ...failures };
+export const everywhere = { ...products, ...resources, ...errors, ...order, ...failures, ...options };
 export const inBrowsers = { ...everywhere, ...browserOnly };

@@ -17,6 +17,14 @@ export const code = (error: unknown): ErrorCode | undefined => (error instanceof
 await gpu.matmul(new Float64Array(1), a);
 // @ts-expect-error There is no such activation.
 await gpu.matmul(a, a, { activation: "tanh" });
+// @ts-expect-error There is no such option, even beside one that exists.
+await gpu.matmul(a, a, { alpha: 1, transB: true });
+// @ts-expect-error Nor for a plan, whatever it holds.
+await gpu.plan(a, a, { outType: "f16", transB: undefined });
+// @ts-expect-error Nor for a list of kernels.
+gpu.kernels(a, a, { alpha: 1, transB: true });
+// @ts-expect-error A format has no such field.
+await gpu.uploadWeights({ values: a, format: { bits: 4, groupSize: 32 } });
 // @ts-expect-error Bits need a dtype.
 await gpu.upload({ data: new Uint16Array(1), shape: [1] });
 // @ts-expect-error A tensor's elements are on the GPU.
