@@ -1,7 +1,7 @@
 // The packed tarball, installed in a fresh Vite project that has no configuration, in Chromium.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -36,6 +36,21 @@ async function runAll(t, url, names) {
   for (const name of SOME) await t.test(`in a worker, ${name}`, () => page.evaluate((it) => runInWorker(it), name));
 }
 
+/** What strict tsc has against a file of the project. */
+function compile(file) {
+  const args = ["tsc", "--strict", "--target", "es2022", "--module", "nodenext", "--outDir", "compiled", file];
+  const { status, stdout, stderr } = spawnSync("npx", args, { cwd: root, encoding: "utf8" });
+  return status === 0 ? "" : `status ${status}: ${stdout}${stderr}`;
+}
+
+/** Opens a page with this module script, which can import the package by its name. */
+async function visitScript(t, name, script) {
+  const imports = JSON.stringify({ imports: { anygemm: "./node_modules/anygemm/dist/index.js" } });
+  const head = `<link rel="icon" href="data:,"><script type="importmap">${imports}</script>`;
+  writeFileSync(join(root, `${name}.html`), `${head}<script type="module">${script}</script>`);
+  return visit(t, browser, `${await serve(root)}${name}.html`);
+}
+
 test("the tarball is small, and has its licences and its README", (t) => {
   t.diagnostic(`${tarball.size} bytes`);
   assert.ok(tarball.size <= MOST_BYTES);
@@ -44,7 +59,14 @@ test("the tarball is small, and has its licences and its README", (t) => {
 });
 
 test("its types hold in a strict project", () => {
-  assert.equal(run("npx", "tsc", "--strict", "--noEmit", "--target", "es2022", "--module", "nodenext", "types.ts"), "");
+  assert.equal(compile("types.ts"), "");
+});
+
+test("a program written against the release compiles, and gets the same results", async (t) => {
+  assert.equal(compile("released.ts"), "");
+  const page = await visitScript(t, "released", 'import { run } from "./compiled/released.js"; globalThis.run = run;');
+  await page.waitForFunction(() => globalThis.run);
+  assert.equal(await page.evaluate(() => globalThis.run()), 91);
 });
 
 test("under Vite's development server", async (t) => {
@@ -71,10 +93,7 @@ test("the README's examples print what their comments say", async (t) => {
   const blocks = [...readFileSync(join(web, "README.md"), "utf8").matchAll(/^```js\n(.*?)^```/gms)];
   const code = blocks.map(([, block]) => block).join("");
   const script = `const said = []; console.log = (data) => said.push(data.join(", ")); ${code}; globalThis.said = said;`;
-  const imports = JSON.stringify({ imports: { anygemm: "./node_modules/anygemm/dist/index.js" } });
-  const head = `<link rel="icon" href="data:,"><script type="importmap">${imports}</script>`;
-  writeFileSync(join(root, "readme.html"), `${head}<script type="module">${script}</script>`);
-  const page = await visit(t, browser, `${await serve(root)}readme.html`);
+  const page = await visitScript(t, "readme", script);
   const expected = [...code.matchAll(/^console.log.* \/\/ (.*)/gm)].map(([, comment]) => comment);
   assert.equal(expected.length, blocks.length);
   assert.deepEqual(await (await page.waitForFunction(() => globalThis.said)).jsonValue(), expected);
