@@ -4,6 +4,19 @@ need_chromium() {
     [[ ${CHROMIUM:-} ]] || command -v chromium >/dev/null || apt_install chromium
 }
 
+# conda-forge's Firefox takes GTK, ALSA and X from the system.
+need_firefox() {
+    [[ -z ${FIREFOX:-} ]] || return 0
+    local prefix=$tools/firefox
+    export FIREFOX=$prefix/bin/FirefoxApp/firefox FIREFOX_LIBRARIES=$prefix/lib
+    [[ -x $FIREFOX ]] ||
+        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge firefox=157 nss nspr ||
+        return
+    if LD_LIBRARY_PATH=${FIREFOX%/*}:$FIREFOX_LIBRARIES ldd "${FIREFOX%/*}/libxul.so" | grep '=> not found'; then
+        apt_install libgtk-3-0 libasound2 libx11-xcb1
+    fi
+}
+
 build_package() {
     need_targets "${cross_targets[@]}" && command -v npm >/dev/null || exit $not_run
     export CARGO_TARGET_DIR=$PWD/target/cross
@@ -12,6 +25,13 @@ build_package() {
         npm --prefix $folder ci --silent --no-audit
     done
     npm --prefix web run --silent build
+}
+
+# After build_package, which chooses the toolchain and installs wasm-bindgen.
+build_rust_example() {
+    cargo build --locked --quiet -p anygemm-wasm --target wasm32-unknown-unknown --profile abort
+    "$CARGO_TARGET_DIR/tools/bin/wasm-bindgen" --target web --out-dir examples/wasm/pkg \
+        "$CARGO_TARGET_DIR/wasm32-unknown-unknown/abort/anygemm_wasm.wasm"
 }
 
 layer_typescript() {
@@ -30,8 +50,13 @@ layer_chromium() {
     need_chromium || exit $not_run
     build_package
     npm --prefix web run --silent site
-    cargo build --locked --quiet -p anygemm-wasm --target wasm32-unknown-unknown --profile abort
-    "$CARGO_TARGET_DIR/tools/bin/wasm-bindgen" --target web --out-dir examples/wasm/pkg \
-        "$CARGO_TARGET_DIR/wasm32-unknown-unknown/abort/anygemm_wasm.wasm"
+    build_rust_example
     node --test --test-reporter=spec tests/web/{package,demo,rust}.test.js
+}
+
+layer_firefox() {
+    { need_firefox && need_vulkan && need_new_vulkan; } || exit $not_run
+    build_package
+    build_rust_example
+    node --test --test-reporter=spec tests/web/firefox.test.js
 }

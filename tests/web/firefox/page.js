@@ -1,0 +1,56 @@
+// The tasks that firefox.test.js asks of its page.
+
+import { openGpu } from "anygemm";
+import { runCase } from "../project/run.js";
+import { families } from "./families.js";
+import { validateAll } from "./sources.js";
+
+const strays = [];
+addEventListener("error", ({ message }) => strays.push(message));
+addEventListener("unhandledrejection", ({ reason }) => strays.push(`nobody caught ${reason}`));
+
+let opening;
+const open = () => (opening ??= openGpu());
+
+/** The result of `work`, and the WGSL that it compiled on devices with f16. */
+async function recording(work) {
+  const [sources, compile] = [[], GPUDevice.prototype.createShaderModule];
+  GPUDevice.prototype.createShaderModule = function (descriptor) {
+    if (this.features.has("shader-f16")) sources.push(descriptor.code);
+    return compile.call(this, descriptor);
+  };
+  return { result: await work().finally(() => (GPUDevice.prototype.createShaderModule = compile)), sources };
+}
+
+const tasks = {
+  runCase,
+
+  async describe() {
+    const { features } = await open();
+    const adapter = await navigator.gpu.requestAdapter();
+    return { browser: navigator.userAgent, offered: [...adapter.features], features };
+  },
+
+  /** A family has a device of its own, so none of its kernels comes from a cache. */
+  async runFamily(name) {
+    const gpu = await openGpu();
+    return recording(() => families[name].run(gpu).finally(() => gpu.dispose()));
+  },
+
+  validateAll: async () => validateAll(await open()),
+
+  async runRust() {
+    const { default: load, multiply, multiply_in_f16 } = await import("/examples/wasm/pkg/anygemm_wasm.js");
+    await load();
+    return recording(async () => [await multiply(), await multiply_in_f16()]);
+  },
+};
+
+for (let answer = {}; ; ) {
+  const [task, parameters] = await (await fetch("/answer", { method: "POST", body: JSON.stringify(answer) })).json();
+  answer = await tasks[task](...parameters).then(
+    (value) => ({ value, error: strays.join("\n") }),
+    (error) => ({ error: `${error}\n${error.stack}` }),
+  );
+  strays.length = 0;
+}
