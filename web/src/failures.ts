@@ -25,7 +25,7 @@ interface Damage extends Failure {
   readonly span: Placed["span"];
   /** The layout that the product was to write. */
   readonly key: string;
-  /** Whether its product wrote nothing, and has a promise of its own that says so. */
+  /** Whether WebGPU refused its product, so that it wrote no wrong values, and the product has a promise that says so. */
   readonly isHarmless: boolean;
 }
 
