@@ -32,7 +32,7 @@ pub(crate) struct Sums<'a> {
 
 impl<'a> Sums<'a> {
     pub fn new(code: &'a Code, policy: &Policy) -> Self {
-        let sums = Self { code, dtype: policy.types.accumulator, shape: policy.thread_tile };
+        let sums = Self { code, dtype: policy.types.accumulator, shape: policy.thread_tile() };
         for at in sums.runs() {
             wgsl!(code, "var {} = vec4<{}>();", Self::name(at), sums.dtype);
         }
@@ -89,7 +89,7 @@ impl<'a> ThreadTile<'a> {
 
     /// The operand of each fragment, and the first of the thread's rows or columns in it.
     fn fragments(&self) -> impl Iterator<Item = (usize, u32)> {
-        let firsts = |operand| (0..self.policy.thread_tile[operand]).step_by(RUN as usize);
+        let firsts = |operand| (0..self.policy.thread_tile()[operand]).step_by(RUN as usize);
         (0..2).flat_map(move |operand| firsts(operand).map(move |first| (operand, first)))
     }
 
@@ -105,7 +105,7 @@ impl<'a> ThreadTile<'a> {
             let constants = |run: [u32; 2]| run.map(|it| code.constant(it));
             return self.sums.runs().for_each(|run| store(constants(run), &Sums::name(run)));
         }
-        let [rows, cols] = policy.thread_tile;
+        let [rows, cols] = policy.thread_tile();
         wgsl!(code, "\nvar sums = array({});", list(self.sums.runs().map(Sums::name)));
         code.block(format!("for (var run = 0u; run < {}u; run++)", rows * cols / RUN), || {
             let run = code.named("run");

@@ -70,7 +70,7 @@ fn mainloop<'a>(
     let rows = [work.origin[0], work.origin[1] + col];
     let [a, b] = [0, 1].map(|operand| {
         let loads =
-            pieces([policy.thread_tile[operand], depth], policy.load_extent(operand)).collect();
+            pieces([policy.thread_tile()[operand], depth], policy.input(operand).load()).collect();
         input::open(
             code,
             policy,
@@ -80,7 +80,7 @@ fn mainloop<'a>(
     let multiply = || {
         let run = [RUN, policy.cell_depth()];
         for k in (0..depth).step_by(run[1] as usize) {
-            for col in (0..policy.thread_tile[1]).step_by(RUN as usize) {
+            for col in (0..policy.thread_tile()[1]).step_by(RUN as usize) {
                 wgsl!(code, "let cols{k}_{col} = {};", b.run(0, [col, k], run, cells));
             }
             sums.add(|row| a.cell(0, [row, k], cells), |col| format!("cols{k}_{col}"));

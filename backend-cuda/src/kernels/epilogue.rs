@@ -32,7 +32,7 @@ impl<'k> Run<'k> {
         access: Access,
         dtype: DType,
     ) -> impl Iterator<Item = ([u32; 2], &[Value<'k>])> {
-        let width = access.vector_bytes.map_or(1, |bytes| bytes / dtype.size());
+        let width = access.pack(dtype);
         let places = (0..).map(move |index| [self.at[0], self.at[1] + index * width]);
         places.zip(self.values.chunks(width as usize))
     }

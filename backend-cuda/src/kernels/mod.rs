@@ -15,9 +15,9 @@ mod vector;
 mod weights;
 
 use anygemm_core::internal::plan::Kernel;
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::policy::{Mainloop, Policy};
 use anygemm_core::internal::target::{Arch, PtxVersion, Sm, Target};
-use anygemm_core::{Error, Result, Schedule};
+use anygemm_core::{Error, Result};
 
 pub(crate) use self::hopper::{lines_per_block, packed_boxes};
 use crate::ptx::Ptx;
@@ -28,15 +28,15 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     let Arch::Nvidia(sm) = target.arch else {
         return Err(Error::InvalidArgument(format!("{} isn't a PTX target", target.name())));
     };
-    let ptx = Ptx::new(sm);
+    let ptx = Ptx::new(target.can);
     match kernel {
         Kernel::Repack(repack) => repack::kernel(&ptx, repack),
         Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
-        Kernel::Product(policy) if policy.is_persistent() => hopper::kernel(&ptx, policy),
-        Kernel::Product(policy) if policy.schedule == Schedule::Vector => {
-            vector::kernel(&ptx, policy)
-        }
-        Kernel::Product(policy) => tiled::kernel(&ptx, policy),
+        Kernel::Product(policy) => match policy.mainloop {
+            Mainloop::Stepped { promotes, .. } => tiled::kernel(&ptx, policy, promotes),
+            Mainloop::Vector { .. } => vector::kernel(&ptx, policy),
+            Mainloop::Specialised(own) => hopper::kernel(&ptx, policy, own),
+        },
     }
     ptx.emit("ret");
     let (comment, version) = (kernel.header(target), version(sm, kernel));
@@ -75,7 +75,7 @@ fn entry(kernel: &Kernel) -> String {
         let (alignment, size) = (policy.smem.alignment(), policy.smem.size());
         smem = format!(".extern .shared .align {alignment} .b8 smem[]; // {size} bytes\n\n");
         launch = format!(".minnctapersm {}\n", policy.blocks_per_unit);
-        if policy.is_persistent() {
+        if let Mainloop::Specialised(_) = policy.mainloop {
             maps =
                 hopper::MAPS.map(|name| format!("  .param .align 64 .b8 {name}[128],\n")).concat();
         }

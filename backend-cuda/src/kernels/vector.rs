@@ -21,7 +21,7 @@ const A_DEPTH: u32 = 8;
 pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     let job = Job::load(ptx, policy.types);
     let (work, types, [rows, cols]) =
-        (job.work(policy, ptx.block()), policy.types, policy.thread_tile);
+        (job.work(policy, ptx.block()), policy.types, policy.thread_tile());
     let lanes_n = policy.wave_tile.n / cols;
     let lanes_k = 32 / lanes_n;
     // A lane takes this many neighbours along k from each slice.
@@ -104,8 +104,7 @@ impl<'k> Patch<'k> {
         first_k: u32,
         [rows, depth]: [u32; 2],
     ) -> Self {
-        let (along_k, pack) =
-            (access.along == Axis::K, access.vector_bytes.map_or(1, |bytes| bytes / dtype.size()));
+        let (along_k, pack) = (access.along == Axis::K, access.pack(dtype));
         let [lines, length] = if along_k { [rows, depth] } else { [depth, rows] };
         let load = |line, position| {
             let at = if along_k { [line, first_k + position] } else { [position, first_k + line] };

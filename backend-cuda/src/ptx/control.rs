@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 
-use anygemm_core::internal::target::Sm;
-
 use super::{Ptx, Value};
 
 /// A place in the kernel.
@@ -117,14 +115,14 @@ impl Ptx {
     /// On Hopper a kernel starts before the previous one has ended. Every kernel waits here before
     /// it touches global memory.
     pub fn wait_for_previous_kernel(&self) {
-        if self.sm == Sm::Sm90a {
+        if self.can.overlap_launches {
             self.emit("griddepcontrol.wait");
         }
     }
 
     /// Lets the next kernel start, and run as far as its wait.
     pub fn admit_next_kernel(&self) {
-        if self.sm == Sm::Sm90a {
+        if self.can.overlap_launches {
             self.emit("griddepcontrol.launch_dependents");
         }
     }

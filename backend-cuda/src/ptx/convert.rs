@@ -2,7 +2,6 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
-use anygemm_core::internal::target::Sm;
 use anygemm_core::internal::types::Minifloat;
 
 use super::{Type, Value};
@@ -69,13 +68,13 @@ impl<'k> Value<'k> {
             );
         };
         let values: Vec<Self> = values.iter().map(|value| value.rounded_to_odd()).collect();
-        let (since, opcode, ty) = match to {
-            DType::F16 => (Sm::Sm80, "cvt.rn.f16x2.f32", Type::U32),
-            DType::Bf16 => (Sm::Sm80, "cvt.rn.bf16x2.f32", Type::U32),
-            DType::Fp8 => (Sm::Sm89, "cvt.rn.satfinite.e4m3x2.f32", Type::U16),
-            _ => (Sm::Sm89, "cvt.rn.satfinite.e5m2x2.f32", Type::U16),
+        let (opcode, ty) = match to {
+            DType::F16 => ("cvt.rn.f16x2.f32", Type::U32),
+            DType::Bf16 => ("cvt.rn.bf16x2.f32", Type::U32),
+            DType::Fp8 => ("cvt.rn.satfinite.e4m3x2.f32", Type::U16),
+            _ => ("cvt.rn.satfinite.e5m2x2.f32", Type::U16),
         };
-        if ptx.sm < since {
+        if !ptx.can.round_pairs.contains(&to) {
             return join(
                 &values.iter().map(|value| value.encode(to, format)).collect::<Vec<_>>(),
                 bits,

@@ -15,7 +15,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::{Display, Write};
 
-use anygemm_core::internal::target::Sm;
+use anygemm_core::internal::target::Capabilities;
 
 pub use self::convert::{element, join, split};
 pub use self::hopper::Mbarrier;
@@ -25,7 +25,7 @@ pub use self::value::{Type, Value};
 
 /// The body of one kernel, as it is being written.
 pub struct Ptx {
-    pub sm: Sm,
+    can: Capabilities,
     state: RefCell<State>,
 }
 
@@ -40,8 +40,11 @@ struct State {
 }
 
 impl Ptx {
-    pub fn new(sm: Sm) -> Self {
-        Self { sm, state: RefCell::new(State { blocks: vec![HashMap::new()], ..State::default() }) }
+    pub fn new(can: Capabilities) -> Self {
+        Self {
+            can,
+            state: RefCell::new(State { blocks: vec![HashMap::new()], ..State::default() }),
+        }
     }
 
     /// The declarations of the registers, and then the instructions.

@@ -7,7 +7,7 @@ use anygemm_core::Result;
 use anygemm_core::internal::arguments::{Arguments, calls};
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::{Kernel, Plan};
-use anygemm_core::internal::target::{Arch, Sm};
+use anygemm_core::internal::policy::Mainloop;
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaFunction};
 
@@ -37,8 +37,7 @@ impl Program {
         context: Arc<CudaContext>,
     ) -> Result<Self> {
         // Graphs have had edges for dependent launches since CUDA 12.3.
-        let overlaps =
-            plan.target().arch == Arch::Nvidia(Sm::Sm90a) && Driver::get()?.version >= (12, 3);
+        let overlaps = plan.target().can.overlap_launches && Driver::get()?.version >= (12, 3);
         Ok(Self { plan, functions, context, overlaps, latest: Arc::default() })
     }
 
@@ -71,7 +70,7 @@ impl Program {
             };
             match (&call.arguments, &self.plan.kernels()[call.kernel]) {
                 (Arguments::Product(arguments, tiled), Kernel::Product(policy))
-                    if policy.is_persistent() =>
+                    if matches!(policy.mainloop, Mainloop::Specialised(_)) =>
                 {
                     let maps = self.latest.maps(policy, &tiled.product, arguments)?;
                     let [a, a_edge, b, b_edge, d] = maps.each_ref().map(pointer);

@@ -19,8 +19,9 @@ const UNUSED: TensorMap = TensorMap([0; 16]);
 /// From `CUtensorMapDataType`. The unsigned integers of 1, 2 and 4 bytes are 0, 1 and 2.
 const UINT64: u32 = 4;
 const TFLOAT32: u32 = 11;
-/// TMA only writes D, so any width will do.
-const FETCH_BYTES_OF_D: u32 = 128;
+/// The bytes that L2 fetches at once for a line that TMA loads. So many stream weights a little faster
+/// than half as many, and the scattered slices of a split product slower.
+const FETCH_BYTES: u32 = 256;
 
 /// The maps of a plan's latest launch. Most launches differ from the one before only in their
 /// addresses, and moving a map is cheaper than encoding one.
@@ -68,9 +69,10 @@ fn encode_all(
     product: &Product,
     arguments: &ProductArguments,
 ) -> Result<[TensorMap; 5]> {
+    let fetch_bytes = if policy.partials { FETCH_BYTES / 2 } else { FETCH_BYTES };
     let input = |matrix: Layout, tile: &SmemTile, lines: u32| {
         let left_over = if tile.k_major { matrix.rows() as u32 % lines } else { 0 };
-        let whole = Boxes::of_slab(matrix, tile, lines, policy.fetch_bytes(false));
+        let whole = Boxes::of_slab(matrix, tile, lines, fetch_bytes);
         // TMA rounds f32 inputs to tf32 on the way. The tensor cores would only truncate them.
         let data_type = if tile.dtype == DType::F32 { TFLOAT32 } else { whole.data_type };
         [lines, left_over].map(|lines| Some(Boxes { data_type, lines, ..whole }))
@@ -81,12 +83,7 @@ fn encode_all(
             let (widths, lines) =
                 (packed_boxes(&packing), [packing.lines(packing.staged_depth()), 1]);
             [0, 1].map(|it| {
-                Some(Boxes::of_plane(
-                    planes[it].layout,
-                    widths[it],
-                    lines[it],
-                    policy.fetch_bytes(true),
-                ))
+                Some(Boxes::of_plane(planes[it].layout, widths[it], lines[it], FETCH_BYTES))
             })
         }
         None => input(Placed::a(product.a.layout).lines(policy.a.along), &smem.a, a_lines),
@@ -94,7 +91,7 @@ fn encode_all(
     let [b, b_edge] = input(Placed::b(product.b.layout).lines(policy.b.along), &smem.b, b_lines);
     let d = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|staging| {
         let lines = Placed::output(product.d.layout).lines(staging.along());
-        Boxes::of_slab(lines, &staging.tile, staging.tile.lines(), FETCH_BYTES_OF_D)
+        Boxes::of_slab(lines, &staging.tile, staging.tile.lines(), FETCH_BYTES / 2)
     });
     let rank = if policy.types.batching == Batching::Single { 2 } else { 4 };
     let mut maps = [UNUSED; 5];

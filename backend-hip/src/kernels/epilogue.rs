@@ -20,7 +20,7 @@ pub fn declare(code: &Code, types: &Types, d: Access) {
     {
         cpp!(code, "typedef {dtype} {name};");
     }
-    code.constants(&[("D_PACK", d.vector_bytes.map_or(1, |bytes| bytes / types.d.size()))]);
+    code.constants(&[("D_PACK", d.pack(types.d))]);
     code.flags(&[
         ("HAS_C", types.c.is_some()),
         ("HAS_BIAS", bias.is_some()),

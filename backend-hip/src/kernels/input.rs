@@ -13,7 +13,7 @@ pub fn declare(code: &Code, policy: &Policy) {
     code.lines("");
     let inputs = [("A", policy.types.a, policy.a), ("B", policy.types.b, policy.b)];
     for (operand, (name, dtype, access)) in inputs.into_iter().enumerate() {
-        let ([rows, depth], along_k) = (policy.patch(operand), access.along == Axis::K);
+        let ([rows, depth], along_k) = (policy.input(operand).load(), access.along == Axis::K);
         let patch = match policy.types.packings()[operand] {
             None => format!("Elements<{operand}, {dtype}, {rows}, {depth}, {along_k}>"),
             Some(packing) if packing.sparse().is_some() => {

@@ -39,7 +39,11 @@ pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<L
             pipeline.prologue.iter().for_each(|&it| step(code, policy, it));
             code.block("for (;;)", || pipeline.body.iter().for_each(|&it| step(code, policy, it)));
         });
-        code.lines(if policy.promotes { "" } else { "\ntotals.take(multiplier);" });
+        code.lines(if policy.types.scale_blocks.is_some() {
+            ""
+        } else {
+            "\ntotals.take(multiplier);"
+        });
         code.lines("totals.finish(args, work);");
     });
 }
@@ -108,7 +112,7 @@ fn stages(code: &Code, policy: &Policy, tf32: bool) {
 }
 
 fn fma_multiplier(code: &Code, policy: &Policy) {
-    let [rows, cols] = policy.thread_tile;
+    let [rows, cols] = policy.thread_tile();
     code.constants(&[("THREAD_M", rows), ("THREAD_N", cols), ("THREAD_RUN", RUN)]);
     let [top, left] = policy.thread_origin(code.named("thread"));
     let place =

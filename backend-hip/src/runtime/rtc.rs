@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::ptr::{null, null_mut};
 
 use anygemm_core::internal::plan::Kernel;
-use anygemm_core::internal::target::{Arch, Gfx, Target};
+use anygemm_core::internal::target::{Arch, Target};
 use anygemm_core::{Error, Result};
 
 use super::ffi::{Handle, Rtc, Runtime, text};
@@ -70,11 +70,8 @@ unsafe fn fetch(
 
 /// hiprtc crashes on a target that is newer than it is, and its own version number doesn't tell.
 fn check_version(target: &Target) -> Result<()> {
-    let needed = match target.arch {
-        Arch::Amd(Gfx::Gfx950) => (7, 0),
-        Arch::Amd(Gfx::Gfx1201) => (6, 3),
-        _ => return Ok(()),
-    };
+    let Arch::Amd(gfx) = target.arch else { return Ok(()) };
+    let needed = gfx.least_hip();
     let (hip, mut version) = (Runtime::get()?, 0);
     // SAFETY: it only writes the number.
     hip.check(unsafe { (hip.hipRuntimeGetVersion)(&mut version) })?;

@@ -54,26 +54,21 @@ impl Instruction {
     }
 
     /// The packed dot product of signed bytes.
-    pub const DOT4: Self = Self {
-        family: Family::Dot4,
-        shape: Shape::new(1, 1, 4),
-        a: DType::I8,
-        b: DType::I8,
-        accumulator: DType::I32,
-        sparse: false,
-    };
+    pub const DOT4: Self = Self::matrix(Family::Dot4, [1, 1, 4], (DType::I8, DType::I8));
 
     /// The product of square cooperative matrices of `dtype`, summed in f32.
     pub const fn cooperative(size: u32, dtype: DType) -> Self {
-        let shape = Shape::new(size, size, size);
-        Self {
-            family: Family::Cooperative,
-            shape,
-            a: dtype,
-            b: dtype,
-            accumulator: DType::F32,
-            sparse: false,
-        }
+        Self::matrix(Family::Cooperative, [size; 3], (dtype, dtype))
+    }
+
+    /// A dense instruction that sums as the contract does.
+    pub const fn matrix(family: Family, [m, n, k]: [u32; 3], (a, b): (DType, DType)) -> Self {
+        let accumulator = match a {
+            DType::F64 => DType::F64,
+            DType::I8 => DType::I32,
+            _ => DType::F32,
+        };
+        Self { family, shape: Shape::new(m, n, k), a, b, accumulator, sparse: false }
     }
 
     /// Whether this matrix instruction multiplies such inputs as they are, within the contract.

@@ -4,6 +4,7 @@
 // A field or an accessor whose name says it all has no comment here.
 #![allow(missing_docs)]
 
+pub mod access;
 pub mod arguments;
 pub mod batch;
 pub mod cache;
@@ -26,6 +27,7 @@ pub mod select;
 pub mod share;
 pub mod smem;
 pub mod source;
+pub mod specialised;
 pub mod target;
 pub mod types;
 

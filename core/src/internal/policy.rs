@@ -1,104 +1,15 @@
 //! All that an emitter needs to know to write a product kernel.
 
-use super::batch::BatchSteps;
-use super::index::{Axis, Shape};
+pub use super::access::{Access, Placed};
+use super::index::Shape;
 use super::instruction::{Family, Instruction};
+use super::packing::Packing;
 use super::pipeline::Pipeline;
-use super::smem::Smem;
+use super::smem::{Smem, SmemTile};
+use super::specialised::Specialised;
 use super::target::{Arch, Target};
 use super::types::Types;
-use crate::{DType, Description, Layout, Schedule, Split};
-
-/// How a kernel reaches one matrix in global memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Access {
-    /// The axis along which neighbouring threads move.
-    pub along: Axis,
-    /// If there is one, lines along that axis are contiguous and start at multiples of this many
-    /// bytes. If not, the kernel moves single elements and takes any strides.
-    pub vector_bytes: Option<u32>,
-    /// Whether a line may end inside a vector.
-    pub ragged: bool,
-}
-
-impl Access {
-    /// Single elements, with any strides.
-    pub const fn elements(along: Axis) -> Self {
-        Self { along, vector_bytes: None, ragged: true }
-    }
-
-    /// Vectors, in lines that are a whole number of them.
-    pub const fn vectors(along: Axis, bytes: u32) -> Self {
-        Self { along, vector_bytes: Some(bytes), ragged: false }
-    }
-
-    /// Vectors, in lines of any length.
-    pub const fn ragged_vectors(along: Axis, bytes: u32) -> Self {
-        Self { along, vector_bytes: Some(bytes), ragged: true }
-    }
-}
-
-/// A matrix, with the axes of the product that its rows and its columns count.
-#[derive(Debug, Clone, Copy)]
-pub struct Placed {
-    pub layout: Layout,
-    pub axes: [Axis; 2],
-}
-
-impl Placed {
-    pub const fn a(layout: Layout) -> Self {
-        Self { layout, axes: [Axis::M, Axis::K] }
-    }
-
-    pub const fn b(layout: Layout) -> Self {
-        Self { layout, axes: [Axis::K, Axis::N] }
-    }
-
-    /// C or D.
-    pub const fn output(layout: Layout) -> Self {
-        Self { layout, axes: [Axis::M, Axis::N] }
-    }
-
-    /// The matrix or its transpose, whichever has rows that run `along` an axis.
-    pub fn lines(&self, along: Axis) -> Layout {
-        if along == self.axes[1] { self.layout } else { self.layout.transposed() }
-    }
-
-    /// The axis along which elements lie closest together.
-    pub fn major(&self) -> Axis {
-        let distance = |along: Axis| {
-            let lines = self.lines(along);
-            let stride = lines.col_stride().unsigned_abs();
-            // A lone row has no use for its second axis, even if a stride of 1 is written there.
-            let useless = stride == 0 || (lines.cols() == 1 && lines.row_stride() == 1);
-            (useless, stride, lines.cols() == 1)
-        };
-        let [down, across] = self.axes;
-        if distance(down) < distance(across) { down } else { across }
-    }
-
-    /// Whether `access` can reach the matrix in a buffer that starts at `address`.
-    pub fn allows(&self, access: Access, address: u64) -> bool {
-        let Some(vector_bytes) = access.vector_bytes else { return true };
-        let lines = self.lines(access.along);
-        let size = u64::from(lines.dtype().size());
-        let aligned = |elements: u64| elements.wrapping_mul(size) % u64::from(vector_bytes) == 0;
-        // TMA's strides are unsigned, and have 40 bits of bytes.
-        let good = |stride: i64| (0..1 << 36).contains(&stride) && aligned(stride as u64);
-        let good_pitch = lines.row_stride() != 0 && good(lines.row_stride());
-        lines.is_empty()
-            || ((lines.cols() == 1 || lines.col_stride() == 1)
-                && (lines.rows() == 1 || good_pitch)
-                && BatchSteps::of(&lines).strides.into_iter().all(good)
-                && aligned((address / size).wrapping_add(lines.offset()))
-                && (access.ragged || aligned(lines.cols() as u64)))
-    }
-
-    /// `access` if the matrix allows it in an aligned buffer, else single elements.
-    pub fn access_or_elements(&self, access: Access) -> Access {
-        if self.allows(access, 0) { access } else { Access::elements(self.major()) }
-    }
-}
+use crate::{DType, Description, Schedule, Split};
 
 /// A product kernel. Two equal policies give the same source.
 ///
@@ -114,43 +25,99 @@ pub struct Policy {
     /// What a wave multiplies at a time: its part of D's tile, by one slice of k. Under `wgmma` the
     /// wave is a warpgroup.
     pub wave_tile: Shape,
-    /// The rows and columns of D that a thread sums, where each thread multiplies by itself.
-    pub thread_tile: [u32; 2],
     pub threads: u32,
     /// Blocks that a compute unit is meant to hold at once.
     pub blocks_per_unit: u32,
-    /// Blocks along m and n that share their loads.
-    pub cluster: [u32; 2],
     pub smem: Smem,
-    /// Tiles that wait in registers under the `prefetch` schedule.
-    pub prefetch: u32,
     pub a: Access,
     pub b: Access,
     pub c: Access,
     pub d: Access,
-    /// Whether each k tile, or each group of weights, is summed from zero and then scaled and added
-    /// to the accumulators.
-    pub promotes: bool,
     /// Whether the kernel takes units of a split product, which leave partial sums. On a target
     /// that has bindings, it then takes no others.
     pub partials: bool,
-    /// Whether inputs may lie in D's buffer, on a target that has bindings.
+    /// Whether inputs may lie in D's buffer. Only a target that has bindings has kernels without this.
     pub aliasing: bool,
+    pub mainloop: Mainloop,
+}
+
+/// The kinds of mainloop, each with the data that only it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Mainloop {
+    /// All threads of a block follow the steps of one [`Pipeline`].
+    Stepped {
+        /// The k tiles that registers hold on their way to shared memory.
+        slots: u32,
+        /// The rows and columns of D that a thread sums, unless waves multiply together.
+        thread_tile: Option<[u32; 2]>,
+        /// Whether each k tile is summed from zero, and then scaled and added to the accumulators.
+        promotes: bool,
+    },
+    /// B streams from global memory straight into each thread's sums.
+    Vector { thread_tile: [u32; 2] },
+    /// A producer feeds consumers, and each block takes one unit of work after another.
+    Specialised(Specialised),
+}
+
+/// A or B, as a kernel takes it: as rows by k.
+#[derive(Debug, Clone, Copy)]
+pub struct Input {
+    pub dtype: DType,
+    pub access: Access,
+    pub packing: Option<Packing>,
+    /// Its rows in a tile, and that tile in shared memory.
+    pub rows: u32,
+    pub stage: SmemTile,
+}
+
+impl Input {
+    /// The rows and the k of what a thread loads at once.
+    pub fn load(&self) -> [u32; 2] {
+        self.access.extent(self.dtype)
+    }
 }
 
 impl Policy {
-    /// Whether a block stays on its compute unit and takes one unit of work after another.
-    pub const fn is_persistent(&self) -> bool {
-        matches!(self.schedule, Schedule::Cooperative | Schedule::Pingpong)
+    /// A, which is operand 0, or B.
+    pub fn input(&self, operand: usize) -> Input {
+        let Self { types, tile, smem, .. } = *self;
+        let (dtype, access, rows, stage) =
+            [(types.a, self.a, tile.m, smem.a), (types.b, self.b, tile.n, smem.b)][operand];
+        Input { dtype, access, packing: types.packings()[operand], rows, stage }
+    }
+
+    /// The rows and columns of D that a thread sums. Only where waves multiply together is there none.
+    pub const fn thread_tile(&self) -> [u32; 2] {
+        match self.mainloop {
+            Mainloop::Stepped { thread_tile: Some(tile), .. }
+            | Mainloop::Vector { thread_tile: tile } => tile,
+            _ => panic!("this kernel's threads don't multiply by themselves"),
+        }
+    }
+
+    /// The k tiles whose loads a thread has in flight, at least one.
+    pub const fn tiles_in_flight(&self) -> u32 {
+        if let Mainloop::Stepped { slots: slots @ 1.., .. } = self.mainloop { slots } else { 1 }
+    }
+
+    /// Blocks along m and n that share their loads.
+    pub const fn cluster(&self) -> [u32; 2] {
+        if let Mainloop::Specialised(own) = self.mainloop { own.cluster } else { [1, 1] }
     }
 
     pub const fn cluster_size(&self) -> u32 {
-        self.cluster[0] * self.cluster[1]
+        self.cluster()[0] * self.cluster()[1]
     }
 
     /// What a cluster multiplies at a time. Tile orders and partitions count these.
     pub const fn cluster_tile(&self) -> Shape {
-        Shape::new(self.tile.m * self.cluster[0], self.tile.n * self.cluster[1], self.tile.k)
+        let [down, across] = self.cluster();
+        Shape::new(self.tile.m * down, self.tile.n * across, self.tile.k)
+    }
+
+    /// The clusters that share out all the work of a launch, if each loops over several units.
+    pub fn workers(&self, target: &Target) -> Option<u32> {
+        matches!(self.mainloop, Mainloop::Specialised(_)).then(|| self.resident(target))
     }
 
     /// Clusters that the device runs at once.
@@ -172,10 +139,10 @@ impl Policy {
         self.tile.k / self.wave_tile.k
     }
 
-    /// The mainloop, for the schedules that have a list of steps.
+    /// The steps of a mainloop that has a list of them.
     pub fn pipeline(&self) -> Option<Pipeline> {
-        let in_registers = self.schedule == Schedule::Prefetch;
-        let depth = if in_registers { self.prefetch } else { self.smem.stages };
+        let Mainloop::Stepped { slots, .. } = self.mainloop else { return None };
+        let depth = if self.schedule == Schedule::Prefetch { slots } else { self.smem.stages };
         Pipeline::new(self.schedule, self.slices(), depth)
     }
 
@@ -183,7 +150,7 @@ impl Policy {
     pub fn name(&self) -> String {
         let (precision, family) = (self.types.precision(), self.instruction.short_name());
         let name = format!("{}-{precision}-{family}-{}", self.schedule, self.tile);
-        match self.cluster {
+        match self.cluster() {
             [1, 1] => name,
             [m, n] => format!("{name}-c{m}x{n}"),
         }
@@ -205,7 +172,7 @@ impl Policy {
             sparse: self.types.sparse().is_some(),
             smem: self.smem.describe(),
             threads: self.threads,
-            cluster: self.cluster,
+            cluster: self.cluster(),
             swapped: false,
             split: Split::None,
         }

@@ -5,17 +5,12 @@
 use super::batch::Batching;
 use super::index::{Axis, Int};
 use super::instruction::Family;
-use super::policy::Policy;
+use super::policy::{Input, Policy};
 use super::types::Types;
-use crate::Schedule;
 
 /// The *cells* in a WGSL vector. A cell is what an instruction reads of one row: an element, or the
 /// four bytes of a packed dot product. Shared memory and the epilogue move runs of this many.
 pub const RUN: u32 = 4;
-
-/// The k that a thread decodes of a column of weights, on their way to shared memory: two from each
-/// word of their cell.
-const DECODED: u32 = 8;
 
 /// The copy of one operand's tile to shared memory. The tile is cut into *patches*, each a whole
 /// number of loads and of runs, so a thread transposes and converts its patch in registers.
@@ -34,27 +29,26 @@ pub struct TileCopy {
 impl TileCopy {
     /// The copies of A and of B.
     pub fn of(policy: &Policy) -> [Self; 2] {
-        let copy = |operand: usize| {
-            let (tile, access) = [(policy.smem.a, policy.a), (policy.smem.b, policy.b)][operand];
-            let cell = policy.tile.k / tile.depth;
-            let run = if tile.k_major { [1, RUN * cell] } else { [RUN, cell] };
-            let load = policy.load_extent(operand);
-            let patch = [run[0].max(load[0]), run[1].max(load[1])];
-            let counts = [tile.rows / patch[0], policy.tile.k / patch[1]];
-            Self { run, patch, counts, along_k: access.along == Axis::K, threads: policy.threads }
-        };
-        [0, 1].map(copy)
+        [0, 1].map(|operand| {
+            let input = policy.input(operand);
+            let cell = policy.tile.k / input.stage.depth;
+            let run = if input.stage.k_major { [1, RUN * cell] } else { [RUN, cell] };
+            Self::new(policy, &input, run, input.access.along == Axis::K)
+        })
     }
 
     /// The copy of A, which is operand 0, or of B, where shared memory takes single elements and so a
-    /// patch is one [load](Policy::patch).
+    /// patch is one load.
     pub fn by_loads(policy: &Policy, operand: usize) -> Self {
-        let (tile, access) = [(policy.smem.a, policy.a), (policy.smem.b, policy.b)][operand];
-        let patch = policy.patch(operand);
-        let counts = [tile.rows / patch[0], policy.tile.k / patch[1]];
+        let input = policy.input(operand);
         // Neighbouring columns of packed weights are neighbours in memory.
-        let along_k = access.along == Axis::K && policy.types.packings()[operand].is_none();
-        Self { run: [1, 1], patch, counts, along_k, threads: policy.threads }
+        Self::new(policy, &input, [1, 1], input.access.along == Axis::K && input.packing.is_none())
+    }
+
+    fn new(policy: &Policy, input: &Input, run: [u32; 2], along_k: bool) -> Self {
+        let patch = [0, 1].map(|axis| run[axis].max(input.load()[axis]));
+        let counts = [input.rows / patch[0], policy.tile.k / patch[1]];
+        Self { run, patch, counts, along_k, threads: policy.threads }
     }
 
     /// Patches in the tile. If there are more threads, the others have none.
@@ -100,16 +94,6 @@ impl Types {
 }
 
 impl Policy {
-    /// The rows and the depth of what one load brings of A, which is operand 0, or of B.
-    pub fn load_extent(&self, operand: usize) -> [u32; 2] {
-        if self.types.packings()[operand].is_some() {
-            return [1, if self.schedule == Schedule::Vector { self.wave_tile.k } else { DECODED }];
-        }
-        let (access, dtype) = [(self.a, self.types.a), (self.b, self.types.b)][operand];
-        let pack = access.vector_bytes.map_or(1, |bytes| bytes / dtype.size());
-        if access.along == Axis::K { [1, pack] } else { [pack, 1] }
-    }
-
     /// The waves along m and n.
     pub const fn waves(&self) -> [u32; 2] {
         [self.tile.m / self.wave_tile.m, self.tile.n / self.wave_tile.n]
@@ -124,7 +108,7 @@ impl Policy {
     /// Where threads multiply by themselves: the rows and the columns from one of a thread's runs
     /// to its next.
     const fn run_spacing(&self) -> [u32; 2] {
-        let [rows, cols] = self.thread_tile;
+        let [rows, cols] = self.thread_tile();
         [self.wave_tile.m / rows * RUN, self.wave_tile.n / cols * RUN]
     }
 
@@ -150,14 +134,14 @@ impl Policy {
     /// Under the `vector` schedule: the slice of k that a thread sums, and its first column.
     /// Neighbouring threads read neighbouring bytes of B.
     pub fn slice_and_column<I: Int>(&self, thread: I) -> [I; 2] {
-        let groups = self.tile.n / self.thread_tile[1];
+        let groups = self.tile.n / self.thread_tile()[1];
         let slices = self.threads / groups;
         let [slice, group] = if self.b.along == Axis::K && self.types.weights.is_none() {
             [thread.modulo(slices), thread.over(slices)]
         } else {
             [thread.over(groups), thread.modulo(groups)]
         };
-        [slice, group.times(self.thread_tile[1])]
+        [slice, group.times(self.thread_tile()[1])]
     }
 
     /// The elements of k in a cell.

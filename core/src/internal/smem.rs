@@ -26,6 +26,11 @@ pub struct SmemTile {
 }
 
 impl SmemTile {
+    /// Rows that follow each other without a gap.
+    pub const fn plain(dtype: DType, [rows, depth]: [u32; 2], vector_bytes: u32) -> Self {
+        Self { layout: SmemLayout::Plain, dtype, rows, depth, k_major: true, vector_bytes }
+    }
+
     /// Elements that are contiguous, aligned and moved together.
     pub const fn pack(&self) -> u32 {
         self.vector_bytes / self.dtype.size()
@@ -146,6 +151,12 @@ impl Smem {
         Self { a, b, metadata: None, stages, staging: None, barriers: 0 }
     }
 
+    /// For a kernel that stages neither input, and reads `pack` elements of these types at a time.
+    pub fn unstaged(dtypes: [DType; 2], pack: u32, staging: Option<Staging>) -> Self {
+        let [a, b] = dtypes.map(|dtype| SmemTile::plain(dtype, [0, 1], pack * dtype.size()));
+        Self { staging, ..Self::new(a, b, 0) }
+    }
+
     /// Bytes of one stage of A. The first is at offset zero.
     pub const fn size_a(&self) -> u32 {
         self.a.size()
@@ -154,14 +165,6 @@ impl Smem {
     /// Bytes of one stage of B.
     pub const fn size_b(&self) -> u32 {
         self.b.size()
-    }
-
-    pub const fn pack_a(&self) -> u32 {
-        self.a.pack()
-    }
-
-    pub const fn pack_b(&self) -> u32 {
-        self.b.pack()
     }
 
     /// The offset, in bytes, of the first stage of B.
@@ -205,8 +208,8 @@ impl Smem {
             size_a: self.size_a(),
             size_b: self.size_b(),
             size: self.size(),
-            pack_a: self.pack_a(),
-            pack_b: self.pack_b(),
+            pack_a: self.a.pack(),
+            pack_b: self.b.pack(),
         }
     }
 }

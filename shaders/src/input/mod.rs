@@ -100,7 +100,7 @@ fn matrices<'a>(
     let (dtype, access) = [(types.a, policy.a), (types.b, policy.b)][operand];
     let packing = types.packings()[operand];
     let sparse = packing.filter(|packing| packing.sparse().is_some());
-    let access = sparse.map_or(access, |it| sparse::access(it, policy.load_extent(operand)[1]));
+    let access = sparse.map_or(access, |it| sparse::access(it, policy.input(operand).load()[1]));
     let (dtype, scales) = match packing {
         Some(_) => (DType::I32, Some((Binding::Records, DType::I32))),
         None => (dtype, types.scale_blocks.map(|_| (Binding::SCALES[operand], DType::F32))),
@@ -129,7 +129,7 @@ pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
         plain::declare_mask(
             code,
             &matrices(code, policy, operand).0,
-            policy.load_extent(operand)[1],
+            policy.input(operand).load()[1],
         );
     }
 }

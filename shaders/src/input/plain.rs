@@ -55,7 +55,7 @@ impl<'a> Plain<'a> {
     pub fn new(code: &'a Code, policy: &Policy, part: Part<'a>) -> Self {
         let (Part { operand, origin: [row, k], slots, .. }, types) = (&part, policy.types);
         let ((global, scales), extent) =
-            (matrices(code, policy, *operand), policy.load_extent(*operand));
+            (matrices(code, policy, *operand), policy.input(*operand).load());
         let (name, pack, (row, k, slots)) = (global.name(), global.pack(), (*row, *k, *slots));
         let fields = [["row_stride", "col_stride"], ["col_stride", "row_stride"]][*operand];
         let strides = [0, 1].map(|axis| match Self::vector_axis(&global) {

@@ -55,7 +55,7 @@ pub(super) struct Sparse<'a> {
 impl<'a> Sparse<'a> {
     pub fn new(code: &'a Code, policy: &Policy, packing: Packing, part: Part<'a>) -> Self {
         let ((values, records), [_, depth]) =
-            (matrices(code, policy, part.operand), policy.load_extent(part.operand));
+            (matrices(code, policy, part.operand), policy.input(part.operand).load());
         let (records, dtype) = (records.expect("weights have records"), policy.types.b);
         let sparse = Self { code, packing, dtype, values, records, part, depth };
         for slot in 0..sparse.part.slots {

@@ -36,7 +36,7 @@ pub(super) struct Weights<'a> {
 impl<'a> Weights<'a> {
     pub fn new(code: &'a Code, policy: &Policy, packing: Packing, part: Part<'a>) -> Self {
         let ((codes, records), [_, depth]) =
-            (matrices(code, policy, part.operand), policy.load_extent(part.operand));
+            (matrices(code, policy, part.operand), policy.input(part.operand).load());
         let records = records.expect("weights have records");
         let weights = Self { code, packing, codes, records, part, depth };
         for (slot, column) in

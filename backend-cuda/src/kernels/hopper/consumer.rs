@@ -3,11 +3,12 @@
 use anygemm_core::Schedule;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::packing::{CHUNK, Shift};
+use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised};
 
 use super::fragments::{Kept, Weights};
 use super::store::Store;
 use super::wgmma::{self, Descriptor, Wgmma};
-use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP, WAVES_PER_PAIR};
+use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::Promotion;
@@ -71,7 +72,7 @@ enum Left<'k> {
 impl<'b, 'k> Consumer<'b, 'k> {
     fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let (ptx, policy) = (block.ptx, block.policy);
-        let (pair, wave) = (wave / WAVES_PER_PAIR % policy.consumer_pairs(), wave % WAVES_PER_PAIR);
+        let (pair, wave) = (wave / PAIR_WAVES % block.own.pairs, wave % PAIR_WAVES);
         let first_row = wave / WAVES_PER_GROUP * policy.wave_tile.m % policy.tile.m;
         let wave_row = first_row + wave % WAVES_PER_GROUP * WAVE_ROWS;
         let a = match policy.types.packings()[0] {
@@ -84,9 +85,8 @@ impl<'b, 'k> Consumer<'b, 'k> {
                 Left::Shared(Descriptor::new(policy.smem.a, ptx.smem() + offset))
             }
         };
-        let b = ptx.smem()
-            + policy.smem.offset_b()
-            + pair * (policy.smem.size_b() / policy.consumer_pairs());
+        let b =
+            ptx.smem() + policy.smem.offset_b() + pair * (policy.smem.size_b() / block.own.pairs);
         let per_band = || ptx.registers(Type::of(policy.types.accumulator), policy.tile.n / 2);
         let (corner, own) = (block.corner(), nvidia_accumulator_pair(ptx.lane()));
         Self {
@@ -113,7 +113,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             site.set(&tiles.site(work.unit.tile));
         };
         ptx.comment("Mainloop.");
-        if self.block.policy.promotes {
+        if self.block.own.promotes {
             clear();
             ptx.when(k_tiles.gt(0), || self.promoting_mainloop(work, tiles));
             hand_over();
@@ -141,17 +141,19 @@ impl<'b, 'k> Consumer<'b, 'k> {
     /// Adds the sums of a second pair of consumers to the first's. It holds in the waves that then
     /// have the whole sums.
     fn join_pairs(&self) -> Value<'k> {
-        let Block { ptx, policy, .. } = self.block;
-        if policy.consumer_pairs() == 1 {
+        let Block { ptx, policy, own, .. } = self.block;
+        if own.pairs == 1 {
             return ptx.always();
         }
-        let (is_first, [_, handed]) = (self.pair.eq(0), policy.staging_use());
+        let is_first = self.pair.eq(0);
         // A wave meets its twin before and after reading, at a barrier of their own.
         let meet = || ptx.emit(format_args!("bar.sync {}, 64", self.wave + 1));
-        let start = Address::shared(ptx.smem() + (self.wave * 32 + ptx.lane()) * 16).plus(handed);
-        let quads = (0..)
-            .map(|index| start.plus(index * WAVES_PER_PAIR * 32 * 16))
-            .zip(self.sums[0].chunks(4));
+        let address = |nth| {
+            let (smem, (lane, rest)) =
+                (ptx.smem(), Specialised::handed_at(&policy.smem, self.wave, ptx.lane(), nth));
+            Address::shared(smem + lane).plus(rest)
+        };
+        let quads = (0..).map(address).zip(self.sums[0].chunks(4));
         quads.clone().for_each(|(address, sums)| address.store(sums, 16, !is_first));
         meet();
         for (address, sums) in quads {

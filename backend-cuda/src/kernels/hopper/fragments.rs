@@ -4,7 +4,7 @@
 //! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
 use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::specialised::PACKED_COLUMNS;
 
 use super::wgmma::cells_descriptor;
 use crate::kernels::sparse::Metadata;
@@ -91,13 +91,13 @@ pub struct Kept<'k> {
 impl<'k> Kept<'k> {
     /// The warpgroup's rows start at `first` in the tile, and the wave's at `wave_first`.
     pub fn new(packing: Packing, first: Value<'k>, wave_first: Value<'k>) -> Self {
-        let [cells, records] = packing.staged(Policy::PACKED_SLAB);
-        let slab = first.ptx.smem() + first / Policy::PACKED_SLAB * (cells + records);
+        let [cells, records] = packing.staged(PACKED_COLUMNS);
+        let slab = first.ptx.smem() + first / PACKED_COLUMNS * (cells + records);
         Self {
             packing,
-            cells: slab + first % Policy::PACKED_SLAB * CELL_BYTES,
+            cells: slab + first % PACKED_COLUMNS * CELL_BYTES,
             records: slab + cells,
-            metadata: Metadata::new(packing.scale_type(), wave_first % Policy::PACKED_SLAB),
+            metadata: Metadata::new(packing.scale_type(), wave_first % PACKED_COLUMNS),
         }
     }
 
@@ -109,7 +109,7 @@ impl<'k> Kept<'k> {
         tile_k: Value<'k>,
         [row, k]: [u32; 2],
     ) -> [Value<'k>; 2] {
-        let line_bytes = Policy::PACKED_SLAB * CELL_BYTES;
+        let line_bytes = PACKED_COLUMNS * CELL_BYTES;
         let cells = self.cells + offset + (self.packing.lines(k) * line_bytes + row * CELL_BYTES);
         let records = self.records + offset + tile_k % CHUNK / 8;
         [cells_descriptor(cells, line_bytes), self.metadata.load(records, row, k)]

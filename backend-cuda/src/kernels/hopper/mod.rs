@@ -13,6 +13,7 @@ mod store;
 mod wgmma;
 
 use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::specialised::Specialised;
 
 pub(crate) use self::producer::{lines_per_block, packed_boxes};
 use self::ring::Ring;
@@ -31,16 +32,15 @@ struct Maps<'k> {
 }
 
 const WAVES_PER_GROUP: u32 = 4;
-const WAVES_PER_PAIR: u32 = 2 * WAVES_PER_GROUP;
 /// The rows of one `wgmma`, a *band*. Each wave of the warpgroup holds 16 of them.
 const BAND_ROWS: u32 = 64;
 
-pub fn kernel(ptx: &Ptx, policy: &Policy) {
-    let block = Block::new(ptx, policy);
+pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
+    let block = Block::new(ptx, policy, own);
     let wave = ptx.wave();
 
     ptx.comment("Set up, while the previous kernel ends.");
-    ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || Ring::init(ptx, policy)));
+    ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || Ring::init(ptx, policy, own.pairs)));
     ptx.when(wave.eq(1), || {
         ptx.when(ptx.elect(), || {
             MAPS.iter().for_each(|name| ptx.prefetch_tensor_map(ptx.tensor_map(name)))
@@ -53,7 +53,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
     }
     super::admit_next_kernel(ptx, policy);
 
-    let [few, many] = policy.register_split();
+    let [few, many] = own.registers();
     let produce = || {
         ptx.comment("Producer.");
         ptx.emit(format_args!("setmaxnreg.dec.sync.aligned.u32 {few}"));
@@ -71,6 +71,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
 struct Block<'p, 'k> {
     ptx: &'k Ptx,
     policy: &'p Policy,
+    own: Specialised,
     job: Job<'k>,
     maps: Maps<'k>,
     /// The block's row and column in its cluster.
@@ -81,15 +82,16 @@ struct Block<'p, 'k> {
 }
 
 impl<'p, 'k> Block<'p, 'k> {
-    fn new(ptx: &'k Ptx, policy: &'p Policy) -> Self {
+    fn new(ptx: &'k Ptx, policy: &'p Policy, own: Specialised) -> Self {
         let [a, a_edge, b, b_edge, d] = MAPS.map(|name| ptx.tensor_map(name));
         let rank = ptx.block() % policy.cluster_size();
         Self {
             ptx,
             policy,
+            own,
             job: Job::load(ptx, policy.types),
             maps: Maps { inputs: [[a, a_edge], [b, b_edge]], d },
-            in_cluster: [rank % policy.cluster[0], rank / policy.cluster[0] % policy.cluster[1]],
+            in_cluster: [rank % own.cluster[0], rank / own.cluster[0] % own.cluster[1]],
             first_unit: ptx.block() / policy.cluster_size(),
             clusters: ptx.named(Type::U32, "%nctaid.x") / policy.cluster_size(),
         }

@@ -9,24 +9,23 @@ use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
+use anygemm_core::internal::specialised::PACKED_COLUMNS;
 
 use super::{Block, Ring};
 use crate::kernels::job::Record;
 use crate::kernels::site::Site;
 use crate::ptx::{Address, Mbarrier, Value};
 
-const SLAB: u32 = Policy::PACKED_SLAB;
-
 /// The lines of A's and of B's tile that one block loads. Blocks side by side in a cluster need the
 /// same tile of A, and blocks one above the other the same tile of B: each loads a part for all.
 pub fn lines_per_block(policy: &Policy) -> [u32; 2] {
-    [policy.smem.a.lines() / policy.cluster[1], policy.smem.b.lines() / policy.cluster[0]]
+    [policy.smem.a.lines() / policy.cluster()[1], policy.smem.b.lines() / policy.cluster()[0]]
 }
 
 /// The 8-byte elements in a box of a slab's cells, and in a box of its records. A box has at most 256.
 pub fn packed_boxes(packing: &Packing) -> [u32; 2] {
-    let records = packing.staged(SLAB)[1] / 8;
-    [SLAB * CELL_BYTES / 8, if records > 256 { records / 4 } else { records }]
+    let records = packing.staged(PACKED_COLUMNS)[1] / 8;
+    [PACKED_COLUMNS * CELL_BYTES / 8, if records > 256 { records / 4 } else { records }]
 }
 
 pub(super) fn run(block: &Block<'_, '_>) {
@@ -158,9 +157,9 @@ impl<'k> Packed<'k> {
     fn new(block: &Block<'_, 'k>, packing: Packing, site: &Site<'k>) -> Self {
         Self {
             packing,
-            slabs: block.policy.tile.m / SLAB,
+            slabs: block.policy.tile.m / PACKED_COLUMNS,
             runs: block.policy.tile.k / packing.staged_depth(),
-            sharers: block.policy.cluster[1],
+            sharers: block.policy.cluster()[1],
             first: site.origin[0],
             columns: site.job.extents()[0].beyond(site.origin[0]),
             own: block.in_cluster[1],
@@ -172,7 +171,8 @@ impl<'k> Packed<'k> {
     /// Loads the piece that starts at `column` and `k`.
     fn load_piece(&self, to: Address<'k>, [column, k]: [Value<'k>; 2], full: Mbarrier<'k>) {
         let packing = self.packing;
-        let ([cells, records], [_, per_box]) = (packing.staged(SLAB), packed_boxes(&packing));
+        let ([cells, records], [_, per_box]) =
+            (packing.staged(PACKED_COLUMNS), packed_boxes(&packing));
         let load = |to, plane: usize, corner: [Value<'k>; 2]| {
             let corner = [&corner[..], &self.batch].concat();
             k.ptx.tma_load(to, self.maps[plane], &corner, full, self.sharers)
@@ -189,13 +189,14 @@ impl<'k> Packed<'k> {
     }
 
     fn piece_bytes(&self) -> u32 {
-        self.packing.staged(SLAB).iter().sum()
+        self.packing.staged(PACKED_COLUMNS).iter().sum()
     }
 }
 
 impl<'k> Part<'k> for Packed<'k> {
     fn tile_bytes(&self) -> Value<'k> {
-        let slabs = ((self.columns + (SLAB - 1)) / SLAB).at_most(self.first.constant(self.slabs));
+        let slabs = ((self.columns + (PACKED_COLUMNS - 1)) / PACKED_COLUMNS)
+            .at_most(self.first.constant(self.slabs));
         slabs * (self.runs * self.piece_bytes())
     }
 
@@ -204,9 +205,10 @@ impl<'k> Part<'k> for Packed<'k> {
         for slab in (0..self.slabs).step_by(self.sharers as usize).map(|slab| self.own + slab) {
             let start =
                 Address::shared(ptx.smem() + (stage * self.slabs + slab) * (self.runs * bytes));
-            ptx.when(self.columns.gt(slab * SLAB), || {
+            ptx.when(self.columns.gt(slab * PACKED_COLUMNS), || {
                 for run in 0..self.runs {
-                    let corner = [self.first + slab * SLAB, k + run * self.packing.staged_depth()];
+                    let corner =
+                        [self.first + slab * PACKED_COLUMNS, k + run * self.packing.staged_depth()];
                     self.load_piece(start.plus(run * bytes), corner, full);
                 }
             });

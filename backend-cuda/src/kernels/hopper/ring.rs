@@ -22,9 +22,9 @@ pub struct Ring<'k> {
 
 impl<'k> Ring<'k> {
     /// Initialises the barriers, in one thread.
-    pub fn init(ptx: &'k Ptx, policy: &Policy) {
+    pub fn init(ptx: &'k Ptx, policy: &Policy, pairs: u32) {
         let ring = Self::new(ptx, policy);
-        let consumers = policy.tile.m / policy.wave_tile.m * policy.consumer_pairs();
+        let consumers = policy.tile.m / policy.wave_tile.m * pairs;
         let readers = consumers * WAVES_PER_GROUP * policy.cluster_size();
         for stage in (0..policy.smem.stages).map(|stage| ptx.u32(stage)) {
             ring.full(stage).init(1);

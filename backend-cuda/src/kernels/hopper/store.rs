@@ -11,6 +11,7 @@ use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::smem::SmemTile;
+use anygemm_core::internal::specialised::BUFFERS_PER_WAVE;
 
 use super::{BAND_ROWS, Block};
 use crate::kernels::epilogue::{Epilogue, Run};
@@ -28,9 +29,8 @@ pub struct Store<'b, 'k> {
     block: &'b Block<'b, 'k>,
     /// One buffer: the wave's rows, by some of the tile's columns.
     staging: SmemTile,
-    /// The address of the wave's first buffer, and how many it has.
+    /// The address of the wave's first buffer.
     buffers: Value<'k>,
-    per_wave: u32,
     /// Holds in the lane that talks to TMA.
     leader: Value<'k>,
     /// The pieces in one band of a tile, and in all.
@@ -47,16 +47,16 @@ impl<'b, 'k> Store<'b, 'k> {
     pub(super) fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let Block { ptx, policy, .. } = *block;
         let staging = policy.smem.staging.expect("Hopper's policies have staging").tile;
-        let [per_wave, _] = policy.staging_use();
         let per_band = policy.tile.n / staging.depth;
         let pieces = per_band * policy.wave_tile.m / BAND_ROWS;
         let words = staging.rows * staging.depth / 64 * (2 * staging.dtype.size()).div_ceil(4);
-        let held = (policy.held_registers() / words).min(pieces);
+        let held = (block.own.held_registers / words).min(pieces);
         Self {
             block,
             staging,
-            buffers: ptx.smem() + wave * (per_wave * staging.size()) + policy.smem.offset_staging(),
-            per_wave,
+            buffers: ptx.smem()
+                + wave * (BUFFERS_PER_WAVE * staging.size())
+                + policy.smem.offset_staging(),
             leader: ptx.elect(),
             per_band,
             pieces,
@@ -132,11 +132,11 @@ impl<'b, 'k> Store<'b, 'k> {
         let piece = self.next.get();
         self.next.set(piece + 1);
         let Block { ptx, job, .. } = self.block;
-        let buffer = self.buffers + piece % self.per_wave * self.staging.size();
+        let buffer = self.buffers + piece % BUFFERS_PER_WAVE * self.staging.size();
         let corner = self
             .corner
             .plus([piece / self.per_band * BAND_ROWS, piece % self.per_band * self.staging.depth]);
-        ptx.wait_for_stores(self.per_wave - 1);
+        ptx.wait_for_stores(BUFFERS_PER_WAVE - 1);
         ptx.wave_barrier();
         for (index, words) in (self.pieces - last.len() as u32..).zip(last) {
             ptx.when(piece.eq(index), || self.stage(buffer, words));

@@ -31,7 +31,7 @@ impl<'k> Fma<'k> {
     /// For the wave whose part of the tile starts at `corner`.
     pub fn new(policy: &Policy, corner: [Value<'k>; 2], sets: u32) -> Self {
         let (ptx, ty) = (corner[0].ptx, Type::of(policy.types.accumulator));
-        let [rows, cols] = policy.thread_tile;
+        let [rows, cols] = policy.thread_tile();
         let lanes = [policy.wave_tile.m / rows, policy.wave_tile.n / cols];
         // Each four lanes form a square: shared memory serves pairs of lanes that read the same
         // 16 bytes at twice the rate.
@@ -44,7 +44,9 @@ impl<'k> Fma<'k> {
                 first,
                 run_stride: lanes[axis] * RUN,
                 cursor: Cursor::new([policy.smem.a, policy.smem.b][axis], [first, ptx.u32(0)]),
-                fragments: (0..sets).map(|_| ptx.registers(ty, policy.thread_tile[axis])).collect(),
+                fragments: (0..sets)
+                    .map(|_| ptx.registers(ty, policy.thread_tile()[axis]))
+                    .collect(),
             }
         };
         Self { sides: [0, 1].map(side), sums: (0..rows).map(|_| ptx.zeros(ty, cols)).collect() }

@@ -40,7 +40,7 @@ impl<'k> Loader<'k> {
         slots: u32,
     ) -> Self {
         let (ptx, along_k, ty) = (matrix.address.ptx, access.along == Axis::K, Type::of(dtype));
-        let pack = access.vector_bytes.map_or(1, |bytes| bytes / dtype.size());
+        let pack = access.pack(dtype);
         let [lines, length] =
             if along_k { [tile.rows, tile.depth] } else { [tile.depth, tile.rows] };
         let (packs_per_line, lines_per_step) = (length / pack, threads * pack / length);

@@ -53,7 +53,7 @@ trait Multiplier<'k> {
     fn sums(&self) -> ([Value<'k>; 2], Vec<Run<'k>>);
 }
 
-pub fn kernel(ptx: &Ptx, policy: &Policy) {
+pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool) {
     let job = Job::load(ptx, policy.types);
     let work = job.work(policy, ptx.block());
     let site = Tiles::only(&job, work.tile, work.unit.tile);
@@ -70,15 +70,14 @@ pub fn kernel(ptx: &Ptx, policy: &Policy) {
     };
     let mainloop = Mainloop::new(&site, policy, &work, &pipeline, &*multiplier);
     let (in_tile, terms) = multiplier.sums();
-    let sums =
-        if policy.promotes { map(&terms, |_, zero| ptx.variable(zero)) } else { terms.clone() };
+    let sums = if promotes { map(&terms, |_, zero| ptx.variable(zero)) } else { terms.clone() };
 
     ptx.wait_for_previous_kernel();
     ptx.when(work.unit.k_tiles.gt(0), || {
         let first_k = work.unit.first_k_tile * policy.tile.k;
         let promotion = Promotion::new(&site.plus(in_tile), &sums, first_k, policy.tile.k);
         mainloop.run(&pipeline, || {
-            if policy.promotes {
+            if promotes {
                 promotion.add(&sums, &terms, &promotion.take_scales());
                 terms.iter().flat_map(|run| &run.values).for_each(|term| term.set(0));
             }

@@ -73,9 +73,6 @@ trait Catalogue {
     /// Every kernel for these types. Variants of one kernel, for the same operands, share its name.
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy>;
 
-    /// Whether the emitter can write `policy` with partial sums, and the reduce pass after it.
-    fn splits(&self, policy: &Policy) -> bool;
-
     /// An estimate of the microseconds that a pass adds to a plan.
     fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64;
 }
@@ -176,8 +173,8 @@ fn ranked(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<V
 }
 
 /// The host doesn't know how many tiles groups have, so it can't share their k out.
-fn can_split(target: &Target, policy: &Policy) -> bool {
-    !matches!(policy.types.batching, Batching::Grouped(_)) && catalogue(target).splits(policy)
+fn can_split(policy: &Policy) -> bool {
+    !matches!(policy.types.batching, Batching::Grouped(_))
 }
 
 /// The splits worth scoring: those that give idle blocks something to do.
@@ -185,12 +182,13 @@ fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec<Split> {
     let (size, tile, resident) = (product.size(), policy.cluster_tile(), policy.resident(target));
     let tiles = product.tiling(tile, resident).1.max(1);
     let mut splits = vec![Split::None];
-    if !can_split(target, policy) {
+    if !can_split(policy) {
         return splits;
     }
     let filling = ((u64::from(resident) / tiles) as u32).min(size.k / tile.k / 2);
     splits.extend([filling, filling / 2].into_iter().filter(|&it| it > 1).map(Split::Slices));
-    if policy.is_persistent() && !tiles.is_multiple_of(resident.into()) && size.k > 8 * tile.k {
+    let uneven = policy.workers(target).is_some_and(|it| !tiles.is_multiple_of(it.into()));
+    if uneven && size.k > 8 * tile.k {
         splits.push(Split::Stream);
     }
     splits
@@ -204,10 +202,10 @@ fn score(
 ) -> Result<f64, String> {
     let (catalogue, policy) = (catalogue(target), &choice.policy);
     check_limits(target, policy)?;
-    if policy.partials && !can_split(target, policy) {
+    if policy.partials && !can_split(policy) {
         return Err("it can't split k".into());
     }
-    if choice.split == Split::Stream && !policy.is_persistent() {
+    if choice.split == Split::Stream && policy.workers(target).is_none() {
         return Err("stream-K needs a persistent schedule".into());
     }
     let (launch, allowed) = (Launch::ideal(problem), options.max_workspace.unwrap_or(u64::MAX));

@@ -1,8 +1,7 @@
 //! AMD's architectures.
 
-use super::{Arch, Target};
-use crate::DType::{self, *};
-use crate::internal::index::Shape;
+use super::{Arch, Capabilities, Target};
+use crate::DType::*;
 use crate::internal::instruction::{Cores, Family, Instruction};
 
 /// The families of cards that HIP kernels are written for.
@@ -22,20 +21,40 @@ pub enum Gfx {
     Other,
 }
 
+/// All that is known of a family by its name.
+struct Row {
+    name: &'static str,
+    cores: Option<Cores>,
+    /// A typical card's compute units, which HIP counts in pairs on RDNA, and its shared memory for a block.
+    typical: [u32; 2],
+    least_hip: (i32, i32),
+}
+
 impl Gfx {
     /// Those that can be named as a target.
     pub const NAMED: [Self; 5] =
         [Self::Gfx90a, Self::Gfx942, Self::Gfx950, Self::Gfx1100, Self::Gfx1201];
 
+    /// The typical cards are the MI210, the MI300X, the MI355X, the RX 7900 XTX and the RX 9070 XT.
+    const fn row(self) -> Row {
+        let (name, cores, typical, least_hip) = match self {
+            Self::Gfx90a => ("gfx90a", Some(Cores::Cdna2), [104, 65_536], (6, 0)),
+            Self::Gfx942 => ("gfx942", Some(Cores::Cdna3), [304, 65_536], (6, 0)),
+            Self::Gfx950 => ("gfx950", Some(Cores::Cdna3), [256, 163_840], (7, 0)),
+            Self::Gfx1100 => ("gfx1100", Some(Cores::Rdna3), [48, 65_536], (6, 0)),
+            Self::Gfx1201 => ("gfx1201", Some(Cores::Rdna4), [32, 65_536], (6, 3)),
+            Self::Other => ("gfx-other", None, [32, 65_536], (6, 0)),
+        };
+        Row { name, cores, typical, least_hip }
+    }
+
     pub const fn name(self) -> &'static str {
-        match self {
-            Self::Gfx90a => "gfx90a",
-            Self::Gfx942 => "gfx942",
-            Self::Gfx950 => "gfx950",
-            Self::Gfx1100 => "gfx1100",
-            Self::Gfx1201 => "gfx1201",
-            Self::Other => "gfx-other",
-        }
+        self.row().name
+    }
+
+    /// The oldest HIP whose compiler knows the family.
+    pub const fn least_hip(self) -> (i32, i32) {
+        self.row().least_hip
     }
 
     /// The family of a card whose driver gives this name, such as `gfx942:sramecc+:xnack-`.
@@ -50,16 +69,9 @@ impl Gfx {
         }
     }
 
-    /// The MI210, the MI300X, the MI355X, the RX 7900 XTX and the RX 9070 XT. HIP counts RDNA's
-    /// compute units in pairs.
     pub fn typical(self) -> Target {
-        match self {
-            Self::Gfx90a => self.target(104, 65_536),
-            Self::Gfx942 => self.target(304, 65_536),
-            Self::Gfx950 => self.target(256, 163_840),
-            Self::Gfx1100 => self.target(48, 65_536),
-            Self::Gfx1201 | Self::Other => self.target(32, 65_536),
-        }
+        let [units, smem] = self.row().typical;
+        self.target(units, smem)
     }
 
     /// A card with this many compute units, and this much shared memory for a block.
@@ -68,35 +80,18 @@ impl Gfx {
             arch: Arch::Amd(self),
             smem_per_block,
             threads_per_block: 1024,
-            wave_sizes: self.cores().map_or([32, 64], |cores| [cores.wave_size(); 2]),
+            wave_sizes: self.row().cores.map_or([32, 64], |cores| [cores.wave_size(); 2]),
             units,
             instructions: self.instructions(),
+            can: Capabilities::default(),
             limits: None,
-        }
-    }
-
-    pub const fn cores(self) -> Option<Cores> {
-        match self {
-            Self::Gfx90a => Some(Cores::Cdna2),
-            Self::Gfx942 | Self::Gfx950 => Some(Cores::Cdna3),
-            Self::Gfx1100 => Some(Cores::Rdna3),
-            Self::Gfx1201 => Some(Cores::Rdna4),
-            Self::Other => None,
         }
     }
 
     /// All are 16×16. Of two for f32, the deeper one reads it as tf32.
     fn instructions(self) -> Vec<Instruction> {
-        let Some(cores) = self.cores() else { return Vec::new() };
-        let row = |k: u32, a: DType, b: DType| {
-            let accumulator = match a {
-                F64 => F64,
-                I8 => I32,
-                _ => F32,
-            };
-            let (family, shape) = (Family::Amd(cores), Shape::new(16, 16, k));
-            Instruction { family, shape, a, b, accumulator, sparse: false }
-        };
+        let Some(cores) = self.row().cores else { return Vec::new() };
+        let row = |k, a, b| Instruction::matrix(Family::Amd(cores), [16, 16, k], (a, b));
         let dense = |k, dtype| row(k, dtype, dtype);
         let sparse = |k, dtype| Instruction { sparse: true, ..dense(k, dtype) };
         let eight_bit =

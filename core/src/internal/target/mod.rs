@@ -10,7 +10,7 @@ pub use nvidia::{PtxVersion, Sm};
 pub use wgsl::{Class, Compiler, Wgsl};
 
 use super::instruction::Instruction;
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// The language of a target's kernels, and its dialect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,6 +33,17 @@ pub struct DispatchLimits {
     pub work: u64,
 }
 
+/// What some devices' kernels can do, besides their matrix instructions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    /// Copy from global to shared memory without passing through registers.
+    pub copy_async: bool,
+    /// Start while the kernel before them ends, and wait for it only where they must.
+    pub overlap_launches: bool,
+    /// Round two f32 to one of these types in one instruction.
+    pub round_pairs: &'static [DType],
+}
+
 /// A device, as selection sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
@@ -46,6 +57,7 @@ pub struct Target {
     pub units: u32,
     /// The matrix instructions.
     pub instructions: Vec<Instruction>,
+    pub can: Capabilities,
     /// `None` where kernels take pointers, and a launch may be of any size.
     pub limits: Option<DispatchLimits>,
 }

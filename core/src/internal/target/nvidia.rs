@@ -1,6 +1,8 @@
 //! NVIDIA's architectures.
 
-use super::{Arch, Target};
+use std::ops::RangeInclusive;
+
+use super::{Arch, Capabilities, Target};
 use crate::DType::{self, *};
 use crate::internal::index::Shape;
 use crate::internal::instruction::{Family, Instruction};
@@ -28,38 +30,50 @@ impl std::fmt::Display for PtxVersion {
     }
 }
 
+/// All that is known of a target by its name.
+struct Row {
+    name: &'static str,
+    /// The compute capabilities that run its PTX.
+    cards: RangeInclusive<(u32, u32)>,
+    /// The oldest PTX that has all that every one of its kernels uses.
+    ptx: PtxVersion,
+    /// A typical card's multiprocessors, and its shared memory for a block.
+    typical: [u32; 2],
+    can: Capabilities,
+}
+
 impl Sm {
     pub const ALL: [Self; 4] = [Self::Sm75, Self::Sm80, Self::Sm89, Self::Sm90a];
 
+    /// The typical cards are the T4, the A100, the RTX 4090 and the H100 SXM.
+    const fn row(self) -> Row {
+        const ANY: (u32, u32) = (u32::MAX, 0);
+        let turing = Capabilities { copy_async: false, overlap_launches: false, round_pairs: &[] };
+        let ampere = Capabilities { copy_async: true, round_pairs: &[F16, Bf16], ..turing };
+        let ada = Capabilities { round_pairs: &[F16, Bf16, Fp8, Bf8], ..ampere };
+        let hopper = Capabilities { overlap_launches: true, ..ada };
+        let (name, cards, (major, minor), typical, can) = match self {
+            Self::Sm75 => ("sm_75", (7, 5)..=ANY, (6, 5), [40, 65_536], turing),
+            Self::Sm80 => ("sm_80", (8, 0)..=ANY, (7, 0), [108, 166_912], ampere),
+            Self::Sm89 => ("sm_89", (8, 9)..=ANY, (8, 1), [128, 101_376], ada),
+            Self::Sm90a => ("sm_90a", (9, 0)..=(9, 0), (8, 0), [132, 232_448], hopper),
+        };
+        Row { name, cards, ptx: PtxVersion(major, minor), typical, can }
+    }
+
     pub const fn name(self) -> &'static str {
-        match self {
-            Self::Sm75 => "sm_75",
-            Self::Sm80 => "sm_80",
-            Self::Sm89 => "sm_89",
-            Self::Sm90a => "sm_90a",
-        }
+        self.row().name
     }
 
     /// Whether a card of this compute capability runs this target's PTX.
     pub fn runs_on(self, capability: (u32, u32)) -> bool {
-        match self {
-            Self::Sm75 => capability >= (7, 5),
-            Self::Sm80 => capability >= (8, 0),
-            Self::Sm89 => capability >= (8, 9),
-            Self::Sm90a => capability == (9, 0),
-        }
+        self.row().cards.contains(&capability)
     }
 
     /// The oldest PTX that has all that this target's kernels use, if they multiply with
     /// `instruction`. The versions are those of the PTX ISA's notes on each instruction.
     pub fn ptx_version(self, instruction: Option<Instruction>) -> PtxVersion {
-        let target = match self {
-            Self::Sm75 => PtxVersion(6, 5),
-            Self::Sm80 => PtxVersion(7, 0),
-            // For its conversions to 8-bit floats.
-            Self::Sm89 => PtxVersion(8, 1),
-            Self::Sm90a => PtxVersion(8, 0),
-        };
+        let target = self.row().ptx;
         target.max(match instruction {
             Some(it) if it.family == Family::MmaSync && it.sums_short() => PtxVersion(8, 4),
             Some(it) if it.family == Family::Wgmma && it.sparse => PtxVersion(8, 2),
@@ -68,14 +82,9 @@ impl Sm {
         })
     }
 
-    /// The T4, the A100, the RTX 4090 and the H100 SXM.
     pub fn typical(self) -> Target {
-        match self {
-            Self::Sm75 => self.target(40, 65_536),
-            Self::Sm80 => self.target(108, 166_912),
-            Self::Sm89 => self.target(128, 101_376),
-            Self::Sm90a => self.target(132, 232_448),
-        }
+        let [units, smem] = self.row().typical;
+        self.target(units, smem)
     }
 
     /// A card with this many multiprocessors, and this much shared memory for a block that opts in.
@@ -87,6 +96,7 @@ impl Sm {
             wave_sizes: [32, 32],
             units,
             instructions: self.instructions(),
+            can: self.row().can,
             limits: None,
         }
     }
@@ -100,14 +110,7 @@ impl Sm {
     }
 
     fn instructions(self) -> Vec<Instruction> {
-        let row = |family: Family, [m, n, k]: [u32; 3], (a, b): (DType, DType)| {
-            let accumulator = match a {
-                F64 => F64,
-                I8 => I32,
-                _ => F32,
-            };
-            Instruction { family, shape: Shape::new(m, n, k), a, b, accumulator, sparse: false }
-        };
+        let row = Instruction::matrix;
         let mma = |shape, dtype| row(Family::MmaSync, shape, (dtype, dtype));
         // Since Ampere, an instruction takes 32 bytes of k.
         let full_depth =

@@ -1,6 +1,6 @@
 //! WebGPU devices.
 
-use super::{Arch, DispatchLimits, Target};
+use super::{Arch, Capabilities, DispatchLimits, Target};
 use crate::DType;
 use crate::internal::instruction::Instruction;
 
@@ -120,6 +120,7 @@ impl Wgsl {
             wave_sizes: [4, 128],
             units: self.class.units(),
             instructions: Vec::new(),
+            can: Capabilities::default(),
             limits: Some(DispatchLimits {
                 binding_bytes: 128 << 20,
                 binding_alignment: 256,

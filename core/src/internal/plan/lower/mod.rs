@@ -125,8 +125,7 @@ impl<'a> Lowering<'a> {
         }
 
         let task = || Task::Multiply(Tiled { product, order, partition, partials, place });
-        let clusters =
-            if policy.is_persistent() { partition.units.min(resident) } else { partition.units };
+        let clusters = partition.units.min(policy.workers(self.target).unwrap_or(u32::MAX));
         self.push(
             Kernel::Product(policy),
             u64::from(clusters) * u64::from(policy.cluster_size()),

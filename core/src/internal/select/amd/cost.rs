@@ -38,7 +38,7 @@ pub(super) fn microseconds(gfx: Gfx, target: &Target, kernel: &Kernel, pass: &Pa
     let (step, tiles_in_flight) = match policy.schedule {
         Schedule::Basic => (multiply + load, 1),
         Schedule::Vector => (multiply, 4),
-        _ => (multiply.max(load), policy.prefetch.max(1)),
+        _ => (multiply.max(load), policy.tiles_in_flight()),
     };
     // Single elements each take a register, which a large tile doesn't have to spare.
     let spills = tile.m > 64 && gathers > f64::from(policy.types.weights.is_some());

@@ -1,11 +1,11 @@
 //! The kernels that follow a list of steps, and multiply on the matrix cores or with FMAs.
 
-use super::{base, load};
+use super::{THREADS, load};
 use crate::Schedule::{self, Basic, DoubleBuffer, Interwave, Prefetch};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::lanes::{Lanes, SIDE};
-use crate::internal::policy::{Access, Policy};
+use crate::internal::policy::{Access, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, CHUNK_BYTES, Smem, SmemTile};
 use crate::internal::target::Target;
@@ -74,8 +74,8 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
 
 /// Wide sums leave no registers for a large tile, or for FMAs beside the tiles that wait.
 fn has_registers(policy: &Policy) -> bool {
-    let crowded = policy.prefetch > 0 && policy.instruction == Instruction::fma(DType::F64);
-    let wide = policy.promotes || policy.types.accumulator == DType::F64;
+    let crowded = policy.schedule == Prefetch && policy.instruction == Instruction::fma(DType::F64);
+    let wide = policy.types.scale_blocks.is_some() || policy.types.accumulator == DType::F64;
     !(crowded || (wide && policy.tile.m > 64))
 }
 
@@ -83,7 +83,7 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
     let lanes = Lanes::of(instruction);
     let tile =
         Shape::new(m, n, lanes.map_or(FMA_DEPTH, |_| BANK_LINE_BYTES / instruction.a.size()));
-    let (a, b) = (load(operands, operands.a, tile.k), load(operands, operands.b, tile.k));
+    let (a, mut b) = (load(operands, operands.a, tile.k), load(operands, operands.b, tile.k));
     let stage = |dtype: DType, rows: u32, access: Access| {
         let k_major = lanes.is_some() && access.along == Axis::K;
         // Lanes that read single elements of an m- or n-major tile stand in groups, a run of k apart.
@@ -101,36 +101,44 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
         let vector_bytes = lanes.run() / 2 * instruction.b.size();
         let layout = if vector_bytes < CHUNK_BYTES { SmemLayout::Padded } else { SmemLayout::Xor };
         smem.b = SmemTile { layout, depth: tile.k / 2, vector_bytes, ..smem.b };
+        // A thread copies one vector of the values that are kept.
+        b = b.packed(2 * CHUNK_BYTES / instruction.b.size());
         // A bit for each k.
         let (layout, dtype, depth) = (SmemLayout::Padded, DType::I32, tile.k / 32);
         smem.metadata = Some(SmemTile { layout, dtype, depth, vector_bytes: 4, ..smem.b });
     }
 
-    let base = base(operands, schedule, instruction, tile, smem);
-    let (threads, wave_tile, thread_tile, neighbours) = match lanes {
+    let (threads, wave_tile, neighbours) = match lanes {
         Some(lanes) => {
             let wave = lanes.cores.wave_size();
-            let [down, across] = if m == SIDE { [1, 4] } else { [base.threads / wave / 2, 2] };
-            (
-                down * across * wave,
-                Shape::new(m / down, n / across, lanes.slice()),
-                [0, 0],
-                lanes.neighbours(),
-            )
+            let [down, across] = if m == SIDE { [1, 4] } else { [THREADS / wave / 2, 2] };
+            let wave_tile = Shape::new(m / down, n / across, lanes.slice());
+            (down * across * wave, wave_tile, lanes.neighbours())
         }
-        None => (base.threads, Shape::new(m, n, 1), [m, n].map(|side| side / FMA_SIDE), 4),
+        None => (THREADS, Shape::new(m, n, 1), 4),
     };
     let d_bytes = (neighbours.min(4) * operands.types.d.size()).min(CHUNK_BYTES);
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
     let waiting = if gathers { 2 } else { IN_FLIGHT.div_ceil(smem.size()).clamp(2, 8) };
     Policy {
+        schedule,
+        types: operands.types,
+        instruction,
+        tile,
         wave_tile,
-        thread_tile,
         threads,
-        prefetch: if schedule == Prefetch { waiting } else { 0 },
+        blocks_per_unit: (65_536 / smem.size()).clamp(1, 4),
+        smem,
         a,
         b,
+        c: Access::elements(Axis::N),
         d: operands.access_or_elements(operands.d, Access::vectors(Axis::N, d_bytes)),
-        ..base
+        partials: false,
+        aliasing: true,
+        mainloop: Mainloop::Stepped {
+            slots: if schedule == Prefetch { waiting } else { 1 },
+            thread_tile: lanes.is_none().then_some([m / FMA_SIDE, n / FMA_SIDE]),
+            promotes: operands.types.scale_blocks.is_some(),
+        },
     }
 }

@@ -1,12 +1,12 @@
 //! The kernels that stream B past a few rows of A.
 
-use super::{base, load};
+use super::{THREADS, load};
+use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
-use crate::internal::policy::{Access, Policy};
+use crate::internal::policy::{Access, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
-use crate::{Schedule, SmemLayout};
 
 /// The loads of B that a thread has in flight, and the most elements in each.
 const LOADS: u32 = 4;
@@ -24,35 +24,12 @@ pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
 /// size of a wave doesn't matter.
 fn policy(operands: &Operands, rows: u32) -> Policy {
     let (types, b) = (operands.types, load(operands, operands.b, MOST_ELEMENTS));
-    let buffer = |rows, depth| SmemTile {
-        layout: SmemLayout::Plain,
-        dtype: types.accumulator,
-        rows,
-        depth,
-        k_major: true,
-        vector_bytes: types.accumulator.size(),
-    };
-    let (instruction, any) = (Instruction::fma(types.accumulator), Shape::new(1, 1, 1));
-    let loading = Policy {
-        b,
-        ..base(
-            operands,
-            Schedule::Vector,
-            instruction,
-            any,
-            Smem::new(buffer(1, 1), buffer(1, 1), 1),
-        )
-    };
-    let [cols, depth] = loading.patch(1);
-    let slices = loading.threads / (COLUMNS / cols);
-    let wave_tile = Shape::new(rows, COLUMNS, slices * depth);
-    let staging = Staging { tile: buffer(rows, wave_tile.n), buffers: slices };
-    let a = match depth {
-        1 => Access::elements(Axis::K),
-        _ => Some(load(operands, operands.a, depth))
-            .filter(|a| a.along == Axis::K)
-            .unwrap_or(loading.a),
-    };
+    let [cols, depth] = b.extent(types.b);
+    let slices = THREADS / (COLUMNS / cols);
+    let sums = SmemTile::plain(types.accumulator, [rows, COLUMNS], types.accumulator.size());
+    let smem =
+        Smem::unstaged([types.accumulator; 2], 1, Some(Staging { tile: sums, buffers: slices }));
+    let a = Some(load(operands, operands.a, depth)).filter(|a| depth > 1 && a.along == Axis::K);
     // The tile, and so the kernel's name, is the same however B lies.
     let per_thread = match types.weights {
         None => LOADS * MOST_ELEMENTS.min(CHUNK_BYTES / types.b.size()),
@@ -61,11 +38,20 @@ fn policy(operands: &Operands, rows: u32) -> Policy {
         Some(_) => LOADS * depth,
     };
     Policy {
-        tile: Shape { k: loading.threads / COLUMNS * per_thread, ..wave_tile },
-        wave_tile,
-        thread_tile: [rows, cols],
-        smem: Smem { staging: Some(staging), ..Smem::new(buffer(0, 1), buffer(0, 1), 0) },
-        a,
-        ..loading
+        schedule: Schedule::Vector,
+        types,
+        instruction: Instruction::fma(types.accumulator),
+        tile: Shape::new(rows, COLUMNS, THREADS / COLUMNS * per_thread),
+        wave_tile: Shape::new(rows, COLUMNS, slices * depth),
+        threads: THREADS,
+        blocks_per_unit: 4,
+        smem,
+        a: a.unwrap_or(Access::elements(Axis::K)),
+        b,
+        c: Access::elements(Axis::N),
+        d: Access::elements(Axis::N),
+        partials: false,
+        aliasing: true,
+        mainloop: Mainloop::Vector { thread_tile: [rows, cols] },
     }
 }

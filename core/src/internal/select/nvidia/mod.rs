@@ -13,7 +13,7 @@ use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::{CHUNK_BYTES, SmemTile};
 use crate::internal::target::{Sm, Target};
-use crate::{DType, Result, SmemLayout};
+use crate::{DType, Result};
 
 impl Catalogue for Sm {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
@@ -21,12 +21,8 @@ impl Catalogue for Sm {
     }
 
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
-        let tiled = tiled::policies(*self, target, operands);
+        let tiled = tiled::policies(target, operands);
         [hopper::policies(target, operands), tiled, vector::policies(operands)].concat()
-    }
-
-    fn splits(&self, _: &Policy) -> bool {
-        true
     }
 
     fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
@@ -50,14 +46,7 @@ fn instruction(
 fn packed_stage(packing: Packing, columns: u32, depth: u32) -> SmemTile {
     let (dtype, bytes) = (DType::I32, packing.staged(1).iter().sum::<u32>());
     let depth = depth / packing.staged_depth() * bytes / dtype.size();
-    SmemTile {
-        layout: SmemLayout::Plain,
-        dtype,
-        rows: columns,
-        depth,
-        k_major: true,
-        vector_bytes: CHUNK_BYTES,
-    }
+    SmemTile::plain(dtype, [columns, depth], CHUNK_BYTES)
 }
 
 /// How an asynchronous copy reads an input: in chunks, along its own lines if the instruction

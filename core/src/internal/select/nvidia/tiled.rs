@@ -4,10 +4,10 @@ use super::{chunks, instruction, packed_stage};
 use crate::internal::batch::Batching;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile};
-use crate::internal::target::{Sm, Target};
+use crate::internal::target::Target;
 use crate::{DType, Schedule, SmemLayout};
 
 /// The shared memory that the driver keeps for each block.
@@ -100,16 +100,15 @@ fn table(target: &Target, operands: &Operands) -> (Instruction, &'static [Row]) 
 pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
     let (instruction, rows) = table(target, operands);
     let policy = policy(target, operands, instruction, rows[0]);
-    let [a, b, c, d] =
-        [policy.a, policy.b, policy.c, policy.d].map(|it| Access::elements(it.along));
+    let [a, b, c, d] = [policy.a, policy.b, policy.c, policy.d].map(Access::by_elements);
     Policy { a, b, c, d, ..policy }
 }
 
-pub(super) fn policies(sm: Sm, target: &Target, operands: &Operands) -> Vec<Policy> {
+pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let (instruction, rows) = table(target, operands);
     let types = operands.types;
     // Weights are decoded in registers, on their way to shared memory.
-    let copies = sm >= Sm::Sm80 && types.weights.is_none();
+    let copies = target.can.copy_async && types.weights.is_none();
     let rows = rows.iter().copied().filter(|row| row.schedule != Multistage || copies);
     // Block scales take a register for each of a thread's rows.
     let rows = rows.filter(|row| types.scale_blocks.is_none() || row.wave_tile[0] <= 32);
@@ -134,16 +133,16 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
 
     let load = |operand: Placed, rows: u32| {
         let size = operand.layout.dtype().size();
+        // As wide as leaves every thread a vector, and lands in one once it is converted.
+        let pack = (rows * tile.k / threads).min(CHUNK_BYTES / instruction.a.size());
         if operand.layout.format().is_some() && !instruction.sparse {
-            // A decoder's threads stand along the columns, and each writes a run of k.
-            return Access::elements(if by_fma { operand.major() } else { Axis::K });
+            // A decoder's threads stand along the columns, and each writes neighbours along k.
+            return Access::elements(if by_fma { operand.major() } else { Axis::K }).packed(pack);
         }
         if row.schedule == Multistage {
             // `cp.async` can't transpose, and `ldmatrix` can't transpose bytes.
             return chunks(operands, operand, size > 1);
         }
-        // As wide as leaves every thread a vector, and lands in one chunk once it is converted.
-        let pack = (rows * tile.k / threads).min(CHUNK_BYTES / instruction.a.size());
         operands.access_or_elements(operand, Access::vectors(operand.major(), pack * size))
     };
     let (a, b) = (load(operands.a, m), load(operands.b, n));
@@ -183,18 +182,19 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
         instruction,
         tile,
         wave_tile: Shape::new(wave_m, wave_n, instruction.shape.k),
-        thread_tile: if by_fma { [wave_m / 8, wave_n / 4] } else { [0, 0] },
         threads,
         blocks_per_unit: blocks.min(fitting).max(1),
-        cluster: [1, 1],
         smem,
-        prefetch: 0,
         a,
         b,
         c: store(operands.c),
         d: store(operands.d),
-        promotes,
         partials: false,
         aliasing: true,
+        mainloop: Mainloop::Stepped {
+            slots: (row.schedule != Multistage).into(),
+            thread_tile: by_fma.then_some([wave_m / 8, wave_n / 4]),
+            promotes,
+        },
     }
 }

@@ -1,12 +1,12 @@
 //! The kernels that stream B past a few rows of A.
 
+use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::packing::CHUNK;
-use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile};
-use crate::{Schedule, SmemLayout};
+use crate::internal::smem::{CHUNK_BYTES, Smem};
 
 const WAVES: u32 = 4;
 /// The loads of B that a thread has in flight.
@@ -48,40 +48,24 @@ fn policy(operands: &Operands, rows: u32, along: Axis) -> Policy {
         access(operands.a, Axis::K, if along == Axis::K { pack } else { 1 }),
         access(operands.b, along, pack),
     );
-    let nothing = |dtype: crate::DType| SmemTile {
-        layout: SmemLayout::Plain,
-        dtype,
-        rows: 0,
-        depth: 1,
-        k_major: true,
-        vector_bytes: pack * dtype.size(),
-    };
     // Single elements take a register each.
     let gathers = b.vector_bytes.is_none() || (along == Axis::K && a.vector_bytes.is_none());
+    let blocks = if rows == 1 { 5 } else { 3 };
     Policy {
         schedule: Schedule::Vector,
         types,
         instruction: Instruction::fma(types.accumulator),
         tile: Shape::new(rows, WAVES * wave_tile.n, slices * wave_tile.k),
         wave_tile,
-        thread_tile: [rows, cols],
         threads: 32 * WAVES,
-        blocks_per_unit: if gathers {
-            2
-        } else if rows == 1 {
-            5
-        } else {
-            3
-        },
-        cluster: [1, 1],
-        smem: Smem::new(nothing(types.a), nothing(types.b), 0),
-        prefetch: 0,
+        blocks_per_unit: if gathers { 2 } else { blocks },
+        smem: Smem::unstaged([types.a, types.b], pack, None),
         a,
         b,
         c: Access::elements(Axis::N),
         d: Access::elements(Axis::N),
-        promotes: false,
         partials: false,
         aliasing: true,
+        mainloop: Mainloop::Vector { thread_tile: [rows, cols] },
     }
 }

@@ -7,7 +7,7 @@ use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
 use crate::internal::packing::CELL_WORDS;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
-use crate::internal::policy::{Access, Policy};
+use crate::internal::policy::{Input, Policy};
 use crate::internal::share::RUN;
 use crate::internal::target::{Class, Target};
 use crate::{DType, Layout, Schedule, SmemLayout};
@@ -31,24 +31,18 @@ const UNIT_THREADS: u32 = 1024;
 const DECODING: f64 = 3.5;
 const ISSUE_RATE: f64 = 128.0;
 
-/// The rows of a tile of A, which is operand 0, or of B, with its access and its type.
-fn input(policy: &Policy, operand: usize) -> (u32, Access, DType) {
-    let Policy { tile, types, a, b, .. } = *policy;
-    [(tile.m, a, types.a), (tile.n, b, types.b)][operand]
-}
-
 /// An estimate of a thread's 32-bit registers: its sums, its loads, and its addresses.
 fn registers(policy: &Policy) -> u32 {
     let Policy { tile, types, threads, .. } = *policy;
     let words = types.accumulator.size() / 4;
     let sums = match policy.instruction.family {
         Family::Cooperative => tile.m * tile.n / threads,
-        _ => policy.thread_tile[0] * policy.thread_tile[1] * words,
+        _ => policy.thread_tile().iter().product::<u32>() * words,
     };
     let loads = |operand: usize| {
-        let (rows, access, dtype) = input(policy, operand);
+        let Input { rows, access, dtype, .. } = policy.input(operand);
         if let Some(packing) = types.packings()[operand] {
-            let depth = policy.load_extent(operand)[1];
+            let depth = access.extent(dtype)[1];
             let cells: u32 = packing.fields().map(|field| depth.div_ceil(field.depth())).sum();
             return (rows * tile.k / depth / threads).max(RUN) * (CELL_WORDS * cells + 2);
         }
@@ -62,7 +56,7 @@ fn registers(policy: &Policy) -> u32 {
         rows * tile.k * bytes / 4 / threads
     };
     let loads = loads(0) + loads(1);
-    sums + loads * policy.prefetch.max(1) + 40
+    sums + loads * policy.tiles_in_flight() + 40
 }
 
 pub(super) fn blocks_per_unit(policy: &Policy) -> u32 {
@@ -104,7 +98,7 @@ fn bytes(matrix: Layout) -> f64 {
 /// How many times longer an input takes than its bytes would, where the vector schedule reads its
 /// lines in short pieces.
 fn waste(policy: &Policy, operand: usize) -> f64 {
-    let (rows, access, dtype) = input(policy, operand);
+    let Input { rows, access, dtype, .. } = policy.input(operand);
     match access.along {
         _ if policy.schedule != Schedule::Vector || policy.types.weights.is_some() => 1.0,
         // Measured, where the threads of a wave are spread over several lines.
@@ -129,7 +123,7 @@ fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
     let busy = step(policy) * if streams_both { 2.0 } else { 1.0 };
     let wait = match policy.schedule {
         Schedule::Basic | Schedule::Vector => LATENCY,
-        _ => (LATENCY / f64::from(policy.prefetch.max(1)) - busy).max(0.0) + 0.2 * busy,
+        _ => (LATENCY / f64::from(policy.tiles_in_flight()) - busy).max(0.0) + 0.2 * busy,
     };
     let epilogue = f64::from(policy.tile.m * policy.tile.n) / 8.0 + f64::from(policy.threads) / 2.0;
     let round = |blocks: u32| {
@@ -153,14 +147,14 @@ fn step(policy: &Policy) -> f64 {
     };
     let [rows, cols] = match instruction.family {
         Family::Cooperative => [policy.wave_tile.m, policy.wave_tile.n],
-        _ => policy.thread_tile,
+        _ => policy.thread_tile(),
     };
     let products = tile.volume() / rate * (1.0 + read / f64::from(rows) + read / f64::from(cols));
 
     let copy = |operand: usize, layout: SmemLayout| {
-        let (rows, access, dtype) = input(policy, operand);
+        let Input { rows, access, dtype, .. } = policy.input(operand);
         let elements = f64::from(rows * tile.k);
-        let pack = f64::from(policy.load_extent(operand).iter().product::<u32>());
+        let pack = f64::from(access.extent(dtype).iter().product::<u32>());
         if let Some(packing) = types.packings()[operand] {
             // A tile that is shallower than a cell fetches all of it.
             let bytes = (tile.k * packing.bits / 8).max(4 * CELL_WORDS);

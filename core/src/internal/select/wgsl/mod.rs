@@ -19,8 +19,8 @@ use crate::{DType, Error, Result};
 
 /// Bytes of the narrowest thing that WGSL loads.
 const WORD_BYTES: u32 = 4;
-/// How every kernel reads quantised weights.
-const CELLS: Access = Access::ragged_vectors(Axis::K, CELL_BYTES);
+/// How a tiled kernel reads packed weights. A thread takes a pair from each of four words.
+const CELLS: Access = Access::ragged_vectors(Axis::K, CELL_BYTES).packed(8);
 
 impl Catalogue for Wgsl {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
@@ -42,10 +42,6 @@ impl Catalogue for Wgsl {
             policy.blocks_per_unit = cost::blocks_per_unit(policy);
         }
         policies
-    }
-
-    fn splits(&self, _: &Policy) -> bool {
-        true
     }
 
     fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {

@@ -3,7 +3,7 @@
 use super::{direct, is_grouped, output, thread_instruction, vectors};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
@@ -15,8 +15,8 @@ use crate::{DType, Schedule, SmemLayout};
 #[derive(Clone, Copy)]
 struct Row {
     schedule: Schedule,
-    /// Tiles that wait in registers under `prefetch`.
-    prefetch: u32,
+    /// Tiles that wait in registers.
+    slots: u32,
     tile: [u32; 2],
     /// The tile's k, in bytes of shared memory.
     depth_bytes: u32,
@@ -25,7 +25,7 @@ struct Row {
 }
 
 const fn basic(tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
-    Row { schedule: Schedule::Basic, prefetch: 0, tile, depth_bytes, part }
+    Row { schedule: Schedule::Basic, slots: 1, tile, depth_bytes, part }
 }
 
 const fn double_buffer(tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
@@ -33,7 +33,7 @@ const fn double_buffer(tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row 
 }
 
 const fn prefetch(tiles: u32, tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
-    Row { schedule: Schedule::Prefetch, prefetch: tiles, tile, depth_bytes, part }
+    Row { schedule: Schedule::Prefetch, slots: tiles, tile, depth_bytes, part }
 }
 
 /// It fits the smallest device that WebGPU allows: 128 threads and 16 KiB.
@@ -156,26 +156,23 @@ fn policy(
         true => wave_smem(instruction, row, layout, [a, b]),
         false => thread_smem(instruction, row, layout, [a, b]),
     };
-    let padded = smem(SmemLayout::Padded);
+    let (padded, thread_tile) = (smem(SmemLayout::Padded), (!by_waves).then_some(row.part));
     Policy {
         schedule: row.schedule,
         types: operands.types,
         instruction,
         tile,
         wave_tile,
-        thread_tile: if by_waves { [0, 0] } else { row.part },
         threads: row.threads(target, instruction),
         blocks_per_unit: 1,
-        cluster: [1, 1],
         smem: if padded.size() <= target.smem_per_block { padded } else { smem(SmemLayout::Plain) },
-        prefetch: row.prefetch,
         a,
         b,
         c: output(&operands.types, operands.c),
         d: output(&operands.types, operands.d),
-        promotes: false,
         partials: false,
         aliasing: false,
+        mainloop: Mainloop::Stepped { slots: row.slots, thread_tile, promotes: false },
     }
 }
 
@@ -208,8 +205,8 @@ fn wave_smem(instruction: Instruction, row: Row, layout: SmemLayout, loads: [Acc
         k_major: loads[operand].along == Axis::K,
         vector_bytes: CHUNK_BYTES,
     });
-    let (dtype, Shape { m: rows, n: depth, .. }) = (instruction.accumulator, instruction.shape);
-    let tile = SmemTile { layout: SmemLayout::Plain, dtype, rows, depth, k_major: true, ..a };
+    let Instruction { accumulator, shape, .. } = instruction;
+    let tile = SmemTile::plain(accumulator, [shape.m, shape.n], CHUNK_BYTES);
     let buffers = (row.tile[0] / row.part[0]) * (row.tile[1] / row.part[1]);
     Smem { staging: Some(Staging { tile, buffers }), ..Smem::new(a, b, stages(row)) }
 }

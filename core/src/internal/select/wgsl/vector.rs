@@ -1,12 +1,12 @@
 //! The kernels for few rows, which stream B from global memory straight into their products.
 
 use super::{direct, output, thread_instruction, vectors};
+use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
-use crate::internal::policy::{Access, Policy};
+use crate::internal::policy::{Access, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
-use crate::{Schedule, SmemLayout};
 
 const THREADS: u32 = 128;
 
@@ -44,34 +44,23 @@ fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32) -> Policy {
         direct(&types, operand, if fits { access } else { Access::elements(along) })
     });
     // Shared memory holds only the sums of each slice, while they are added up.
-    let sums = SmemTile {
-        layout: SmemLayout::Plain,
-        dtype: types.accumulator,
-        rows,
-        depth: tile.n,
-        k_major: true,
-        vector_bytes: RUN * types.accumulator.size(),
-    };
-    let (nothing, staging) =
-        (SmemTile { rows: 0, ..sums }, Staging { tile: sums, buffers: slices });
+    let sums = SmemTile::plain(types.accumulator, [rows, tile.n], RUN * types.accumulator.size());
+    let staging = Some(Staging { tile: sums, buffers: slices });
     Policy {
         schedule: Schedule::Vector,
         types,
         instruction,
         tile,
         wave_tile: Shape { k: depth, ..tile },
-        thread_tile: [rows, cols],
         threads: THREADS,
         blocks_per_unit: 1,
-        cluster: [1, 1],
-        smem: Smem { staging: Some(staging), ..Smem::new(nothing, nothing, 0) },
-        prefetch: 0,
+        smem: Smem::unstaged([types.accumulator; 2], RUN, staging),
         a,
-        b,
+        b: if types.weights.is_some() { b.packed(depth) } else { b },
         c: output(&operands.types, operands.c),
         d: output(&operands.types, operands.d),
-        promotes: false,
         partials: false,
         aliasing: false,
+        mainloop: Mainloop::Vector { thread_tile: [rows, cols] },
     }
 }

@@ -4,6 +4,7 @@ use super::{Job, slowest};
 use crate::Schedule;
 use crate::internal::policy::{Access, Placed};
 use crate::internal::smem::{BANK_LINE_BYTES, SmemTile};
+use crate::internal::specialised::Specialised;
 
 /// Lines that the L2 cache delivers in a cycle, to all multiprocessors together.
 const CACHE_LINES_PER_CYCLE: f64 = 55.0;
@@ -14,7 +15,7 @@ const CLIPPED_LINES_PER_US: f64 = 20_000.0;
 /// Barriers, tensor maps and the first load.
 const START_US: f64 = 0.25;
 
-pub(super) fn microseconds(job: &Job<'_>) -> f64 {
+pub(super) fn microseconds(job: &Job<'_>, own: Specialised) -> f64 {
     let Job { card, policy, tiled } = job;
     let (partition, product) = (tiled.partition, &tiled.product);
     let (resident, split) = (card.units as u32 / policy.cluster_size(), partition.tail() > 0);
@@ -32,14 +33,14 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
             Placed::a(product.a.layout),
             policy.a,
             rows,
-            [policy.cluster[1], order.tiles_n],
+            [own.cluster[1], order.tiles_n],
         ),
         Loads::new(
             &policy.smem.b,
             Placed::b(product.b.layout),
             policy.b,
             cols,
-            [policy.cluster[0], order.tiles_m],
+            [own.cluster[0], order.tiles_m],
         ),
     ];
     let both = |part: fn(&Loads) -> f64| part(&inputs[0]) + part(&inputs[1]);
@@ -56,7 +57,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let per_cache_cycle = 0.14 + 0.12 * (steps / 256.0).min(1.0);
     let moving = per_cache_cycle * from_cache + 0.15 * both(|it| it.multicast_lines);
     // While one consumer promotes its sums, only a second one on the same tile can multiply.
-    let promotion = match (policy.promotes, policy.schedule) {
+    let promotion = match (own.promotes, policy.schedule) {
         (false, _) => 1.0,
         (true, Schedule::Cooperative) => 1.07,
         (true, _) => 1.6,
@@ -65,7 +66,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let issue = 150.0 + both(|it| it.issue_cycles);
     let refill = REFILL_CYCLES / f64::from(policy.smem.stages);
     // A consumer's own products don't overlap its decoding, and a pair's waves can't hide its latency.
-    let decoding = match (policy.types.weights, policy.consumer_pairs()) {
+    let decoding = match (policy.types.weights, own.pairs) {
         _ if policy.instruction.sparse => 0.0,
         (None, _) => 0.0,
         (Some(_), 1) => job.decoding() + 380.0 + 0.45 * multiply,
@@ -79,7 +80,7 @@ pub(super) fn microseconds(job: &Job<'_>) -> f64 {
     let epilogue = 360.0 + m * n * (per_element + job.per_element());
     let between_tiles = match policy.schedule {
         Schedule::Pingpong => (epilogue - k_tiles * step).max(0.0) + 0.3 * epilogue,
-        _ if policy.held_registers() > 0 && by_tma && k_tiles >= 8.0 => 0.6 * epilogue,
+        _ if own.held_registers > 0 && by_tma && k_tiles >= 8.0 => 0.6 * epilogue,
         _ => epilogue,
     };
     let busy = steps * step + (waves - if split { 0.0 } else { 1.0 }) * between_tiles;

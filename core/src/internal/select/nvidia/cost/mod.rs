@@ -11,7 +11,7 @@ use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::packing::Scales;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
-use crate::internal::policy::{Placed, Policy};
+use crate::internal::policy::{Mainloop, Placed, Policy};
 use crate::internal::target::{Sm, Target};
 use crate::{Activation, DType, Schedule};
 
@@ -68,12 +68,10 @@ pub(super) fn microseconds(sm: Sm, target: &Target, kernel: &Kernel, pass: &Pass
         }
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
             let job = Job { card, policy, tiled };
-            LAUNCH_US
-                + if policy.is_persistent() {
-                    hopper::microseconds(&job)
-                } else {
-                    job.in_waves(pass.blocks)
-                }
+            match policy.mainloop {
+                Mainloop::Specialised(own) => LAUNCH_US + hopper::microseconds(&job, own),
+                _ => LAUNCH_US + job.in_waves(pass.blocks),
+            }
         }
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
             reduction(&card, reduce, tiled, pass.blocks)
