@@ -42,3 +42,7 @@ test("the Rust example, in f32 and in f16", async () => {
     assert.ok(sources.some((source) => pattern.test(source)), `no kernel has ${pattern}`);
   }
 });
+
+test("the crate gives the compiler's message for a kernel that doesn't compile", async () => {
+  assert.match((await firefox.call("runBrokenRust")).result, /no_such_name/);
+});

@@ -12,14 +12,20 @@ addEventListener("unhandledrejection", ({ reason }) => strays.push(`nobody caugh
 let opening;
 const open = () => (opening ??= openGpu());
 
-/** The result of `work`, and the WGSL that it compiled on devices with f16. */
-async function recording(work) {
+/** The result of `work`, and the WGSL that it compiled on devices with f16. The compiler gets what `edit` makes of that. */
+async function recording(work, edit = (code) => code) {
   const [sources, compile] = [[], GPUDevice.prototype.createShaderModule];
   GPUDevice.prototype.createShaderModule = function (descriptor) {
     if (this.features.has("shader-f16")) sources.push(descriptor.code);
-    return compile.call(this, descriptor);
+    return compile.call(this, { ...descriptor, code: edit(descriptor.code) });
   };
   return { result: await work().finally(() => (GPUDevice.prototype.createShaderModule = compile)), sources };
+}
+
+async function loadRust() {
+  const example = await import("/examples/wasm/pkg/anygemm_wasm.js");
+  await example.default();
+  return example;
 }
 
 const tasks = {
@@ -40,9 +46,13 @@ const tasks = {
   validateAll: async () => validateAll(await open()),
 
   async runRust() {
-    const { default: load, multiply, multiply_in_f16 } = await import("/examples/wasm/pkg/anygemm_wasm.js");
-    await load();
+    const { multiply, multiply_in_f16 } = await loadRust();
     return recording(async () => [await multiply(), await multiply_in_f16()]);
+  },
+
+  async runBrokenRust() {
+    const { multiply } = await loadRust();
+    return recording(() => multiply().catch(String), (code) => code.replace("params.alpha", "no_such_name"));
   },
 };
 
