@@ -48,6 +48,9 @@ layer_drivers() {
     for version in 12000 12020 13000; do
         CUDA_MODEL_VERSION=$version CUDA_MODEL_PTXAS=$ANYGEMM_PTXAS_DIR/ptxas "${drivers[@]}" assembles
     done
+    # The command sets cudarc to CUDA 12.0. The library alone gets its latest calls, which may be missing.
+    CUDA_MODEL_VERSION=12000 CARGO_PROFILE_DEV_OPT_LEVEL=0 cargo test --quiet --locked -p anygemm \
+        --no-default-features --features cuda --test drivers -- --ignored --skip assembles --skip on_a_card --skip every_
     CUDA_MODEL_VERSION=11080 anygemm devices | grep 'cuda .*has CUDA 11.8, and anygemm needs 12.0'
     CUDA_MODEL_VERSION=12000 anygemm devices | grep '^\* cuda .*GTX 1660'
 }

@@ -189,7 +189,9 @@ impl Runner for Cuda {
     }
 
     fn record(&self, program: &Program, launches: &[Launch<&Buffer>]) -> Result<Recording> {
-        self.capture(|| launches.iter().try_for_each(|it| self.launch(program, it)))
+        let queue = || launches.iter().try_for_each(|it| self.launch(program, it));
+        // SAFETY: it queues only launches, whose buffers and kernels the recording keeps.
+        unsafe { self.capture_foreign(queue) }
     }
 
     async fn time(&self, recording: &Recording) -> Result<f64> {
