@@ -9,6 +9,7 @@ mod bench;
 mod damage;
 mod devices;
 mod flavour;
+mod heap;
 mod judge;
 mod kernels;
 mod random;

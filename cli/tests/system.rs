@@ -151,3 +151,19 @@ fn under_a_cap_on_memory_there_is_a_result_or_a_message() {
         run(&Folder::new(), &capped(300_000, "200000000x1x1"), 1)[1].contains("can't allocate")
     );
 }
+
+#[test]
+fn a_cap_that_the_matrices_just_fit_is_no_abort() {
+    let folder = Folder::new();
+    let code = |megabytes: u32| {
+        let script = format!(
+            "ulimit -v {megabytes}000; MALLOC_ARENA_MAX=1 RAYON_NUM_THREADS=2 \
+             exec $0 run 1x3000000x2 --precision f64"
+        );
+        shell(&folder, &script).output().unwrap().status.code()
+    };
+    // The steps are smaller than what drawing the inputs takes beside them. The first caps may be
+    // too low to load the program, which is 127.
+    let mut codes = (40..300).step_by(4).map(code);
+    assert_eq!(codes.find(|it| !matches!(it, Some(1 | 127))), Some(Some(0)));
+}
