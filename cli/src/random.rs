@@ -157,7 +157,10 @@ fn two_of_four(dtype: DType, k: usize, count: usize, fill: Fill, random: &mut Rn
 
 /// The weights and the bytes of a block, if the format is one of GGUF's K formats.
 fn k_block(format: WeightFormat) -> Option<(usize, usize)> {
-    format.gguf_block().filter(|_| matches!(format, WeightFormat::Q4_K | WeightFormat::Q6_K))
+    format
+        .gguf()
+        .map(|it| it.block)
+        .filter(|_| matches!(format, WeightFormat::Q4_K | WeightFormat::Q6_K))
 }
 
 /// The most that a column's scales are, outliers aside. In every other column of a model they are subnormal.

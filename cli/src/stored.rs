@@ -25,75 +25,25 @@ impl Stored {
     pub fn block(self) -> Option<(usize, usize)> {
         match self {
             Self::Elements(dtype) => Some((1, dtype.size() as usize)),
-            Self::Packed(format) => format.gguf_block(),
+            Self::Packed(format) => format.gguf().map(|it| it.block),
         }
     }
 }
 
-const GGUF_NAMES: [(&str, WeightFormat); 4] = [
-    ("q4_0", WeightFormat::Q4_0),
-    ("q8_0", WeightFormat::Q8_0),
-    ("q4_k", WeightFormat::Q4_K),
-    ("q6_k", WeightFormat::Q6_K),
-];
-const USUAL_GROUP: usize = 128;
-
 impl std::str::FromStr for Stored {
-    type Err = String;
+    type Err = anygemm::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.to_lowercase();
-        if let Some((_, format)) = GGUF_NAMES.iter().find(|it| it.0 == text) {
-            return Ok(Self::Packed(*format));
-        }
-        if text == "sparse" {
-            return Ok(Self::sparse());
-        }
-        let wrong =
-            || "expected a type, sparse, q4_0, q8_0, q4_k, q6_k, or the like of int4-g64-zeros";
-        let Some(rest) = text.strip_prefix("int") else {
-            return Ok(Self::Elements(text.parse().map_err(|_| wrong())?));
-        };
-        let mut words = rest.split('-').peekable();
-        let bits = words.next().and_then(|it| it.parse().ok()).ok_or_else(wrong)?;
-        let mut format = match words.next_if(|it| *it == "column" || it.starts_with('g')) {
-            Some("column") => WeightFormat::per_column(bits),
-            Some(group) => WeightFormat::grouped(bits, group[1..].parse().map_err(|_| wrong())?),
-            None => WeightFormat::grouped(bits, USUAL_GROUP),
-        };
-        for word in words {
-            format = match word {
-                "zeros" => format.and_then(WeightFormat::with_zeros),
-                _ => {
-                    let dtype = word.parse().map_err(|_| wrong())?;
-                    format.and_then(|it| it.with_scale_type(dtype))
-                }
-            };
-        }
-        format.map(Self::Packed).map_err(|it| it.to_string())
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self::Elements).or_else(|_| WeightFormat::named(text).map(Self::Packed))
     }
 }
 
 impl std::fmt::Display for Stored {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let format = match self {
-            Self::Elements(dtype) => return dtype.fmt(f),
-            Self::Packed(format) if format.sparse_type().is_some() => return f.pad("sparse"),
-            Self::Packed(format) => format,
-        };
-        if let Some((name, _)) = GGUF_NAMES.iter().find(|it| it.1 == *format) {
-            return f.pad(name);
+        match self {
+            Self::Elements(dtype) => dtype.fmt(f),
+            Self::Packed(format) => f.pad(&format.name()),
         }
-        let words = [
-            Some(format!("int{}", format.bits())),
-            match format.group() {
-                Some(USUAL_GROUP) => None,
-                group => Some(group.map_or("column".into(), |it| format!("g{it}"))),
-            },
-            format.has_zeros().then(|| "zeros".into()),
-            Some(format.scale_type()).filter(|&it| it != DType::F16).map(|it| it.to_string()),
-        ];
-        f.pad(&words.into_iter().flatten().collect::<Vec<_>>().join("-"))
     }
 }
 

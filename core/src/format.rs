@@ -1,19 +1,20 @@
 //! The formats of quantised and of sparse weights.
 
+use crate::weights::GGUF;
 use crate::{DType, Error, Result};
 
 /// How the weights of B are quantised: `weight = scale · (code − zero)`, with one scale for each
 /// *group* of neighbours along k in a column.
 ///
-/// Codes are unsigned. Without zero points, the zero is the middle code: 8 or 128. GGUF's K formats
+/// Codes are unsigned. Without zero points, the zero is the middle code, such as 8 or 128. GGUF's K formats
 /// have scales of two levels, and Q4_K subtracts a minimum in place of a zero.
 ///
 /// [Sparse](Self::sparse) weights have no scales: they keep two of every four values as they are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct WeightFormat {
-    bits: u8,
+    pub(crate) bits: u8,
     /// In units of [`Self::LEAST_GROUP`]. Zero stands for a whole column.
-    group: u8,
+    pub(crate) group: u8,
     pub(crate) scales: Scales,
     pub(crate) shift: Shift,
 }
@@ -43,17 +44,10 @@ pub enum Shift {
 impl WeightFormat {
     const LEAST_GROUP: usize = 16;
     const MOST_GROUP: usize = 256;
+    /// The group of a format whose name has none.
+    const USUAL_GROUP: usize = 128;
 
-    /// GGUF's Q4_0: 4-bit codes in groups of 32, with f16 scales.
-    pub const Q4_0: Self = Self::plain(4, 32);
-    /// GGUF's Q8_0: 8-bit codes in groups of 32, with f16 scales.
-    pub const Q8_0: Self = Self::plain(8, 32);
-    /// GGUF's Q4_K. k must be a multiple of 256.
-    pub const Q4_K: Self = Self { scales: Scales::TwoLevel, shift: Shift::Min, ..Self::Q4_0 };
-    /// GGUF's Q6_K. k must be a multiple of 256.
-    pub const Q6_K: Self = Self { scales: Scales::TwoLevel, ..Self::plain(6, 16) };
-
-    const fn plain(bits: u8, group: usize) -> Self {
+    pub(crate) const fn plain(bits: u8, group: usize) -> Self {
         let group = (group / Self::LEAST_GROUP) as u8;
         Self { bits, group, scales: Scales::Plain(DType::F16), shift: Shift::Middle }
     }
@@ -106,11 +100,14 @@ impl WeightFormat {
         self.check_plain().map(|()| Self { scales: Scales::Plain(dtype), ..self })
     }
 
+    /// Whether it has no variants, and its codes can't be given as whole bytes or equal parts of them.
+    pub(crate) const fn is_fixed(&self) -> bool {
+        !matches!(self.scales, Scales::Plain(_)) || !self.bits.is_power_of_two()
+    }
+
     fn check_plain(&self) -> Result<()> {
-        match self.scales {
-            Scales::Plain(_) => Ok(()),
-            _ => Err(Error::InvalidArgument(format!("{self} is a fixed format"))),
-        }
+        let fixed = || Error::InvalidArgument(format!("{self} is a fixed format"));
+        (!self.is_fixed()).then_some(()).ok_or_else(fixed)
     }
 
     /// The bits of a code. Of sparse weights, it is half those of a value.
@@ -137,18 +134,61 @@ impl WeightFormat {
     }
 }
 
+/// The names of the command line and the npm package.
+#[doc(hidden)]
+impl WeightFormat {
+    /// One of GGUF's types, `sparse` for bf16, or the like of `int4-g64-zeros-f32` and `int8-column`.
+    pub fn named(name: &str) -> Result<Self> {
+        let unknown = || {
+            let names = GGUF.iter().map(|it| it.name);
+            Error::unknown("format", name, names.chain(["sparse", "the like of int4-g64-zeros"]))
+        };
+        let lower = name.to_ascii_lowercase();
+        let Some(rest) = lower.strip_prefix("int") else {
+            let gguf = GGUF.iter().find(|it| it.name == lower).map(|it| it.format);
+            return if lower == "sparse" {
+                Self::sparse(DType::Bf16)
+            } else {
+                gguf.ok_or_else(unknown)
+            };
+        };
+        let mut words = rest.split('-').peekable();
+        let bits = words.next().and_then(|it| it.parse().ok()).ok_or_else(unknown)?;
+        let format = match words.next_if(|it| *it == "column" || it.starts_with('g')) {
+            Some("column") => Self::per_column(bits),
+            Some(group) => Self::grouped(bits, group[1..].parse().map_err(|_| unknown())?),
+            None => Self::grouped(bits, Self::USUAL_GROUP),
+        };
+        words.try_fold(format?, |format, word| match word {
+            "zeros" => format.with_zeros(),
+            _ => format.with_scale_type(word.parse().map_err(|_| unknown())?),
+        })
+    }
+
+    pub fn name(&self) -> String {
+        if let Some(name) = self.gguf().map(|it| it.name).or(self.sparse_type().map(|_| "sparse")) {
+            return name.into();
+        }
+        let group = self.group().map_or("column".into(), |it| format!("g{it}"));
+        let words = [
+            Some(format!("int{}", self.bits)),
+            (self.group() != Some(Self::USUAL_GROUP)).then_some(group),
+            self.has_zeros().then(|| "zeros".into()),
+            (self.scale_type() != DType::F16).then(|| self.scale_type().to_string()),
+        ];
+        words.into_iter().flatten().collect::<Vec<_>>().join("-")
+    }
+}
+
+/// The tuning file's keys have this text.
 impl std::fmt::Display for WeightFormat {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (bits, zeros) = (self.bits, if self.has_zeros() { " and zeros" } else { "" });
-        match (self.scales, self.group()) {
-            (Scales::Sparse(dtype), _) => write!(f, "2:4 sparse {dtype}"),
-            (Scales::TwoLevel, _) => write!(f, "Q{bits}_K"),
-            (Scales::Plain(dtype), Some(group)) => {
-                write!(f, "int{bits} with {dtype} scales{zeros} for groups of {group}")
-            }
-            (Scales::Plain(dtype), None) => {
-                write!(f, "int{bits} with {dtype} scales{zeros} for columns")
-            }
+        let groups = self.group().map_or("columns".into(), |it| format!("groups of {it}"));
+        match self.scales {
+            Scales::Sparse(dtype) => write!(f, "2:4 sparse {dtype}"),
+            _ if self.is_fixed() => f.write_str(&self.name().to_ascii_uppercase()),
+            _ => write!(f, "int{bits} with {} scales{zeros} for {groups}", self.scale_type()),
         }
     }
 }

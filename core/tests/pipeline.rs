@@ -18,7 +18,7 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
     let mut slots = vec![None; pipeline.slots as usize];
     let mut sets = vec![None; pipeline.sets as usize];
     let (mut copies, mut products) = (Vec::new(), Vec::new());
-    let (mut current, mut next_load) = (0, 0);
+    let (mut current, mut next_load, mut decoded, mut promoted) = (0, 0, None, 0);
     let check = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
     let stage_of = |tile: u32| (tile % pipeline.stages) as usize;
     for &step in pipeline.prologue.iter().chain(pipeline.body.iter().cycle()) {
@@ -34,8 +34,16 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
         }
         match step {
             Step::LoadGlobal { ahead, slot } => slots[slot as usize] = Some(current + ahead),
+            Step::Decode { ahead, slot } => {
+                check(slots[slot as usize] == Some(current + ahead), "decodes the wrong tile")?;
+                decoded = Some((current + ahead, slot));
+            }
             Step::StoreShared { ahead, slot } => {
-                check(slots[slot as usize] == Some(current + ahead), "stores the wrong tile")?
+                check(decoded.take() == Some((current + ahead, slot)), "stores the wrong tile")?
+            }
+            Step::Promote => {
+                promoted += 1;
+                check(products.len() as u32 == promoted * slices, "promotes a part of a tile")?
             }
             Step::CopyAsync { ahead } => copies.push(stage_of(current + ahead)),
             Step::Wait { pending } => {
@@ -61,6 +69,7 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
             Step::Advance => current += 1,
         }
     }
+    check(promoted == tiles, "leaves a tile unpromoted")?;
     let expected = (0..tiles).flat_map(|tile| (0..slices).map(move |slice| Some((tile, slice))));
     check(products.into_iter().eq(expected), "multiplies the wrong fragments")
 }
@@ -70,7 +79,7 @@ fn pipelines() -> impl Iterator<Item = (Pipeline, u32)> {
     shapes.flat_map(|(slices, depth)| {
         Schedule::ALL
             .iter()
-            .filter_map(move |&it| Some((Pipeline::new(it, slices, depth)?, slices)))
+            .filter_map(move |&it| Some((Pipeline::new(it, slices, depth)?.promoting(), slices)))
     })
 }
 
@@ -102,7 +111,7 @@ fn the_model_catches_any_dropped_step() {
 
 #[test]
 fn the_model_catches_a_wait_that_is_too_short() {
-    let mut pipeline = Pipeline::new(Schedule::Multistage, 2, 4).unwrap();
+    let mut pipeline = Pipeline::new(Schedule::Multistage, 2, 4).unwrap().promoting();
     for step in &mut pipeline.body {
         if let Step::Wait { pending } = step {
             *pending += 1;

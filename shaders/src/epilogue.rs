@@ -12,7 +12,7 @@ use crate::convert::{declare_encode, declare_f64};
 use crate::global::{Global, Memory, declare_array, declare_words};
 use crate::interface::Binding;
 use crate::work::{self, Work};
-use crate::{activation, input};
+use crate::{formula, input};
 
 /// Declares the bindings of a product kernel, and the functions that reach them.
 pub(crate) fn declare_product(code: &Code, policy: &Policy) {
@@ -69,7 +69,13 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
         declare_f64(code);
     }
     if let Some(function) = types.activation {
-        activation::declare(code, function, types.epilogue());
+        let dtype = types.epilogue();
+        code.block(
+            format!("\n// {function}\nfn activate(x: vec4<{dtype}>) -> vec4<{dtype}>"),
+            || {
+                wgsl!(code, "return {};", function.apply(formula::of_runs(code, dtype).value("x")));
+            },
+        );
     }
     if types.d != DType::F64 {
         declare_encode(code, types.epilogue(), types.d);

@@ -13,13 +13,13 @@
 //! No kernel relies on WebGPU's run-time checks, or on zeros in shared memory. Loads are clamped to
 //! their binding, and stores are guarded by the sizes that core has validated.
 
-mod activation;
 mod code;
 mod convert;
 mod cooperative;
 mod dispatch;
 mod epilogue;
 mod export;
+mod formula;
 mod global;
 mod input;
 mod interface;

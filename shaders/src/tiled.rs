@@ -9,7 +9,7 @@ use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
-use crate::input::{self, Input, Part, clear_past};
+use crate::input::{self, Input, Part};
 use crate::interface::{self, Binding};
 use crate::stage::Stages;
 use crate::work::Work;
@@ -74,14 +74,16 @@ pub(crate) fn mainloop<'a>(
                 inputs.iter().for_each(|input| input.load(slot, k));
             })
         }
+        Step::Decode { ahead, slot } => {
+            let k = k(ahead).bind(format!("k_in_slot{slot}"));
+            input::decode(code, inputs, slot, [k, work.k_end], policy.tile.k);
+        }
         Step::StoreShared { ahead, slot } => {
-            clear_past(code, inputs, slot, [k(ahead), work.k_end], policy.tile.k);
             for Feed { input, stages, copy, destination } in &feeds {
                 let has_patch = (copy.patches() < policy.threads)
                     .then(|| format!("thread < {}u", copy.patches()));
                 let first = stages.start(k_tile(ahead)) + *destination;
-                let store = || stages.store(&**input, slot, copy, first);
-                code.only_if(has_patch, || input.decode(slot, k(ahead), &store));
+                code.only_if(has_patch, || stages.store(&**input, slot, copy, first));
             }
         }
         Step::Barrier => code.lines("workgroupBarrier();"),
@@ -93,8 +95,8 @@ pub(crate) fn mainloop<'a>(
         Step::Multiply { set } => multiplier.multiply(set),
         Step::Hint(_) => {}
         Step::Advance => wgsl!(code, "k_tile++;\nif {} >= {} {{ break; }}", k(0), work.k_end),
-        Step::CopyAsync { .. } | Step::Wait { .. } => {
-            unreachable!("WGSL has no asynchronous copies")
+        Step::CopyAsync { .. } | Step::Wait { .. } | Step::Promote => {
+            unreachable!("no WGSL policy has {step:?}")
         }
     };
     code.lines("\nvar k_tile = 0u;");

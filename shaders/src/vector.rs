@@ -10,7 +10,7 @@ use anygemm_core::{DType, Schedule};
 
 use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
-use crate::input::{self, Part, clear_past};
+use crate::input::{self, Part};
 use crate::interface;
 use crate::threads::Sums;
 use crate::work::Work;
@@ -30,7 +30,7 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
     let builtins: &[&str] = if by_waves { &["subgroup_id", "num_subgroups"] } else { &[] };
     Work::entry_point(code, policy, builtins, |work| {
         code.lines("\n// What this thread sums.");
-        let [slice, col] = policy.slice_and_column(code.named("thread"));
+        let [slice, col] = policy.slice_and_column(code.constant(0), code.named("thread"));
         let (slice, col) = (slice.bind("slice"), col.bind("col"));
         let sums = Sums::new(code, policy);
         mainloop(code, policy, &work, [slice, col], &sums);
@@ -77,7 +77,12 @@ fn mainloop<'a>(
             Part { operand, origin: [rows[operand], first_k], loads, slots: 1 },
         )
     });
-    let multiply = || {
+    let (Work { k_begin, k_end, .. }, step) = (work, policy.tile.k);
+    code.block(format!("\nfor (var k = {k_begin}; k < {k_end}; k += {step}u)"), || {
+        let k = code.named("k");
+        a.load(0, k);
+        b.load(0, k);
+        input::decode(code, [&*a, &*b], 0, [k, *k_end], step);
         let run = [RUN, policy.cell_depth()];
         for k in (0..depth).step_by(run[1] as usize) {
             for col in (0..policy.thread_tile()[1]).step_by(RUN as usize) {
@@ -85,14 +90,6 @@ fn mainloop<'a>(
             }
             sums.add(|row| a.cell(0, [row, k], cells), |col| format!("cols{k}_{col}"));
         }
-    };
-    let (Work { k_begin, k_end, .. }, step) = (work, policy.tile.k);
-    code.block(format!("\nfor (var k = {k_begin}; k < {k_end}; k += {step}u)"), || {
-        let k = code.named("k");
-        a.load(0, k);
-        b.load(0, k);
-        clear_past(code, [&*a, &*b], 0, [k, *k_end], step);
-        b.decode(0, k, &multiply);
     });
 }
 

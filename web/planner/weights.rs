@@ -36,14 +36,8 @@ impl Format {
     /// Sparse weights keep the type of their `values`.
     fn resolve(&self, values: DType) -> Result<WeightFormat> {
         match self.name.as_deref() {
-            Some("q4_0") => Ok(WeightFormat::Q4_0),
-            Some("q8_0") => Ok(WeightFormat::Q8_0),
-            Some("q4_k") => Ok(WeightFormat::Q4_K),
-            Some("q6_k") => Ok(WeightFormat::Q6_K),
             Some("sparse" | "pruned") => WeightFormat::sparse(values),
-            Some(name) => Err(Error::InvalidArgument(format!(
-                "unknown format {name:?}: expected one of q4_0, q8_0, q4_k, q6_k, sparse, pruned"
-            ))),
+            Some(name) => WeightFormat::named(name),
             None => {
                 let bits = self.bits.unwrap_or(0);
                 let mut format = match self.group {

@@ -26,8 +26,7 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     let lanes_k = 32 / lanes_n;
     // A lane takes this many neighbours along k from each slice.
     let depth = policy.wave_tile.k / lanes_k;
-    let (first_col, lane_k) =
-        (ptx.wave() * policy.wave_tile.n + ptx.lane() % lanes_n * cols, ptx.lane() / lanes_n);
+    let [lane_k, first_col] = policy.slice_and_column(ptx.wave(), ptx.lane());
     let site @ Site { job, origin: [row, col] } = Tiles::only(&job, work.tile, work.unit.tile);
     let sums: Vec<_> = (0..rows).map(|_| ptx.zeros(Type::of(types.accumulator), cols)).collect();
     let (first, k_tiles) = (work.unit.first_k_tile, work.unit.k_tiles);

@@ -1,10 +1,12 @@
-//! From the codes and scales of quantised weights to numbers.
+//! NVIDIA's fast spellings of core's decode.
 //!
 //! A code becomes a float without a conversion: it is put in the mantissa of a power of two whose
-//! last place there is 1, and that power is subtracted along with the zero.
+//! last place there is 1, and that power is subtracted along with the zero. Where f16 or bf16 holds
+//! each step exactly, two neighbours are decoded at once.
 
 use anygemm_core::DType;
-use anygemm_core::internal::packing::{Field, Packing, Scales, Shift};
+use anygemm_core::internal::decode::Biased;
+use anygemm_core::internal::packing::{Entry, Field, Packing, Scales, Shift};
 use anygemm_core::internal::types::Minifloat;
 
 use crate::ptx::{Ptx, Type, Value, element};
@@ -27,30 +29,27 @@ pub fn codes_at<'k>(packing: &Packing, k: u32, word: impl Fn(u32, u32) -> Value<
 #[derive(Clone, Copy)]
 pub struct Group<'k> {
     pub packing: Packing,
-    /// The bits of the record's first word, and of the group's scale.
-    pub upper: Value<'k>,
-    pub scale: Value<'k>,
-    /// A word, and the byte of it that is the group's zero or min.
-    pub shift: (Value<'k>, u32),
+    /// For each entry that the format has: a word, and the entry's index among that word's elements.
+    pub entries: [Option<(Value<'k>, u32)>; Entry::ALL.len()],
 }
 
 impl<'k> Group<'k> {
+    pub fn new(packing: Packing, find: impl Fn(Entry) -> (Value<'k>, u32)) -> Self {
+        let has = |entry| packing.entries().any(|it| it == entry);
+        Self { packing, entries: Entry::ALL.map(|entry| has(entry).then(|| find(entry))) }
+    }
+
     /// The group of `k`, from the words of its chunk's record.
     pub fn at(packing: Packing, record: &[Value<'k>], k: u32) -> Self {
-        let (group, dtype) = (k / packing.group, packing.scale_type());
-        let at = if packing.shift == Shift::Middle { 0 } else { packing.shift_at(group) };
-        let shift = (record[at as usize / 4], at % 4);
-        let scale = element(record, dtype, packing.scale_at(group) / dtype.size());
-        Self { packing, upper: record[0], scale, shift }
+        Self::new(packing, |entry| {
+            let byte = packing.entry_at(entry, k / packing.group);
+            (record[byte as usize / 4], byte % 4 / packing.entry_type(entry).size())
+        })
     }
 
     /// Two weights as f32.
     pub fn singles(&self, codes: &Codes<'k>) -> [Value<'k>; 2] {
-        self.unscaled_singles(codes).map(|code| match self.packing.shift {
-            Shift::Min => code
-                .fma(self.scale(), self.shift().widen(DType::I32, DType::F32) * self.min_scale()),
-            _ => code * self.scale(),
-        })
+        self.biased(codes).map(|code| self.packing.weight(code, self.factors()))
     }
 
     /// Two weights in one word, each rounded once to `to`: f16 or bf16.
@@ -61,9 +60,10 @@ impl<'k> Group<'k> {
             Scales::Plain(dtype) if in_pairs(dtype) => dtype,
             _ => return Value::narrow(&self.singles(codes), to)[0],
         };
-        let (code, nothing) = (self.unscaled_pair(codes, to), twice(self.scale.ptx, to, -0.0));
+        let code = self.unscaled_pair(codes, to);
+        let nothing = twice(code.ptx, to, -0.0);
         if scale == to {
-            return fma_pairs(to, [code, self.scale * BOTH_HALVES, nothing]);
+            return fma_pairs(to, [code, self.bits(Entry::Scale) * BOTH_HALVES, nothing]);
         }
         // An f16 is the sum of two bf16. The lesser has three bits, so its product with a code is exact.
         let greater = (self.scale().cast(Type::U32) & 0xffff_0000).cast(Type::F32);
@@ -72,59 +72,59 @@ impl<'k> Group<'k> {
         fma_pairs(to, [code, greater, fma_pairs(to, [code, lesser, nothing])])
     }
 
-    /// Two codes less their zero, as f32.
-    fn unscaled_singles(&self, codes: &Codes<'k>) -> [Value<'k>; 2] {
-        let (ptx, mask) = (self.scale.ptx, (1 << self.packing.bits) - 1);
+    /// Two codes as f32. Each stays where it is in the low half, and the power of two is chosen to suit.
+    fn biased(&self, codes: &Codes<'k>) -> [Biased<Value<'k>>; 2] {
+        let (ptx, mask) = (codes[0].1.ptx, (1 << self.packing.bits) - 1);
         let (word, bit) = match codes[..] {
             [(_, word, bit)] => (word, bit),
             _ => (assemble(codes, ptx.u32(0)), 0),
         };
-        // A code stays where it is in the low half, and the power of two is chosen to suit.
-        let power = ptx.f32((1 << (23 - bit)) as f32).cast(Type::U32);
-        let origin = (power | (self.zero() << bit)).cast(Type::F32);
-        [word, word >> 16].map(|word| word.and_or(mask << bit, power).cast(Type::F32) - origin)
+        let power = 1 << (23 - bit);
+        let exponent = ptx.f32(power as f32).cast(Type::U32);
+        [word, word >> 16].map(|word| (word.and_or(mask << bit, exponent).cast(Type::F32), power))
     }
 
     /// Two codes less their zero, in one word. Both f16 and bf16 hold them exactly.
     pub fn unscaled_pair(&self, codes: &Codes<'k>, to: DType) -> Value<'k> {
-        if self.packing.bits > mantissa_bits(to) {
-            return Value::narrow(&self.unscaled_singles(codes), to)[0];
+        let (packing, ptx) = (self.packing, codes[0].1.ptx);
+        if packing.bits > mantissa_bits(to) {
+            let singles = self.biased(codes).map(|code| packing.centred(code, self.factors()));
+            return Value::narrow(&singles, to)[0];
         }
-        whole_numbers(to, |power| assemble(codes, power), self.zero())
+        let shift = (packing.shift == Shift::Zero).then(|| self.read(Entry::Shift, DType::I32));
+        let zero = shift.unwrap_or(ptx.u32(0)) + packing.middle();
+        whole_numbers(to, |power| assemble(codes, power), zero)
     }
 
     /// The lower level of the min, in both halves of a word.
     pub fn min_pair(&self, to: DType) -> Value<'k> {
-        let (word, byte) = self.shift;
+        let (word, byte) = self.place(Entry::Shift);
         whole_numbers(to, |power| word.permute(power, [byte, 5, byte, 5]), word.ptx.u32(0))
     }
 
-    fn shift(&self) -> Value<'k> {
-        element(&[self.shift.0], DType::I8, self.shift.1)
-    }
-
-    fn zero(&self) -> Value<'k> {
-        if self.packing.shift == Shift::Zero {
-            self.shift()
-        } else {
-            self.scale.ptx.u32(self.packing.middle())
-        }
-    }
-
     pub fn scale(&self) -> Value<'k> {
-        let dtype = self.packing.scale_type();
-        let own = self.scale.cast(Type::of(dtype)).widen(dtype, DType::F32);
-        if self.packing.scales == Scales::TwoLevel { own * self.upper(0) } else { own }
+        self.factors()[0]
     }
 
-    /// What the lower level of the min is multiplied by, before it is added.
     pub fn min_scale(&self) -> Value<'k> {
-        self.upper(1) * self.upper.ptx.f32(-1.0)
+        Packing::min_scale(|entry| self.read(entry, DType::F32))
     }
 
-    /// What the record's scales are multiplied by, or its mins.
-    fn upper(&self, index: u32) -> Value<'k> {
-        element(&[self.upper], DType::F16, index).widen(DType::F16, DType::F32)
+    fn factors(&self) -> [Value<'k>; 2] {
+        self.packing.group(|entry| self.read(entry, DType::F32))
+    }
+
+    fn place(&self, entry: Entry) -> (Value<'k>, u32) {
+        self.entries[entry as usize].expect("the format has this entry")
+    }
+
+    fn bits(&self, entry: Entry) -> Value<'k> {
+        let ((word, index), dtype) = (self.place(entry), self.packing.entry_type(entry));
+        element(&[word], dtype, index).cast(Type::of(dtype))
+    }
+
+    fn read(&self, entry: Entry, to: DType) -> Value<'k> {
+        self.bits(entry).widen(self.packing.entry_type(entry), to)
     }
 }
 

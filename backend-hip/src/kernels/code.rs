@@ -1,7 +1,10 @@
 //! The text of a kernel.
 
+use std::f64::consts::LOG2_E;
 use std::ops::Deref;
 
+use anygemm_core::DType;
+use anygemm_core::internal::formula::{Formula, Operation};
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::source::{Index, Source, list};
@@ -32,6 +35,11 @@ impl Deref for Code {
 impl Code {
     pub fn finish(self) -> String {
         self.0.finish()
+    }
+
+    /// Core's arithmetic on floats, with a constant for each operation.
+    pub fn formula(&self, dtype: DType) -> Formula<'_> {
+        Formula::new(dtype, spell).in_steps(self, "const auto")
     }
 
     /// One of the parts in `cpp/`.
@@ -83,5 +91,20 @@ impl Code {
                 (copy.times(tile.size()).plus(offset) + element).bind("byte")
             );
         });
+    }
+}
+
+fn spell(dtype: DType, operation: Operation<'_>) -> String {
+    match (operation, dtype) {
+        (Operation::Number(value), _) => format!("{dtype}({value:?})"),
+        (Operation::IfNegative { x, then, otherwise }, _) => {
+            format!("{x} < 0 ? {then} : {otherwise}")
+        }
+        (Operation::Abs(x), DType::F64) => format!("__builtin_fabs({x})"),
+        (Operation::Abs(x), _) => format!("__builtin_fabsf({x})"),
+        (Operation::Recip(x), DType::F64) => format!("1 / {x}"),
+        (Operation::Recip(x), _) => format!("__builtin_amdgcn_rcpf({x})"),
+        (Operation::Exp(x), _) => format!("__builtin_amdgcn_exp2f({x} * f32({LOG2_E:?}))"),
+        (Operation::MulAdd([x, factor, term]), _) => format!("mad({x}, {factor}, {term})"),
     }
 }

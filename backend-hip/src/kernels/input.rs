@@ -1,8 +1,9 @@
 //! What a thread loads of A and of B at once: `PatchA` and `PatchB`.
 
+use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Field, Packing, Scales, Shift};
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
+use anygemm_core::internal::policy::{Input, Policy};
 
 use super::code::{Code, cpp};
 
@@ -11,10 +12,10 @@ pub fn declare(code: &Code, policy: &Policy) {
         weights(code, packing);
     }
     code.lines("");
-    let inputs = [("A", policy.types.a, policy.a), ("B", policy.types.b, policy.b)];
-    for (operand, (name, dtype, access)) in inputs.into_iter().enumerate() {
-        let ([rows, depth], along_k) = (policy.input(operand).load(), access.along == Axis::K);
-        let patch = match policy.types.packings()[operand] {
+    for (operand, name) in ["A", "B"].into_iter().enumerate() {
+        let input @ Input { dtype, access, packing, .. } = policy.input(operand);
+        let ([rows, depth], along_k) = (input.load(), access.along == Axis::K);
+        let patch = match packing {
             None => format!("Elements<{operand}, {dtype}, {rows}, {depth}, {along_k}>"),
             Some(packing) if packing.sparse().is_some() => {
                 format!("Kept<{operand}, {dtype}, {depth}>")
@@ -39,28 +40,36 @@ fn weights(code: &Code, packing: Packing) {
         return code.part(include_str!("cpp/sparse.h"));
     }
 
-    let fields: Vec<_> = packing.fields().collect();
-    code.constants(&[("FIELDS", fields.len() as u32), ("MIDDLE", packing.middle())]);
-    code.flags(&[
-        ("HAS_ZEROS", packing.shift == Shift::Zero),
-        ("HAS_MINS", packing.shift == Shift::Min),
-        ("TWO_LEVELS", packing.scales == Scales::TwoLevel),
-    ]);
-    cpp!(code, "typedef {} WeightScale;", packing.scale_type());
-    // There are at most two fields.
-    let (low, high) = (fields[0], fields[fields.len() - 1]);
+    let (fields, field) = (packing.fields(), code.named("field"));
+    code.constants(&[("FIELDS", fields.clone().count() as u32)]);
     let of_field = |part: usize| {
-        code.named("field").if_below(k.constant(1), low.place(k)[part], high.place(k)[part])
+        let places = (0..).zip(fields.clone()).map(|(index, it)| (index, it.place(k)[part]));
+        places.fold(k.constant(0), |earlier, (index, own)| match index {
+            0 => own,
+            _ => field.if_below(k.constant(index), earlier, own),
+        })
     };
     code.function("code_place(u32 field, u32 k)", [of_field(0), of_field(2)]);
-    let bits = |Field { bits, lowest }| format!("(word & {}u) << {lowest}", (1 << bits) - 1);
-    cpp!(
-        code,
-        "\nDEVICE u32 code_bits(u32 field, u32 word) {{ return field == 0 ? {} : {}; }}",
-        bits(low),
-        bits(high)
-    );
-    let group = k.over(packing.group);
-    code.function("group_place(u32 k)", [packing.scale_at(group), packing.shift_at(group)]);
+    let word = |index| code.named(format!("words[{index}]"));
+    code.function("code_of(const u32* words)", [packing.code(word)]);
+    group(code, packing);
     code.part(include_str!("cpp/quantised.h"));
+}
+
+/// `Group`: the entries of a record that some weights share, and core's decode over them.
+fn group(code: &Code, packing: Packing) {
+    code.lines("\nstruct Group {");
+    packing.entries().for_each(|it| cpp!(code, "{} {};", packing.entry_type(it), it.name()));
+    code.block("\nDEVICE void fetch(const char* record, u32 k)", || {
+        for entry in packing.entries() {
+            let at = packing.entry_at(entry, code.named("k").over(packing.group));
+            cpp!(code, "{} = load<{}>(record + ({at}));", entry.name(), packing.entry_type(entry));
+        }
+    });
+    code.block("\nDEVICE f32 weight(f32 code) const", || {
+        let formula = code.formula(DType::F32);
+        let group = packing.group(|it| formula.value(format!("convert<f32>({})", it.name())));
+        cpp!(code, "return {};", packing.weight((formula.value("code"), 0), group));
+    });
+    code.lines("};");
 }

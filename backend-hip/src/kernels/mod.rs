@@ -72,7 +72,10 @@ fn vector(code: &Code, policy: &Policy) {
     code.constants(&[("SLICES", staging.buffers)]);
     let (slice, offset) = (code.named("slice"), policy.smem.offset_staging());
     code.smem_function("staged(u32 slice, u32 row, u32 k)", &staging.tile, offset, slice);
-    code.function("slice_and_column(u32 thread)", policy.slice_and_column(code.named("thread")));
+    code.function(
+        "slice_and_column(u32 thread)",
+        policy.slice_and_column(code.constant(0), code.named("thread")),
+    );
     code.part(include_str!("cpp/vector.h"));
     code.block("\nDEVICE void run(const Arguments& args)", || {
         code.lines("const Work work = find_work(args);\nif (work.site.exists) multiply_by_vectors(args, work);");

@@ -39,7 +39,7 @@ pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<L
             pipeline.prologue.iter().for_each(|&it| step(code, policy, it));
             code.block("for (;;)", || pipeline.body.iter().for_each(|&it| step(code, policy, it)));
         });
-        code.lines(if policy.types.scale_blocks.is_some() {
+        code.lines(if pipeline.body.contains(&Step::Promote) {
             ""
         } else {
             "\ntotals.take(multiplier);"
@@ -56,6 +56,7 @@ fn step(code: &Code, policy: &Policy, step: Step) {
             "load_global({slot}, args, work, {})",
             code.named("k").plus(ahead * policy.tile.k)
         )),
+        Step::Decode { slot, .. } => both(format!("decode({slot})")),
         Step::StoreShared { ahead, slot } => {
             both(format!("store_shared({slot}, {})", stage(ahead)))
         }
@@ -67,11 +68,12 @@ fn step(code: &Code, policy: &Policy, step: Step) {
         Step::Hint(Hint::Meet) => code.lines("__builtin_amdgcn_s_barrier();"),
         Step::Hint(Hint::RaisePriority) => code.lines("__builtin_amdgcn_s_setprio(1);"),
         Step::Hint(Hint::LowerPriority) => code.lines("__builtin_amdgcn_s_setprio(0);"),
+        Step::Promote => {
+            let [rows, cols] = policy.types.scale_blocks.expect("only block scales promote");
+            cpp!(code, "totals.promote<{rows}, {cols}>(multiplier, args, work.site, k);");
+        }
         Step::Advance => {
-            if let Some([rows, cols]) = policy.types.scale_blocks {
-                cpp!(code, "totals.promote<{rows}, {cols}>(multiplier, args, work.site, k);");
-            }
-            cpp!(code, "k += TILE_K, stage = {};\nif (k >= work.k_end) break;", stage(1));
+            cpp!(code, "k += TILE_K, stage = {};\nif (k >= work.k_end) break;", stage(1))
         }
         Step::CopyAsync { .. } | Step::Wait { .. } => {
             unreachable!("no HIP schedule copies asynchronously")

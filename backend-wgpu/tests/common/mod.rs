@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use anygemm_core::internal::launch::{Launch, Slot};
-use anygemm_core::internal::packing::{CHUNK, Field, Packing, Scales, Shift};
+use anygemm_core::internal::packing::{CHUNK, Entry, Field, Packing, Scales, Shift};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::internal::types::SCALE_BLOCK;
@@ -116,10 +116,16 @@ impl Host {
             for group in 0..packing.groups() {
                 let k = chunk * CHUNK as usize + (group * packing.group) as usize;
                 let scale = if k < layout.rows() { value(k, col) / unit } else { 0.0 };
-                self.put(packing.scale_type(), record + u64::from(packing.scale_at(group)), scale);
+                self.put(
+                    packing.entry_type(Entry::Scale),
+                    record + u64::from(packing.entry_at(Entry::Scale, group)),
+                    scale,
+                );
                 if packing.shift != Shift::Middle {
-                    let byte = record + u64::from(packing.shift_at(group));
-                    self.0[byte as usize] = (hash(0, k, col) % (1 << packing.bits)) as u8;
+                    let byte = record + u64::from(packing.entry_at(Entry::Shift, group));
+                    self.0[byte as usize] = (hash(0, k, col) % (1 << packing.bits))
+                        .wrapping_sub(packing.middle())
+                        as u8;
                 }
             }
         }
@@ -152,12 +158,16 @@ impl Host {
                 1.0
             }
         };
-        let scale =
-            upper(0) * self.at(packing.scale_type(), record + u64::from(packing.scale_at(group)));
-        let shift = || f64::from(self.0[record as usize + packing.shift_at(group) as usize]);
+        let scale = upper(0)
+            * self.at(
+                packing.entry_type(Entry::Scale),
+                record + u64::from(packing.entry_at(Entry::Scale, group)),
+            );
+        let shift =
+            || self.at(DType::I8, record + u64::from(packing.entry_at(Entry::Shift, group)));
         match packing.shift {
             Shift::Middle => scale * (code - f64::from(packing.middle())),
-            Shift::Zero => scale * (code - shift()),
+            Shift::Zero => scale * (code - f64::from(packing.middle()) - shift()),
             Shift::Min => scale * code - upper(1) * shift(),
         }
     }

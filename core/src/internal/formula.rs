@@ -1,4 +1,4 @@
-//! Activations as source text, with a constant for each operation.
+//! Core's generic arithmetic on floats, as source text.
 
 use std::cell::RefCell;
 use std::fmt::{self, Display};
@@ -6,9 +6,9 @@ use std::ops::{Add, Mul, Sub};
 
 use super::real::{Real, exp_by_arithmetic};
 use super::source::Source;
-use crate::{Activation, DType};
+use crate::DType;
 
-/// What languages spell differently. Each operand is a name or a number.
+/// What languages spell differently. No operand needs brackets.
 #[derive(Clone, Copy)]
 pub enum Operation<'a> {
     Number(f64),
@@ -24,11 +24,11 @@ pub enum Operation<'a> {
     MulAdd([Value<'a>; 3]),
 }
 
-/// The body of a function of `x`.
+/// Arithmetic in one type, as one language spells it.
 pub struct Formula<'a> {
-    source: &'a Source,
-    /// What declares a constant.
-    keyword: &'static str,
+    /// Where each operation is declared as a constant, and the keyword that does so. Without this,
+    /// each value is one expression.
+    steps: Option<(&'a Source, &'static str)>,
     dtype: DType,
     spell: fn(DType, Operation<'_>) -> String,
     /// How each value is written.
@@ -36,22 +36,18 @@ pub struct Formula<'a> {
 }
 
 impl<'a> Formula<'a> {
-    pub fn new(
-        source: &'a Source,
-        keyword: &'static str,
-        dtype: DType,
-        spell: fn(DType, Operation<'_>) -> String,
-    ) -> Self {
-        Self { source, keyword, dtype, spell, values: RefCell::default() }
+    pub fn new(dtype: DType, spell: fn(DType, Operation<'_>) -> String) -> Self {
+        Self { steps: None, dtype, spell, values: RefCell::default() }
     }
 
-    /// Writes the steps of `activation`, and returns its result.
-    pub fn write(&self, activation: Option<Activation>) {
-        let x = self.value("x".into());
-        self.source.lines(&format!("return {};", activation.map_or(x, |it| it.apply(x))));
+    /// For a formula that uses its values several times.
+    pub fn in_steps(self, source: &'a Source, keyword: &'static str) -> Self {
+        Self { steps: Some((source, keyword)), ..self }
     }
 
-    fn value(&self, text: String) -> Value<'_> {
+    /// The value of a name, or of an expression that needs no brackets.
+    pub fn value(&self, text: impl Display) -> Value<'_> {
+        let text = text.to_string();
         let mut values = self.values.borrow_mut();
         values.push(text);
         Value { formula: self, id: values.len() - 1 }
@@ -67,8 +63,10 @@ pub struct Value<'a> {
 
 impl Value<'_> {
     fn declare(self, expression: String) -> Self {
-        let Formula { source, keyword, values, .. } = self.formula;
-        let name = format!("x{}", values.borrow().len());
+        let Some((source, keyword)) = self.formula.steps else {
+            return self.formula.value(format!("({expression})"));
+        };
+        let name = format!("x{}", self.formula.values.borrow().len());
         source.lines(&format!("{keyword} {name} = {expression};"));
         self.formula.value(name)
     }

@@ -8,6 +8,7 @@ pub mod access;
 pub mod arguments;
 pub mod batch;
 pub mod cache;
+pub mod decode;
 pub mod extras;
 pub mod formula;
 pub mod index;
@@ -32,5 +33,5 @@ pub mod target;
 pub mod types;
 
 pub mod weights {
-    pub use crate::weights::{dequantize_block, zeroed};
+    pub use crate::weights::{GGUF, Gguf, dequantize_block, zeroed};
 }

@@ -6,8 +6,8 @@
 //! - **Codes.** A row of the plane is a *line*: a *cell* of four words for each column, with a run of
 //!   that column's k. Word w of a cell has the k that are 2w and 2w + 1 modulo 8, the even ones in
 //!   its low half and the odd ones in its high half. So a shift and a mask give a pair of 16-bit
-//!   numbers, and it is the pair that a lane of NVIDIA's matrix instructions takes. 6-bit codes have
-//!   lines of their low 4 bits, and then lines of their high 2.
+//!   numbers, and it is the pair that a lane of NVIDIA's matrix instructions takes. A code is cut into
+//!   *fields* of 8, 4, 2 or 1 bits, the widest lowest, and each field has lines of its own.
 //! - **Records.** A row has a *record* for each column: all the scales of one *chunk* of 128 k.
 //!   Wider groups repeat their scale in each chunk.
 //!
@@ -42,6 +42,25 @@ pub struct Packing {
     pub group: u32,
     pub scales: Scales,
     pub shift: Shift,
+}
+
+/// A number in a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    /// What all the scales of two levels are multiplied by, and all the mins.
+    UpperScale,
+    UpperMin,
+    Scale,
+    /// A group's min, or how far its zero is from the middle code.
+    Shift,
+}
+
+impl Entry {
+    pub const ALL: [Self; 4] = [Self::UpperScale, Self::UpperMin, Self::Scale, Self::Shift];
+
+    pub const fn name(self) -> &'static str {
+        ["upper_scale", "upper_min", "scale", "shift"][self as usize]
+    }
 }
 
 /// Some bits of each code, which have lines of their own.
@@ -85,9 +104,11 @@ impl Packing {
         [byte.over(CELL_BYTES), byte.modulo(CELL_BYTES), k]
     }
 
+    /// One for each bit that is set in the count of bits.
     pub fn fields(&self) -> impl Iterator<Item = Field> + Clone + use<> {
-        let low = Field { bits: if self.bits == 6 { 4 } else { self.bits }, lowest: 0 };
-        [low].into_iter().chain((self.bits == 6).then_some(Field { bits: 2, lowest: 4 }))
+        let all = self.bits;
+        let field = move |bits: u32| Field { bits, lowest: all - all % (2 * bits) };
+        [8, 4, 2, 1].into_iter().filter(move |bits| all & bits != 0).map(field)
     }
 
     /// The lines of a whole chunk.
@@ -95,9 +116,14 @@ impl Packing {
         self.bits
     }
 
-    /// The codes that are stored of a column of `k`: whole groups. The last chunk may be short.
-    pub const fn stored_depth(&self, k: u32) -> u32 {
-        if self.sparse().is_some() { k } else { k.next_multiple_of(self.group) }
+    /// A column is stored in whole units of so much k. A unit is whole lines and whole groups, and a
+    /// chunk where one field's lines follow another's.
+    pub fn unit(&self) -> u32 {
+        match self.scales {
+            _ if self.fields().count() > 1 => CHUNK,
+            Scales::Sparse(_) => CHUNK / self.bits,
+            _ => self.group.max(CHUNK / self.bits),
+        }
     }
 
     /// The lines that hold `k` codes.
@@ -128,37 +154,36 @@ impl Packing {
         CHUNK / self.group
     }
 
-    /// The zero of a group that has none of its own.
-    pub const fn middle(&self) -> u32 {
-        if matches!(self.shift, Shift::Min) { 0 } else { 1 << (self.bits - 1) }
+    /// What a record has for each group, or once for all.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> + Clone + use<> {
+        let two_levels = self.scales == Scales::TwoLevel;
+        let present =
+            [two_levels, two_levels && self.shift == Shift::Min, true, self.shift != Shift::Middle];
+        Entry::ALL.into_iter().zip(present).filter_map(|(entry, is)| is.then_some(entry))
     }
 
-    /// The type of a group's entry among the scales. A two-level record starts with a word of two
-    /// f16: what its scales are multiplied by, and what its mins are.
-    pub const fn scale_type(&self) -> DType {
-        match self.scales {
-            Scales::Plain(dtype) | Scales::Sparse(dtype) => dtype,
-            Scales::TwoLevel => DType::I8,
+    pub const fn entry_type(&self, entry: Entry) -> DType {
+        match (entry, self.scales) {
+            (Entry::UpperScale | Entry::UpperMin, _) => DType::F16,
+            (Entry::Scale, Scales::Plain(dtype) | Scales::Sparse(dtype)) => dtype,
+            (Entry::Scale, Scales::TwoLevel) | (Entry::Shift, _) => DType::I8,
         }
     }
 
-    /// The byte of a record at which the scale of `group` lies.
-    pub fn scale_at<I: Int>(&self, group: I) -> I {
+    /// The byte of a record at which an entry of `group` lies. The upper level has the first word.
+    pub fn entry_at<I: Int>(&self, entry: Entry, group: I) -> I {
         let first = if self.scales == Scales::TwoLevel { 4 } else { 0 };
-        group.times(self.scale_type().size()).plus(first)
-    }
-
-    /// The byte of a record that is the zero or the min of `group`, if groups have one. A zero is a
-    /// code, and a min has 6 bits.
-    pub fn shift_at<I: Int>(&self, group: I) -> I {
-        group.plus(self.scale_at(self.groups()))
+        let size = self.entry_type(Entry::Scale).size();
+        match entry {
+            Entry::UpperScale | Entry::UpperMin => group.constant(2 * entry as u32),
+            Entry::Scale => group.times(size).plus(first),
+            Entry::Shift => group.plus(first + self.groups() * size),
+        }
     }
 
     pub fn record_words(&self) -> u32 {
-        if self.sparse().is_some() {
-            return CHUNK / 32;
-        }
-        self.shift_at(if self.shift == Shift::Middle { 0 } else { self.groups() }).div_ceil(4)
+        let end = |entry| self.entry_at(entry, self.groups()).div_ceil(4);
+        if self.sparse().is_some() { CHUNK / 32 } else { self.entries().last().map_or(0, end) }
     }
 
     /// The codes and the records of k×n weights that start at byte 0. Rows are whole cells apart.
@@ -167,7 +192,7 @@ impl Packing {
             let pitch = words.next_multiple_of(CELL_WORDS).into();
             Layout::strided(DType::I32, rows as usize, words as usize, pitch, 1)
         };
-        let codes = plane(self.lines(self.stored_depth(k)), n * CELL_WORDS);
+        let codes = plane(self.lines(k.next_multiple_of(self.unit())), n * CELL_WORDS);
         let records = plane(k.div_ceil(CHUNK), n * self.record_words());
         [codes, records.with_offset(codes.index(codes.rows(), 0))]
     }

@@ -12,7 +12,9 @@ use crate::Schedule;
 pub enum Step {
     /// Loads a tile of A and B from global memory into one slot of registers.
     LoadGlobal { ahead: u32, slot: u32 },
-    /// Stores a slot of registers, which holds that tile, into the tile's stage.
+    /// Makes numbers of a slot that holds that tile: decodes weights, and clears what lies past k.
+    Decode { ahead: u32, slot: u32 },
+    /// Stores a slot that has just been decoded into the tile's stage.
     StoreShared { ahead: u32, slot: u32 },
     /// Starts copying a tile from global memory into its stage, as one group of copies.
     CopyAsync { ahead: u32 },
@@ -24,6 +26,8 @@ pub enum Step {
     ReadFragments { ahead: u32, slice: u32, set: u32 },
     /// Adds the product of one set of fragments to the accumulators.
     Multiply { set: u32 },
+    /// Adds the current tile's sums, times any block scales, to the totals, and clears them.
+    Promote,
     /// Something that no result depends on.
     Hint(Hint),
     /// Makes the next tile the current one, and leaves the loop if there is none.
@@ -73,6 +77,13 @@ impl Pipeline {
         }
     }
 
+    /// The same, but each tile is summed from zero.
+    pub fn promoting(mut self) -> Self {
+        let with_promote = |step| [Promote, step].into_iter().skip((step != Advance).into());
+        self.body = self.body.into_iter().flat_map(with_promote).collect();
+        self
+    }
+
     /// Steps that go once through the sets of fragments.
     pub const fn turn(&self) -> usize {
         2 * self.sets as usize
@@ -94,8 +105,7 @@ impl Pipeline {
     }
 
     fn basic(slices: u32) -> Self {
-        let mut body =
-            vec![LoadGlobal { ahead: 0, slot: 0 }, StoreShared { ahead: 0, slot: 0 }, Barrier];
+        let mut body = [&[LoadGlobal { ahead: 0, slot: 0 }], &store(0, 0)[..], &[Barrier]].concat();
         body.extend(multiply_in_turn(slices).chain([Barrier, Advance]));
         Self { prologue: Vec::new(), body, stages: 1, slots: 1, sets: 1 }
     }
@@ -104,8 +114,8 @@ impl Pipeline {
     fn prefetch(slices: u32, slots: u32) -> Self {
         let prologue = (0..slots).map(|slot| LoadGlobal { ahead: slot, slot }).collect();
         let one_tile = |slot| {
-            [StoreShared { ahead: 0, slot }, Barrier, LoadGlobal { ahead: slots, slot }]
-                .into_iter()
+            (store(0, slot).into_iter())
+                .chain([Barrier, LoadGlobal { ahead: slots, slot }])
                 .chain(multiply_in_turn(slices))
                 .chain([Barrier, Advance])
         };
@@ -113,14 +123,11 @@ impl Pipeline {
     }
 
     fn double_buffer(slices: u32) -> Self {
-        let prologue = vec![
-            LoadGlobal { ahead: 0, slot: 0 },
-            StoreShared { ahead: 0, slot: 0 },
-            Barrier,
-            ReadFragments { ahead: 0, slice: 0, set: 0 },
-        ];
-        let (fetch, land) = (LoadGlobal { ahead: 1, slot: 0 }, StoreShared { ahead: 1, slot: 0 });
-        Self { prologue, body: multiply_ahead(slices, fetch, land), stages: 2, slots: 1, sets: 2 }
+        let first_read = [Barrier, ReadFragments { ahead: 0, slice: 0, set: 0 }];
+        let prologue =
+            [&[LoadGlobal { ahead: 0, slot: 0 }], &store(0, 0)[..], &first_read].concat();
+        let body = multiply_ahead(slices, LoadGlobal { ahead: 1, slot: 0 }, &store(1, 0));
+        Self { prologue, body, stages: 2, slots: 1, sets: 2 }
     }
 
     /// The waves meet before each slice's products. The last meeting also frees the stage.
@@ -130,24 +137,23 @@ impl Pipeline {
             let meet = if slice + 1 == slices { Barrier } else { Step::Hint(Hint::Meet) };
             [read, meet, Step::Hint(Hint::RaisePriority), multiply, Step::Hint(Hint::LowerPriority)]
         };
-        let mut body =
-            vec![StoreShared { ahead: 0, slot: 0 }, Barrier, LoadGlobal { ahead: 1, slot: 0 }];
+        let mut body = [store(0, 0), [Barrier, LoadGlobal { ahead: 1, slot: 0 }]].concat();
         body.extend((0..slices).flat_map(one_slice).chain([Advance]));
-        Self {
-            prologue: vec![LoadGlobal { ahead: 0, slot: 0 }],
-            body,
-            stages: 1,
-            slots: 1,
-            sets: 1,
-        }
+        let prologue = vec![LoadGlobal { ahead: 0, slot: 0 }];
+        Self { prologue, body, stages: 1, slots: 1, sets: 1 }
     }
 
     fn multistage(slices: u32, stages: u32) -> Self {
         let (fetch, land) = (CopyAsync { ahead: stages - 1 }, Wait { pending: stages - 2 });
         let mut prologue: Vec<Step> = (0..stages - 1).map(|ahead| CopyAsync { ahead }).collect();
         prologue.extend([land, Barrier, ReadFragments { ahead: 0, slice: 0, set: 0 }]);
-        Self { prologue, body: multiply_ahead(slices, fetch, land), stages, slots: 0, sets: 2 }
+        Self { prologue, body: multiply_ahead(slices, fetch, &[land]), stages, slots: 0, sets: 2 }
     }
+}
+
+/// From a slot of registers to the stage of its tile.
+const fn store(ahead: u32, slot: u32) -> [Step; 2] {
+    [Decode { ahead, slot }, StoreShared { ahead, slot }]
 }
 
 /// Reads and multiplies each slice of the current tile.
@@ -158,13 +164,14 @@ fn multiply_in_turn(slices: u32) -> impl Iterator<Item = Step> {
 /// Multiplies each slice while the next is read. `fetch` asks for a later tile, and `land` puts the
 /// next one in shared memory. The barrier comes before the last slice, whose products then hide the
 /// first read of the next tile.
-fn multiply_ahead(slices: u32, fetch: Step, land: Step) -> Vec<Step> {
+fn multiply_ahead(slices: u32, fetch: Step, land: &[Step]) -> Vec<Step> {
     let mut body = vec![fetch];
     for slice in 1..slices {
         let (set, previous) = (slice % 2, (slice - 1) % 2);
         body.extend([ReadFragments { ahead: 0, slice, set }, Multiply { set: previous }]);
     }
     let first_of_next = ReadFragments { ahead: 1, slice: 0, set: 0 };
-    body.extend([land, Barrier, first_of_next, Multiply { set: 1 }, Advance]);
+    body.extend(land);
+    body.extend([Barrier, first_of_next, Multiply { set: 1 }, Advance]);
     body
 }

@@ -141,9 +141,10 @@ impl Policy {
 
     /// The steps of a mainloop that has a list of them.
     pub fn pipeline(&self) -> Option<Pipeline> {
-        let Mainloop::Stepped { slots, .. } = self.mainloop else { return None };
+        let Mainloop::Stepped { slots, promotes, .. } = self.mainloop else { return None };
         let depth = if self.schedule == Schedule::Prefetch { slots } else { self.smem.stages };
-        Pipeline::new(self.schedule, self.slices(), depth)
+        let pipeline = Pipeline::new(self.schedule, self.slices(), depth)?;
+        Some(if promotes { pipeline.promoting() } else { pipeline })
     }
 
     /// The kernel's name, which doesn't depend on layouts or on the type of the output.

@@ -1,4 +1,4 @@
-//! How the threads of a WGSL or HIP kernel share out a tile: who loads what, and who sums what.
+//! How the threads of a block share out a tile: who loads what, and who sums what.
 //!
 //! All extents here are powers of two, so a thread's places are its first plus constants.
 
@@ -131,17 +131,18 @@ impl Policy {
         [top + row.times(RUN), left + col.times(RUN)]
     }
 
-    /// Under the `vector` schedule: the slice of k that a thread sums, and its first column.
+    /// Under the `vector` schedule: the slice of k that a thread sums, and its first column, by its
+    /// wave and its lane. Where the wave tile spans the tile, the whole block counts as one wave.
     /// Neighbouring threads read neighbouring bytes of B.
-    pub fn slice_and_column<I: Int>(&self, thread: I) -> [I; 2] {
-        let groups = self.tile.n / self.thread_tile()[1];
-        let slices = self.threads / groups;
-        let [slice, group] = if self.b.along == Axis::K && self.types.weights.is_none() {
-            [thread.modulo(slices), thread.over(slices)]
+    pub fn slice_and_column<I: Int>(&self, wave: I, lane: I) -> [I; 2] {
+        let [_, cols] = self.thread_tile();
+        let (across, slices) = (self.wave_tile.n / cols, self.threads / (self.tile.n / cols));
+        let [slice, column] = if self.b.along == Axis::K && self.types.weights.is_none() {
+            [lane.modulo(slices), lane.over(slices)]
         } else {
-            [thread.over(groups), thread.modulo(groups)]
+            [lane.over(across), lane.modulo(across)]
         };
-        [slice, group.times(self.thread_tile()[1])]
+        [slice, wave.times(self.wave_tile.n) + column.times(cols)]
     }
 
     /// The elements of k in a cell.

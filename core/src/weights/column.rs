@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::{sparse, zeroed};
 use crate::internal::packing::{
-    CELL_BYTES, CELL_WORDS, CHUNK, Field, Packing, SUPER_GROUP, Scales, Shift,
+    CELL_BYTES, CELL_WORDS, CHUNK, Entry, Field, Packing, SUPER_GROUP, Shift,
 };
-use crate::{DType, Layout, Result, WeightFormat};
+use crate::{Layout, Result, WeightFormat};
 
 /// Columns that are worked on together, so that whole cache lines of the planes are.
 pub(super) const PANEL: usize = 16;
@@ -23,8 +23,8 @@ pub(super) struct Column {
     pub scales: Vec<f32>,
     /// The zero point or the min of each group.
     pub shifts: Vec<u8>,
-    /// For each [`SUPER_GROUP`]: the f16 that multiplies its scales, and the one for its mins.
-    pub uppers: Vec<[u16; 2]>,
+    /// For each [`SUPER_GROUP`]: what multiplies its scales, and its mins.
+    pub uppers: Vec<[f32; 2]>,
     /// The k of a group.
     pub group: usize,
 }
@@ -74,7 +74,7 @@ impl Planes {
         col: usize,
         mut visit: impl FnMut(Field, Range<usize>, Range<usize>),
     ) {
-        let stored = self.packing.stored_depth(self.k);
+        let stored = self.k.next_multiple_of(self.packing.unit());
         for field in self.packing.fields() {
             let depth = field.depth();
             for k in (0..CHUNK.min(stored - chunk * CHUNK)).step_by(depth as usize) {
@@ -126,34 +126,18 @@ impl Planes {
 
     fn write_record(&self, record: &mut [u8], first_k: u32, column: &Column) {
         let packing = &self.packing;
-        if packing.scales == Scales::TwoLevel {
-            let uppers = column.uppers[(first_k / SUPER_GROUP) as usize].map(u16::to_le_bytes);
-            record[..4].copy_from_slice(uppers.as_flattened());
-        }
         for group in 0..packing.groups().min((self.k - first_k).div_ceil(packing.group)) {
             let source = (first_k + group * packing.group) as usize / column.group;
-            let scale = &mut record[packing.scale_at(group) as usize..];
-            packing.scale_type().store(scale, 0, column.scales[source].into());
-            if packing.shift != Shift::Middle {
-                record[packing.shift_at(group) as usize] = column.shifts[source];
+            for entry in packing.entries() {
+                let value = match entry {
+                    Entry::Scale => column.scales[source],
+                    Entry::Shift => f32::from(column.shifts[source]) - packing.middle() as f32,
+                    _ if group > 0 => continue,
+                    upper => column.uppers[(first_k / SUPER_GROUP) as usize][upper as usize],
+                };
+                let to = &mut record[packing.entry_at(entry, group) as usize..];
+                packing.entry_type(entry).store(to, 0, value.into());
             }
-        }
-    }
-
-    /// The scale, the zero and the min of a group: a weight is `scale · (code − zero) − min`.
-    fn read_record(&self, record: &[u8], group: u32) -> [f32; 3] {
-        let packing = &self.packing;
-        let upper = |index| match packing.scales {
-            Scales::TwoLevel => DType::F16.load(record, index) as f32,
-            _ => 1.0,
-        };
-        let scale = packing.scale_type().load(&record[packing.scale_at(group) as usize..], 0);
-        let scale = upper(0) * scale as f32;
-        let shift = || f32::from(record[packing.shift_at(group) as usize]);
-        match packing.shift {
-            Shift::Middle => [scale, packing.middle() as f32, 0.0],
-            Shift::Zero => [scale, shift(), 0.0],
-            Shift::Min => [scale, 0.0, upper(1) * shift()],
         }
     }
 
@@ -174,11 +158,17 @@ impl Planes {
                 &mut codes[ks],
             );
         });
-        let (record, group) = (&matrix[self.record(chunk, col)], self.packing.group as usize);
-        for (index, (to, codes)) in (0..).zip(to.chunks_mut(group).zip(codes.chunks(group))) {
-            let [scale, zero, min] = self.read_record(record, index);
+        let (record, packing) = (&matrix[self.record(chunk, col)], self.packing);
+        let depth = packing.group as usize;
+        for (index, (to, codes)) in (0_u32..).zip(to.chunks_mut(depth).zip(codes.chunks(depth))) {
+            let group = packing.group(|entry| {
+                packing
+                    .entry_type(entry)
+                    .load(&record[packing.entry_at(entry, index) as usize..], 0)
+                    as f32
+            });
             for (to, &code) in to.iter_mut().zip(codes) {
-                *to = T::from(scale * (f32::from(code) - zero) - min);
+                *to = T::from(packing.weight((code.into(), 0), group));
             }
         }
     }

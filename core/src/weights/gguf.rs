@@ -1,34 +1,60 @@
-//! The blocks of GGUF's quantised types.
+//! GGUF's quantised types. Each is a format, a row of [`GGUF`], and a reader of its blocks.
 
 use super::column::Column;
+use crate::internal::packing::{Scales, Shift};
 use crate::{DType, WeightFormat};
 
 impl WeightFormat {
-    /// The weights and the bytes of a block, if this is one of GGUF's types.
+    /// GGUF's Q4_0: 4-bit codes in groups of 32, with f16 scales.
+    pub const Q4_0: Self = Self::plain(4, 32);
+    /// GGUF's Q8_0: 8-bit codes in groups of 32, with f16 scales.
+    pub const Q8_0: Self = Self::plain(8, 32);
+    /// GGUF's Q4_K. k must be a multiple of 256.
+    pub const Q4_K: Self = Self { scales: Scales::TwoLevel, shift: Shift::Min, ..Self::Q4_0 };
+    /// GGUF's Q6_K. k must be a multiple of 256.
+    pub const Q6_K: Self = Self { scales: Scales::TwoLevel, ..Self::plain(6, 16) };
+
+    /// Its row, if this is one of GGUF's types.
     #[doc(hidden)]
-    pub fn gguf_block(self) -> Option<(usize, usize)> {
-        match self {
-            Self::Q4_0 => Some((32, 18)),
-            Self::Q8_0 => Some((32, 34)),
-            Self::Q4_K => Some((256, 144)),
-            Self::Q6_K => Some((256, 210)),
-            _ => None,
-        }
+    pub fn gguf(self) -> Option<&'static Gguf> {
+        GGUF.iter().find(|it| it.format == self)
     }
 }
 
-/// Reads the blocks of one column.
-pub(super) fn column(format: WeightFormat, blocks: &[u8], to: &mut Column) {
-    fn each<const BYTES: usize>(blocks: &[u8], mut read: impl FnMut(usize, &[u8; BYTES])) {
-        blocks.as_chunks().0.iter().enumerate().for_each(|(index, block)| read(index, block));
-    }
-    match format {
-        WeightFormat::Q4_0 => each(blocks, |index, block| q4_0(block, index, to)),
-        WeightFormat::Q8_0 => each(blocks, |index, block| q8_0(block, index, to)),
-        WeightFormat::Q4_K => each(blocks, |index, block| q4_k(block, index, to)),
-        _ => each(blocks, |index, block| q6_k(block, index, to)),
-    }
+/// One of GGUF's quantised types.
+pub struct Gguf {
+    /// As ggml has it, in lower case.
+    pub name: &'static str,
+    /// What its blocks become.
+    pub format: WeightFormat,
+    /// The weights and the bytes of a block.
+    pub block: (usize, usize),
+    /// Reads the blocks of one column.
+    pub(super) read: fn(&[u8], &mut Column),
 }
+
+/// The row of the type whose blocks `$read` reads, and which has that function's name.
+macro_rules! row {
+    ($read:ident, $format:ident, $weights:literal in $bytes:literal) => {
+        Gguf {
+            name: stringify!($read),
+            format: WeightFormat::$format,
+            block: ($weights, $bytes),
+            read: |blocks, to| {
+                let blocks = blocks.as_chunks::<$bytes>().0.iter().enumerate();
+                blocks.for_each(|(index, block)| $read(block, index, to));
+            },
+        }
+    };
+}
+
+/// Every type that can be imported.
+pub const GGUF: &[Gguf] = &[
+    row!(q4_0, Q4_0, 32 in 18),
+    row!(q8_0, Q8_0, 32 in 34),
+    row!(q4_k, Q4_K, 256 in 144),
+    row!(q6_k, Q6_K, 256 in 210),
+];
 
 /// The low nibbles of the bytes are the first half of the codes, and the high ones the second.
 fn nibbles(bytes: &[u8], codes: &mut [u8]) {
@@ -37,19 +63,19 @@ fn nibbles(bytes: &[u8], codes: &mut [u8]) {
     high.iter_mut().zip(bytes).for_each(|(code, byte)| *code = byte >> 4);
 }
 
-fn half(bytes: &[u8]) -> u16 {
-    u16::from_le_bytes([bytes[0], bytes[1]])
+fn half(bytes: &[u8]) -> f32 {
+    DType::F16.load(bytes, 0) as f32
 }
 
 /// An f16 scale, and 16 bytes of nibbles.
 fn q4_0(block: &[u8; 18], index: usize, to: &mut Column) {
-    to.scales[index] = DType::F16.load(block, 0) as f32;
+    to.scales[index] = half(block);
     nibbles(&block[2..], &mut to.codes[32 * index..][..32]);
 }
 
 /// An f16 scale, and 32 signed bytes.
 fn q8_0(block: &[u8; 34], index: usize, to: &mut Column) {
-    to.scales[index] = DType::F16.load(block, 0) as f32;
+    to.scales[index] = half(block);
     to.codes[32 * index..].iter_mut().zip(&block[2..]).for_each(|(code, byte)| *code = byte ^ 0x80);
 }
 
@@ -72,7 +98,7 @@ fn q4_k(block: &[u8; 144], index: usize, to: &mut Column) {
 
 /// Two runs of low nibbles, two of high pairs of bits, 16 signed scales and an f16.
 fn q6_k(block: &[u8; 210], index: usize, to: &mut Column) {
-    to.uppers[index] = [half(&block[208..]), 0];
+    to.uppers[index] = [half(&block[208..]), 0.0];
     for (scale, &byte) in to.scales[16 * index..].iter_mut().zip(&block[192..208]) {
         *scale = (byte as i8).into();
     }

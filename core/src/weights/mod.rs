@@ -7,7 +7,8 @@ mod sparse;
 
 pub use self::column::dequantize_block;
 use self::column::{Column, PANEL, Planes};
-use crate::internal::packing::{Packing, Scales};
+pub use self::gguf::{GGUF, Gguf};
+use crate::internal::packing::Packing;
 use crate::{Error, Layout, Result, WeightFormat};
 
 /// Quantised or 2:4 sparse weights of k×n, or a batch of them, in the packed form that every backend
@@ -93,9 +94,10 @@ impl Weights {
     ) -> Result<Self> {
         let ([count, k, n], bits) = (shape, format.bits() as usize);
         check_dense(format)?;
-        let Scales::Plain(dtype) = Packing::of(format).scales else {
+        if format.is_fixed() {
             return Err(Error::InvalidArgument(format!("{format} is imported from GGUF's blocks")));
-        };
+        }
+        let dtype = format.scale_type();
         let (run, groups) = (k.div_ceil(8 / bits), k.div_ceil(format.group().unwrap_or(k.max(1))));
         let zeros_each = if format.has_zeros() { groups } else { 0 };
         check_length("bytes of codes", codes.len(), run, shape)?;
@@ -127,12 +129,13 @@ impl Weights {
         })
     }
 
-    /// Takes the data of a GGUF tensor of type Q4_0, Q8_0, Q4_K or Q6_K. No value changes.
+    /// Takes the data of a GGUF tensor, whose type is one of the constants of [`WeightFormat`]. No value changes.
     ///
     /// The shape is `[count, k, n]`, for a tensor whose extents GGUF lists as k, n and `count`.
     pub fn from_gguf(format: WeightFormat, shape: [usize; 3], blocks: &[u8]) -> Result<Self> {
         let not_gguf = || Error::InvalidArgument(format!("{format} isn't one of GGUF's types"));
-        let ([count, k, n], (values, bytes)) = (shape, format.gguf_block().ok_or_else(not_gguf)?);
+        let ([count, k, n], &Gguf { block: (values, bytes), read, .. }) =
+            (shape, format.gguf().ok_or_else(not_gguf)?);
         if !k.is_multiple_of(values) {
             return Err(Error::Shape(format!("k is {k}, but GGUF's blocks have {values} weights")));
         }
@@ -140,7 +143,7 @@ impl Weights {
         check_length("bytes of blocks", blocks.len(), run, shape)?;
         Self::pack(format, [1, count], k, n, |first, columns| {
             for (blocks, to) in blocks[first * run..].chunks(run).zip(columns) {
-                gguf::column(format, blocks, to);
+                read(blocks, to);
             }
             Ok(())
         })

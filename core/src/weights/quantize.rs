@@ -97,7 +97,7 @@ fn two_levels(
         scales.iter_mut().zip(mins).for_each(|(it, min)| *it = (*it + upper_min * min) / top);
     }
     let upper = factor_out(&mut scales, if with_min { MOST_WITH_MIN } else { MOST_SIGNED })?;
-    to.uppers[index] = [upper, upper_min].map(|it| DType::F16.encode(it.into()) as u16);
+    to.uppers[index] = [upper, upper_min];
     let codes = to.codes[index * span..].chunks_mut(group);
     for (at, (values, codes)) in values.chunks(group).zip(codes).enumerate() {
         to.scales[index * groups + at] = scales[at];

@@ -29,10 +29,8 @@ pub(crate) trait Input<'a> {
     /// Clears all but the first `left` of the tile's k.
     fn clear(&self, slot: u32, left: Index<'a>);
 
-    /// Writes `body`, which may use the cells of the tile that was loaded from `k`.
-    fn decode(&self, _slot: u32, _k: Index<'a>, body: &dyn Fn()) {
-        body();
-    }
+    /// Names what the cells of the tile that was loaded from `k` are made from.
+    fn decode(&self, _slot: u32, _k: Index<'a>) {}
 
     /// The cell that starts at an element of the part. Integer cells are four bytes of k.
     fn cell(&self, slot: u32, at: [u32; 2], cells: DType) -> String;
@@ -134,9 +132,9 @@ pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
     }
 }
 
-/// Clears what lies at or past `end` in the tile that was loaded from `k`. Only the last tile pays
-/// for it, and only when the tile is used: a check beside each load would wait for that load.
-pub(crate) fn clear_past<'a>(
+/// Decodes the tile that was loaded from `k`, and clears what lies at or past `end`. Only the last tile
+/// pays for that, and only when it is used: a check beside each load would wait for that load.
+pub(crate) fn decode<'a>(
     code: &Code,
     inputs: [&dyn Input<'a>; 2],
     slot: u32,
@@ -147,6 +145,7 @@ pub(crate) fn clear_past<'a>(
         let left = end.beyond(k).bind("k_left");
         inputs.iter().for_each(|input| input.clear(slot, left));
     });
+    inputs.iter().for_each(|input| input.decode(slot, k));
 }
 
 /// The WGSL type of cells of `dtype`.

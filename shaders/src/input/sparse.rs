@@ -139,27 +139,24 @@ impl<'a> Input<'a> for Sparse<'a> {
         }
     }
 
-    fn decode(&self, slot: u32, k: Index<'a>, body: &dyn Fn()) {
+    fn decode(&self, slot: u32, k: Index<'a>) {
         let code = self.code;
-        code.block("", || {
-            let [.., bit] = self.packing.kept_place(k + self.part.origin[1]);
-            let first_bit = bit.modulo(32).bind(format!("{}_bit", self.values.name()));
-            for column in self.part.rows() {
-                for k in (0..self.depth).step_by(QUAD as usize) {
-                    let [_, byte, _] = self.packing.kept_place(k % self.load_depth());
-                    let word = self.values.raw(self.kept(slot, column, k)).word(byte / 4);
-                    wgsl!(
-                        code,
-                        "let {} = spread({word} >> {}u, {}_positions >> ({}));",
-                        self.quad(slot, [column, k]).name,
-                        byte % 4 * 8,
-                        self.prefix(slot, column),
-                        first_bit.plus(k)
-                    );
-                }
+        let [.., bit] = self.packing.kept_place(k + self.part.origin[1]);
+        let first_bit = bit.modulo(32).bind(format!("{}{slot}_bit", self.values.name()));
+        for column in self.part.rows() {
+            for k in (0..self.depth).step_by(QUAD as usize) {
+                let [_, byte, _] = self.packing.kept_place(k % self.load_depth());
+                let word = self.values.raw(self.kept(slot, column, k)).word(byte / 4);
+                wgsl!(
+                    code,
+                    "let {} = spread({word} >> {}u, {}_positions >> ({}));",
+                    self.quad(slot, [column, k]).name,
+                    byte % 4 * 8,
+                    self.prefix(slot, column),
+                    first_bit.plus(k)
+                );
             }
-            body();
-        });
+        }
     }
 
     fn cell(&self, slot: u32, at: [u32; 2], cells: DType) -> String {

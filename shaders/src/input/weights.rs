@@ -5,24 +5,16 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
-use anygemm_core::internal::packing::{CELL_WORDS, CHUNK, Field, Packing, Scales, Shift};
+use anygemm_core::internal::packing::{CELL_WORDS, CHUNK, Entry, Field, Packing};
 use anygemm_core::internal::policy::Policy;
 
 use super::{Input, Part, matrices};
 use crate::code::{Code, Index, component, wgsl};
 use crate::convert::Raw;
+use crate::formula;
 use crate::global::Global;
 
 const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
-
-/// Something in a record. A group is known by its first k in the part.
-#[derive(Clone, Copy)]
-enum Entry {
-    /// The two f16 that multiply scales and mins of two levels.
-    Upper,
-    Scale(u32),
-    Shift(u32),
-}
 
 pub(super) struct Weights<'a> {
     code: &'a Code,
@@ -62,24 +54,19 @@ impl<'a> Weights<'a> {
         (0..self.depth).step_by(self.packing.group as usize)
     }
 
-    /// The entries whose words are loaded. A record of one word has them all in that.
-    fn loaded_entries(&self) -> Vec<Entry> {
-        if self.packing.record_words() == 1 {
-            return vec![Entry::Scale(0)];
-        }
-        let upper = (self.packing.scales == Scales::TwoLevel).then_some(Entry::Upper);
-        let shifts = self.groups().filter(|_| self.packing.shift != Shift::Middle);
-        self.groups().map(Entry::Scale).chain(shifts.map(Entry::Shift)).chain(upper).collect()
+    /// The entries whose words are loaded, each with the first k of its group in the part. Entries
+    /// that always share a word share its register.
+    fn loaded_entries(&self) -> Vec<(Entry, u32)> {
+        let each = self.packing.entries().flat_map(|entry| self.groups().map(move |k| (entry, k)));
+        let mut entries: Vec<_> = each.collect();
+        entries.dedup_by_key(|entry| self.entry_register(0, 0, *entry));
+        entries
     }
 
-    /// The byte of a record at which `entry` lies, for a part that starts at `k`.
-    fn byte(&self, entry: Entry, k: Index<'a>) -> Index<'a> {
-        let group = |first| k.plus(first).over(self.packing.group).modulo(self.packing.groups());
-        match entry {
-            Entry::Upper => k.constant(0),
-            Entry::Scale(first) => self.packing.scale_at(group(first)),
-            Entry::Shift(first) => self.packing.shift_at(group(first)),
-        }
+    /// The byte of a record at which an entry lies, for a part that starts at `k`.
+    fn byte(&self, (entry, first): (Entry, u32), k: Index<'a>) -> Index<'a> {
+        let group = k.plus(first).over(self.packing.group).modulo(self.packing.groups());
+        self.packing.entry_at(entry, group)
     }
 
     fn prefix(&self, slot: u32, column: u32) -> String {
@@ -87,48 +74,37 @@ impl<'a> Weights<'a> {
     }
 
     fn cell_register(&self, slot: u32, column: u32, field: Field, k: u32) -> String {
-        let bits = if field.lowest == 0 { "low" } else { "high" };
-        format!("{}_{bits}{}", self.prefix(slot, column), k / field.depth())
+        format!("{}_field{}_{}", self.prefix(slot, column), field.lowest, k / field.depth())
     }
 
-    fn entry_register(&self, slot: u32, column: u32, entry: Entry) -> String {
+    fn entry_register(&self, slot: u32, column: u32, (entry, first): (Entry, u32)) -> String {
         let prefix = self.prefix(slot, column);
         match entry {
             _ if self.packing.record_words() == 1 => format!("{prefix}_record"),
-            Entry::Upper => format!("{prefix}_upper"),
-            Entry::Scale(first) => format!("{prefix}_scales{first}"),
-            Entry::Shift(first) => format!("{prefix}_shifts{first}"),
+            Entry::UpperScale | Entry::UpperMin => format!("{prefix}_upper"),
+            _ => format!("{prefix}_{}s{first}", entry.name()),
         }
     }
 
-    /// Names the scale of a column's group, and its zero or its min.
+    /// Names the scale and the offset of a column's group.
     fn decode_group(&self, slot: u32, column: u32, first: u32, k: Index<'a>) {
-        let (code, prefix) = (self.code, self.prefix(slot, column));
-        let raw = |entry, dtype| {
-            let (word, shift) =
-                (self.entry_register(slot, column, entry), self.byte(entry, k).modulo(4).times(8));
-            Raw { name: format!("({word} >> ({shift}))"), bytes: 4, dtype }
-        };
-        let upper = |lane| raw(Entry::Upper, DType::F16).exact(code, lane);
-        let scale = raw(Entry::Scale(first), self.packing.scale_type()).exact(code, 0);
-        match self.packing.scales {
-            Scales::Plain(_) | Scales::Sparse(_) => {
-                wgsl!(code, "let {prefix}_scale{first} = {scale};")
-            }
-            Scales::TwoLevel => wgsl!(code, "let {prefix}_scale{first} = {} * {scale};", upper(0)),
-        }
-        let shift = format!("f32({})", raw(Entry::Shift(first), DType::I8).bits(0));
-        match self.packing.shift {
-            Shift::Middle => {}
-            Shift::Zero => wgsl!(code, "let {prefix}_zero{first} = {shift};"),
-            Shift::Min => wgsl!(code, "let {prefix}_min{first} = {} * {shift};", upper(1)),
-        }
+        let singles = formula::of_singles();
+        let [scale, offset] = self.packing.group(|entry| {
+            let word = self.entry_register(slot, column, (entry, first));
+            let name = format!("({word} >> ({}))", self.byte((entry, first), k).modulo(4).times(8));
+            singles.value(
+                Raw { name, bytes: 4, dtype: self.packing.entry_type(entry) }.exact(self.code, 0),
+            )
+        });
+        wgsl!(
+            self.code,
+            "let {}_group{first} = vec2({scale}, {offset});",
+            self.prefix(slot, column)
+        );
     }
 
-    /// An f32 that is a field of the code at `k` plus a power of two, and that power.
-    ///
-    /// GPUs convert integers slowly. But a mask and an OR are one instruction, and leave the field in
-    /// a mantissa, under the exponent that gives its lowest bit the right worth.
+    /// An f32 that is a field of the code at `k` plus a power of two, and that power. A mask and an
+    /// OR leave the field in a mantissa, under the exponent that gives its lowest bit the right worth.
     fn biased_field(&self, slot: u32, column: u32, field: Field, k: u32) -> (String, u32) {
         let [_, word, bit] = field.place(k);
         let word = format!("{}.{}", self.cell_register(slot, column, field, k), component(word));
@@ -182,37 +158,30 @@ impl<'a> Input<'a> for Weights<'a> {
         });
     }
 
-    fn decode(&self, slot: u32, k: Index<'a>, body: &dyn Fn()) {
+    fn decode(&self, slot: u32, k: Index<'a>) {
         let (code, name) = (self.code, self.codes.name());
-        code.block("", || {
-            let k = (k + self.part.origin[1]).bind(format!("{name}_at"));
-            // A part may be only some of a cell. Its codes move to the start.
-            for field in self.packing.fields().filter(|field| field.depth() > self.depth) {
-                let [.., bit] = field.place(k);
-                let bit = bit.bind(format!("{name}_bit{}", field.lowest));
-                for column in self.part.rows() {
-                    wgsl!(code, "{} >>= vec4({bit});", self.cell_register(slot, column, field, 0));
-                }
-            }
+        let k = (k + self.part.origin[1]).bind(format!("{name}{slot}_at"));
+        // A part may be only some of a cell. Its codes move to the start.
+        for field in self.packing.fields().filter(|field| field.depth() > self.depth) {
+            let [.., bit] = field.place(k);
+            let bit = bit.bind(format!("{name}{slot}_bit{}", field.lowest));
             for column in self.part.rows() {
-                self.groups().for_each(|first| self.decode_group(slot, column, first, k));
+                wgsl!(code, "{} >>= vec4({bit});", self.cell_register(slot, column, field, 0));
             }
-            body();
-        });
+        }
+        for column in self.part.rows() {
+            self.groups().for_each(|first| self.decode_group(slot, column, first, k));
+        }
     }
 
     fn cell(&self, slot: u32, [column, k]: [u32; 2], cells: DType) -> String {
-        let (prefix, group) = (self.prefix(slot, column), k - k % self.packing.group);
+        let (prefix, first) = (self.prefix(slot, column), k - k % self.packing.group);
         let (fields, powers): (Vec<_>, Vec<_>) =
             self.packing.fields().map(|field| self.biased_field(slot, column, field, k)).unzip();
-        let (biased, bias) = (fields.join(" + "), powers.iter().sum::<u32>());
-        let scale = format!("{prefix}_scale{group}");
-        // Each difference is exact.
-        let weight = match self.packing.shift {
-            Shift::Middle => format!("({biased} - {}.0) * {scale}", bias + self.packing.middle()),
-            Shift::Zero => format!("({biased} - ({bias}.0 + {prefix}_zero{group})) * {scale}"),
-            Shift::Min => format!("fma({biased} - {bias}.0, {scale}, -{prefix}_min{group})"),
-        };
-        if cells == DType::F32 { weight } else { format!("{cells}({weight})") }
+        let singles = formula::of_singles();
+        let group = ['x', 'y'].map(|it| singles.value(format!("{prefix}_group{first}.{it}")));
+        let weight =
+            self.packing.weight((singles.value(fields.join(" + ")), powers.iter().sum()), group);
+        if cells == DType::F32 { weight.to_string() } else { format!("{cells}{weight}") }
     }
 }

@@ -3,7 +3,7 @@
 //! A stage holds, for each chunk, its lines of codes and then its records. A cell is a line of
 //! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
-use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
+use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Entry, Packing};
 use anygemm_core::internal::specialised::PACKED_COLUMNS;
 
 use super::wgmma::cells_descriptor;
@@ -97,7 +97,7 @@ impl<'k> Kept<'k> {
             packing,
             cells: slab + first % PACKED_COLUMNS * CELL_BYTES,
             records: slab + cells,
-            metadata: Metadata::new(packing.scale_type(), wave_first % PACKED_COLUMNS),
+            metadata: Metadata::new(packing.entry_type(Entry::Scale), wave_first % PACKED_COLUMNS),
         }
     }
 

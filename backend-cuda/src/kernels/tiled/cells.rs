@@ -3,6 +3,7 @@
 //! A stage has a few lines of cells, and then the records, of which only the tile's part is copied.
 
 use anygemm_core::internal::packing::{CELL_BYTES, CHUNK};
+use anygemm_core::internal::share::TileCopy;
 
 use super::Source;
 use crate::kernels::global::Planes;
@@ -13,41 +14,41 @@ use crate::ptx::{Address, Value};
 pub struct Cells<'k> {
     /// From the thread's column on.
     planes: Planes<'k>,
-    /// The columns of a tile, and the lines that the block copies at once.
+    copy: TileCopy,
+    /// The columns of a tile.
     columns: u32,
-    step: u32,
     /// A variable: the k at which the next tile starts.
     next_k: Value<'k>,
 }
 
 impl<'k> Cells<'k> {
     /// `planes` start at the block's first column, and its first tile at `k`.
-    pub fn new(planes: Planes<'k>, k: Value<'k>, columns: u32, threads: u32) -> Self {
-        let planes = planes.from(k.ptx.thread() % columns);
-        Self { planes, columns, step: threads / columns, next_k: k.ptx.variable(k) }
+    pub fn new(planes: Planes<'k>, k: Value<'k>, copy: TileCopy, columns: u32) -> Self {
+        let planes = planes.from(copy.position(k.ptx.thread())[0]);
+        Self { planes, copy, columns, next_k: k.ptx.variable(k) }
     }
 }
 
 impl<'k> Source<'k> for Cells<'k> {
     fn copy(&self, stage: Value<'k>, k_left: Value<'k>) {
         let (ptx, packing, k) = (stage.ptx, self.planes.packing, self.next_k.get());
-        let (depth, first_line) = (packing.staged_depth(), ptx.thread() / self.columns);
+        let (depth, [_, first_k]) = (packing.staged_depth(), self.copy.position(ptx.thread()));
         self.next_k.set(k + depth);
         let valid = |from: Value<'k>, bytes| {
             (self.planes.columns.gt(0) & k_left.gt(from)).select(ptx.u32(bytes), 0)
         };
         let to = Address::shared(stage + ptx.thread() * CELL_BYTES);
-        for skipped in (0..packing.lines(depth)).step_by(self.step as usize) {
-            let from = (first_line + skipped) * packing.first_k(1);
+        for [_, skipped] in self.copy.pieces(self.copy.patch) {
+            let from = first_k + skipped;
             let [line, ..] = packing.kept_place(k % CHUNK + from);
             let cell = Address::global(self.planes.cell(k / CHUNK, line));
-            to.plus(skipped * self.columns * CELL_BYTES).copy_async(
+            to.plus(packing.lines(skipped) * self.columns * CELL_BYTES).copy_async(
                 cell,
                 CELL_BYTES,
                 valid(from, CELL_BYTES),
             );
         }
-        ptx.when(first_line.eq(0), || {
+        ptx.when(first_k.eq(0), || {
             let bytes = RECORD_BYTES * depth / CHUNK;
             let part = Address::global(self.planes.record(k / CHUNK) + (k % CHUNK / 8).wide());
             to.plus(packing.staged(self.columns)[0]).copy_async(

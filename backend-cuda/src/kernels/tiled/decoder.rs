@@ -1,9 +1,12 @@
 //! Brings the tiles of quantised or sparse weights to shared memory, as numbers.
 
+use std::cell::RefCell;
+
 use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
-use anygemm_core::internal::packing::{CHUNK, Packing, Scales, Shift};
-use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile};
+use anygemm_core::internal::packing::{CHUNK, Packing};
+use anygemm_core::internal::share::TileCopy;
+use anygemm_core::internal::smem::SmemTile;
 
 use super::Source;
 use crate::kernels::global::Planes;
@@ -29,16 +32,22 @@ pub struct Decoder<'k> {
     next_k: Value<'k>,
     /// For each slot, the registers of each pack.
     slots: Vec<Vec<Box<dyn Pack<'k> + 'k>>>,
+    /// The words of each pack of the slot that was decoded last.
+    decoded: RefCell<Vec<Vec<Value<'k>>>>,
 }
 
 impl<'k> Decoder<'k> {
     /// `planes` start at the block's first column, and its first tile at `k`.
-    pub fn new(planes: Planes<'k>, k: Value<'k>, tile: SmemTile, threads: u32, slots: u32) -> Self {
-        let (ptx, packing) = (k.ptx, planes.packing);
-        let pack = (tile.rows * tile.depth / threads).min(CHUNK_BYTES / tile.dtype.size());
-        let first = [ptx.thread() % tile.rows, ptx.thread() / tile.rows * pack];
-        let places: Vec<_> =
-            (0..tile.depth).step_by((threads / tile.rows * pack) as usize).collect();
+    pub fn new(
+        planes: Planes<'k>,
+        k: Value<'k>,
+        tile: SmemTile,
+        copy: TileCopy,
+        slots: u32,
+    ) -> Self {
+        let (ptx, packing, [_, pack]) = (k.ptx, planes.packing, copy.patch);
+        let first = copy.position(ptx.thread());
+        let places: Vec<_> = copy.pieces(copy.patch).into_iter().map(|[_, k]| k).collect();
         let registers = |_: &u32| -> Box<dyn Pack<'k> + 'k> {
             match packing.sparse() {
                 Some(dtype) => Box::new(Sparse::new(ptx, dtype, pack)),
@@ -54,6 +63,7 @@ impl<'k> Decoder<'k> {
             slots: (0..slots).map(|_| places.iter().map(registers).collect()).collect(),
             places,
             next_k: ptx.variable(k),
+            decoded: RefCell::default(),
         }
     }
 }
@@ -72,10 +82,14 @@ impl<'k> Source<'k> for Decoder<'k> {
         }
     }
 
-    fn store(&self, slot: usize, stage: Value<'k>) {
+    fn decode(&self, slot: usize) {
+        self.decoded
+            .replace(self.slots[slot].iter().map(|it| it.decode(self.tile.dtype)).collect());
+    }
+
+    fn store(&self, _: usize, stage: Value<'k>) {
         let (always, dtype) = (stage.ptx.always(), self.tile.dtype);
-        for (&k, pack) in self.places.iter().zip(&self.slots[slot]) {
-            let words = pack.decode(dtype);
+        for (&k, words) in self.places.iter().zip(self.decoded.take()) {
             if self.tile.k_major {
                 self.cursor.at(stage, [0, k]).store(&words, self.pack * dtype.size(), always);
             } else {
@@ -113,33 +127,30 @@ impl<'k> Quantised<'k> {
                 .fields()
                 .map(|_| (ptx.registers(Type::U32, count / 2), word()))
                 .collect(),
-            group: Group { packing, upper: word(), scale: word(), shift: (word(), 0) },
+            group: Group::new(packing, |_| (word(), 0)),
         }
     }
 }
 
 impl<'k> Pack<'k> for Quantised<'k> {
     fn load(&self, planes: &Planes<'k>, [chunk, k]: [Value<'k>; 2], fetch: Fetch<'_, 'k>) {
-        let Group { packing, upper, scale, shift: (shift, _) } = self.group;
+        let Group { packing, entries } = self.group;
         for (field, (words, first_bit)) in packing.fields().zip(&self.fields) {
             let [line, word, bit] = field.place(k);
             fetch(planes.cell(chunk, line) + (word * 4).wide(), words, 4 * words.len() as u32);
             first_bit.set(bit);
         }
         let (record, group) = (planes.record(chunk), k.over(packing.group));
-        fetch(record + packing.scale_at(group).wide(), &[scale], packing.scale_type().size());
-        if packing.shift != Shift::Middle {
-            fetch(record + packing.shift_at(group).wide(), &[shift], 1);
-        }
-        if packing.scales == Scales::TwoLevel {
-            fetch(record, &[upper], 4);
+        for (entry, (word, _)) in packing.entries().zip(entries.into_iter().flatten()) {
+            let at = record + packing.entry_at(entry, group).wide();
+            fetch(at, &[word], packing.entry_type(entry).size());
         }
     }
 
     fn decode(&self, to: DType) -> Vec<Value<'k>> {
-        let Group { packing, upper, scale, shift: (shift, _) } = self.group;
+        let Group { packing, entries } = self.group;
         let group =
-            Group { packing, upper: upper.get(), scale: scale.get(), shift: (shift.get(), 0) };
+            Group { packing, entries: entries.map(|it| it.map(|(word, _)| (word.get(), 0))) };
         let decode = |pair: usize| {
             let fields = packing.fields().zip(&self.fields);
             let codes: Codes<'k> =

@@ -2,7 +2,8 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::policy::Access;
+use anygemm_core::internal::policy::Input;
+use anygemm_core::internal::share::TileCopy;
 use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile};
 
 use super::Source;
@@ -31,46 +32,18 @@ pub struct Loader<'k> {
 
 impl<'k> Loader<'k> {
     /// `matrix` starts at the block's first tile.
-    pub fn new(
-        matrix: Matrix<'k>,
-        dtype: DType,
-        access: Access,
-        tile: SmemTile,
-        threads: u32,
-        slots: u32,
-    ) -> Self {
+    pub fn new(matrix: Matrix<'k>, input: Input, copy: TileCopy, slots: u32) -> Self {
+        let Input { dtype, access, stage: tile, .. } = input;
         let (ptx, along_k, ty) = (matrix.address.ptx, access.along == Axis::K, Type::of(dtype));
-        let pack = access.pack(dtype);
-        let [lines, length] =
-            if along_k { [tile.rows, tile.depth] } else { [tile.depth, tile.rows] };
-        let (packs_per_line, lines_per_step) = (length / pack, threads * pack / length);
-        debug_assert!(
-            lines_per_step > 0 && lines % lines_per_step == 0,
-            "threads don't tile the operand"
-        );
-
-        let (line, position) =
-            (ptx.thread() / packs_per_line, ptx.thread() % packs_per_line * pack);
-        let first = if along_k { [line, position] } else { [position, line] };
-        let steps = (0..lines).step_by(lines_per_step as usize);
-        let places: Vec<_> =
-            steps.map(|line| if along_k { [line, 0] } else { [0, line] }).collect();
+        let (pack, first, places) =
+            (access.pack(dtype), copy.position(ptx.thread()), copy.pieces(copy.patch));
         let words = (pack * dtype.size()).div_ceil(ty.bytes());
         let slots =
             (0..slots).map(|_| places.iter().map(|_| ptx.registers(ty, words)).collect()).collect();
         let matrix = matrix.from(first);
         let matrix = Matrix { address: ptx.variable(matrix.address), ..matrix };
-        Self {
-            matrix,
-            dtype,
-            tile,
-            along_k,
-            pack,
-            first_k: first[1],
-            cursor: Cursor::new(tile, first),
-            places,
-            slots,
-        }
+        let (first_k, cursor) = (first[1], Cursor::new(tile, first));
+        Self { matrix, dtype, tile, along_k, pack, first_k, cursor, places, slots }
     }
 
     /// The next tile, from the thread's first pack on, when `k_left` is left from its start.

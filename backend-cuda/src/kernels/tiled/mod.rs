@@ -13,6 +13,7 @@ use anygemm_core::internal::index::Int;
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::pipeline::{Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::share::TileCopy;
 
 use self::cells::Cells;
 use self::decoder::Decoder;
@@ -30,6 +31,9 @@ trait Source<'k> {
     fn load(&self, _slot: usize, _k_left: Value<'k>) {
         unreachable!("no policy takes this operand through registers")
     }
+
+    /// Makes numbers of a slot of packed weights.
+    fn decode(&self, _slot: usize) {}
 
     /// Stores a slot into the stage at `stage`, converting and transposing as the tile there needs.
     fn store(&self, _slot: usize, _stage: Value<'k>) {
@@ -59,14 +63,9 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool) {
     let site = Tiles::only(&job, work.tile, work.unit.tile);
     let pipeline = policy.pipeline().expect("a tiled kernel's schedule has steps");
 
-    let waves_down = policy.tile.m / policy.wave_tile.m;
-    let corner = [
-        ptx.wave() % waves_down * policy.wave_tile.m,
-        ptx.wave() / waves_down * policy.wave_tile.n,
-    ];
     let multiplier: Box<dyn Multiplier<'_>> = match policy.instruction.family {
-        Family::Fma => Box::new(fma::Fma::new(policy, corner, pipeline.sets)),
-        _ => Box::new(mma::Mma::new(policy, corner, pipeline.sets)),
+        Family::Fma => Box::new(fma::Fma::new(ptx, policy, pipeline.sets)),
+        _ => Box::new(mma::Mma::new(policy, policy.wave_origin(ptx.wave()), pipeline.sets)),
     };
     let mainloop = Mainloop::new(&site, policy, &work, &pipeline, &*multiplier);
     let (in_tile, terms) = multiplier.sums();
@@ -77,10 +76,8 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool) {
         let first_k = work.unit.first_k_tile * policy.tile.k;
         let promotion = Promotion::new(&site.plus(in_tile), &sums, first_k, policy.tile.k);
         mainloop.run(&pipeline, || {
-            if promotes {
-                promotion.add(&sums, &terms, &promotion.take_scales());
-                terms.iter().flat_map(|run| &run.values).for_each(|term| term.set(0));
-            }
+            promotion.add(&sums, &terms, &promotion.take_scales());
+            terms.iter().flat_map(|run| &run.values).for_each(|term| term.set(0));
         });
     });
     super::admit_next_kernel(ptx, policy);
@@ -109,27 +106,25 @@ impl<'m, 'k> Mainloop<'m, 'k> {
         pipeline: &Pipeline,
         multiplier: &'m dyn Multiplier<'k>,
     ) -> Self {
-        let (ptx, threads, slots) = (job.ptx, policy.threads, pipeline.slots);
+        let (ptx, slots) = (job.ptx, pipeline.slots);
         let first_k = work.unit.first_k_tile * policy.tile.k;
-        let loader = |operand: usize, dtype, access, tile| -> Box<dyn Source<'k> + 'k> {
+        let loader = |operand: usize| -> Box<dyn Source<'k> + 'k> {
+            let (input, copy) = (policy.input(operand), TileCopy::by_loads(policy, operand));
             match job.planes(operand).map(|planes| planes.from(origin[operand])) {
                 Some(planes) if policy.instruction.sparse => {
-                    Box::new(Cells::new(planes, first_k, policy.tile.m, threads))
+                    Box::new(Cells::new(planes, first_k, copy, input.rows))
                 }
-                Some(planes) => Box::new(Decoder::new(planes, first_k, tile, threads, slots)),
+                Some(planes) => Box::new(Decoder::new(planes, first_k, input.stage, copy, slots)),
                 None => {
-                    let matrix = job.input(operand, access).from([origin[operand], first_k]);
-                    Box::new(Loader::new(matrix, dtype, access, tile, threads, slots))
+                    let matrix = job.input(operand, input.access).from([origin[operand], first_k]);
+                    Box::new(Loader::new(matrix, input, copy, slots))
                 }
             }
         };
         Self {
             ptx,
             policy,
-            loaders: [
-                loader(0, policy.types.a, policy.a, policy.smem.a),
-                loader(1, policy.types.b, policy.b, policy.smem.b),
-            ],
+            loaders: [0, 1].map(loader),
             multiplier,
             k_left: ptx
                 .variable(job.k().beyond(first_k).at_most(work.unit.k_tiles * policy.tile.k)),
@@ -138,18 +133,16 @@ impl<'m, 'k> Mainloop<'m, 'k> {
         }
     }
 
-    /// `end_k_tile` runs after the last product of each k tile.
-    fn run(&self, pipeline: &Pipeline, end_k_tile: impl Fn()) {
+    fn run(&self, pipeline: &Pipeline, promote: impl Fn()) {
         let ptx = self.ptx;
         ptx.comment("Prologue.");
         let stages = self.stages();
-        pipeline.prologue.iter().for_each(|&step| self.step(step, &stages));
+        pipeline.prologue.iter().for_each(|&step| self.step(step, &stages, &promote));
         ptx.comment("Mainloop.");
         ptx.repeat(|exit| {
             for steps in pipeline.body.split_inclusive(|&step| step == Step::Advance) {
                 let stages = self.stages();
-                steps.iter().for_each(|&step| self.step(step, &stages));
-                end_k_tile();
+                steps.iter().for_each(|&step| self.step(step, &stages, &promote));
                 exit.leave_if(self.tiles_left.eq(0));
             }
         });
@@ -171,27 +164,23 @@ impl<'m, 'k> Mainloop<'m, 'k> {
         }
     }
 
-    fn step(&self, step: Step, stages: &impl Fn(u32) -> [Value<'k>; 2]) {
-        let ptx = self.ptx;
+    fn step(&self, step: Step, stages: &impl Fn(u32) -> [Value<'k>; 2], promote: &impl Fn()) {
+        let (ptx, loaders) = (self.ptx, self.loaders.iter());
         match step {
             Step::LoadGlobal { slot, .. } => {
                 let k_left = self.take_k_tile();
-                self.loaders.iter().for_each(|loader| loader.load(slot as usize, k_left));
+                loaders.for_each(|it| it.load(slot as usize, k_left));
             }
+            Step::Decode { slot, .. } => loaders.for_each(|it| it.decode(slot as usize)),
             Step::StoreShared { ahead, slot } => {
-                self.loaders
-                    .iter()
-                    .zip(stages(ahead))
-                    .for_each(|(loader, stage)| loader.store(slot as usize, stage));
+                loaders.zip(stages(ahead)).for_each(|(it, stage)| it.store(slot as usize, stage));
             }
             Step::CopyAsync { ahead } => {
                 let k_left = self.take_k_tile();
-                self.loaders
-                    .iter()
-                    .zip(stages(ahead))
-                    .for_each(|(loader, stage)| loader.copy(stage, k_left));
+                loaders.zip(stages(ahead)).for_each(|(it, stage)| it.copy(stage, k_left));
                 ptx.commit_copies();
             }
+            Step::Promote => promote(),
             Step::Wait { pending } => ptx.wait_for_copies(pending),
             Step::Barrier => ptx.barrier(),
             Step::ReadFragments { ahead, slice, set } => {

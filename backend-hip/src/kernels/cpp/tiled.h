@@ -8,7 +8,9 @@ DEVICE f32 round_to_tf32(f32 x) { return x != x ? x : cast<f32>((cast<u32>(x) + 
 template <class Patch, class Stage>
 struct Loader {
     static constexpr u32 PATCHES = Stage::PATCHES, EACH = (PATCHES + THREADS - 1) / THREADS;
+    typedef typename Stage::Element Element;
     Patch slots[SLOTS][EACH];
+    Array<Element, Patch::COUNT> decoded[EACH];
 
     DEVICE static bool has(u32 i) { return PATCHES % THREADS == 0 || i * THREADS + thread() < PATCHES; }
 
@@ -21,24 +23,29 @@ struct Loader {
         }
     }
 
-    DEVICE void store_shared(u32 slot, u32 stage) const {
-        UNROLL for (u32 i = 0; i < EACH; i++) {
-            if (has(i)) put(slots[slot][i], stage, place(i)[0], place(i)[1]);
+    // A sparse stage takes its patches as they are.
+    DEVICE void decode(u32 slot) {
+        UNROLL for (u32 i = 0; i < EACH && !Stage::SPARSE; i++) {
+            if (has(i)) decoded[i] = slots[slot][i].template as<Element>();
         }
     }
 
-    // Converts and transposes as the stage needs.
-    DEVICE static void put(const Patch& patch, u32 stage, u32 row, u32 k) {
+    DEVICE void store_shared(u32 slot, u32 stage) const {
+        UNROLL for (u32 i = 0; i < EACH; i++) {
+            if (has(i)) put(slots[slot][i], decoded[i], stage, place(i)[0], place(i)[1]);
+        }
+    }
+
+    // Transposes as the stage needs.
+    DEVICE static void put(const Patch& patch, Array<Element, Patch::COUNT> elements, u32 stage, u32 row, u32 k) {
         if constexpr (Stage::SPARSE) {
             constexpr u32 PACKS = Patch::DEPTH / 2 / Stage::PACK;
-            const auto packs = cast<Array<Array<typename Stage::Element, Stage::PACK>, PACKS>>(patch.bits);
+            const auto packs = cast<Array<Array<Element, Stage::PACK>, PACKS>>(patch.bits);
             UNROLL for (u32 i = 0; i < PACKS; i++) store(Stage::at(stage, row, k / 2 + i * Stage::PACK), packs[i]);
             store(Stage::metadata(stage, row) + k / 8, patch.positions);
         } else {
-            typedef typename Stage::Element Element;
             constexpr bool RUNS_ALONG_K = Patch::DEPTH > 1;
             constexpr u32 WIDTH = RUNS_ALONG_K != Stage::K_MAJOR ? 1 : Patch::COUNT < Stage::PACK ? Patch::COUNT : Stage::PACK;
-            auto elements = patch.template as<Element>();
             if constexpr (Stage::TF32) {
                 UNROLL for (u32 i = 0; i < Patch::COUNT; i++) elements[i] = round_to_tf32(elements[i]);
             }

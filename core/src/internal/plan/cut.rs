@@ -46,7 +46,7 @@ impl Follows {
     fn range(&self, piece: &Axes<Range<u32>>) -> Range<usize> {
         let [start, end] = [piece[self.axis].start, piece[self.axis].end].map(|it| it as u64);
         let (steps, per) = (u64::from(self.steps), u64::from(self.per));
-        (start * steps / per) as usize..(end * steps).div_ceil(per) as usize
+        (start / per * steps) as usize..(end.div_ceil(per) * steps) as usize
     }
 
     /// The most steps from the first to the last, in a piece of these extents.
@@ -55,7 +55,7 @@ impl Follows {
         match self.axis {
             // Such a piece may start in the middle of a matrix's repeats.
             INNER => (extent - 1).div_ceil(self.per.into()),
-            _ => (extent * u64::from(self.steps)).div_ceil(self.per.into()) - 1,
+            _ => extent.div_ceil(self.per.into()) * u64::from(self.steps) - 1,
         }
     }
 }
@@ -72,7 +72,7 @@ fn map_matrices(
     });
     let planes = product.planes.zip(types.weights).map(|([codes, records], (packing, columns))| {
         let words = |steps| Follows { axis: if columns == Axis::M { M } else { N }, steps, per: 1 };
-        let lines = Follows { axis: K, steps: packing.lines_per_chunk(), per: CHUNK };
+        let lines = Follows { axis: K, steps: packing.lines(packing.unit()), per: packing.unit() };
         [
             convert(codes, [lines, words(CELL_WORDS)]),
             convert(records, [blocks(K, CHUNK), words(packing.record_words())]),

@@ -141,7 +141,10 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
         }
         if row.schedule == Multistage {
             // `cp.async` can't transpose, and `ldmatrix` can't transpose bytes.
-            return chunks(operands, operand, size > 1);
+            // Of sparse weights, a thread copies one vector of the values that are kept.
+            let (access, kept) =
+                (chunks(operands, operand, size > 1), 2 * CHUNK_BYTES / instruction.a.size());
+            return if operand.layout.format().is_some() { access.packed(kept) } else { access };
         }
         operands.access_or_elements(operand, Access::vectors(operand.major(), pack * size))
     };

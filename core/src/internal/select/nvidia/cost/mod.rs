@@ -124,7 +124,7 @@ impl Job<'_> {
             return 0.0;
         };
         let in_pairs =
-            instruction.a.size() == 2 && packing.bits == 4 && packing.scales != Scales::TwoLevel;
+            instruction.a.size() == 2 && packing.bits <= 4 && packing.scales != Scales::TwoLevel;
         let instructions = if in_pairs { 3.0 } else { 5.5 };
         f64::from(tile.along(along) * tile.k) * instructions / 128.0
     }
