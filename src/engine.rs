@@ -49,20 +49,8 @@ impl Handle {
 
     /// The same launch, over the backend's own buffers.
     pub fn buffers<'a, T: Any>(launch: &Launch<&'a Self>) -> Result<Launch<&'a T>> {
-        let Launch { problem, alpha, beta, a, b, c, d, ref extras, workspace } = *launch;
-        let extras = extras.try_map(|_, it| it.get())?;
-        let (c, workspace) = (c.map(Self::get).transpose()?, workspace.map(Self::get).transpose()?);
-        Ok(Launch {
-            problem,
-            alpha,
-            beta,
-            a: a.get()?,
-            b: b.get()?,
-            c,
-            d: d.get()?,
-            extras,
-            workspace,
-        })
+        launch.all_buffers().try_for_each(|it| it.get::<T>().map(drop))?;
+        Ok(launch.map(|it| it.get().expect("each has just been checked")))
     }
 }
 

@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 pub use anygemm_core::internal::launch::Slot;
+pub use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan as CorePlan;
 pub use anygemm_core::internal::types::SCALE_BLOCK;
 pub use anygemm_core::internal::weights::zeroed;
@@ -13,7 +14,6 @@ pub use crate::destination::replaceable;
 use crate::engine::Recorded;
 pub use crate::host::gapless;
 pub use crate::product::{HostProduct, Uploaded};
-pub use crate::slots::Slots;
 pub use crate::tuning::Tuning;
 use crate::{Args, Buffer, Device, Plan, PlanOptions, Problem, Result};
 

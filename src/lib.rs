@@ -69,7 +69,6 @@ mod product;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod raw;
 mod resident;
-mod slots;
 mod tuning;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;

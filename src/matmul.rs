@@ -1,10 +1,10 @@
 //! Products of host matrices, in one call.
 
 use anygemm_core::internal::launch::Slot;
+use anygemm_core::internal::operands::Slots;
 
 use crate::host::{Source, gapless};
 use crate::product::HostProduct;
-use crate::slots::Slots;
 use crate::{
     Activation, DType, Device, Element, Layout, Matrix, MatrixView, Multiplies, Operand,
     PlanOptions, Problem, Result,
@@ -156,7 +156,8 @@ impl<'a> Matmul<'a> {
         let batches =
             if layouts.get(Slot::Offsets).is_some() { [1, 1] } else { broadcast(&layouts) };
         let d = gapless(output, batches, layouts[Slot::A].rows(), layouts[Slot::B].cols());
-        let problem = layouts.with(Slot::D, d).new_problem(self.block_scaled)?.with_tf32(self.tf32);
+        let problem =
+            Problem::of(layouts.with(Slot::D, d), self.block_scaled)?.with_tf32(self.tf32);
         self.activation.map_or(Ok(problem), |it| problem.with_activation(it))
     }
 }

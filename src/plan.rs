@@ -3,11 +3,11 @@
 use std::sync::{Mutex, PoisonError};
 
 use anygemm_core::internal::launch::{Launch, Slot};
+use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan as CorePlan;
 use anygemm_core::internal::target::Target;
 
 use crate::engine::Handle;
-use crate::slots::Slots;
 use crate::{Buffer, Description, Device, DeviceMatrix, Error, PlanOptions, Problem, Result};
 
 /// Compiled kernels for a [`Problem`], and for any smaller one of the same types.
@@ -123,14 +123,15 @@ impl Plan {
 
     pub(crate) fn resolve<'a>(&self, args: &Args<'a>) -> Result<Launch<&'a Handle>> {
         let Args { ref matrices, alpha, beta, workspace, .. } = *args;
-        let problem = matrices.map(|it| it.layout()).problem(&self.bounds)?;
+        let problem = self.bounds.over(matrices.map(|it| it.layout()))?;
         let buffers = matrices.iter().map(|(slot, it)| (slot, it.buffer()));
         for (slot, buffer) in buffers.chain(workspace.map(|it| (Slot::Workspace, it))) {
             buffer.on(&self.device, slot)?;
         }
         let beta = beta.unwrap_or(problem.c().is_some().into());
-        let launch = matrices.map(|&it| &it.buffer().handle).launch(problem, alpha, beta);
-        Ok(Launch { workspace: workspace.map(|it| &it.handle), ..launch })
+        let (buffers, workspace) =
+            (matrices.map(|&it| &it.buffer().handle), workspace.map(|it| &it.handle));
+        Ok(Launch { problem, alpha, beta, buffers, workspace })
     }
 }
 
@@ -158,10 +159,24 @@ pub struct Args<'a> {
     workspace: Option<&'a Buffer>,
 }
 
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $slot:ident, $title:literal, $role:expr;)+) => {$(
+        $(#[$doc])*
+        pub fn $name(self, $name: &'a DeviceMatrix) -> Self {
+            self.with(Slot::$slot, $name)
+        }
+    )+};
+}
+
 impl<'a> Args<'a> {
     /// `D = A·B`.
     pub fn new(a: &'a DeviceMatrix, b: &'a DeviceMatrix, d: &'a DeviceMatrix) -> Self {
-        Self::over(Slots::default().with(Slot::A, a).with(Slot::B, b).with(Slot::D, d))
+        Self::over([a, b, d].into())
+    }
+
+    #[doc(hidden)]
+    pub fn of(matrices: &'a Slots<DeviceMatrix>) -> Self {
+        Self::over(matrices.map(|it| it))
     }
 
     fn over(matrices: Slots<&'a DeviceMatrix>) -> Self {
@@ -187,29 +202,11 @@ impl<'a> Args<'a> {
         self.with(Slot::C, c)
     }
 
-    /// The [bias](Problem::with_bias).
-    pub fn bias(self, bias: &'a DeviceMatrix) -> Self {
-        self.with(Slot::Bias, bias)
-    }
-
-    /// A's [scale](Problem::with_scale_a).
-    pub fn scale_a(self, scale: &'a DeviceMatrix) -> Self {
-        self.with(Slot::ScaleA, scale)
-    }
-
-    /// B's [scale](Problem::with_scale_b).
-    pub fn scale_b(self, scale: &'a DeviceMatrix) -> Self {
-        self.with(Slot::ScaleB, scale)
-    }
+    anygemm_core::extra_operands!(setters);
 
     /// The [block scales](Problem::with_block_scales) of A and B.
     pub fn block_scales(self, of_a: &'a DeviceMatrix, of_b: &'a DeviceMatrix) -> Self {
         Self { block_scaled: true, ..self }.scale_a(of_a).scale_b(of_b)
-    }
-
-    /// The offsets of a [grouped](Problem::grouped) product. They are read when the product runs.
-    pub fn offsets(self, offsets: &'a DeviceMatrix) -> Self {
-        self.with(Slot::Offsets, offsets)
     }
 
     /// Scratch memory of at least [`Plan::workspace`] bytes, in place of the plan's own. It may hold
@@ -220,13 +217,6 @@ impl<'a> Args<'a> {
 
     /// The product of these matrices, to plan for. Add any [activation](Problem::with_activation) to it.
     pub fn problem(&self) -> Result<Problem> {
-        self.matrices.map(|it| it.layout()).new_problem(self.block_scaled)
-    }
-}
-
-impl Slots<DeviceMatrix> {
-    /// A launch over these matrices.
-    pub fn args(&self) -> Args<'_> {
-        Args::over(self.map(|matrix| matrix))
+        Problem::of(self.matrices.map(|it| it.layout()), self.block_scaled)
     }
 }

@@ -1,10 +1,10 @@
 //! A product of bytes on the host, and its way to a device.
 
 use anygemm_core::internal::launch::Slot;
+use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan as CorePlan;
 use anygemm_core::internal::select;
 
-use crate::slots::Slots;
 use crate::{Args, Backend, Device, DeviceMatrix, Error, Plan, PlanOptions, Problem, Result};
 
 /// A product whose inputs are bytes on the host. D is gapless and row-major.
@@ -29,7 +29,7 @@ pub struct Uploaded {
 impl Uploaded {
     /// The arguments of its launch.
     pub fn args(&self) -> Args<'_> {
-        self.matrices.args().alpha(self.scalars[0]).beta(self.scalars[1])
+        Args::of(&self.matrices).alpha(self.scalars[0]).beta(self.scalars[1])
     }
 }
 
@@ -73,7 +73,7 @@ impl HostProduct<'_> {
         };
         let matrices: Slots<_> = self.problem.matrices().map(place).collect::<Result<_>>()?;
         // An upload drops what lies before a matrix, and so may change its alignment.
-        let problem = matrices.map(DeviceMatrix::layout).problem(&self.problem)?;
+        let problem = self.problem.over(matrices.map(DeviceMatrix::layout))?;
         let plan = device.plan_by(CorePlan::exact, &problem, options).await?;
         Ok(Uploaded { plan, matrices, scalars: [self.alpha, self.beta] })
     }

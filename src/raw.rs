@@ -1,7 +1,6 @@
 //! The arguments of a launch on the caller's stream and pointers.
 
-use anygemm_core::internal::extras::Extras;
-use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::launch::{Launch, Region, Slot};
 
 use crate::Problem;
 
@@ -15,25 +14,23 @@ pub struct RawArgs<S> {
     has_beta: bool,
 }
 
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $slot:ident, $title:literal, $role:expr;)+) => {$(
+        $(#[$doc])*
+        pub fn $name(self, address: u64) -> Self {
+            self.with(Slot::$slot, unbounded(address))
+        }
+    )+};
+}
+
 impl<S> RawArgs<S> {
     /// `D = A·B` on `stream`. `problem` has this launch's sizes, strides and offsets.
     pub fn new(stream: S, problem: &Problem, a: u64, b: u64, d: u64) -> Self {
         Self::over(stream, problem, [a, b, d].map(unbounded))
     }
 
-    pub(crate) fn over(stream: S, problem: &Problem, [a, b, d]: [Region; 3]) -> Self {
-        let launch = Launch {
-            problem: *problem,
-            alpha: 1.0,
-            beta: 0.0,
-            a,
-            b,
-            c: None,
-            d,
-            extras: Extras::NONE,
-            workspace: None,
-        };
-        Self { stream, launch, has_beta: false }
+    pub(crate) fn over(stream: S, problem: &Problem, regions: [Region; 3]) -> Self {
+        Self { stream, launch: Launch::new(*problem, regions.into()), has_beta: false }
     }
 
     /// Scales the product. If it is 0, A and B aren't read.
@@ -48,38 +45,16 @@ impl<S> RawArgs<S> {
         self
     }
 
-    /// Where to find the problem's bias.
-    pub fn bias(mut self, bias: u64) -> Self {
-        self.launch.extras.bias = Some(unbounded(bias));
-        self
-    }
-
-    /// Where to find A's scale or block scales.
-    pub fn scale_a(mut self, scale: u64) -> Self {
-        self.launch.extras.scales[0] = Some(unbounded(scale));
-        self
-    }
-
-    /// Where to find B's scale or block scales.
-    pub fn scale_b(mut self, scale: u64) -> Self {
-        self.launch.extras.scales[1] = Some(unbounded(scale));
-        self
-    }
-
-    /// Where to find the offsets of a grouped product. A graph reads them at each replay.
-    pub fn offsets(mut self, offsets: u64) -> Self {
-        self.launch.extras.offsets = Some(unbounded(offsets));
-        self
-    }
+    anygemm_core::extra_operands!(setters);
 
     /// Where the problem's C is. It may be D itself.
     pub fn c(self, c: u64) -> Self {
-        self.with_c(unbounded(c))
+        self.with(Slot::C, unbounded(c))
     }
 
-    pub(crate) fn with_c(mut self, c: Region) -> Self {
-        self.launch.c = Some(c);
-        if !self.has_beta {
+    pub(crate) fn with(mut self, slot: Slot, region: Region) -> Self {
+        self.launch.buffers.set(slot, Some(region));
+        if slot == Slot::C && !self.has_beta {
             self.launch.beta = 1.0;
         }
         self

@@ -48,7 +48,7 @@ fn count(name: &str) -> i64 {
 }
 
 fn zeros(device: &Device, problem: &Problem) -> Slots<DeviceMatrix> {
-    Slots::of(problem).map(|&layout| {
+    problem.layouts().map(|&layout| {
         DeviceMatrix::new(&device.allocate(layout.span().unwrap().end).unwrap(), layout).unwrap()
     })
 }
@@ -78,7 +78,7 @@ fn late_problems(size @ [m, n, k]: [usize; 3]) -> [Problem; 4] {
 fn plan_and_launch(device: &Device, problem: &Problem) -> Plan {
     let run = || -> Result<Plan> {
         let plan = device.plan(problem)?;
-        plan.launch(zeros(device, problem).args()).map(|()| plan)
+        plan.launch(anygemm::Args::of(&zeros(device, problem))).map(|()| plan)
     };
     run().unwrap_or_else(|error| panic!("{device}: {error}: {problem:?}"))
 }
@@ -189,11 +189,11 @@ fn a_recording_keeps_its_buffers_workspace_and_kernels() {
         let (matrices, spare) = (zeros(&other, &problem), zeros(&other, &problem));
         let queue = || {
             copy((spare[Slot::A].buffer(), 0), (spare[Slot::B].buffer(), 0), 64)?;
-            plan.launch(matrices.args())
+            plan.launch(anygemm::Args::of(&matrices))
         };
         let recording = capture(&device, queue).unwrap();
         // The plan allocated its workspace during the capture.
-        plan.launch(matrices.args()).unwrap();
+        plan.launch(anygemm::Args::of(&matrices)).unwrap();
         recording
     };
     block_on(recording.time()).unwrap();
@@ -216,7 +216,7 @@ fn a_recording_refuses_work_that_it_cannot_keep_alive() {
     let mut other = stream.alloc_zeros::<f32>(64).unwrap();
     assert!(refused(&mut || {
         stream.memset_zeros(&mut other).unwrap();
-        plan.launch(matrices.args())
+        plan.launch(anygemm::Args::of(&matrices))
     }));
 
     let panics = std::panic::AssertUnwindSafe(|| capture(&device, || panic!("in the capture")));

@@ -151,11 +151,9 @@ fn plans_and_launches_for_every_target() {
             address: wild.number(0) as u64,
             bytes: wild.number(1 << 40) as u64,
         };
-        let [a, b, c, d, workspace] =
-            [Slot::A, Slot::B, Slot::C, Slot::D, Slot::Workspace].map(&mut region);
-        let (c, workspace) = (problem.c().map(|_| c), Some(workspace));
-        let extras = problem.extras().map(|slot, _| region(slot));
-        plan.passes(&Launch { problem, alpha, beta, a, b, c, d, extras, workspace }).map(drop)
+        let buffers = problem.matrices().map(|(slot, _)| (slot, region(slot))).collect();
+        let workspace = Some(region(Slot::Workspace));
+        plan.passes(&Launch { problem, alpha, beta, buffers, workspace }).map(drop)
     });
 }
 
@@ -227,7 +225,7 @@ fn resident_matrices_on_the_cpu() {
             Ok((slot, matrix?))
         };
         let matrices: Slots<_> = problem.matrices().map(place).collect::<Result<_>>()?;
-        plan.launch(matrices.args().beta(wild.pick(&[0.0, 0.0, 2.0])))?;
+        plan.launch(anygemm::Args::of(&matrices).beta(wild.pick(&[0.0, 0.0, 2.0])))?;
         matrices[Slot::D].buffer().read(wild.number(0) as u64, &mut [0; 3])?;
         matrices[Slot::D].download::<f32>().map(drop)
     });

@@ -1,7 +1,7 @@
 //! A launch as bind groups, ready to be recorded.
 
 use anygemm_core::Result;
-use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_shaders::{Dispatch, Export, PARAMETER_WORDS, PARAMETERS_BINDING, Source};
 
 use super::compile::Program;
@@ -55,7 +55,7 @@ impl Wgpu {
     /// Validates a launch, and creates its bind groups. This neither submits nor waits.
     pub fn bind(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<Bound> {
         let inputs = launch.problem.matrices().skip(1).map(|(slot, _)| *launch.buffer(slot));
-        self.writing(launch.d.raw(), inputs, || self.bind_passes(program, launch))
+        self.writing(launch.buffers[Slot::D].raw(), inputs, || self.bind_passes(program, launch))
     }
 
     fn bind_passes(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<Bound> {
@@ -77,7 +77,7 @@ impl Wgpu {
                     Source::Slot(slot) => launch.buffer(slot),
                     Source::Spare => &self.shared.spare,
                 };
-                entry(*binding as u32, buffer.raw(), &window.bytes)
+                entry(binding.number(), buffer.raw(), &window.bytes)
             });
             let kernel = &program.kernels[dispatch.kernel];
             let group = self.device().create_bind_group(&wgpu::BindGroupDescriptor {

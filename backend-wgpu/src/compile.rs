@@ -141,7 +141,7 @@ fn layout(device: &wgpu::Device, kernel: &Kernel) -> wgpu::BindGroupLayout {
     let mut entries = vec![entry(PARAMETERS_BINDING, wgpu::BufferBindingType::Uniform)];
     entries.extend(Binding::of(kernel).map(|binding| {
         let read_only = binding.is_read_only(kernel);
-        entry(binding as u32, wgpu::BufferBindingType::Storage { read_only })
+        entry(binding.number(), wgpu::BufferBindingType::Storage { read_only })
     }));
     let descriptor = wgpu::BindGroupLayoutDescriptor { label: Some("anygemm"), entries: &entries };
     device.create_bind_group_layout(&descriptor)

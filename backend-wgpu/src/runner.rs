@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use anygemm_core::Result;
-use anygemm_core::internal::launch::Launch;
+use anygemm_core::internal::launch::{Launch, Slot};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::internal::target::Target;
@@ -157,7 +157,7 @@ impl Runner for Wgpu {
 
     fn launch(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<()> {
         let bound = self.bind(program, launch)?;
-        self.writing(launch.d.raw(), [], || self.submit(&[bound]))
+        self.writing(launch.buffers[Slot::D].raw(), [], || self.submit(&[bound]))
     }
 
     async fn finish(&self) -> Result<()> {

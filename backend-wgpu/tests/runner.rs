@@ -5,7 +5,6 @@ mod common;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runner;
@@ -24,17 +23,7 @@ fn compile(gpu: &Wgpu) -> anygemm_core::Result<<Wgpu as Runner>::Program> {
 
 /// D = A².
 fn square<'a>(a: &'a Buffer, d: &'a Buffer) -> Launch<&'a Buffer> {
-    Launch {
-        problem: problem(),
-        alpha: 1.0,
-        beta: 0.0,
-        a,
-        b: a,
-        c: None,
-        d,
-        extras: Extras::NONE,
-        workspace: None,
-    }
+    Launch::new(problem(), [a, a, d].into())
 }
 
 fn three_and_zero(gpu: &Wgpu) -> [Buffer; 2] {

@@ -66,7 +66,7 @@ impl Judge {
         let (problem, wrapped) = (&self.problem, |value: f64| value as i64 as i32);
         let types = problem.types();
         let c = types.c.map_or(0.0, |_| input(Slot::C));
-        let bias = types.bias.map_or(0.0, |_| input(Slot::Bias));
+        let bias = problem.bias().map_or(0.0, |_| input(Slot::Bias));
         if types.epilogue() == DType::I32 {
             let scaled = |scale, value| wrapped(scale).wrapping_mul(wrapped(value));
             let exact = scaled(self.alpha, sum.value).wrapping_add(scaled(self.beta, c));
@@ -74,8 +74,8 @@ impl Judge {
         }
         let value =
             if types.accumulator == DType::I32 { wrapped(sum.value).into() } else { sum.value };
-        let scales = [Slot::ScaleA, Slot::ScaleB].into_iter().zip(types.scales);
-        let alpha = scales.filter(|it| it.1).fold(self.alpha, |alpha, it| alpha * input(it.0));
+        let scales = [Slot::ScaleA, Slot::ScaleB].into_iter().filter(|&it| types.vectors.has(it));
+        let alpha = scales.fold(self.alpha, |alpha, it| alpha * input(it));
         let scaled = |scale: f64, value: f64| if scale == 0.0 { 0.0 } else { scale * value };
         let terms = [scaled(alpha, value), scaled(self.beta, c), bias];
         let error = match self.tolerance {
@@ -83,7 +83,7 @@ impl Judge {
             Tolerance::Within(error) => error,
             Tolerance::Rounding | Tolerance::WorstCase => {
                 // Each scale, and the bias, is one more rounding.
-                let more = types.scales.into_iter().chain([types.bias.is_some()]).filter(|&it| it);
+                let more = types.vectors.iter();
                 let epilogue = (2.0 + 0.5 * more.count() as f64) * epsilon(types.epilogue());
                 scaled(alpha.abs(), self.error_of_sum() * sum.magnitude)
                     + epilogue * terms.iter().map(|it| it.abs()).sum::<f64>()

@@ -4,7 +4,6 @@
 use std::collections::HashMap;
 
 use anygemm_core::DType::*;
-use anygemm_core::internal::extras::Extras;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
 use anygemm_core::internal::policy::{Placed, Policy};
@@ -49,19 +48,11 @@ fn problem([m, n, k]: [usize; 3], (input, output): (DType, DType), lies: [Lie; 4
 
 fn launch(problem: Problem, workspace: u64) -> Launch<Region> {
     let region = |space, bytes: u64| Region { space, address: space << 40, bytes };
-    let around =
-        |space, layout: Layout| region(space, layout.span().unwrap().end.next_multiple_of(16));
-    Launch {
-        problem,
-        alpha: 1.0,
-        beta: 1.0,
-        a: around(0, problem.a()),
-        b: around(1, problem.b()),
-        c: problem.c().map(|c| around(2, c)),
-        d: around(3, problem.d()),
-        extras: Extras::NONE,
-        workspace: Some(region(4, workspace)),
-    }
+    let around = |(slot, layout): (Slot, &Layout)| {
+        (slot, region(slot as u64, layout.span().unwrap().end.next_multiple_of(16)))
+    };
+    let buffers = problem.matrices().map(around).collect();
+    Launch { problem, alpha: 1.0, beta: 1.0, buffers, workspace: Some(region(99, workspace)) }
 }
 
 /// Carries out passes on the host, in wrapping integers. An element is known by its first byte.
@@ -298,8 +289,11 @@ fn a_workspace_behind_a_binding_is_a_buffer_of_its_own() {
     let plan =
         Plan::new(&Wgsl::full(), &problem, &PlanOptions::new().split(Split::Slices(2))).unwrap();
     let apart = launch(problem, plan.workspace());
-    let shared =
-        Region { address: apart.a.address + apart.a.bytes, bytes: plan.workspace(), ..apart.a };
+    let shared = Region {
+        address: apart.buffers[Slot::A].address + apart.buffers[Slot::A].bytes,
+        bytes: plan.workspace(),
+        ..apart.buffers[Slot::A]
+    };
     let result = plan.passes(&Launch { workspace: Some(shared), ..apart });
     assert!(matches!(result, Err(Error::Overlap(_))), "{result:?}");
 }
@@ -312,7 +306,8 @@ fn a_workspace_of_any_size_overlaps_only_what_lies_in_it() {
         let scratch = apart.workspace.unwrap();
         for (offset, overlaps) in [(0, true), (bytes - 1, true), (bytes, false)] {
             let a = Region { address: scratch.address + offset, bytes: 1, ..scratch };
-            let result = Launch { a, ..apart }.validate(&problem, bytes);
+            let result = Launch { buffers: apart.buffers.with(Slot::A, a), ..apart }
+                .validate(&problem, bytes);
             assert_eq!(matches!(result, Err(Error::Overlap(_))), overlaps, "{offset}: {result:?}");
         }
     }
@@ -343,8 +338,8 @@ fn no_launch_within_the_bounds_is_refused() {
     let [a, b, d] = [0, 6000, 12_000].map(|col| whole.block(0..3000, col..col + 3000).unwrap());
     let blocks = Problem::new(a, b, d).unwrap();
     let apart = Launch { beta: 0.0, ..launch(blocks, plan(&blocks).workspace()) };
-    let one = Region { bytes: whole.span().unwrap().end, ..apart.d };
-    run(&plan(&blocks), Launch { a: one, b: one, d: one, ..apart });
+    let one = Region { bytes: whole.span().unwrap().end, ..apart.buffers[Slot::D] };
+    run(&plan(&blocks), Launch { buffers: [one; 3].into(), ..apart });
 }
 
 /// A lone block leaves the rest of the device idle, so it mustn't have all of a dispatch's work.

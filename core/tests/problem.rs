@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anygemm_core::internal::extras::Extras;
-use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::{DType, Error, Layout, Precision, Problem};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -46,18 +45,11 @@ fn problem(a: Layout, d: Layout) -> Result<Problem, Error> {
 }
 
 fn launch(problem: Problem) -> Launch<Region> {
-    let (a, b, d) = (BUFFER, ELSEWHERE, Region { space: 2, ..BUFFER });
-    Launch {
-        problem,
-        alpha: 1.0,
-        beta: 0.0,
-        a,
-        b,
-        c: None,
-        d,
-        extras: Extras::NONE,
-        workspace: None,
-    }
+    Launch::new(problem, [BUFFER, ELSEWHERE, Region { space: 2, ..BUFFER }].into())
+}
+
+fn with(launch: Launch<Region>, slot: Slot, region: Region) -> Launch<Region> {
+    Launch { buffers: launch.buffers.with(slot, region), ..launch }
 }
 
 fn extreme<T: Clone + std::fmt::Debug + 'static>(
@@ -110,13 +102,13 @@ proptest! {
         let of_a = BTreeSet::from_iter(bytes(a));
         let shared = bytes(d).iter().any(|byte| of_a.contains(&(byte + 8 * words as i64)));
         let expected = if shared { Err(Error::Overlap("D overlaps A".into())) } else { Ok(()) };
-        prop_assert_eq!(Launch { d: shifted, ..launch(problem) }.validate(&problem, 0), expected);
+        prop_assert_eq!(with(launch(problem), Slot::D, shifted).validate(&problem, 0), expected);
     }
 
     #[test]
     fn a_launch_is_refused_exactly_when_it_leaves_a_buffer((a, d) in a_and_d(), size in 0..600_u64) {
         let Ok(problem) = problem(a, d) else { return Ok(()) };
-        let outcome = Launch { a: Region { bytes: size, ..BUFFER }, ..launch(problem) }.validate(&problem, 0);
+        let outcome = with(launch(problem), Slot::A, Region { bytes: size, ..BUFFER }).validate(&problem, 0);
         let outside = bytes(a).iter().any(|&byte| byte >= size as i64);
         prop_assert_eq!(outcome.is_err(), outside);
         prop_assert_eq!(matches!(outcome, Err(Error::OutOfBounds(_))), outside);
@@ -163,8 +155,11 @@ fn bad_launches_name_the_cause() {
     let (bounds, integers) = (packed(Precision::F32, 4), packed(Precision::I8, 4));
     let scratch = Region { space: 3, address: 0, bytes: 64 };
     let good = Launch { workspace: Some(scratch), ..launch(bounds) };
-    let with_c =
-        |c| Launch { problem: bounds.with_c(c).unwrap(), c: Some(good.d), beta: 1.0, ..good };
+    let with_c = |c| Launch {
+        problem: bounds.with_c(c).unwrap(),
+        beta: 1.0,
+        ..with(good, Slot::C, good.buffers[Slot::D])
+    };
     let in_place = with_c(bounds.d());
     assert_eq!(good.validate(&bounds, 64), Ok(()));
     assert_eq!(in_place.validate(&in_place.problem, 64), Ok(()));
@@ -176,7 +171,7 @@ fn bad_launches_name_the_cause() {
         (Launch { beta: 1.0, ..good }, bounds, "there is no C"),
         (in_place, bounds, "without C"),
         (with_c(bounds.d().transposed()), in_place.problem, "D overlaps C"),
-        (Launch { a: Region { address: 2, ..BUFFER }, ..good }, bounds, "isn't aligned for f32"),
+        (with(good, Slot::A, Region { address: 2, ..BUFFER }), bounds, "isn't aligned for f32"),
         (Launch { workspace: None, ..good }, bounds, "needs a workspace of 64 bytes"),
         (Launch { workspace: Some(Region { bytes: 63, ..scratch }), ..good }, bounds, "given 63"),
         (

@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
+use anygemm_core::Layout;
 use anygemm_core::internal::batch::{BatchSteps, Groups};
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::packing::CELL_BYTES;
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
 use anygemm_core::internal::policy::{Access, Policy};
-use anygemm_core::{DType, Layout};
 
 use crate::interface::{Binding, PARAMETER_WORDS, Parameters, Placement, is_aliasing};
 
 /// WebGPU lets no device ask for a coarser alignment of a binding.
 const ALIGNMENT: u64 = 256;
 /// The size of the spare buffer, which fills the bindings that a pass doesn't use.
-pub const SPARE_BYTES: u64 = Binding::ALL.len() as u64 * ALIGNMENT;
+pub const SPARE_BYTES: u64 = Binding::COUNT as u64 * ALIGNMENT;
 
 /// The buffer behind a binding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,8 +52,8 @@ pub struct Dispatch {
 
 /// A matrix behind a binding, and the bytes of the binding's array elements.
 type Bound = Option<(Operand, u32)>;
-/// Something for each of [`Binding::ALL`].
-type Each<T> = [T; Binding::ALL.len()];
+/// Something for each binding.
+type Each<T> = [T; Binding::COUNT];
 
 const C: usize = Binding::C.index();
 const D: usize = Binding::D.index();
@@ -63,7 +63,7 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
     let kernel = &plan.kernels()[pass.kernel];
     let matrices =
         matrices(kernel, &pass.task).map(|it| it.filter(|(it, _)| !it.layout.is_empty()));
-    let mut windows = Binding::ALL.map(spare);
+    let mut windows = Binding::all().map(spare);
     for (window, matrix) in windows.iter_mut().zip(matrices) {
         if let Some((Operand { slot, layout }, unit)) = matrix {
             let span = layout.span().unwrap_or_default();
@@ -71,13 +71,13 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
             *window = Window { source: Source::Slot(slot), bytes };
         }
     }
-    let mut homes = Binding::ALL;
+    let mut homes = Binding::all();
     if let Kernel::Product(Policy { types, .. }) = kernel
         && types.planes_share_a_binding()
-        && matrices[Binding::Records.index()].is_some()
+        && matrices[Binding::RECORDS.index()].is_some()
     {
         let codes = Binding::INPUTS[usize::from(types.packings()[1].is_some())];
-        join(&mut windows, &mut homes, Binding::Records, codes);
+        join(&mut windows, &mut homes, Binding::RECORDS, codes);
     }
     if is_aliasing(kernel) {
         merge(launch, &mut windows, &mut homes);
@@ -91,7 +91,7 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
             let (home, steps) = (homes[index], BatchSteps::of(&layout));
             let start = windows[home.index()].bytes.start / u64::from(layout.dtype().size());
             Placement {
-                binding: home as u32,
+                binding: home.number(),
                 offset: (layout.offset() - start) as u32,
                 strides: [layout.row_stride() as u32, layout.col_stride() as u32],
                 batch_strides: steps.strides.map(|stride| stride as u32),
@@ -115,7 +115,7 @@ fn spare(binding: Binding) -> Window {
 }
 
 fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
-    let mut matrices = [None; Binding::ALL.len()];
+    let mut matrices = [None; Binding::COUNT];
     let mut bind = |binding: Binding, bound: Bound| matrices[binding.index()] = bound;
     let by = |access: Access| move |operand| (operand, access.vector_bytes.unwrap_or(4));
     let in_words = |operand| (operand, 4);
@@ -132,10 +132,7 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
     let product = &tiled.product;
     bind(Binding::C, product.c.map(by(reduce.c)));
     bind(Binding::D, Some(by(reduce.d)(product.d)));
-    bind(Binding::Bias, product.extras.bias.map(in_words));
-    bind(Binding::ScaleA, product.extras.scales[0].map(in_words));
-    bind(Binding::ScaleB, product.extras.scales[1].map(in_words));
-    bind(Binding::Offsets, product.extras.offsets.map(in_words));
+    product.extras.iter().for_each(|(slot, &it)| bind(Binding::new(slot), Some(in_words(it))));
     let Kernel::Product(policy) = kernel else {
         bind(Binding::A, slots(&reduce, tiled));
         return matrices;
@@ -146,7 +143,7 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
         match product.planes.filter(|_| operand.layout.format().is_some()) {
             Some([codes, records]) => {
                 bind(Binding::INPUTS[index], Some((codes, CELL_BYTES)));
-                bind(Binding::Records, Some((records, CELL_BYTES)));
+                bind(Binding::RECORDS, Some((records, CELL_BYTES)));
             }
             None => bind(Binding::INPUTS[index], Some(by(access)(operand))),
         }
@@ -178,9 +175,10 @@ fn merge(launch: &Launch<Region>, windows: &mut Each<Window>, homes: &mut Each<B
         }
         _ => false,
     };
-    for (turn, from) in Binding::HOMES.into_iter().enumerate() {
+    let order = Binding::homes();
+    for (turn, from) in order.into_iter().enumerate() {
         let meets = |to: &&Binding| overlap(&windows[from.index()], &windows[to.index()]);
-        if let Some(&to) = Binding::HOMES[turn + 1..].iter().find(meets) {
+        if let Some(&to) = order[turn + 1..].iter().find(meets) {
             join(windows, homes, from, to);
         }
     }
@@ -208,10 +206,10 @@ fn parameters(kernel: &Kernel, task: &Task, matrices: Each<Placement>) -> Parame
             groups: no_groups,
         },
         Task::Multiply(Tiled { product, order, partition, place, .. }) => {
-            let (size, dtype) = (product.size(), kernel.scalar_type().unwrap_or(DType::F32));
+            let size = product.size();
             Parameters {
                 matrices,
-                scalars: [product.alpha, product.beta].map(|value| dtype.encode(value)),
+                scalars: kernel.scalars(&product),
                 size: [size.m, size.n, size.k],
                 batches: product.batches,
                 activates: place.ends_k,

@@ -1,7 +1,9 @@
 //! From sums to D: scaled, added to C and the bias, activated, rounded once and stored, a run at a time.
 
 use anygemm_core::DType;
+use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::plan::Reduce;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::RUN;
@@ -48,16 +50,12 @@ pub(crate) fn store<'a>(
 /// bindings are `inputs`.
 pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
     let (Memory { code, aliasing, .. }, types) = (memory, outputs.types);
-    let c = types.c.map(|dtype| memory.global(Binding::C, dtype, outputs.c));
     let d = memory.global(Binding::D, types.d, outputs.d);
-    // Each of these varies along one axis.
-    let scales = [0, 1].map(|it| {
-        types.scales[it]
-            .then(|| (memory.elements(Binding::SCALES[it], DType::F32), [Axis::M, Axis::N][it]))
-    });
-    let bias = types.bias.map(|(dtype, along)| (memory.elements(Binding::Bias, dtype), along));
-    let vectors = scales.into_iter().chain([bias]).flatten().map(|(global, _)| global);
-    let read: Vec<Global> = c.into_iter().chain(vectors).collect();
+    let global = |term: Term| match term.slot {
+        Slot::C => memory.global(Binding::C, term.dtype, outputs.c),
+        slot => memory.elements(Binding::new(slot), term.dtype),
+    };
+    let read: Vec<Global> = types.terms().map(global).collect();
     read.iter().chain([&d]).for_each(Global::declare);
     if aliasing {
         declare_words(code, &[inputs, &read, &[d]].concat());
@@ -85,24 +83,32 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
     code.block(head, || {
         let [m, n] = work::ends(memory);
         wgsl!(code, "if row >= {m} || col >= {n} {{ return; }}");
-        wgsl!(code, "var value = {} * vec4<{}>(sums);", scalar("alpha", &types), types.epilogue());
-        let apply = |operator: &str, (vector, along): (Global, Axis)| {
-            code.block(format!("if {} != 0u", vector.field("binding")), || {
-                wgsl!(code, "value {operator} {};", load_run(code, &vector, along, &types));
-            });
-        };
-        scales.into_iter().flatten().for_each(|scale| apply("*=", scale));
-        for source in c.iter().chain(&in_place) {
-            let holds_c = match aliasing {
-                true => "params.c.binding != 0u".into(),
-                false => format!("params.c.binding == {}u", source.binding as u32),
-            };
-            code.block(format!("if {holds_c}"), || {
-                let run = load_run(code, source, Axis::N, &types);
-                wgsl!(code, "value += {} * {run};", scalar("beta", &types));
-            });
+        let (dtype, runs) = (types.epilogue(), formula::of_runs(code, types.epilogue()));
+        for (term, own) in types.terms().zip(&read) {
+            let (name, binding) = (format!("{}_run", own.name()), own.field("binding"));
+            wgsl!(code, "var {name} = vec4<{dtype}>();");
+            for source in [own].into_iter().chain(in_place.iter().filter(|_| term.slot == Slot::C))
+            {
+                let holds_it = match aliasing {
+                    true => format!("{binding} != 0u"),
+                    false => format!("{binding} == {}u", source.binding.number()),
+                };
+                code.block(format!("if {holds_it}"), || {
+                    wgsl!(code, "{name} = {};", load_run(code, source, term, dtype));
+                });
+            }
         }
-        bias.into_iter().for_each(|bias| apply("+=", bias));
+        let scalars =
+            ["alpha", "beta"].map(|name| runs.value(format!("vec4({})", scalar(name, &types))));
+        let (sums, term) =
+            (format!("vec4<{dtype}>(sums)"), |slot: Slot| format!("{}_run", slot.name()));
+        // Where k is cut, only the last piece activates.
+        let linear = Types { activation: None, ..types };
+        wgsl!(
+            code,
+            "var value = {};",
+            linear.result(runs.value(sums), scalars, |slot| runs.value(term(slot)))
+        );
         if types.activation.is_some() {
             code.lines("if params.activates != 0u { value = activate(value); }");
         }
@@ -117,16 +123,14 @@ fn scalar(name: &str, types: &Types) -> String {
     }
 }
 
-/// Loads the values of `source` for the run. Unless it varies `along` n, they are all one.
-fn load_run<'a>(code: &'a Code, source: &Global<'a>, along: Axis, types: &Types) -> String {
+/// Loads a term's values for the run, as `to`. Unless it varies along n, they are all one.
+fn load_run<'a>(code: &'a Code, source: &Global<'a>, term: Term, to: DType) -> String {
     let (row, col, pack) = (code.named("row"), code.named("col"), source.pack());
-    let cells = if along == Axis::N { RUN } else { 1 };
+    let cells = if term.varies(Axis::N) { RUN } else { 1 };
     for item in 0..cells / pack {
         wgsl!(code, "let item{item} = {};", source.load(source.item(row, col.plus(item))));
     }
-    let element = |cell| {
-        source.raw(format!("item{}", cell / pack)).value(code, cell % pack, types.epilogue())
-    };
+    let element = |cell| source.raw(format!("item{}", cell / pack)).value(code, cell % pack, to);
     format!("vec4({})", list((0..cells).map(element)))
 }
 

@@ -117,7 +117,7 @@ pub fn export(plan: &Plan, launch: &Launch<Region>) -> Result<Export> {
 
 fn binding(kernel: &Kernel, binding: Binding, Window { source, bytes }: Window) -> ExportedBinding {
     ExportedBinding {
-        binding: binding as u32,
+        binding: binding.number(),
         read_only: binding.is_read_only(kernel),
         buffer: match source {
             Source::Slot(Slot::A) => ExportedBuffer::A,

@@ -3,6 +3,7 @@
 use anygemm_core::DType;
 use anygemm_core::internal::batch::{BatchSteps, Batching};
 use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::policy::{Access, Policy};
 
 use crate::code::{Code, Index, list, wgsl};
@@ -39,7 +40,7 @@ impl<'a> Memory<'a> {
     }
 
     pub fn global(self, binding: Binding, dtype: DType, access: Access) -> Global<'a> {
-        let batched = self.batching != Batching::Single && binding != Binding::Offsets;
+        let batched = self.batching != Batching::Single && binding != Binding::new(Slot::Offsets);
         Global {
             code: self.code,
             binding,
@@ -57,7 +58,7 @@ impl<'a> Memory<'a> {
     }
 
     pub fn offsets(self) -> Global<'a> {
-        self.elements(Binding::Offsets, DType::I32)
+        self.elements(Binding::new(Slot::Offsets), DType::I32)
     }
 }
 
@@ -219,7 +220,7 @@ impl<'a> Global<'a> {
 
 pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasing: bool) {
     let mode = if aliasing || binding == Binding::D { "read_write" } else { "read" };
-    let (number, name) = (binding as u32, binding.name());
+    let (number, name) = (binding.number(), binding.name());
     wgsl!(code, "@group(0) @binding({number}) var<storage, {mode}> {name}: array<{element}>;");
 }
 
@@ -227,14 +228,14 @@ pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasi
 pub(crate) fn declare_words(code: &Code, globals: &[Global]) {
     code.lines("\n// Matrices that overlap in one buffer share one binding.");
     let find = |home| globals.iter().find(|global| global.binding == home && global.host.is_none());
-    let mut homes = Binding::HOMES.into_iter().filter_map(find).peekable();
+    let mut homes = Binding::homes().into_iter().filter_map(find).peekable();
     while let Some(home) = homes.next() {
         code.block(format!("fn word_{}(binding: u32, i: u32) -> u32", home.name()), || {
             if let Some(next) = homes.peek() {
                 wgsl!(
                     code,
                     "if binding != {}u {{ return word_{}(binding, i); }}",
-                    home.binding as u32,
+                    home.binding.number(),
                     next.name()
                 );
             }

@@ -1,10 +1,11 @@
 //! What all kernels have in common: the header, the parameters and the bindings' numbers.
 
 use anygemm_core::DType;
-use anygemm_core::internal::batch::{Batching, Groups};
+use anygemm_core::internal::batch::Groups;
 use anygemm_core::internal::instruction::Family;
+use anygemm_core::internal::operands::{MATRICES, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
-use anygemm_core::internal::plan::{Kernel, Reduce};
+use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::{Access, Policy};
 use anygemm_core::internal::target::{Compiler, Target};
 use anygemm_core::internal::types::Types;
@@ -19,75 +20,55 @@ pub const ENTRY_POINT: &str = "main";
 /// The number of the uniform binding that holds the parameters.
 pub const PARAMETERS_BINDING: u32 = 0;
 /// The size of the parameters, in 32-bit words.
-pub const PARAMETER_WORDS: usize = 96;
+pub const PARAMETER_WORDS: usize = 8 * Binding::COUNT + 24;
 
-/// A storage binding. Its discriminant is its number.
+/// A storage binding: one for each of core's operands, and one for the records of packed weights.
+///
+/// A's also holds its codes, or what a repack or a reduce pass reads. D's holds whatever the kernel writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Binding {
-    /// A or its codes, or what a repack or a reduce pass reads.
-    A = 1,
-    /// B or its codes.
-    B,
-    /// C.
-    C,
-    /// Whatever the kernel writes: D, partial sums or a repacked matrix.
-    D,
-    /// The bias.
-    Bias,
-    /// The scales of A.
-    ScaleA,
-    /// The scales of B.
-    ScaleB,
-    /// Where the groups start and end.
-    Offsets,
-    /// The records of quantised or sparse weights.
-    Records,
-}
+pub struct Binding(usize);
 
 impl Binding {
-    /// Every storage binding, in order. No kernel has more than WebGPU's default of eight.
-    pub const ALL: [Self; 9] = [
-        Self::A,
-        Self::B,
-        Self::C,
-        Self::D,
-        Self::Bias,
-        Self::ScaleA,
-        Self::ScaleB,
-        Self::Offsets,
-        Self::Records,
-    ];
+    pub(crate) const COUNT: usize = MATRICES + 1;
+    pub(crate) const A: Self = Self::new(Slot::A);
+    pub(crate) const B: Self = Self::new(Slot::B);
+    pub(crate) const C: Self = Self::new(Slot::C);
+    pub(crate) const D: Self = Self::new(Slot::D);
+    pub(crate) const RECORDS: Self = Self(MATRICES);
+    pub(crate) const INPUTS: [Self; 2] = [Self::A, Self::B];
+
+    pub(crate) const fn new(slot: Slot) -> Self {
+        Self(slot as usize)
+    }
+
+    pub(crate) fn all() -> [Self; Self::COUNT] {
+        std::array::from_fn(Self)
+    }
+
     /// Matrices that overlap in one buffer are found behind the last of their bindings in this order.
     /// D is written through its own, and those that are read most have the fewest places to look.
-    pub(crate) const HOMES: [Self; 9] = [
-        Self::Offsets,
-        Self::Bias,
-        Self::C,
-        Self::ScaleA,
-        Self::ScaleB,
-        Self::Records,
-        Self::A,
-        Self::B,
-        Self::D,
-    ];
-    pub(crate) const INPUTS: [Self; 2] = [Self::A, Self::B];
-    pub(crate) const SCALES: [Self; 2] = [Self::ScaleA, Self::ScaleB];
+    pub(crate) fn homes() -> [Self; Self::COUNT] {
+        let mut homes = Self::all();
+        homes.sort_by_key(|home| [Self::A, Self::B, Self::D].iter().position(|it| it == home));
+        homes
+    }
 
-    /// Those in the layout of `kernel`, in order: A to D, and the others that its types call for.
+    /// Those in the layout of `kernel`, in order: A to D, and the others that its types call for. No
+    /// kernel has more than WebGPU's default of eight.
     pub fn of(kernel: &Kernel) -> impl Iterator<Item = Self> + use<> {
-        let types = types(kernel);
-        let has_scales =
-            |types: Types, operand: usize| types.scales[operand] || types.scale_blocks.is_some();
-        Self::ALL.into_iter().filter(move |binding| match binding {
-            Self::A | Self::B | Self::C | Self::D => true,
-            Self::Bias => types.is_some_and(|it| it.bias.is_some()),
-            Self::ScaleA => types.is_some_and(|it| has_scales(it, 0)),
-            Self::ScaleB => types.is_some_and(|it| has_scales(it, 1)),
-            Self::Offsets => types.is_some_and(|it| matches!(it.batching, Batching::Grouped(_))),
-            Self::Records => {
-                types.is_some_and(|it| it.weights.is_some() && !it.planes_share_a_binding())
+        let types = kernel.types();
+        Self::all().into_iter().filter(move |&binding| match types {
+            None => binding.0 <= Self::D.0,
+            Some(it) if binding == Self::RECORDS => {
+                it.weights.is_some() && !it.planes_share_a_binding()
             }
+            Some(it) => it.takes(Slot::nth(binding.0)),
         })
+    }
+
+    /// Its number in the bind group.
+    pub const fn number(self) -> u32 {
+        self.0 as u32 + 1
     }
 
     /// Whether `kernel` declares it `read`. Inputs that may lie in D's buffer are `read_write`.
@@ -96,11 +77,11 @@ impl Binding {
     }
 
     pub(crate) const fn index(self) -> usize {
-        self as usize - 1
+        self.0
     }
 
     pub(crate) const fn name(self) -> &'static str {
-        ["a", "b", "c", "d", "bias", "scale_a", "scale_b", "offsets", "records"][self.index()]
+        if self.0 == MATRICES { "records" } else { Slot::nth(self.0).name() }
     }
 }
 
@@ -136,7 +117,7 @@ impl Placement {
 
 /// The parameters of a pass, as [`declare`] spells them.
 pub(crate) struct Parameters {
-    pub matrices: [Placement; Binding::ALL.len()],
+    pub matrices: [Placement; Binding::COUNT],
     /// The bits of alpha and of beta.
     pub scalars: [u64; 2],
     pub size: [u32; 3],
@@ -163,10 +144,11 @@ impl Parameters {
 }
 
 pub(crate) fn declare(code: &Code) {
-    let mut fields = [const { Vec::new() }; 3];
-    TileOrder::from_names(|name| fields[0].push(name));
-    Partition::from_names(|name| fields[1].push(name));
-    Groups::from_names(|name| fields[2].push(name));
+    let fields: [Vec<_>; 3] = [
+        TileOrder::from_names(|name| name).values().collect(),
+        Partition::from_names(|name| name).values().collect(),
+        Groups::from_names(|name| name).values().collect(),
+    ];
     wgsl!(
         code,
         "
@@ -184,7 +166,7 @@ pub(crate) fn declare(code: &Code) {
         }}
 
         @group(0) @binding({PARAMETERS_BINDING}) var<uniform> params: Parameters;",
-        Binding::ALL.map(Binding::name).join(": Matrix, "),
+        Binding::all().map(Binding::name).join(": Matrix, "),
         fields.map(|names| names.join(": u32, ") + ": u32,").join("\n")
     );
 }
@@ -218,16 +200,7 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
             None => wgsl!(code, "// {name}: {dtype}, with any strides"),
         }
     }
-    if types.sparse().is_some() {
-        code.lines("// Weights: 2:4 sparse");
-    } else if let Some((packing, _)) = types.weights {
-        wgsl!(
-            code,
-            "// Weights: {}-bit codes, with a scale for every {} of k",
-            packing.bits,
-            packing.group
-        );
-    }
+    types.remarks().iter().for_each(|remark| wgsl!(code, "// {remark}"));
     if policy.partials {
         code.lines("// Each block leaves the sums of one slice of k, for a reduce pass.");
     }
@@ -258,14 +231,5 @@ pub(crate) const fn is_aliasing(kernel: &Kernel) -> bool {
         Kernel::Repack(_) => false,
         Kernel::Product(policy) => policy.aliasing,
         Kernel::Reduce(reduce) => reduce.aliasing,
-    }
-}
-
-const fn types(kernel: &Kernel) -> Option<Types> {
-    match kernel {
-        Kernel::Repack(_) => None,
-        Kernel::Product(Policy { types, .. }) | Kernel::Reduce(Reduce { types, .. }) => {
-            Some(*types)
-        }
     }
 }

@@ -13,17 +13,7 @@ fn check_in_one_buffer(problem: Result<Problem>) {
     let plan = Plan::new(&target, &problem, &PlanOptions::new()).unwrap();
     let arena = Region { space: 0, address: 0, bytes: 2 * most };
     let workspace = Some(Region { space: 1, address: 0, bytes: plan.workspace() });
-    let launch = Launch {
-        problem,
-        alpha: 1.0,
-        beta: 0.0,
-        a: arena,
-        b: arena,
-        c: None,
-        d: arena,
-        extras: problem.extras().map(|_, _| arena),
-        workspace,
-    };
+    let launch = Launch { workspace, ..Launch::ideal(&problem).map(|_| arena) };
     let passes = export(&plan, &launch).unwrap().passes;
     assert!(!passes.is_empty());
     for mut bindings in passes.into_iter().map(|pass| pass.bindings) {
@@ -83,10 +73,7 @@ fn slow_multiply_adds_count_for_more_in_a_submission() {
     ] {
         let problem = Problem::contiguous(precision, m, n, k).unwrap();
         let plan = Plan::new(&Wgsl::full(), &problem, &PlanOptions::new()).unwrap();
-        let [a, b, d, workspace] =
-            [0, 1, 2, 3].map(|space| Region { space, address: 0, bytes: 1 << 30 });
-        let (extras, workspace) = (problem.extras().map(|_, _| a), Some(workspace));
-        let launch = Launch { problem, alpha: 1.0, beta: 0.0, a, b, c: None, d, extras, workspace };
+        let launch = Launch::ideal(&problem);
         let work: u64 = export(&plan, &launch).unwrap().passes.iter().map(|it| it.work).sum();
         assert_eq!(work / (m * n * k) as u64, weight, "{precision}");
     }

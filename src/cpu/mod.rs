@@ -8,6 +8,7 @@ mod workers;
 use std::time::Instant;
 
 use anygemm_core::internal::launch::{Launch, Region, Slot};
+use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runs;
 use anygemm_core::internal::target::Target;
@@ -18,7 +19,6 @@ use self::workers::Workers;
 use crate::engine::{Engine, Handle, Pending, Recorded, Timing, downcast};
 use crate::host::copy_elements;
 use crate::product::HostProduct;
-use crate::slots::Slots;
 use crate::{Buffer, Layout, Problem, Result};
 
 pub(crate) struct Cpu {
@@ -92,7 +92,7 @@ impl Engine for Cpu {
         let launch = Handle::buffers::<Memory>(launch)?;
         launch.map(|memory| memory.region()).validate(program.get()?, 0)?;
         let Launch { problem, alpha, beta, .. } = launch;
-        let (held, mut d) = hold(launch.buffers().copied(), launch.d);
+        let (held, mut d) = hold(launch.all_buffers().copied(), launch.buffers[Slot::D]);
         let apart = |(slot, _)| Some((slot, held.bytes(launch.buffer(slot))?));
         let inputs = problem.matrices().filter_map(apart).collect();
         self.workers.compute(&Job::new(HostProduct { problem, alpha, beta, inputs }, &mut d)?)
@@ -123,8 +123,8 @@ pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
     let region = |(slot, bytes): (Slot, &&[u8])| {
         (slot, Region { space: slot as u64, address: 0, bytes: bytes.len() as u64 })
     };
-    let regions: Slots<_> = inputs.with(Slot::D, d).iter().map(region).collect();
-    regions.launch(problem, alpha, beta).validate(&problem, 0)?;
+    let buffers: Slots<_> = inputs.with(Slot::D, d).iter().map(region).collect();
+    Launch { problem, alpha, beta, buffers, workspace: None }.validate(&problem, 0)?;
     Job::new(*product, d)?.in_parallel()
 }
 

@@ -5,17 +5,18 @@
 //! the threads. A finished tile goes straight to its place in D, so a thread needs memory for one
 //! tile, whatever the product's size.
 
+use std::num::Wrapping;
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
 
 use anygemm_core::internal::launch::Slot;
+use anygemm_core::internal::operands::{Role, Slots};
 use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 use rayon::prelude::*;
 
 use super::panel::{Panel, Real, Source};
 use crate::host::{copy_elements, zeroed};
 use crate::product::HostProduct;
-use crate::slots::Slots;
 use crate::{DType, Layout, Result};
 
 const TILE_M: usize = 256;
@@ -105,10 +106,10 @@ impl<'j, 'a> Part<'j, 'a> {
         let HostProduct { ref problem, alpha, beta, .. } = job.product;
         let (k, alpha) =
             if alpha == 0.0 || problem.k() == 0 { (0, 0.0) } else { (problem.k(), alpha) };
-        let used = problem.matrices().filter(|(slot, _)| match slot {
-            Slot::A | Slot::B | Slot::ScaleA | Slot::ScaleB => k > 0,
-            Slot::C => beta != 0.0,
-            slot => matches!(slot, Slot::Bias | Slot::D),
+        let used = problem.matrices().filter(|&(slot, _)| match (slot, slot.role()) {
+            (Slot::A | Slot::B, _) | (_, Role::Scale(_)) => k > 0,
+            (Slot::C, _) => beta != 0.0,
+            (_, role) => role != Role::Indices,
         });
         let inner = problem.batches()[1];
         let layouts = used.map(|(slot, it)| Ok((slot, it.batch(index / inner, index % inner)?)));
@@ -144,7 +145,8 @@ impl<'j, 'a> Part<'j, 'a> {
         let (layout, size) =
             (Layout::row_major(self.types.d, rows.len(), cols.len()), self.types.d.size() as usize);
         let mut results = zeroed((sums.len() * size) as u64)?;
-        self.reading(&[Slot::C, Slot::Bias, Slot::ScaleA, Slot::ScaleB], |inputs| {
+        let terms: Vec<_> = self.types.terms().map(|term| term.slot).collect();
+        self.reading(&terms, |inputs| {
             let lines = sums.chunks(cols.len()).zip(results.chunks_mut(cols.len() * size));
             for (row, (sums, run)) in rows.clone().zip(lines) {
                 self.epilogue(inputs, row, cols.start, sums, run);
@@ -197,23 +199,20 @@ impl<'j, 'a> Part<'j, 'a> {
         sums: &[f64],
         run: &mut [u8],
     ) {
-        let Self { types, alpha, beta, .. } = self;
-        let scale = |slot| inputs.get(slot).filter(|_| types.scale_blocks.is_none());
-        let alpha = alpha * scale(Slot::ScaleA).map_or(1.0, |it| it.at(row, 0));
-        let (of_b, c, bias) = (scale(Slot::ScaleB), inputs.get(Slot::C), inputs.get(Slot::Bias));
-        let wrapped = |value: f64| value as i64 as i32;
+        let (types, scalars) = (&self.types, [self.alpha, self.beta]);
+        let wrapped = |value: f64| Wrapping(value as i64 as i32);
         for (index, &sum) in sums.iter().enumerate() {
-            let at = |it: &Source<'_>| it.at(row, first_col + index);
-            let (c, bias) = (c.map_or(0.0, at), bias.map_or(0.0, at));
+            let term = |slot| inputs.get(slot).map_or(0.0, |it| it.at(row, first_col + index));
             // Integer sums wrap, as they do on a GPU.
-            let sum = if types.accumulator == DType::I32 { wrapped(sum).into() } else { sum };
-            let value = if types.epilogue() == DType::I32 {
-                let scaled = |scale: f64, value: f64| wrapped(scale).wrapping_mul(wrapped(value));
-                scaled(alpha, sum).wrapping_add(scaled(*beta, c)).wrapping_add(wrapped(bias)).into()
-            } else {
-                alpha * of_b.map_or(1.0, at) * sum + beta * c + bias
+            let value = match (types.accumulator, types.epilogue()) {
+                (_, DType::I32) => types
+                    .result(wrapped(sum), scalars.map(wrapped), |it| wrapped(term(it)))
+                    .0
+                    .into(),
+                (DType::I32, _) => types.result(wrapped(sum).0.into(), scalars, term),
+                _ => types.result(sum, scalars, term),
             };
-            types.d.store(run, index as u64, types.activation.map_or(value, |it| it.apply(value)));
+            types.d.store(run, index as u64, value);
         }
     }
 }

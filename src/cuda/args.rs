@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anygemm_core::internal::launch::Region;
+use anygemm_core::internal::launch::{Region, Slot};
 use bytemuck::Pod;
 
 use super::cudarc::driver::sys::{CUdeviceptr, CUstream};
@@ -19,6 +19,16 @@ use crate::{Error, Problem, Result};
 pub struct Args<'a> {
     raw: RawArgs,
     slices: Slices<'a>,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $slot:ident, $title:literal, $role:expr;)+) => {$(
+        $(#[$doc])*
+        pub fn $name<T: Pod>(mut self, slice: &'a impl DevicePtr<T>) -> Self {
+            self.raw = self.raw.with(Slot::$slot, self.slices.read(slice));
+            self
+        }
+    )+};
 }
 
 impl<'a> Args<'a> {
@@ -47,37 +57,15 @@ impl<'a> Args<'a> {
 
     /// The slice that holds the problem's C.
     pub fn c<C: Pod>(mut self, c: &'a impl DevicePtr<C>) -> Self {
-        self.raw = self.raw.with_c(self.slices.read(c));
+        self.raw = self.raw.with(Slot::C, self.slices.read(c));
         self
     }
 
-    /// The slice that holds the problem's bias.
-    pub fn bias<T: Pod>(mut self, bias: &'a impl DevicePtr<T>) -> Self {
-        self.raw.launch.extras.bias = Some(self.slices.read(bias));
-        self
-    }
-
-    /// The slice that holds A's scale or block scales.
-    pub fn scale_a<T: Pod>(mut self, scale: &'a impl DevicePtr<T>) -> Self {
-        self.raw.launch.extras.scales[0] = Some(self.slices.read(scale));
-        self
-    }
-
-    /// The slice that holds B's scale or block scales.
-    pub fn scale_b<T: Pod>(mut self, scale: &'a impl DevicePtr<T>) -> Self {
-        self.raw.launch.extras.scales[1] = Some(self.slices.read(scale));
-        self
-    }
-
-    /// The slice that holds the offsets of a grouped product. A graph reads them at each replay.
-    pub fn offsets<T: Pod>(mut self, offsets: &'a impl DevicePtr<T>) -> Self {
-        self.raw.launch.extras.offsets = Some(self.slices.read(offsets));
-        self
-    }
+    anygemm_core::extra_operands!(setters);
 
     /// Finds the problem's C in D's slice: as D itself, or beside it.
     pub fn c_in_d(mut self) -> Self {
-        self.raw = self.raw.with_c(self.raw.launch.d);
+        self.raw = self.raw.with(Slot::C, self.raw.launch.buffers[Slot::D]);
         self
     }
 

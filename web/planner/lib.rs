@@ -8,7 +8,7 @@ mod request;
 mod view;
 mod weights;
 
-use anygemm_core::internal::launch::Region;
+use anygemm_core::internal::launch::{Region, Slot};
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::probe::Probe;
 use anygemm_core::internal::select;
@@ -94,7 +94,7 @@ struct Planned {
 pub fn plan(device: &str, request: &str) -> Answer {
     let (device, request) = (parse::<Device>(device)?, parse::<Request>(request)?);
     let (target, (mut launch, output)) = (device.target(), request.launch()?);
-    device.check_room(launch.d.bytes)?;
+    device.check_room(launch.buffers[Slot::D].bytes)?;
     let plan = Plan::new(&target, &launch.problem, &request.options()?)?;
     launch.workspace = Some(Region { space: u64::MAX, address: 0, bytes: plan.workspace() });
     let general = |index: usize| match plan.kernels()[index] {

@@ -1,7 +1,6 @@
 //! A product as JavaScript asks for it, with the rules of `numpy.matmul` for its shapes.
 
-use anygemm_core::internal::extras::Extras;
-use anygemm_core::internal::launch::{Launch, Region};
+use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::{DType, Error, Layout, PlanOptions, Precision, Problem, Result, Split};
 use serde::Deserialize;
 
@@ -128,21 +127,17 @@ impl Request {
 
         let region = |operand: &Option<Operand>| operand.as_ref().map(Operand::region);
         let bytes = d.span()?.end.next_multiple_of(BUFFER_GRAIN);
-        let launch = Launch {
-            problem: self.with_epilogue(problem)?,
-            alpha,
-            beta,
-            a: self.a.region(),
-            b: self.b.region(),
-            c: region(&self.c),
-            d: region(&self.out).unwrap_or(Region { space: 1 << 32, address: 0, bytes }),
-            extras: Extras {
-                bias: region(&self.bias),
-                scales: [region(&self.scale_a), region(&self.scale_b)],
-                offsets: region(&self.groups),
-            },
-            workspace: None,
-        };
+        let d = region(&self.out).unwrap_or(Region { space: 1 << 32, address: 0, bytes });
+        let mut launch =
+            Launch::new(self.with_epilogue(problem)?, [self.a.region(), self.b.region(), d].into());
+        (launch.alpha, launch.beta) = (alpha, beta);
+        let optional = [&self.c, &self.bias, &self.scale_a, &self.scale_b, &self.groups];
+        for (slot, operand) in [Slot::C, Slot::Bias, Slot::ScaleA, Slot::ScaleB, Slot::Offsets]
+            .into_iter()
+            .zip(optional)
+        {
+            launch.buffers.set(slot, region(operand));
+        }
         Ok((launch, output))
     }
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use anygemm_core::DType;
+use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::Axis;
+use anygemm_core::internal::operands::{Slot, Slots};
 use anygemm_core::internal::policy::Access;
-use anygemm_core::{Activation, DType};
 
-use super::global::Matrix;
 use super::job::Work;
 use super::site::Site;
 use crate::ptx::{Type, Value, split};
@@ -45,70 +46,40 @@ pub struct Epilogue<'k> {
 }
 
 impl<'k> Epilogue<'k> {
-    /// `activation(alpha · scales · sums + beta · C + bias)`, in the epilogue's type.
+    /// The results of `sums`, in the epilogue's type. All their loads come first, so those overlap.
     pub fn apply(&self, sums: &[Run<'k>]) -> Vec<Run<'k>> {
-        let job = &self.first.job;
-        let (ptx, types) = (job.ptx, job.types);
-        let scales = [Axis::M, Axis::N].map(|axis| {
-            types.scales[axis as usize]
-                .then(|| self.along(axis, job.scales(axis), DType::F32, sums))
-        });
-        let bias = types.bias.map(|(dtype, axis)| self.along(axis, job.bias(axis), dtype, sums));
-        let runs = map(sums, |at, sum| {
-            let factor =
-                scales.iter().flatten().fold(job.alpha(), |factor, scale| factor * scale(at));
+        let (job, types) = (&self.first.job, self.first.job.types);
+        let terms: Slots<_> =
+            types.terms().map(|term| (term.slot, self.load(term, sums))).collect();
+        map(sums, |at, sum| {
             let sum = sum.widen(types.accumulator, types.epilogue());
-            let value = match &bias {
-                Some(bias) if sum.ty.is_float() => sum.fma(factor, bias(at)),
-                Some(bias) => sum * factor + bias(at),
-                None => sum * factor,
-            };
-            if types.c.is_some() { ptx.variable(value) } else { value }
-        });
-        if let Some(dtype) = types.c {
-            ptx.when(job.has_c(), || {
-                self.add_c(&runs, job.c(self.c, dtype).from(self.first.origin), dtype)
-            });
-        }
-        match (types.activation, types.epilogue()) {
-            (None, _) => runs,
-            (Some(Activation::Relu), DType::I32) => {
-                map(&runs, |_, value| ptx.compute(Type::U32, "max.s32", &[value, ptx.u32(0)]))
-            }
-            (Some(activation), _) => map(&runs, |_, value| activation.apply(value)),
-        }
+            types.result(sum, job.scalars(), |slot| terms[slot](at))
+        })
     }
 
-    /// Loads what `runs` need of a column that counts `axis`, and gives its value at each place.
-    fn along(
-        &self,
-        axis: Axis,
-        column: Matrix<'k>,
-        dtype: DType,
-        runs: &[Run<'k>],
-    ) -> impl Fn([u32; 2]) -> Value<'k> + use<'k> {
-        let (job, axis) = (&self.first.job, axis as usize);
-        let column = column.from([self.first.origin[axis], job.ptx.u32(0)]);
-        let mut values = BTreeMap::new();
-        for index in runs.iter().flat_map(Run::places).map(|at| at[axis]) {
-            values.entry(index).or_insert_with(|| {
-                let inside = column.extents[0].gt(index);
-                let bits = column.at([index, 0]).load(Type::of(dtype), dtype.size(), inside);
-                bits[0].get().widen(dtype, job.types.epilogue())
-            });
-        }
-        move |at| values[&at[axis]]
-    }
-
-    fn add_c(&self, runs: &[Run<'k>], c: Matrix<'k>, dtype: DType) {
-        let job = &self.first.job;
-        for (at, values) in runs.iter().flat_map(|run| run.pieces(self.c, dtype)) {
-            let count = values.len() as u32;
-            let words = c.at(at).load(Type::of(dtype), count * dtype.size(), c.has(at));
-            for (value, element) in values.iter().zip(split(&words, dtype, count)) {
-                value.accumulate(job.beta(), element.widen(dtype, job.types.epilogue()));
+    /// Loads what `runs` need of a term, and gives its value at each of their places.
+    fn load(&self, term: Term, runs: &[Run<'k>]) -> impl Fn([u32; 2]) -> Value<'k> + use<'k> {
+        let (Term { slot, dtype, along }, job) = (term, &self.first.job);
+        let access = if slot == Slot::C { self.c } else { Access::elements(Axis::N) };
+        let matrix = job.term(term).reached_by(access, Axis::N, dtype).from(self.first.origin);
+        let place = move |[row, col]: [u32; 2]| {
+            [(row, Axis::M), (col, Axis::N)]
+                .map(|(index, axis)| if term.varies(axis) { index } else { 0 })
+        };
+        let mut elements = BTreeMap::new();
+        for (at, values) in runs.iter().flat_map(|run| run.pieces(access, dtype)) {
+            let (at @ [row, col], count) = (place(at), values.len() as u32);
+            if elements.contains_key(&at) {
+                continue;
             }
+            let inside = along
+                .map_or_else(|| matrix.has(at), |it| matrix.extents[it as usize].gt(row + col));
+            let words = matrix.at(at).load(Type::of(dtype), count * dtype.size(), inside);
+            let words: Vec<_> = words.into_iter().map(Value::get).collect();
+            elements.extend((col..).map(|col| [row, col]).zip(split(&words, dtype, count)));
         }
+        let to = job.types.epilogue();
+        move |at| elements[&place(at)].widen(dtype, to)
     }
 
     /// Applies the epilogue to `sums`, and stores what is inside D.

@@ -2,9 +2,10 @@
 
 use std::mem::offset_of;
 
-use anygemm_core::DType;
 use anygemm_core::internal::batch::{Batching, Groups};
+use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int, Shape};
+use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::order::{Partition, TileOrder, Unit};
 use anygemm_core::internal::policy::{Access, Policy};
 use anygemm_core::internal::types::{SCALE_BLOCK, Types};
@@ -37,20 +38,20 @@ macro_rules! argument {
 #[derive(Clone, Copy)]
 pub struct Record(usize, &'static str);
 
-macro_rules! record {
-    ($field:ident) => {
-        Record(offset_of!(ProductArguments, $field), stringify!($field))
-    };
-}
-
 impl Record {
-    pub const INPUTS: [Self; 2] = [record!(a), record!(b)];
-    pub const PLANES: [Self; 2] = [record!(codes), record!(records)];
-    pub const D: Self = record!(d);
-    const SCALES: [Self; 2] = [
-        Self(offset_of!(ProductArguments, scales), "scale_a"),
-        Self(offset_of!(ProductArguments, scales) + size_of::<MatrixArguments>(), "scale_b"),
-    ];
+    pub const INPUTS: [Self; 2] = [Self::of(Slot::A), Self::of(Slot::B)];
+    pub const PLANES: [Self; 2] = [Self::plane(0, "codes"), Self::plane(1, "records")];
+
+    pub const fn of(slot: Slot) -> Self {
+        Self(
+            offset_of!(ProductArguments, matrices) + slot as usize * size_of::<MatrixArguments>(),
+            slot.name(),
+        )
+    }
+
+    const fn plane(index: usize, name: &'static str) -> Self {
+        Self(offset_of!(ProductArguments, planes) + index * size_of::<MatrixArguments>(), name)
+    }
 }
 
 /// Loads one word after another from `offset` on, each under its name.
@@ -149,39 +150,30 @@ impl<'k> Job<'k> {
     pub fn block_scales(&self, axis: Axis, rows: u32) -> Matrix<'k> {
         let blocks = |axis: Axis, block: u32| (self.size[axis as usize] + (block - 1)) / block;
         self.matrix(
-            Record::SCALES[axis as usize],
+            Record::of([Slot::ScaleA, Slot::ScaleB][axis as usize]),
             [blocks(axis, rows), blocks(Axis::K, SCALE_BLOCK)],
         )
     }
 
-    /// The scales that the epilogue applies along `axis`, as one column. With no k, there are none.
-    pub fn scales(&self, axis: Axis) -> Matrix<'k> {
-        let rows = self.size[2].gt(0).select(self.size[axis as usize], 0);
-        self.matrix(Record::SCALES[axis as usize], [rows, self.ptx.u32(1)])
-    }
-
-    /// The bias, as one column that counts `axis`.
-    pub fn bias(&self, axis: Axis) -> Matrix<'k> {
-        let bias = self.matrix(record!(bias), [self.size[axis as usize], self.ptx.u32(1)]);
-        Matrix { strides: [bias.strides[axis as usize]; 2], ..bias }
-    }
-
-    /// Whether C is to be read.
-    pub fn has_c(&self) -> Value<'k> {
-        argument!(self.ptx, Type::U64, c).ne(0)
-    }
-
-    pub fn c(&self, access: Access, dtype: DType) -> Matrix<'k> {
-        self.matrix(record!(c), self.extents()).reached_by(access, Axis::N, dtype)
+    /// What the epilogue reads. It is empty if the launch is without it.
+    pub fn term(&self, term: Term) -> Matrix<'k> {
+        let record @ Record(offset, name) = Record::of(term.slot);
+        let is_there = self.ptx.argument(Type::U64, offset, &format!("{name}.address")).ne(0);
+        let mut matrix = self.matrix(record, self.extents().map(|it| is_there.select(it, 0)));
+        if let Some(along) = term.along {
+            matrix.strides[along.swapped() as usize] = self.ptx.constant(Type::U64, 0);
+        }
+        matrix
     }
 
     pub fn d(&self, access: Access) -> Matrix<'k> {
-        self.matrix(Record::D, self.extents()).reached_by(access, Axis::N, self.types.d)
+        self.matrix(Record::of(Slot::D), self.extents()).reached_by(access, Axis::N, self.types.d)
     }
 
     /// The offsets of the groups, as one row.
     pub fn offsets(&self) -> Matrix<'k> {
-        Matrix::load(self.ptx, offset_of!(ProductArguments, offsets), "offsets", self.extents())
+        let Record(offset, name) = Record::of(Slot::Offsets);
+        Matrix::load(self.ptx, offset, name, self.extents())
     }
 
     /// A launch is never cut, so it starts with the first group and the first row.
@@ -203,12 +195,10 @@ impl<'k> Job<'k> {
         self.size[2]
     }
 
-    pub fn alpha(&self) -> Value<'k> {
-        argument!(self.ptx, Type::of(self.types.epilogue()), alpha)
-    }
-
-    pub fn beta(&self) -> Value<'k> {
-        argument!(self.ptx, Type::of(self.types.epilogue()), beta)
+    /// Alpha and beta.
+    pub fn scalars(&self) -> [Value<'k>; 2] {
+        let ty = Type::of(self.types.epilogue());
+        [argument!(self.ptx, ty, alpha), argument!(self.ptx, ty, beta)]
     }
 
     /// Whether TMA can store D.

@@ -1,7 +1,8 @@
-//! The arithmetic of activations.
+//! The arithmetic of activations, the epilogue and decoding.
 
 use std::f64::consts::LOG2_E;
 
+use anygemm_core::DType;
 use anygemm_core::internal::real::{Real, exp_by_arithmetic};
 
 use super::{Type, Value};
@@ -9,11 +10,8 @@ use super::{Type, Value};
 /// The approximate instructions are within two units in the last place.
 impl Real for Value<'_> {
     fn number(self, value: f64) -> Self {
-        if self.is_f64() {
-            self.ptx.constant(Type::F64, value.to_bits())
-        } else {
-            self.ptx.f32(value as f32)
-        }
+        let dtype = [DType::F64, DType::F32].into_iter().find(|&it| Type::of(it) == self.ty);
+        self.ptx.constant(self.ty, dtype.unwrap_or(DType::I32).encode(value))
     }
 
     fn is_f64(self) -> bool {
@@ -21,7 +19,8 @@ impl Real for Value<'_> {
     }
 
     fn if_negative(self, then: Self, otherwise: Self) -> Self {
-        self.lt(0).select(then, otherwise)
+        let is_negative = if self.ty.is_float() { self.lt(0) } else { self.ge(1 << 31) };
+        is_negative.select(then, otherwise)
     }
 
     fn abs(self) -> Self {
@@ -41,6 +40,7 @@ impl Real for Value<'_> {
     }
 
     fn mul_add(self, factor: Self, term: Self) -> Self {
-        self.fma(factor, term)
+        let opcode = if self.ty.is_float() { "fma.rn" } else { "mad.lo" };
+        self.ptx.compute(self.ty, format_args!("{opcode}.{}", self.ty), &[self, factor, term])
     }
 }

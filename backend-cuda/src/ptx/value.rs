@@ -157,11 +157,6 @@ impl<'k> Value<'k> {
         self.ptx.emit(format_args!("{opcode}.{} {self}, {a}, {b}, {self}", self.ty));
     }
 
-    /// `self · factor + term`, of floats, rounding once.
-    pub fn fma(self, factor: Self, term: Self) -> Self {
-        self.ptx.compute(self.ty, format_args!("fma.rn.{}", self.ty), &[self, factor, term])
-    }
-
     /// `self & mask | others`, in one instruction even if both are constants.
     pub fn and_or(self, mask: u32, others: Self) -> Self {
         let operands = [self, self.ptx.u32(mask), others, self.ptx.u32(0xea)];

@@ -173,12 +173,12 @@ impl Runner for Cuda {
     }
 
     fn launch(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<()> {
-        launch.buffers().try_for_each(|buffer| self.check_owns(buffer))?;
+        launch.all_buffers().try_for_each(|buffer| self.check_owns(buffer))?;
         if program.context() != self.stream.context() {
             return Err(Error::InvalidArgument("the plan was made for another device".into()));
         }
         let stream = self.stream.cu_stream();
-        capture::note(stream, |uses| uses.buffers.extend(launch.buffers().copied().cloned()));
+        capture::note(stream, |uses| uses.buffers.extend(launch.all_buffers().copied().cloned()));
         // SAFETY: each region is a whole buffer of this context, which is freed in this stream's
         // order, or which the graph keeps.
         unsafe { program.launch(stream, &launch.map(|buffer| buffer.region())) }

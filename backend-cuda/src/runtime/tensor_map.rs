@@ -59,7 +59,7 @@ impl Latest {
 
 /// Where each map starts.
 fn addresses(product: &Product, arguments: &ProductArguments) -> [u64; 5] {
-    let ProductArguments { a, b, d, codes, records, .. } = arguments;
+    let ProductArguments { matrices: [a, b, _, d, ..], planes: [codes, records], .. } = arguments;
     let [first, second] = if product.planes.is_some() { [codes, records] } else { [a, a] };
     [first, second, b, b, d].map(MatrixArguments::lowest)
 }

@@ -6,6 +6,7 @@ use anygemm_core::DType;
 use anygemm_core::internal::arguments::ProductArguments;
 use anygemm_core::internal::batch::{BatchSteps, Batching, GroupWalk, Groups, divide};
 use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::source::{Index, list};
@@ -33,24 +34,23 @@ pub fn declare(code: &Code, threads: u32) {
     record("TileOrder", TileOrder::from_names(|name| name).values().collect());
     record("Partition", Partition::from_names(|name| name).values().collect());
     record("Groups", Groups::from_names(|name| name).values().collect());
-    let (size, partition) =
-        (size_of::<ProductArguments>(), offset_of!(ProductArguments, partition));
+    let (size, planes) = (size_of::<ProductArguments>(), offset_of!(ProductArguments, planes));
+    let matrices = list(Slot::matrices().map(|slot| slot.name().into()));
     cpp!(
         code,
         "
-        // B is transposed, and so are its scales.
+        // B is transposed, and so are its block scales.
         struct Arguments {{
-            Matrix a, b, c, d;
             char* partials;
             u64 alpha, beta;
             u32 m, n, k, d_in_chunks;
             TileOrder order;
             Partition partition;
-            Matrix bias, scales[2], codes, records, offsets;
             Groups groups;
             u32 inner_batches;
+            Matrix {matrices}, codes, records;
         }};
-        static_assert(sizeof(Arguments) == {size} && __builtin_offsetof(Arguments, partition) == {partition});"
+        static_assert(sizeof(Arguments) == {size} && __builtin_offsetof(Arguments, codes) == {planes});"
     );
     code.constants(&[("THREADS", threads)]);
     cpp!(

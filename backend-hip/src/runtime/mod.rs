@@ -178,7 +178,7 @@ impl Runner for Hip {
     }
 
     fn launch(&self, program: &Program, launch: &Launch<&Buffer>) -> Result<()> {
-        launch.buffers().try_for_each(|buffer| buffer.check_on(&self.card))?;
+        launch.all_buffers().try_for_each(|buffer| buffer.check_on(&self.card))?;
         if program.card.ordinal != self.card.ordinal {
             return Err(Error::InvalidArgument("the plan was made for another device".into()));
         }

@@ -251,17 +251,15 @@ impl Case {
         }
         let (kernel, buffers) = (plan.description(), hosts.each_ref().map(|host| host.upload(gpu)));
         let workspace = Host(vec![0xff; plan.workspace() as usize]).upload(gpu);
-        let buffer = |slot| &buffers[self.home(slot)];
-        let [a, b, c, d] = [Slot::A, Slot::B, Slot::C, Slot::D].map(buffer);
-        let (c, extras) = (problem.c().map(|_| c), problem.extras().map(|slot, _| buffer(slot)));
+        let buffers =
+            problem.matrices().map(|(slot, _)| (slot, &buffers[self.home(slot)])).collect();
         let program =
             block_on(gpu.compile(plan)).unwrap_or_else(|error| panic!("{kernel}: {error}"));
-        let launch =
-            Launch { problem, alpha, beta, a, b, c, d, extras, workspace: Some(&workspace) };
+        let launch = Launch { problem, alpha, beta, buffers, workspace: Some(&workspace) };
         gpu.launch(&program, &launch)
             .unwrap_or_else(|error| panic!("{kernel}: {error} in {self:?}"));
 
-        let (mut found, mut end) = (Host::download(gpu, d), 0);
+        let (mut found, mut end) = (Host::download(gpu, buffers[Slot::D]), 0);
         let mut expected = hosts[self.home(Slot::D)].clone();
         for place @ [outer, inner] in grid(problem.batches()) {
             let mut next = |offset: i32| {

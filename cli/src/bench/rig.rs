@@ -155,7 +155,7 @@ impl Sets<'_> {
     }
 
     pub fn args(&self, launches: usize) -> Vec<Args<'_>> {
-        self.rotation(launches).map(|set| set.args().workspace(self.workspace())).collect()
+        self.rotation(launches).map(|set| Args::of(set).workspace(self.workspace())).collect()
     }
 
     pub fn record(&self, plan: &Plan, launches: usize) -> Result<Recording> {
@@ -173,7 +173,7 @@ impl Sets<'_> {
             d.buffer().read(index(&layout, place, row, col) * size as u64, &mut bytes[..size])?;
             Ok(dtype.load(&bytes, 0))
         };
-        let layouts = Slots::of(&self.problem);
+        let layouts = *self.problem.layouts();
         let input = |slot, place: [usize; 2], row, col| match &self.columns {
             Some(weights) if slot == Slot::B => weights.value(row, col + place[1]),
             _ => rig.value(slot, layouts[slot].dtype(), index(&layouts[slot], place, row, col)),

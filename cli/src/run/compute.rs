@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anygemm::internal::{HostProduct, Recording, Slot, Slots, Uploaded, zeroed};
+use anygemm::internal::{HostProduct, Recording, Slot, Uploaded, zeroed};
 use anygemm::{Description, Device, Error, PlanOptions};
 use anyhow::Result;
 use pollster::block_on;
@@ -34,7 +34,7 @@ pub fn compute(operands: &Operands, device: &Device, options: &PlanOptions) -> R
     } else {
         let mut part = zeroed(product.problem.d().span()?.end)?;
         for index in 0..batches.launches() {
-            let problem = batches.layouts(index).problem(&product.problem)?;
+            let problem = product.problem.over(batches.layouts(index))?;
             launch(&HostProduct { problem, ..product }, &mut part)?;
             batches.scatter(index, &part, &mut d);
         }
@@ -69,7 +69,7 @@ fn or_by_host(
 /// Compares a sample of a single launch's D with the reference.
 pub fn check(product: &HostProduct<'_>, d: &[u8]) -> Result<()> {
     let HostProduct { problem, alpha, beta, inputs } = *product;
-    let (layouts, bytes) = (Slots::of(&problem), inputs.with(Slot::D, d));
+    let (layouts, bytes) = (*problem.layouts(), inputs.with(Slot::D, d));
     let value = |slot: Slot, place, row, col| {
         layouts[slot].dtype().load(bytes[slot], index(&layouts[slot], place, row, col))
     };

@@ -97,12 +97,13 @@ impl Run {
             self.c.is_none(),
             "beside --c, the bias must be the same for every row or for every column"
         );
-        arrays.swap(Slot::Bias, Slot::C);
+        let array = arrays.set(Slot::Bias, None);
+        arrays.set(Slot::C, array);
         Ok((shape, stacks.with(Slot::C, bias), 1.0))
     }
 
     fn problem(&self, layouts: &Slots<Layout>) -> Result<Problem> {
-        let [a, b, d] = [Slot::A, Slot::B, Slot::D].map(|slot| layouts[slot]);
+        let (a, b) = (layouts[Slot::A], layouts[Slot::B]);
         ensure!(
             b.format().is_none() || a.dtype() != DType::F64,
             "quantised weights take an A of f32, f16 or bf16, not f64: --precision f32 rounds it"
@@ -112,7 +113,7 @@ impl Run {
             b.format().is_none() || !wide_bias,
             "quantised weights take no bias of f64: --precision f32 rounds it"
         );
-        let problem = layouts.problem(&Problem::new(a, b, d)?)?;
+        let problem = Problem::of(*layouts, false)?;
         let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
         Ok(problem.with_tf32(self.precision == Some(Precision::Tf32)))
     }

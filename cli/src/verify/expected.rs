@@ -89,7 +89,7 @@ impl<'a> Expected<'a> {
                 sums.push(Sum::of(a.iter().zip(b).map(|(a, b)| a * b)));
             }
         }
-        let layouts = Slots::of(problem);
+        let layouts = *problem.layouts();
         let period = |axis: usize, slots: [Slot; 4]| {
             let present = slots.into_iter().filter(|&slot| layouts.get(slot).is_some());
             present.map(|slot| trial.grid(slot).shape[axis]).max().unwrap_or(1)

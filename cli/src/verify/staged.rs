@@ -104,7 +104,7 @@ pub struct Staged<'a> {
 
 impl<'a> Staged<'a> {
     pub fn args(&self) -> Args<'_> {
-        self.matrices.args().alpha(self.trial.judge.alpha).beta(self.trial.judge.beta)
+        Args::of(&self.matrices).alpha(self.trial.judge.alpha).beta(self.trial.judge.beta)
     }
 
     /// Becomes a trial that differs only in its offsets, before any launch.

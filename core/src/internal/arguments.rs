@@ -2,9 +2,9 @@
 
 use super::batch::{BatchSteps, Groups};
 use super::launch::{Launch, Region, Slot};
+use super::operands::MATRICES;
 use super::order::{Partition, TileOrder};
 use super::plan::{Kernel, Operand, Pass, Plan, Task, Tiled};
-use crate::DType;
 
 /// One launch of a kernel.
 #[derive(Debug, Clone, Copy)]
@@ -113,11 +113,6 @@ impl MatrixArguments {
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub struct ProductArguments {
-    pub a: MatrixArguments,
-    /// Bᵀ, so that kernels treat both inputs as rows by k.
-    pub b: MatrixArguments,
-    pub c: MatrixArguments,
-    pub d: MatrixArguments,
     /// The address of the first slot of partial sums.
     pub partials: u64,
     /// Bits in the epilogue's type.
@@ -130,33 +125,33 @@ pub struct ProductArguments {
     pub d_in_chunks: u32,
     pub order: TileOrder<u32>,
     pub partition: Partition<u32>,
-    pub bias: MatrixArguments,
-    /// Those of A, and the transpose of B's.
-    pub scales: [MatrixArguments; 2],
-    pub codes: MatrixArguments,
-    pub records: MatrixArguments,
-    pub offsets: MatrixArguments,
     pub groups: Groups<u32>,
     pub inner_batches: u32,
+    /// By slot. B and its block scales are transposed, so that kernels treat both inputs as rows by k.
+    pub matrices: [MatrixArguments; MATRICES],
+    /// The codes and the records of packed weights.
+    pub planes: [MatrixArguments; 2],
 }
 
 impl ProductArguments {
     pub fn new(kernel: &Kernel, tiled: &Tiled, launch: &Launch<Region>) -> Self {
         let (product, size) = (&tiled.product, tiled.product.size());
-        let scalar = kernel.scalar_type().unwrap_or(DType::F32);
+        let [alpha, beta] = kernel.scalars(product);
         let staging = if let Kernel::Product(policy) = kernel { policy.smem.staging } else { None };
         let d_buffer = launch.buffer(product.d.slot).address;
-        let matrix = |operand| MatrixArguments::new(operand, launch);
-        let optional = |operand: Option<_>| operand.map_or(MatrixArguments::ABSENT, matrix);
-        let ([scale_a, scale_b], planes) = (&product.extras.scales, product.planes.as_ref());
+        let optional = |it: Option<_>| {
+            it.map_or(MatrixArguments::ABSENT, |it| MatrixArguments::new(it, launch))
+        };
+        let by_blocks = launch.problem.is_block_scaled();
+        let matrix = |index| match (Slot::nth(index), optional(product.get(Slot::nth(index)))) {
+            (Slot::B, matrix) => matrix.transposed(),
+            (Slot::ScaleB, matrix) if by_blocks => matrix.transposed(),
+            (_, matrix) => matrix,
+        };
         Self {
-            a: matrix(&product.a),
-            b: matrix(&product.b).transposed(),
-            c: optional(product.c.as_ref()),
-            d: matrix(&product.d),
             partials: launch.buffer(Slot::Workspace).address + tiled.partials,
-            alpha: scalar.encode(product.alpha),
-            beta: scalar.encode(product.beta),
+            alpha,
+            beta,
             m: size.m,
             n: size.n,
             k: size.k,
@@ -165,11 +160,8 @@ impl ProductArguments {
                 .into(),
             order: tiled.order,
             partition: tiled.partition,
-            bias: optional(product.extras.bias.as_ref()),
-            scales: [optional(scale_a.as_ref()), optional(scale_b.as_ref()).transposed()],
-            codes: optional(planes.map(|[codes, _]| codes)),
-            records: optional(planes.map(|[_, records]| records)),
-            offsets: optional(product.extras.offsets.as_ref()),
+            matrices: std::array::from_fn(matrix),
+            planes: [0, 1].map(|it| optional(product.planes.as_ref().map(|planes| &planes[it]))),
             groups: product.groups.map_or(Groups::from_names(|_| 0), |(groups, _)| groups),
             inner_batches: product.batches[1],
         }

@@ -1,6 +1,5 @@
 //! One small product, by which a runner finds out whether it can trust an instruction.
 
-use super::extras::Extras;
 use super::instruction::Instruction;
 use super::launch::Launch;
 use super::plan::Plan;
@@ -57,9 +56,9 @@ impl Probe {
         size_of_val(&self.expected[..]) as u64
     }
 
-    pub fn launch<B>(&self, [a, b, d]: [B; 3]) -> Launch<B> {
-        let (problem, extras) = (*self.plan.bounds(), Extras::NONE);
-        Launch { problem, alpha: 1.0, beta: 0.0, a, b, c: None, d, extras, workspace: None }
+    /// Over the buffers of A, B and D.
+    pub fn launch<B>(&self, buffers: [B; 3]) -> Launch<B> {
+        Launch::new(*self.plan.bounds(), buffers.into())
     }
 }
 

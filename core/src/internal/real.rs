@@ -1,8 +1,10 @@
-//! The floats that activations are written over, as index arithmetic is over [`Int`](super::index::Int).
+//! The numbers that activations, the epilogue and decoding are written over, as index arithmetic is over [`Int`](super::index::Int).
 
+use std::num::Wrapping;
 use std::ops::{Add, Mul, Sub};
 
-/// An f32 or an f64, on the host or in a kernel.
+/// An f32 or an f64, on the host or in a kernel. In an integer epilogue it is an i32 that wraps, and
+/// that meets no activation but ReLU.
 pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {
     /// A constant of the same type, in the same kernel as `self`.
     fn number(self, value: f64) -> Self;
@@ -44,11 +46,12 @@ pub fn exp_by_arithmetic<R: Real>(x: R) -> R {
     x.if_negative(large.recip(), large)
 }
 
+/// `$new` makes one from an f64, and `$float` is the reverse.
 macro_rules! host_real {
-    ($($type:ty),+) => {$(
+    ($type:ty, $new:expr, $float:expr) => {
         impl Real for $type {
             fn number(self, value: f64) -> Self {
-                value as Self
+                $new(value)
             }
 
             fn is_f64(self) -> bool {
@@ -56,21 +59,23 @@ macro_rules! host_real {
             }
 
             fn if_negative(self, then: Self, otherwise: Self) -> Self {
-                if self < 0.0 { then } else { otherwise }
+                if self < Self::default() { then } else { otherwise }
             }
 
             fn abs(self) -> Self {
-                self.abs()
+                self.if_negative(-self, self)
             }
 
             fn recip(self) -> Self {
-                self.recip()
+                $new(f64::recip($float(self)))
             }
 
             fn exp(self) -> Self {
-                self.exp()
+                $new(f64::exp($float(self)))
             }
         }
-    )+};
+    };
 }
-host_real!(f32, f64);
+host_real!(f64, f64::from, f64::from);
+host_real!(f32, |value| value as f32, f64::from);
+host_real!(Wrapping<i32>, |value| Wrapping(value as i64 as i32), |it: Self| f64::from(it.0));

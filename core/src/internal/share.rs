@@ -2,9 +2,9 @@
 //!
 //! All extents here are powers of two, so a thread's places are its first plus constants.
 
-use super::batch::Batching;
 use super::index::{Axis, Int};
 use super::instruction::Family;
+use super::operands::Slot;
 use super::policy::{Input, Policy};
 use super::types::Types;
 
@@ -83,13 +83,10 @@ pub fn pieces(whole: [u32; 2], extent: [u32; 2]) -> impl Iterator<Item = [u32; 2
 }
 
 impl Types {
-    /// Whether a product has nine matrices, which is one more than WebGPU has bindings. The two planes
-    /// of its weights then lie behind one.
+    /// Whether the records of the weights would need one more binding than WebGPU's eight. They then
+    /// lie behind that of the codes.
     pub fn planes_share_a_binding(&self) -> bool {
-        self.weights.is_some()
-            && self.scales == [true; 2]
-            && self.bias.is_some()
-            && matches!(self.batching, Batching::Grouped(_))
+        self.weights.is_some() && Slot::matrices().filter(|&slot| self.takes(slot)).count() >= 8
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::batch::Batching;
 use super::index::Axis;
+use super::operands::{Extras, Role, Slot};
 use super::packing::Packing;
 use crate::{Activation, DType, Precision};
 
@@ -26,10 +27,8 @@ pub struct Types {
     pub weights: Option<(Packing, Axis)>,
     /// If each [`SCALE_BLOCK`] of k is scaled: the rows of A that share a scale, and the columns of B.
     pub scale_blocks: Option<[u32; 2]>,
-    /// Whether the epilogue scales each row, and each column.
-    pub scales: [bool; 2],
-    /// The bias's type, and the one axis along which it may vary.
-    pub bias: Option<(DType, Axis)>,
+    /// The rows and columns that the epilogue reads: the type of each, and the axis along which it may vary.
+    pub vectors: Extras<(DType, Axis)>,
     pub activation: Option<Activation>,
 }
 
@@ -45,8 +44,11 @@ impl Types {
             },
             weights: self.weights.map(|(packing, along)| (packing, along.swapped())),
             scale_blocks: self.scale_blocks.map(|[rows, cols]| [cols, rows]),
-            scales: [self.scales[1], self.scales[0]],
-            bias: self.bias.map(|(dtype, along)| (dtype, along.swapped())),
+            vectors: self
+                .vectors
+                .iter()
+                .map(|(slot, it)| (slot.swapped(), (it.0, it.1.swapped())))
+                .collect(),
             ..self
         }
     }
@@ -64,7 +66,7 @@ impl Types {
     /// Whether the product is just `alpha · A·B + beta · C`, of one matrix each.
     pub fn is_plain(&self) -> bool {
         (self.batching, self.weights, self.scale_blocks) == (Batching::Single, None, None)
-            && (self.scales, self.bias, self.activation) == ([false; 2], None, None)
+            && (self.vectors, self.activation) == (Extras::default(), None)
     }
 
     /// A sentence for each way in which the product isn't plain, for the head of a kernel's source.
@@ -86,17 +88,21 @@ impl Types {
         let blocks = self.scale_blocks.map(|[rows, cols]| {
             format!("Each {SCALE_BLOCK} of k has a scale for every {rows} of m, and for every {cols} of n.")
         });
-        let scales = ["rows", "columns"].into_iter().zip(self.scales).filter(|it| it.1);
-        let scales = scales.map(|(lines, _)| format!("The epilogue scales the {lines}."));
-        let bias = self.bias.map(|(dtype, along)| format!("The bias is {dtype} along {along:?}."));
+        let vectors = self.vectors.iter();
+        let vectors = vectors
+            .map(|(slot, (dtype, along))| format!("It reads {slot}, of {dtype} along {along:?}."));
         let activation = self.activation.map(|it| format!("The activation is {it}."));
-        [batching, weights, blocks]
-            .into_iter()
-            .flatten()
-            .chain(scales)
-            .chain(bias)
-            .chain(activation)
-            .collect()
+        [batching, weights, blocks].into_iter().flatten().chain(vectors).chain(activation).collect()
+    }
+
+    /// Whether kernels take a matrix in this slot. Each has a place for C.
+    pub fn takes(&self, slot: Slot) -> bool {
+        match slot.role() {
+            Role::Main => true,
+            Role::Indices => matches!(self.batching, Batching::Grouped(_)),
+            Role::Scale(_) if self.scale_blocks.is_some() => true,
+            Role::Scale(_) | Role::Term => self.vectors.has(slot),
+        }
     }
 
     /// The type in which the epilogue computes. Only an i32 output keeps an integer

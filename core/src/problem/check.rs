@@ -1,7 +1,7 @@
 //! What makes a problem valid.
 
 use super::Problem;
-use crate::internal::launch::Slot;
+use crate::internal::operands::Slot;
 use crate::internal::types::SCALE_BLOCK;
 use crate::overlap::overlaps_itself;
 use crate::{Activation, DType, Error, Layout, Result};
@@ -13,31 +13,36 @@ fn shape(matrix: &Layout) -> String {
 impl Problem {
     pub(super) fn validated(self) -> Result<Self> {
         self.matrices().try_for_each(|(_, matrix)| matrix.span().map(drop))?;
+        if self.block_scaled
+            && !(self.matrices.has(Slot::ScaleA) && self.matrices.has(Slot::ScaleB))
+        {
+            return Err(Error::InvalidArgument("block scales are needed for both A and B".into()));
+        }
         self.check_shapes()?;
         self.check_batches()?;
         self.check_types()?;
-        if overlaps_itself(&self.d) {
-            let batch = match self.d.batches() {
+        if overlaps_itself(&self.d()) {
+            let batch = match self.d().batches() {
                 [1, 1] => String::new(),
-                counts => format!(", in a batch of {counts:?} with {:?}", self.d.batch_strides()),
+                counts => format!(", in a batch of {counts:?} with {:?}", self.d().batch_strides()),
             };
             return Err(Error::Overlap(format!(
                 "D's elements overlap each other: it is {} with strides {} and {}{batch}",
-                shape(&self.d),
-                self.d.row_stride(),
-                self.d.col_stride()
+                shape(&self.d()),
+                self.d().row_stride(),
+                self.d().col_stride()
             )));
         }
         Ok(self)
     }
 
     fn check_shapes(&self) -> Result<()> {
-        let (m, n, k) = (self.a.rows(), self.b.cols(), self.a.cols());
-        if k != self.b.rows() {
+        let (m, n, k) = (self.a().rows(), self.b().cols(), self.a().cols());
+        if k != self.b().rows() {
             return Err(Error::Shape(format!(
                 "A is {} and B is {}: A must have as many columns as B has rows",
-                shape(&self.a),
-                shape(&self.b)
+                shape(&self.a()),
+                shape(&self.b())
             )));
         }
         let blocks = |extent: usize| extent.div_ceil(SCALE_BLOCK as usize);
@@ -75,8 +80,8 @@ impl Problem {
     }
 
     fn check_batches(&self) -> Result<()> {
-        let (products, grouped) = (self.batches(), self.extras.offsets.is_some());
-        if self.d.repeat() != 1 {
+        let (products, grouped) = (self.batches(), self.matrices.has(Slot::Offsets));
+        if self.d().repeat() != 1 {
             return Err(Error::Overlap("D can't be repeated: each product has its own".into()));
         }
         for (slot, matrix) in self.matrices().filter(|(_, matrix)| !matrix.is_lone()) {
@@ -101,7 +106,7 @@ impl Problem {
         let (types, refuse) = (self.types(), |reason: String| Err(Error::Unsupported(reason)));
         let in_integers = types.epilogue() == DType::I32;
         let integers = "an i8 product with an i32 output is computed in integers";
-        let sparse = self.b.format().and_then(|format| format.sparse_type());
+        let sparse = self.b().format().and_then(|format| format.sparse_type());
         let quantised = types.weights.is_some() && sparse.is_none();
         for (slot, matrix) in self.matrices() {
             let dtype = matrix.dtype();
@@ -124,6 +129,10 @@ impl Problem {
                 {
                     format!("block scales are for fp8 and bf8, but {slot} is {dtype}")
                 }
+                Slot::ScaleA | Slot::ScaleB if dtype != DType::F32 => {
+                    format!("{slot} must be f32, not {dtype}")
+                }
+                Slot::Offsets if dtype != DType::I32 => format!("{slot} must be i32, not {dtype}"),
                 _ if dtype == DType::F64 && (quantised || self.block_scaled) => {
                     format!("scaled blocks are summed in f32, so {slot} can't be f64")
                 }
@@ -136,11 +145,7 @@ impl Problem {
                 Slot::ScaleA | Slot::ScaleB if in_integers => {
                     format!("{integers}, so it has no scales: use another output type")
                 }
-                Slot::ScaleA | Slot::ScaleB if dtype != DType::F32 => {
-                    format!("{slot} must be f32, not {dtype}")
-                }
                 Slot::ScaleB if quantised => "quantised weights have scales of their own".into(),
-                Slot::Offsets if dtype != DType::I32 => format!("{slot} must be i32, not {dtype}"),
                 _ => continue,
             };
             return refuse(reason);

@@ -3,9 +3,8 @@
 mod check;
 
 use crate::internal::batch::Batching;
-use crate::internal::extras::Extras;
 use crate::internal::index::Axis;
-use crate::internal::launch::Slot;
+use crate::internal::operands::{Role, Slot, Slots};
 use crate::internal::packing::Packing;
 use crate::internal::types::{SCALE_BLOCK, Types};
 use crate::{Activation, DType, Layout, Precision, Result};
@@ -21,11 +20,7 @@ use crate::{Activation, DType, Layout, Precision, Result};
 /// [quantised](Layout::weights) if A is f16, bf16 or f32, or [sparse](crate::WeightFormat::sparse).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Problem {
-    a: Layout,
-    b: Layout,
-    c: Option<Layout>,
-    d: Layout,
-    extras: Extras<Layout>,
+    matrices: Slots<Layout>,
     block_scaled: bool,
     activation: Option<Activation>,
     tf32: bool,
@@ -34,7 +29,7 @@ pub struct Problem {
 impl Problem {
     /// The product `D = alpha · A·B`.
     pub fn new(a: Layout, b: Layout, d: Layout) -> Result<Self> {
-        Self::plain(a, b, d).validated()
+        Self::of([a, b, d].into(), false)
     }
 
     /// A product whose rows are shared out among the G matrices of B, as tokens are among experts.
@@ -45,24 +40,23 @@ impl Problem {
     ///
     /// B is [batched](Layout::batched) along its inner axis, and the bias and the scales may be.
     pub fn grouped(a: Layout, b: Layout, d: Layout, offsets: Layout) -> Result<Self> {
-        let extras = Extras { offsets: Some(offsets), ..Extras::NONE };
-        Self { extras, ..Self::plain(a, b, d) }.validated()
+        Self::of(Slots::from([a, b, d]).with(Slot::Offsets, offsets), false)
     }
 
-    const fn plain(a: Layout, b: Layout, d: Layout) -> Self {
-        let extras = Extras::NONE;
-        Self { a, b, c: None, d, extras, block_scaled: false, activation: None, tf32: false }
+    /// The product that has exactly these matrices, among which are A, B and D.
+    #[doc(hidden)]
+    pub fn of(matrices: Slots<Layout>, block_scaled: bool) -> Result<Self> {
+        Self { matrices, block_scaled, activation: None, tf32: false }.validated()
     }
 
     /// The same kind of product over other matrices, as a launch of its plan gives them.
     #[doc(hidden)]
-    pub fn over(
-        &self,
-        [a, b, d]: [Layout; 3],
-        c: Option<Layout>,
-        extras: Extras<Layout>,
-    ) -> Result<Self> {
-        Self { a, b, c, d, extras, ..*self }.validated()
+    pub fn over(&self, matrices: Slots<Layout>) -> Result<Self> {
+        Self { matrices, ..*self }.validated()
+    }
+
+    fn with(self, slot: Slot, matrix: Layout) -> Result<Self> {
+        self.over(self.matrices.with(slot, matrix))
     }
 
     /// The product of gapless matrices in the types of `precision`: A and D are row-major, and B is
@@ -79,13 +73,12 @@ impl Problem {
 
     /// Adds the term `beta · C`. C has the shape of D; a zero stride broadcasts it.
     pub fn with_c(self, c: Layout) -> Result<Self> {
-        Self { c: Some(c), ..self }.validated()
+        self.with(Slot::C, c)
     }
 
     /// Adds a bias: 1×n for a value to each column, m×1 for one to each row, or 1×1.
-    pub fn with_bias(mut self, bias: Layout) -> Result<Self> {
-        self.extras.bias = Some(bias);
-        self.validated()
+    pub fn with_bias(self, bias: Layout) -> Result<Self> {
+        self.with(Slot::Bias, bias)
     }
 
     /// Applies a function to each element, last of all.
@@ -94,22 +87,20 @@ impl Problem {
     }
 
     /// Scales A by f32 that are read from the device: 1×1 for all of it, or m×1 for each row.
-    pub fn with_scale_a(mut self, scale: Layout) -> Result<Self> {
-        self.extras.scales[0] = Some(scale);
-        self.validated()
+    pub fn with_scale_a(self, scale: Layout) -> Result<Self> {
+        self.with(Slot::ScaleA, scale)
     }
 
     /// Scales B by f32 that are read from the device: 1×1 for all of it, or 1×n for each column.
-    pub fn with_scale_b(mut self, scale: Layout) -> Result<Self> {
-        self.extras.scales[1] = Some(scale);
-        self.validated()
+    pub fn with_scale_b(self, scale: Layout) -> Result<Self> {
+        self.with(Slot::ScaleB, scale)
     }
 
     /// Scales 8-bit floats by an f32 for each 1×128 block of A and each 128×128 block of B. The
     /// scales are m×⌈k/128⌉ and ⌈k/128⌉×⌈n/128⌉, and take the place of any others.
-    pub fn with_block_scales(mut self, of_a: Layout, of_b: Layout) -> Result<Self> {
-        (self.extras.scales, self.block_scaled) = ([Some(of_a), Some(of_b)], true);
-        self.validated()
+    pub fn with_block_scales(self, of_a: Layout, of_b: Layout) -> Result<Self> {
+        let matrices = self.matrices.with(Slot::ScaleA, of_a).with(Slot::ScaleB, of_b);
+        Self { matrices, block_scaled: true, ..self }.validated()
     }
 
     /// Lets tensor cores read f32 inputs as tf32, with 10 bits of mantissa.
@@ -120,52 +111,52 @@ impl Problem {
 
     /// The rows of A and D.
     pub const fn m(&self) -> usize {
-        self.d.rows()
+        self.d().rows()
     }
 
     /// The columns of B and D.
     pub const fn n(&self) -> usize {
-        self.d.cols()
+        self.d().cols()
     }
 
     /// The columns of A and the rows of B.
     pub const fn k(&self) -> usize {
-        self.a.cols()
+        self.a().cols()
     }
 
     /// The layout of A.
     pub const fn a(&self) -> Layout {
-        self.a
+        *self.matrices.get(Slot::A).unwrap()
     }
 
     /// The layout of B.
     pub const fn b(&self) -> Layout {
-        self.b
+        *self.matrices.get(Slot::B).unwrap()
     }
 
     /// The layout of C, if there is one.
     pub const fn c(&self) -> Option<Layout> {
-        self.c
+        self.matrices.get(Slot::C).copied()
     }
 
     /// The layout of D.
     pub const fn d(&self) -> Layout {
-        self.d
+        *self.matrices.get(Slot::D).unwrap()
     }
 
     /// The layout of the bias, if there is one.
     pub const fn bias(&self) -> Option<Layout> {
-        self.extras.bias
+        self.matrices.get(Slot::Bias).copied()
     }
 
     /// The layout of A's scales, if it has any.
     pub const fn scale_a(&self) -> Option<Layout> {
-        self.extras.scales[0]
+        self.matrices.get(Slot::ScaleA).copied()
     }
 
     /// The layout of B's scales, if it has any.
     pub const fn scale_b(&self) -> Option<Layout> {
-        self.extras.scales[1]
+        self.matrices.get(Slot::ScaleB).copied()
     }
 
     /// Whether the scales are those of [blocks](Self::with_block_scales).
@@ -175,7 +166,7 @@ impl Problem {
 
     /// The layout of the offsets of a [grouped](Self::grouped) product.
     pub const fn offsets(&self) -> Option<Layout> {
-        self.extras.offsets
+        self.matrices.get(Slot::Offsets).copied()
     }
 
     /// The function that ends the epilogue, if there is one.
@@ -185,9 +176,9 @@ impl Problem {
 
     /// The products along the outer and the inner batch axis. Groups count along the inner.
     pub const fn batches(&self) -> [usize; 2] {
-        match self.extras.offsets {
+        match self.offsets() {
             Some(offsets) => [1, offsets.rows() * offsets.cols() - 1],
-            None => self.d.batches(),
+            None => self.d().batches(),
         }
     }
 
@@ -198,12 +189,9 @@ impl Problem {
 
     /// The type in which products are summed.
     pub fn accumulator(&self) -> DType {
-        let is_f64 = |matrix: &Layout| matrix.dtype() == DType::F64;
-        let optional =
-            [&self.c, &self.extras.bias].iter().any(|it| it.as_ref().is_some_and(is_f64));
-        if optional || is_f64(&self.a) || is_f64(&self.b) || is_f64(&self.d) {
+        if self.matrices.iter().any(|(_, matrix)| matrix.dtype() == DType::F64) {
             DType::F64
-        } else if self.a.dtype() == DType::I8 && self.b.dtype() == DType::I8 {
+        } else if self.a().dtype() == DType::I8 && self.b().dtype() == DType::I8 {
             DType::I32
         } else {
             DType::F32
@@ -211,39 +199,42 @@ impl Problem {
     }
 
     #[doc(hidden)]
-    pub const fn extras(&self) -> &Extras<Layout> {
-        &self.extras
+    pub const fn layouts(&self) -> &Slots<Layout> {
+        &self.matrices
     }
 
     /// Every matrix that the product has, with D first.
     #[doc(hidden)]
     pub fn matrices(&self) -> impl Iterator<Item = (Slot, &Layout)> + Clone {
-        let [bias, scale_a, scale_b, offsets] = self.extras.all();
-        let (a, b, d) = (Some(&self.a), Some(&self.b), Some(&self.d));
-        let all = [d, a, b, self.c.as_ref(), bias, scale_a, scale_b, offsets];
-        (0..all.len()).filter_map(move |index| Some((Slot::MATRICES[index], all[index]?)))
+        let inputs = self.matrices.iter().filter(|(slot, _)| *slot != Slot::D);
+        [(Slot::D, &self.matrices[Slot::D])].into_iter().chain(inputs)
     }
 
     #[doc(hidden)]
     pub fn types(&self) -> Types {
-        let weights = self.b.format().map(|format| (Packing::of(format), Axis::N));
-        let varies_along = |bias: &Layout| if bias.rows() == 1 { Axis::N } else { Axis::M };
+        let weights = self.b().format().map(|format| (Packing::of(format), Axis::N));
+        let vector = |(slot, matrix): (Slot, &Layout)| match slot.role() {
+            Role::Term => {
+                Some((slot, (matrix.dtype(), if matrix.rows() == 1 { Axis::N } else { Axis::M })))
+            }
+            Role::Scale(along) if !self.block_scaled => Some((slot, (matrix.dtype(), along))),
+            _ => None,
+        };
         Types {
-            a: self.a.dtype(),
-            b: if weights.is_some() { self.a.dtype() } else { self.b.dtype() },
-            c: self.c.as_ref().map(Layout::dtype),
-            d: self.d.dtype(),
+            a: self.a().dtype(),
+            b: if weights.is_some() { self.a().dtype() } else { self.b().dtype() },
+            c: self.matrices.get(Slot::C).map(Layout::dtype),
+            d: self.d().dtype(),
             accumulator: self.accumulator(),
             tf32: self.tf32,
-            batching: match (&self.extras.offsets, self.d.batches()) {
+            batching: match (self.matrices.get(Slot::Offsets), self.d().batches()) {
                 (Some(_), _) => Batching::Grouped(Axis::M),
                 (None, [1, 1]) => Batching::Single,
                 (None, _) => Batching::Strided,
             },
             weights,
             scale_blocks: self.block_scaled.then_some([1, SCALE_BLOCK]),
-            scales: self.extras.scales.each_ref().map(|it| it.is_some() && !self.block_scaled),
-            bias: self.extras.bias.as_ref().map(|bias| (bias.dtype(), varies_along(bias))),
+            vectors: self.matrices.iter().filter_map(vector).collect(),
             activation: self.activation,
         }
     }

@@ -11,7 +11,8 @@ mod weights;
 use anygemm_core::DType;
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::Int;
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::operands::Slot;
+use anygemm_core::internal::policy::{self, Policy};
 use anygemm_core::internal::share::RUN;
 
 use self::plain::Plain;
@@ -95,13 +96,17 @@ fn matrices<'a>(
     operand: usize,
 ) -> (Global<'a>, Option<Global<'a>>) {
     let (memory, types) = (Memory::of(code, policy), policy.types);
-    let (dtype, access) = [(types.a, policy.a), (types.b, policy.b)][operand];
-    let packing = types.packings()[operand];
+    let policy::Input { dtype, access, packing, .. } = policy.input(operand);
     let sparse = packing.filter(|packing| packing.sparse().is_some());
     let access = sparse.map_or(access, |it| sparse::access(it, policy.input(operand).load()[1]));
     let (dtype, scales) = match packing {
-        Some(_) => (DType::I32, Some((Binding::Records, DType::I32))),
-        None => (dtype, types.scale_blocks.map(|_| (Binding::SCALES[operand], DType::F32))),
+        Some(_) => (DType::I32, Some((Binding::RECORDS, DType::I32))),
+        None => (
+            dtype,
+            types
+                .scale_blocks
+                .map(|_| (Binding::new([Slot::ScaleA, Slot::ScaleB][operand]), DType::F32)),
+        ),
     };
     let values = memory.global(Binding::INPUTS[operand], dtype, access);
     let scales = scales.map(|(binding, dtype)| memory.elements(binding, dtype));

@@ -10,6 +10,7 @@
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
+use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::specialised::BUFFERS_PER_WAVE;
 
@@ -184,7 +185,7 @@ impl<'b, 'k> Store<'b, 'k> {
     fn copy_by_tma(&self, buffer: Value<'k>, &Site { job, origin: [row, col] }: &Site<'k>) {
         let Block { ptx, maps, .. } = self.block;
         let in_lines = if self.staging.k_major { vec![col, row] } else { vec![row, col] };
-        let corner = [in_lines, job.batch_coordinates(Record::D)].concat();
+        let corner = [in_lines, job.batch_coordinates(Record::of(Slot::D))].concat();
         // TMA clips the box, but takes signed coordinates, which a corner past 2³¹ isn't.
         let [m, n] = job.extents();
         ptx.when(self.leader, || {

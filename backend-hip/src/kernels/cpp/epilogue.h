@@ -5,24 +5,17 @@ DEVICE char* address(const Matrix& matrix, const Site& site, u32 row, u32 col) {
     return matrix.address + batch_offset(matrix, site.batch) + row * matrix.row_stride + col * matrix.col_stride;
 }
 
+// Zero, if the launch is without the matrix.
 template <class T>
-DEVICE Scalar scalar_at(const Matrix& matrix, const Site& site, u32 row, u32 col) {
-    return convert<Scalar>(load<T>(address(matrix, site, row, col)));
+DEVICE Scalar term(const Matrix& matrix, const Site& site, u32 row, u32 col) {
+    return matrix.address ? convert<Scalar>(load<T>(address(matrix, site, row, col))) : 0;
 }
 
 DEVICE Scalar scalar(u64 bits) {
     return cast<Array<Scalar, 8 / sizeof(Scalar)>>(bits)[0];
 }
 
-// activation(alpha * scales * sum + beta * C + bias), rounded.
-DEVICE D result(const Arguments& args, const Site& site, u32 row, u32 col, Sum sum) {
-    Scalar factor = scalar(args.alpha);
-    if (SCALES_ROWS && args.scales[0].address) factor *= scalar_at<f32>(args.scales[0], site, row, 0);
-    if (SCALES_COLUMNS && args.scales[1].address) factor *= scalar_at<f32>(args.scales[1], site, col, 0);
-    Scalar value = mad(factor, Scalar(sum), HAS_BIAS ? scalar_at<Bias>(args.bias, site, row, col) : Scalar(-0.0));
-    if (HAS_C && args.c.address) value = mad(scalar(args.beta), scalar_at<C>(args.c, site, row, col), value);
-    return convert<D>(activate(value));
-}
+DEVICE D result(const Arguments& args, const Site& site, u32 row, u32 col, Sum sum);
 
 // Stores the results of some neighbours in a row of the tile, as far as they are inside D.
 template <u32 N>

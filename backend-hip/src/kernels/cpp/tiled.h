@@ -68,7 +68,7 @@ struct Totals {
     template <u32 OPERAND, u32 BLOCK>
     DEVICE static f32 scale(const Arguments& args, const Site& site, u32 in_tile, u32 k) {
         const u32 row = min(site.origin[OPERAND] + (BLOCK == 1 ? in_tile : 0), site.end[OPERAND] - 1);
-        return load<f32>(address(args.scales[OPERAND], site, row / BLOCK, k / SCALE_BLOCK));
+        return load<f32>(address(OPERAND == 0 ? args.scale_a : args.scale_b, site, row / BLOCK, k / SCALE_BLOCK));
     }
 
     template <u32 BLOCK_M, u32 BLOCK_N>

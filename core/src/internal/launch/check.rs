@@ -1,9 +1,8 @@
 //! What makes a launch safe.
 
 use super::{Launch, Region, Slot};
-use crate::internal::extras::Extras;
 use crate::internal::index::Axis;
-use crate::internal::packing::CELL_BYTES;
+use crate::internal::packing::{CELL_BYTES, Packing};
 use crate::overlap::overlap;
 use crate::{DType, Error, Layout, Precision, Problem, Result};
 
@@ -20,7 +19,9 @@ impl Launch<Region> {
             .try_for_each(|(slot, layout, region)| check_inside(slot, layout, region))?;
         let d = self.problem.d();
         for (slot, layout, region) in self.matrices().skip(1) {
-            if share_bytes(layout, region, &d, self.d) && !(slot == Slot::C && self.c_is_d()) {
+            if share_bytes(layout, region, &d, self.buffers[Slot::D])
+                && !(slot == Slot::C && self.c_is_d())
+            {
                 return Err(Error::Overlap(format!("D overlaps {slot}")));
             }
         }
@@ -51,36 +52,26 @@ impl Launch<Region> {
     fn check_against(&self, bounds: &Problem) -> Result<()> {
         let (problem, invalid) = (&self.problem, |reason| Err(Error::InvalidArgument(reason)));
         let (given, planned) = (problem.types(), bounds.types());
-        if given.c.is_some() != self.c.is_some() {
-            return invalid("C needs both a layout and a buffer".into());
-        }
-        if given.c.is_some() && planned.c.is_none() {
-            return invalid("the plan was made for a problem without C".into());
-        }
-        let (layouts, buffers) = (problem.extras().all(), self.extras.all());
-        for (index, planned) in bounds.extras().all().into_iter().enumerate() {
-            let slot = Extras::<Layout>::SLOTS[index];
-            match (planned, layouts[index], buffers[index]) {
-                (None, None, None) | (Some(_), Some(_), Some(_)) => {}
+        let holds = |it: &Layout| it.format().map_or(it.dtype().to_string(), |it| it.to_string());
+        for slot in Slot::matrices() {
+            match (bounds.layouts().get(slot), problem.layouts().get(slot), self.buffers.has(slot))
+            {
+                (None, None, false) => {}
+                (Some(_), None, false) if slot == Slot::C => {}
+                (Some(planned), Some(given), true) => {
+                    let kind = |it: &Layout| (it.dtype(), it.format().map(Packing::of));
+                    if kind(given) != kind(planned) {
+                        let (given, planned) = (holds(given), holds(planned));
+                        return invalid(format!(
+                            "{slot} is {given}, but the plan was made for {planned}"
+                        ));
+                    }
+                }
                 (None, ..) => return invalid(format!("the plan was made without {slot}")),
+                _ if slot == Slot::C => {
+                    return invalid("C needs both a layout and a buffer".into());
+                }
                 (Some(_), ..) => return invalid(format!("the plan needs {slot}")),
-            }
-        }
-        if given.weights != planned.weights {
-            let name = |b: Layout| b.format().map_or(b.dtype().to_string(), |it| it.to_string());
-            let (given, planned) = (name(problem.b()), name(bounds.b()));
-            return invalid(format!("B is {given}, but the plan was made for {planned}"));
-        }
-        let types = [
-            (Slot::A, Some((given.a, planned.a))),
-            (Slot::B, Some((given.b, planned.b))),
-            (Slot::D, Some((given.d, planned.d))),
-            (Slot::C, given.c.zip(planned.c)),
-            (Slot::Bias, given.bias.zip(planned.bias).map(|(given, planned)| (given.0, planned.0))),
-        ];
-        for (slot, types) in types {
-            if let Some((given, planned)) = types.filter(|(given, planned)| given != planned) {
-                return invalid(format!("{slot} is {given}, but the plan was made for {planned}"));
             }
         }
         if (given.activation, given.scale_blocks) != (planned.activation, planned.scale_blocks) {
@@ -90,7 +81,7 @@ impl Launch<Region> {
         if planned.precision() == Precision::Tf32 && !given.tf32 {
             return invalid("the plan was made for tf32, which this problem doesn't allow".into());
         }
-        if let Some(((_, along), bias)) = planned.bias.zip(problem.bias()) {
+        if let Some((&(_, along), bias)) = planned.vectors.get(Slot::Bias).zip(problem.bias()) {
             let (others, line) =
                 if along == Axis::N { (bias.rows(), "row") } else { (bias.cols(), "column") };
             if others > 1 {
@@ -118,7 +109,7 @@ impl Launch<Region> {
     }
 
     fn check_scalars(&self) -> Result<()> {
-        if self.beta != 0.0 && self.c.is_none() {
+        if self.beta != 0.0 && !self.buffers.has(Slot::C) {
             let beta = self.beta;
             return Err(Error::InvalidArgument(format!("beta is {beta}, but there is no C")));
         }

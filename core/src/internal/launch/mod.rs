@@ -3,7 +3,8 @@
 mod check;
 
 use super::batch::BatchSteps;
-use super::extras::Extras;
+pub use super::operands::Slot;
+use super::operands::Slots;
 use crate::{Error, Layout, Problem, Result};
 
 /// A buffer, as validation sees it: a range of bytes in some address space.
@@ -28,42 +29,6 @@ impl Region {
     }
 }
 
-/// One of the buffers of a launch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Slot {
-    A,
-    B,
-    C,
-    D,
-    Bias,
-    ScaleA,
-    ScaleB,
-    Offsets,
-    Workspace,
-}
-
-impl Slot {
-    /// Those that hold a matrix, with D first.
-    pub const MATRICES: [Self; 8] =
-        [Self::D, Self::A, Self::B, Self::C, Self::Bias, Self::ScaleA, Self::ScaleB, Self::Offsets];
-}
-
-impl std::fmt::Display for Slot {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::A => "A",
-            Self::B => "B",
-            Self::C => "C",
-            Self::D => "D",
-            Self::Bias => "the bias",
-            Self::ScaleA => "A's scale",
-            Self::ScaleB => "B's scale",
-            Self::Offsets => "the list of offsets",
-            Self::Workspace => "the workspace",
-        })
-    }
-}
-
 /// Everything that may differ from one launch of a plan to the next, over buffers of type `B`.
 #[derive(Debug, Clone, Copy)]
 pub struct Launch<B> {
@@ -71,78 +36,49 @@ pub struct Launch<B> {
     pub problem: Problem,
     pub alpha: f64,
     pub beta: f64,
-    pub a: B,
-    pub b: B,
-    /// Present if the problem has a C.
-    pub c: Option<B>,
-    pub d: B,
-    /// Those that the problem has.
-    pub extras: Extras<B>,
+    /// The buffer of each matrix that the problem has.
+    pub buffers: Slots<B>,
     pub workspace: Option<B>,
 }
 
 impl<B> Launch<B> {
+    /// `D = A·B`, with C added as it is, and no workspace.
+    pub fn new(problem: Problem, buffers: Slots<B>) -> Self {
+        Self { problem, alpha: 1.0, beta: buffers.has(Slot::C).into(), buffers, workspace: None }
+    }
+
     /// The same launch over other handles for its buffers.
     pub fn map<'a, T>(&'a self, mut convert: impl FnMut(&'a B) -> T) -> Launch<T> {
-        Launch {
-            problem: self.problem,
-            alpha: self.alpha,
-            beta: self.beta,
-            a: convert(&self.a),
-            b: convert(&self.b),
-            c: self.c.as_ref().map(&mut convert),
-            d: convert(&self.d),
-            extras: self.extras.map(|_, buffer| convert(buffer)),
-            workspace: self.workspace.as_ref().map(&mut convert),
-        }
+        let Self { problem, alpha, beta, .. } = *self;
+        let buffers = self.buffers.map(&mut convert);
+        Launch { problem, alpha, beta, buffers, workspace: self.workspace.as_ref().map(convert) }
     }
 
     /// The buffer in `slot`. The passes of a valid launch name only buffers that it has.
     pub fn buffer(&self, slot: Slot) -> &B {
-        let optional = match slot {
-            Slot::A => return &self.a,
-            Slot::B => return &self.b,
-            Slot::D => return &self.d,
-            Slot::C => &self.c,
-            Slot::Bias => &self.extras.bias,
-            Slot::ScaleA => &self.extras.scales[0],
-            Slot::ScaleB => &self.extras.scales[1],
-            Slot::Offsets => &self.extras.offsets,
-            Slot::Workspace => &self.workspace,
-        };
-        optional.as_ref().unwrap_or(&self.d)
+        let own =
+            if slot == Slot::Workspace { self.workspace.as_ref() } else { self.buffers.get(slot) };
+        own.unwrap_or(&self.buffers[Slot::D])
     }
 
     /// Every buffer, the workspace's included.
-    pub fn buffers(&self) -> impl Iterator<Item = &B> {
-        let optional =
-            [self.c.as_ref(), self.workspace.as_ref()].into_iter().chain(self.extras.all());
-        [&self.a, &self.b, &self.d].into_iter().chain(optional.flatten())
+    pub fn all_buffers(&self) -> impl Iterator<Item = &B> {
+        self.buffers.iter().map(|(_, buffer)| buffer).chain(&self.workspace)
     }
 }
 
 impl Launch<Region> {
     /// A launch of `problem` over separate, aligned buffers, as planning imagines it.
-    pub(crate) fn ideal(problem: &Problem) -> Self {
+    pub fn ideal(problem: &Problem) -> Self {
         let region = |slot: Slot| Region { space: slot as u64, address: 0, bytes: u64::MAX };
-        let c = problem.c().map(|_| region(Slot::C));
-        Self {
-            problem: *problem,
-            alpha: 1.0,
-            beta: if c.is_some() { 1.0 } else { 0.0 },
-            a: region(Slot::A),
-            b: region(Slot::B),
-            c,
-            d: region(Slot::D),
-            extras: problem.extras().map(|slot, _| region(slot)),
-            workspace: Some(region(Slot::Workspace)),
-        }
+        let buffers = problem.matrices().map(|(slot, _)| (slot, region(slot))).collect();
+        Self { workspace: Some(region(Slot::Workspace)), ..Self::new(*problem, buffers) }
     }
 
     /// A launch of `problem` whose matrices all lie in one buffer, as large as can be.
     pub(crate) fn crowded(problem: &Problem) -> Self {
         let apart = Self::ideal(problem);
-        Self { workspace: apart.workspace, ..apart.map(|_| apart.d) }
+        Self { buffers: apart.buffers.map(|_| apart.buffers[Slot::D]), ..apart }
     }
 
     /// Every matrix and its buffer, with D first.
@@ -159,7 +95,9 @@ impl Launch<Region> {
             let address = region.address.wrapping_add(start);
             (layout.dtype(), region.space, address, row_stride, col_stride, BatchSteps::of(&layout))
         };
-        let c = self.problem.c().zip(self.c);
-        c.is_some_and(|(c, region)| identity(c, region) == identity(self.problem.d(), self.d))
+        let c = self.problem.c().zip(self.buffers.get(Slot::C).copied());
+        c.is_some_and(|(c, region)| {
+            identity(c, region) == identity(self.problem.d(), self.buffers[Slot::D])
+        })
     }
 }

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::product::{Operand, Product};
 use crate::internal::batch::{BatchSteps, Groups};
-use crate::internal::extras::Extras;
 use crate::internal::index::Axis;
+use crate::internal::operands::{Role, Slot};
 use crate::internal::packing::{CELL_WORDS, CHUNK};
 use crate::internal::policy::Policy;
 use crate::internal::target::DispatchLimits;
@@ -78,16 +78,18 @@ fn map_matrices(
             convert(records, [blocks(K, CHUNK), words(packing.record_words())]),
         ]
     });
+    let extra = |(slot, &operand): (Slot, &Operand)| match slot.role() {
+        Role::Indices => (slot, operand),
+        Role::Scale(axis) => (slot, convert(operand, scales[axis as usize])),
+        _ => (slot, convert(operand, like_d)),
+    };
+    let extras = product.extras.iter().map(extra).collect();
     Product {
         a: convert(product.a, [along(M), along(K)]),
         b: convert(product.b, [along(K), along(N)]),
         c: product.c.map(|c| convert(c, like_d)),
         d: convert(product.d, like_d),
-        extras: Extras {
-            bias: product.extras.bias.map(|bias| convert(bias, like_d)),
-            scales: [0, 1].map(|it| Some(convert(product.extras.scales[it]?, scales[it]))),
-            offsets: product.extras.offsets,
-        },
+        extras,
         planes,
         ..*product
     }

@@ -165,14 +165,20 @@ impl Kernel {
         lines.iter().map(|line| format!("// {}\n", line.replace('×', "x"))).collect()
     }
 
-    /// The type of alpha and beta, in a kernel that has them.
-    pub fn scalar_type(&self) -> Option<DType> {
+    /// A repack has none.
+    pub const fn types(&self) -> Option<Types> {
         match self {
             Self::Repack(_) => None,
             Self::Product(Policy { types, .. }) | Self::Reduce(Reduce { types, .. }) => {
-                Some(types.epilogue())
+                Some(*types)
             }
         }
+    }
+
+    /// The bits of alpha and of beta, as a kernel that has an epilogue takes them.
+    pub fn scalars(&self, product: &Product) -> [u64; 2] {
+        let dtype = self.types().map_or(DType::F32, |types| types.epilogue());
+        [product.alpha, product.beta].map(|value| dtype.encode(value))
     }
 }
 

@@ -1,9 +1,8 @@
 //! A product, as a kernel computes it: after any swapping, cutting and repacking.
 
 use crate::internal::batch::Groups;
-use crate::internal::extras::Extras;
 use crate::internal::index::{Axis, Shape};
-use crate::internal::launch::Slot;
+use crate::internal::operands::{Extras, Role, Slot};
 use crate::internal::order::TileOrder;
 use crate::internal::packing::{CHUNK, Packing};
 use crate::internal::policy::{Access, Placed};
@@ -53,20 +52,20 @@ impl Product {
     pub fn new(problem: &Problem, alpha: f64, beta: f64, c_is_d: bool) -> Self {
         let operand = |slot, layout| Operand { slot, layout };
         let (mut a, mut b, m, n) = (problem.a(), problem.b(), problem.m(), problem.n());
-        let mut extras = problem.extras().map(|slot, &layout| {
-            let layout = match slot {
-                Slot::Offsets if layout.rows() > 1 => layout.transposed(),
-                Slot::Offsets => layout,
-                Slot::ScaleA | Slot::ScaleB if problem.is_block_scaled() => layout,
-                _ => broadcast(layout, [m, n]),
-            };
-            operand(slot, layout)
-        });
         let no_sum = alpha == 0.0 || problem.k() == 0;
+        let extra = |(slot, &layout): (Slot, &Layout)| match slot.role() {
+            Role::Main => None,
+            Role::Scale(_) if no_sum => None,
+            Role::Scale(_) if problem.is_block_scaled() => Some(operand(slot, layout)),
+            Role::Scale(_) | Role::Term => Some(operand(slot, broadcast(layout, [m, n]))),
+            Role::Indices if layout.rows() > 1 => Some(operand(slot, layout.transposed())),
+            Role::Indices => Some(operand(slot, layout)),
+        };
+        let extras: Extras<_> =
+            problem.layouts().iter().filter_map(extra).map(|it| (it.slot, it)).collect();
         if no_sum {
             a = Layout::row_major(a.dtype(), m, 0);
             b = Layout::col_major(problem.types().b, 0, n);
-            extras.scales = [None; 2];
         }
         let planes = b.format().map(|format| Packing::of(format).planes_of(&b));
         let d = operand(Slot::D, problem.d());
@@ -81,7 +80,7 @@ impl Product {
             extras,
             planes: planes.map(|planes| planes.map(|plane| operand(Slot::B, plane))),
             batches,
-            groups: extras.offsets.map(|_| (groups, Axis::M)),
+            groups: extras.get(Slot::Offsets).map(|_| (groups, Axis::M)),
             alpha: if no_sum { 0.0 } else { alpha },
             beta,
         }
@@ -89,20 +88,29 @@ impl Product {
 
     /// Dᵀ = BᵀAᵀ.
     pub fn swapped(self) -> Self {
-        let (Extras { bias, scales: [of_a, of_b], offsets }, flip) =
-            (self.extras, Operand::transposed);
+        let flip = Operand::transposed;
+        let extra = |(slot, &it): (Slot, &Operand)| {
+            (slot.swapped(), if slot.role() == Role::Indices { it } else { flip(it) })
+        };
         Self {
             a: flip(self.b),
             b: flip(self.a),
             c: self.c.map(flip),
             d: flip(self.d),
-            extras: Extras {
-                bias: bias.map(flip),
-                scales: [of_b.map(flip), of_a.map(flip)],
-                offsets,
-            },
+            extras: self.extras.iter().map(extra).collect(),
             groups: self.groups.map(|(groups, along)| (groups, along.swapped())),
             ..self
+        }
+    }
+
+    /// The matrix that a kernel knows by this slot. It may lie in another slot's buffer.
+    pub fn get(&self, slot: Slot) -> Option<&Operand> {
+        match slot {
+            Slot::A => Some(&self.a),
+            Slot::B => Some(&self.b),
+            Slot::C => self.c.as_ref(),
+            Slot::D => Some(&self.d),
+            _ => self.extras.get(slot),
         }
     }
 

@@ -3,6 +3,7 @@
 use super::{Lowering, Refusal, in_aligned_rows};
 use crate::internal::index::Axis;
 use crate::internal::launch::{Launch, Region, Slot};
+use crate::internal::operands::Role;
 use crate::internal::plan::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, piece_at};
 use crate::internal::plan::pass::Place;
 use crate::internal::policy::{Access, Policy};
@@ -89,7 +90,8 @@ impl Lowering<'_> {
                 (policy.types.c, policy.c) = (Some(wide), by_elements);
             }
             if !place.ends_k {
-                (piece.d, piece.extras.bias) = (sum, None);
+                let early = piece.extras.iter().filter(|(slot, _)| slot.role() != Role::Term);
+                (piece.d, piece.extras) = (sum, early.map(|(slot, &it)| (slot, it)).collect());
             }
             if !place.ends_k && policy.types.d != wide {
                 (policy.types.d, policy.d) = (wide, by_elements);

@@ -3,6 +3,7 @@
 use super::{chunks, instruction, packed_stage};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
+use crate::internal::operands::Slot;
 use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, CHUNK_BYTES, Smem, SmemTile};
@@ -55,7 +56,8 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
             let (alone, own) = policy(target, operands, wgmma, schedule, m, n);
             // With promotion, one instruction's sums need registers beside the accumulators.
             let rows = alone.wave_tile.m + if own.promotes { wgmma.shape.m } else { 0 };
-            let loading_scales = if types.scales[1] && !own.promotes { 16 } else { 0 };
+            let loading_scales =
+                if types.vectors.has(Slot::ScaleB) && !own.promotes { 16 } else { 0 };
             if rows * n / 128 + loading_scales <= MOST_ACCUMULATORS && holds_its_scales(&types, n) {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
                 // In the smaller `pingpong` tiles, sharing a wide B is measurably slower than sharing A.

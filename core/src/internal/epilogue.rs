@@ -1,0 +1,44 @@
+//! The one epilogue, for the host and every emitter.
+
+use super::index::Axis;
+use super::operands::Slot;
+use super::real::Real;
+use super::types::Types;
+use crate::DType;
+
+/// A matrix of D's shape that the epilogue reads. Where a launch is without it, it counts as zero:
+/// that is only when alpha or beta is zero, or a later piece of k will add it.
+#[derive(Debug, Clone, Copy)]
+pub struct Term {
+    pub slot: Slot,
+    pub dtype: DType,
+    /// The one axis along which it may vary, unless it is C.
+    pub along: Option<Axis>,
+}
+
+impl Term {
+    pub fn varies(&self, axis: Axis) -> bool {
+        self.along.is_none_or(|along| along == axis)
+    }
+}
+
+impl Types {
+    pub fn terms(&self) -> impl Iterator<Item = Term> {
+        let vector = |(slot, &(dtype, along))| Term { slot, dtype, along: Some(along) };
+        let c = self.c.map(|dtype| Term { slot: Slot::C, dtype, along: None });
+        self.vectors.iter().map(vector).chain(c)
+    }
+
+    /// `activation(alpha · scales · sum + bias + beta · C)`, in the epilogue's type and in that order.
+    /// `read` gives the value of each of the [`terms`](Self::terms).
+    #[inline]
+    pub fn result<R: Real>(&self, sum: R, [alpha, beta]: [R; 2], read: impl Fn(Slot) -> R) -> R {
+        let vector = |slot| self.vectors.has(slot).then(|| read(slot));
+        let factor =
+            [Slot::ScaleA, Slot::ScaleB].into_iter().filter_map(vector).fold(alpha, R::mul);
+        // Only a negative zero leaves every product as it is.
+        let value = sum.mul_add(factor, vector(Slot::Bias).unwrap_or_else(|| sum.number(-0.0)));
+        let value = self.c.map_or(value, |_| read(Slot::C).mul_add(beta, value));
+        self.activation.map_or(value, |activation| activation.apply(value))
+    }
+}
