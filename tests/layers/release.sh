@@ -29,7 +29,8 @@ need_semver_checks() {
 # The module of `wgpu-30` is left out: it has the source of `wgpu`'s.
 describe_api() {
     local target=${CARGO_TARGET_DIR:-$PWD/target}
-    rm -f "$target"/doc/anygemm{,_core}.json
+    # Cargo skips rustdoc while it finds the pages of an earlier run.
+    rm -f "$target"/doc/anygemm{,_core}{.json,/index.html}
     RUSTDOC=$PWD/tests/release/rustdoc cargo doc --quiet --manifest-path "$1/Cargo.toml" --target-dir "$target" \
         --no-deps --lib -p anygemm -p anygemm-core --features anygemm/cuda,anygemm/hip,anygemm/ndarray
     mkdir -p "$2"
