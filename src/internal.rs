@@ -1,12 +1,12 @@
-//! What only the `anygemm` command needs. It is internal, and may change in any release.
+//! What only the `anygemm` command and the conformance suite need. It is internal, and may change in any release.
 
 #![allow(missing_docs)]
 
-pub use anygemm_core::internal::launch::Slot;
-pub use anygemm_core::internal::operands::Slots;
+pub use anygemm_core::internal::arrays::{self, Stored};
+pub use anygemm_core::internal::operands::{Slot, Slots};
 use anygemm_core::internal::plan::Plan as CorePlan;
 pub use anygemm_core::internal::types::SCALE_BLOCK;
-pub use anygemm_core::internal::weights::zeroed;
+pub use anygemm_core::internal::weights::{GGUF, zeroed};
 
 #[cfg(feature = "cuda")]
 pub use crate::cuda::capture;

@@ -1,16 +1,31 @@
 //! The runner's memory, errors and clock.
 
-mod common;
-
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::{Error, PlanOptions, Precision, Problem, Schedule};
-use common::{Buffer, FULL, Host, MINIMAL, Wgpu, open, wgpu};
+#[cfg(feature = "wgpu-30")]
+use anygemm_wgpu::v30::{Buffer, Options, Wgpu, wgpu};
+#[cfg(not(feature = "wgpu-30"))]
+use anygemm_wgpu::v31::{Buffer, Options, Wgpu, wgpu};
 use pollster::block_on;
+
+fn open(minimal: bool) -> Wgpu {
+    block_on(Wgpu::open(Options { minimal, allow_software: true }))
+        .expect("these tests need an adapter: software Vulkan will do")
+}
+
+static FULL: LazyLock<Wgpu> = LazyLock::new(|| open(false));
+static MINIMAL: LazyLock<Wgpu> = LazyLock::new(|| open(true));
+
+fn upload(gpu: &Wgpu, bytes: &[u8]) -> Buffer {
+    let buffer = gpu.allocate(bytes.len() as u64).unwrap();
+    gpu.write(&buffer, 0, bytes).unwrap();
+    buffer
+}
 
 fn problem() -> Problem {
     Problem::contiguous(Precision::F32, 1, 1, 1).unwrap()
@@ -27,17 +42,19 @@ fn square<'a>(a: &'a Buffer, d: &'a Buffer) -> Launch<&'a Buffer> {
 }
 
 fn three_and_zero(gpu: &Wgpu) -> [Buffer; 2] {
-    [3.0_f32, 0.0].map(|value| Host(value.to_le_bytes().into()).upload(gpu))
+    [3.0_f32, 0.0].map(|value| upload(gpu, &value.to_le_bytes()))
 }
 
-fn first_f32(gpu: &Wgpu, buffer: &Buffer) -> f64 {
-    Host::download(gpu, buffer).get(&problem().d(), 0, 0)
+fn first_f32(gpu: &Wgpu, buffer: &Buffer) -> f32 {
+    let mut bytes = [0; 4];
+    block_on(gpu.read(buffer, 0, &mut bytes)).unwrap();
+    f32::from_le_bytes(bytes)
 }
 
 #[test]
 fn bytes_come_back_from_any_offset() {
     let bytes: Vec<u8> = (1..=250).cycle().take((64 << 20) + 1003).collect();
-    let buffer = Host(bytes.clone()).upload(&FULL);
+    let buffer = upload(&FULL, &bytes);
     let mut found = vec![0; bytes.len() - 3];
     block_on(FULL.read(&buffer, 3, &mut found)).unwrap();
     assert!(found == bytes[3..]);

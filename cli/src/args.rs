@@ -1,7 +1,12 @@
 //! Arguments that several commands share.
 
-use anygemm::{Backend, Device, DeviceBuilder, PlanOptions, Schedule, Split};
+use std::num::NonZero;
+
+use anygemm::internal::{GGUF, Stored};
+use anygemm::{Activation, Backend, Device, DeviceBuilder, PlanOptions, Schedule, Split};
+use anygemm_conformance::flavour::{Flavour, Scales};
 use anyhow::{Result, bail, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::report::note;
 
@@ -122,7 +127,7 @@ impl KernelArgs {
     }
 }
 
-/// Asks for the kernel of a [`label`](crate::report::label). A suffix that it doesn't know stays
+/// Asks for the kernel of a [`label`](anygemm_conformance::label). A suffix that it doesn't know stays
 /// part of the name, which is then refused.
 fn with_label(options: PlanOptions, label: &str) -> PlanOptions {
     let Some((rest, suffix)) = label.rsplit_once('+') else { return options.kernel(label) };
@@ -132,6 +137,53 @@ fn with_label(options: PlanOptions, label: &str) -> PlanOptions {
         (_, Some(slices)) => with_label(options.split(Split::Slices(slices)), rest),
         _ => options.kernel(label),
     }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kind of product")]
+pub struct FlavourArgs {
+    /// A batch of so many products
+    #[arg(long, value_name = "N")]
+    batch: Option<NonZero<u32>>,
+    /// So many groups, each of m rows
+    #[arg(long, value_name = "N", conflicts_with = "batch")]
+    groups: Option<NonZero<u32>>,
+    #[arg(long, value_name = "FORMAT", help = weights_help())]
+    weights: Option<Stored>,
+    /// Scale A and B
+    #[arg(long, value_parser = scales())]
+    scales: Option<Scales>,
+    /// Add a bias to each column
+    #[arg(long)]
+    bias: bool,
+    /// relu, gelu, gelu-tanh or silu
+    #[arg(long)]
+    activation: Option<Activation>,
+}
+
+impl FlavourArgs {
+    pub fn flavour(&self) -> Flavour {
+        let Self { batch, groups, weights, scales, bias, activation } = *self;
+        Flavour { batch, groups, weights, scales, bias, activation }
+    }
+}
+
+fn weights_help() -> String {
+    let gguf: String = GGUF.iter().map(|it| format!("{}, ", it.name)).collect();
+    format!(
+        "B's own type or format: f16, bf16, sparse, {gguf}or int4 or int8 with perhaps -g32 (the group, or \
+         -column; the default is 128), -zeros and -bf16 or -f32 (the scales)"
+    )
+}
+
+fn scales() -> impl TypedValueParser<Value = Scales> {
+    const SCALES: [(&str, Scales, &str); 3] = [
+        ("tensor", Scales::Tensor, "One for A, and one for B"),
+        ("line", Scales::Line, "One for each row of A, and each column of B"),
+        ("block", Scales::Block, "One for each 1×128 of A, and each 128×128 of B"),
+    ];
+    PossibleValuesParser::new(SCALES.map(|(name, _, help)| PossibleValue::new(name).help(help)))
+        .map(|name| SCALES.iter().find(|it| it.0 == name).expect("clap has checked the name").1)
 }
 
 /// The m, n and k of `MxNxK`.

@@ -1,6 +1,7 @@
 //! `anygemm devices`: what each backend finds on this machine.
 
-use anygemm::{Backend, Device, Precision, Problem};
+use anygemm::{Backend, Device, Precision};
+use anygemm_conformance::lacks;
 use anyhow::Result;
 use serde::Serialize;
 
@@ -92,9 +93,4 @@ fn entries(backend: Backend, auto: Option<&Device>) -> Vec<Entry> {
         reason: passed_over.map(|(_, why)| why.to_string()),
     };
     [first].into_iter().chain(others).enumerate().map(entry).collect()
-}
-
-/// Why the device can't compute a precision, if it can't.
-pub fn lacks(device: &Device, precision: Precision) -> Option<anygemm::Error> {
-    Problem::contiguous(precision, 1, 1, 1).and_then(|problem| device.kernels(&problem)).err()
 }

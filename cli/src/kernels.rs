@@ -1,10 +1,10 @@
 //! `anygemm kernels` and `anygemm emit`: the kernels of a device, or of a target that isn't here.
 
 use anygemm::{Description, Error, Precision, Problem};
+use anygemm_conformance::flavour::{Flavour, LINEAR};
 use anyhow::{Context, Result};
 
-use crate::args::{self, DeviceArgs, WrongCall};
-use crate::flavour::{Flavour, LINEAR};
+use crate::args::{self, DeviceArgs, FlavourArgs, WrongCall};
 use crate::report::{self, note, say};
 
 /// List the kernels of this device, or of --target
@@ -17,7 +17,7 @@ pub struct Kernels {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    flavour: Flavour,
+    flavour: FlavourArgs,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -31,18 +31,18 @@ pub struct Emit {
     #[arg(long, value_name = "T", value_parser = args::target)]
     target: String,
     #[command(flatten)]
-    flavour: Flavour,
+    flavour: FlavourArgs,
 }
 
 /// What kernels are listed and emitted for: aligned matrices, with B stored [n, k].
-fn typical(precision: Precision, flavour: &Flavour) -> Result<Problem, Error> {
+fn typical(precision: Precision, flavour: Flavour) -> Result<Problem, Error> {
     flavour.problem(precision, [1024; 3], LINEAR)
 }
 
 /// The kernels of one precision, or of all that such a product may have.
 fn list(
     precision: Option<Precision>,
-    flavour: &Flavour,
+    flavour: Flavour,
     kernels: impl Fn(&Problem) -> Result<Vec<Description>, Error>,
 ) -> Result<Vec<(Problem, Description)>> {
     let of = |&precision: &Precision| {
@@ -64,7 +64,8 @@ fn list(
 
 impl Kernels {
     pub fn run(&self) -> Result<()> {
-        let list = |kernels: &dyn Fn(&Problem) -> _| list(self.precision, &self.flavour, kernels);
+        let list =
+            |kernels: &dyn Fn(&Problem) -> _| list(self.precision, self.flavour.flavour(), kernels);
         let kernels: Vec<_> = match &self.device.target {
             Some(target) => list(&|problem| anygemm::kernels(target, problem))?,
             None => {
@@ -97,7 +98,7 @@ impl Kernels {
 impl Emit {
     pub fn run(&self) -> Result<()> {
         let Self { name, target, flavour } = self;
-        let kernels = list(None, flavour, |problem| anygemm::kernels(target, problem))?;
+        let kernels = list(None, flavour.flavour(), |problem| anygemm::kernels(target, problem))?;
         let (problem, kernel) =
             kernels.iter().find(|it| it.1.name == *name).with_context(|| {
                 WrongCall(format!(

@@ -6,17 +6,13 @@
 mod args;
 mod bench;
 #[cfg(test)]
+#[path = "../../tests/damage/mod.rs"]
 mod damage;
 mod devices;
-mod flavour;
 mod heap;
-mod judge;
 mod kernels;
-mod random;
-mod reference;
 mod report;
 mod run;
-mod stored;
 mod verify;
 
 use std::io::{ErrorKind, Write};

@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::sync::OnceLock;
 
-use anygemm::{Description, Split};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -52,14 +51,4 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
 pub fn progress(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
     ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"))
-}
-
-/// A kernel's name, with its orientation and its split.
-pub fn label(kernel: &Description) -> String {
-    let split = match kernel.split {
-        Split::None => String::new(),
-        Split::Slices(slices) => format!("+split{slices}"),
-        _ => "+stream".into(),
-    };
-    format!("{}{}{split}", kernel.name, if kernel.swapped { "+swapped" } else { "" })
 }

@@ -5,7 +5,7 @@ pub use anygemm_shaders::{Export, ExportedBinding, ExportedBuffer, ExportedPass,
 use super::backend::{self, Program, Wgpu};
 pub use super::backend::{Bound, wanted_features, wanted_limits, wgpu};
 use crate::engine::{Handle, engine_from_runner};
-use crate::{Args, Backend, Buffer, Device, Error, Plan, Result};
+use crate::{Args, Backend, Buffer, Device, DeviceBuilder, Error, Plan, Result};
 
 engine_from_runner!(Wgpu);
 
@@ -28,8 +28,16 @@ pub async fn on_device_async(
     device: &wgpu::Device,
     queue: &wgpu::Queue,
 ) -> Result<Device> {
-    let runner = Wgpu::on_device(adapter, device.clone(), queue.clone()).await?;
-    Ok(Device::built(&Device::builder(), Backend::Wgpu, Box::new(runner), None))
+    Ok(on_runner(
+        Wgpu::on_device(adapter, device.clone(), queue.clone()).await?,
+        &Device::builder(),
+    ))
+}
+
+/// A device over a runner, whose target or kernels a test may have changed.
+#[doc(hidden)]
+pub fn on_runner(runner: Wgpu, builder: &DeviceBuilder) -> Device {
+    Device::built(builder, Backend::Wgpu, Box::new(runner), None)
 }
 
 /// The caller's buffer, which needs the `STORAGE` usage and a size that is a multiple of 4.

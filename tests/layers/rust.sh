@@ -31,7 +31,7 @@ layer_lint() {
 layer_features() {
     need_component clippy clippy || exit $not_run
     for feature in '' cpu cuda hip wgpu; do
-        cargo clippy --locked -p anygemm -p anygemm-cli --all-targets \
+        cargo clippy --locked -p anygemm -p anygemm-conformance -p anygemm-cli --all-targets \
             --no-default-features --features "$feature" -- -D warnings
     done
     for features in ndarray wgpu-30 wgpu,wgpu-30; do

@@ -26,7 +26,7 @@ layer_vulkan-long() {
 
 layer_matrices() {
     need_vulkan && need_new_vulkan || exit $not_run
-    cargo test "${native[@]}" --test kernels -- --ignored
+    cargo test "${native[@]}" --test wgpu -- --ignored
     verify --backend wgpu --quick -- -coop-
     # This compiler folds more than the older one does.
     verify --backend wgpu f64-rounds-once
@@ -41,10 +41,10 @@ layer_matrices() {
 # The runner's own tests, and an example, with wgpu 30 in place of 31.
 layer_wgpu-30() {
     { need_vulkan && need_new_vulkan; } || exit $not_run
-    local only=(--locked -p anygemm -p anygemm-wgpu --no-default-features --features wgpu-30)
+    local only=(--locked -p anygemm -p anygemm-wgpu -p anygemm-conformance --no-default-features --features wgpu-30)
     export CARGO_PROFILE_DEV_OPT_LEVEL=0
     cargo test "${only[@]}" --test runner
-    cargo test "${only[@]}" --test kernels -- --include-ignored every_type wave_size
+    cargo test "${only[@]}" --test wgpu -- --include-ignored every_type wave_size
     cargo build --quiet "${only[@]}" --example wgpu30_device
     "$built/examples/wgpu30_device"
 }

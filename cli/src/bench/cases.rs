@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use anygemm::internal::Stored;
 use anygemm::{Precision, Problem};
+use anygemm_conformance::flavour::{Flavour, LINEAR, Orders};
 use anyhow::{Result, ensure};
 
 use super::shapes;
 use super::suites::Suite;
-use crate::args::{self, WrongCall};
-use crate::flavour::{Flavour, LINEAR, Orders};
-use crate::stored::Stored;
+use crate::args::{self, FlavourArgs, WrongCall};
 
 #[derive(Clone, Copy)]
 pub struct Case {
@@ -75,7 +75,7 @@ pub struct CaseArgs {
     precision: Option<Precision>,
     // For the sizes and the shapes. A suite has its own.
     #[command(flatten)]
-    flavour: Flavour,
+    flavour: FlavourArgs,
 }
 
 fn orders(text: &str) -> Result<Orders, &'static str> {
@@ -86,11 +86,11 @@ fn orders(text: &str) -> Result<Orders, &'static str> {
 
 impl CaseArgs {
     pub fn cases(&self) -> Result<Vec<Case>> {
-        let precision = self.precision.unwrap_or(Precision::Bf16);
-        let given =
-            |suite, size, orders| Case { suite, precision, size, orders, flavour: self.flavour };
-        if self.flavour != Flavour::default() && self.sizes.is_empty() && self.shapes.is_none() {
-            let words = self.flavour.words().join(" ");
+        let (precision, flavour) =
+            (self.precision.unwrap_or(Precision::Bf16), self.flavour.flavour());
+        let given = |suite, size, orders| Case { suite, precision, size, orders, flavour };
+        if flavour != Flavour::default() && self.sizes.is_empty() && self.shapes.is_none() {
+            let words = flavour.words().join(" ");
             return Err(
                 WrongCall(format!("give sizes or --shapes for the {words} products")).into()
             );

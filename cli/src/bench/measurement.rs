@@ -1,11 +1,11 @@
 //! What `bench` reports: for each case, and for each suite.
 
 use anygemm::Description;
+use anygemm_conformance::label;
 use serde::Serialize;
 
 use super::cases::Case;
 use super::session::Subject;
-use crate::report::label;
 
 #[derive(Serialize)]
 pub struct Measurement {

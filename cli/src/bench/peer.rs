@@ -2,12 +2,12 @@
 
 use anygemm::internal::{Slot, Slots, capture_foreign};
 use anygemm::{Backend, Buffer, Device, DeviceMatrix, Error, Problem};
+use anygemm_conformance::judge::{Judge, Tolerance};
 use anyhow::{Context, Result};
 
 use super::cublaslt::{CublasLt, Operation, Pick, WORKSPACE_BYTES};
 use super::rig::{Rig, Sets};
 use super::timing::{Timer, race};
-use crate::judge::{Judge, Tolerance};
 
 /// So many of the picks are timed again, since one round can't tell close ones apart.
 const FINALISTS: usize = 3;

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use anygemm::internal::{Recording, Slot, Slots, copy};
 use anygemm::{Args, Buffer, DType, Device, DeviceMatrix, Layout, Plan, Problem};
+use anygemm_conformance::judge::Judge;
+use anygemm_conformance::random::{Columns, Fill, random_bytes};
+use anygemm_conformance::reference::index;
 use anyhow::Result;
-
-use crate::judge::Judge;
-use crate::random::{Columns, Fill, random_bytes};
-use crate::reference::index;
 
 /// The inputs repeat one pool of random values. Its size is no multiple of a row of any likely matrix.
 const POOL_BYTES: u64 = 4 * 1_000_003;

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anygemm::Layout;
+use anygemm_conformance::flavour::{LINEAR, Orders};
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
-
-use crate::flavour::{LINEAR, Orders};
 
 const COLUMNS: [&str; 5] = ["m", "n", "k", "a_t", "b_t"];
 /// Columns that would change a product, if they were read.

@@ -2,11 +2,11 @@
 
 use std::num::NonZero;
 
+use anygemm::internal::Stored;
 use anygemm::{Activation, Precision, WeightFormat};
+use anygemm_conformance::flavour::{Flavour, Scales};
 
 use super::cases::Case;
-use crate::flavour::{Flavour, Scales};
-use crate::stored::Stored;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Suite {
@@ -98,7 +98,7 @@ fn quant() -> Vec<Case> {
 }
 
 fn sparse() -> Vec<Case> {
-    let flavour = Flavour { weights: Some(Stored::sparse()), ..Flavour::default() };
+    let flavour = Flavour { weights: "sparse".parse().ok(), ..Flavour::default() };
     let case = |side| Case { flavour, ..Case::plain("sparse", Precision::Bf16, [side; 3]) };
     [4096, 8192].map(case).into()
 }

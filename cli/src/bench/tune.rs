@@ -2,6 +2,7 @@
 
 use anygemm::internal::{plan_exact, tuning};
 use anygemm::{Backend, Description, Plan};
+use anygemm_conformance::label;
 use anyhow::{Context, Result, ensure};
 use pollster::block_on;
 use rayon::prelude::*;
@@ -11,7 +12,7 @@ use super::cases::Case;
 use super::rig::Rig;
 use super::session::{Session, Subject, list, measure_all};
 use super::timing::{Timer, race};
-use crate::report::{self, label, note};
+use crate::report::{self, note};
 
 /// How long the candidates of one case take turns, besides their first rounds.
 const RACE_SECONDS: f64 = 0.1;

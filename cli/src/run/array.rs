@@ -4,14 +4,13 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use anygemm::internal::zeroed;
+use anygemm::internal::{Stored, zeroed};
 use anygemm::{DType, Layout, Weights};
+use anygemm_conformance::random::random_bytes;
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 
 use super::{gguf, npy, tensors};
-use crate::random::random_bytes;
-use crate::stored::Stored;
 
 /// What a file's header says of an array.
 pub struct Header {

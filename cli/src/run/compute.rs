@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use anygemm::internal::{HostProduct, Recording, Slot, Uploaded, zeroed};
 use anygemm::{Description, Device, Error, PlanOptions};
+use anygemm_conformance::judge::Judge;
+use anygemm_conformance::reference::index;
 use anyhow::Result;
 use pollster::block_on;
 
 use super::operands::Operands;
-use crate::judge::Judge;
-use crate::reference::index;
 
 pub struct Computed {
     /// Gapless and row-major.

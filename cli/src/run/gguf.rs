@@ -4,12 +4,12 @@
 
 use std::borrow::Cow;
 
+use anygemm::internal::Stored;
 use anygemm::{DType, WeightFormat};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::array::Header;
 use super::names::find;
-use crate::stored::Stored;
 
 /// The headers of real models, which are mostly their vocabularies, take a tenth of this.
 const MOST_HEADER_BYTES: usize = 128 << 20;

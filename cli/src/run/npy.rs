@@ -3,11 +3,11 @@
 use std::io::{ErrorKind, Write};
 
 use anygemm::DType;
+use anygemm::internal::Stored;
 use anyhow::{Context, Result, bail};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::array::Header;
-use crate::stored::Stored;
 
 /// NumPy itself refuses a longer header.
 const MOST_HEADER_BYTES: usize = 10_012;

@@ -1,6 +1,6 @@
 //! From the arguments of `run` to its arrays, and the product that they make.
 
-use anygemm::internal::{HostProduct, Slot, Slots, zeroed};
+use anygemm::internal::{HostProduct, Slot, Slots, Stored, zeroed};
 use anygemm::{DType, Layout, Precision, Problem};
 use anyhow::{Context, Result, ensure};
 
@@ -9,7 +9,6 @@ use super::array::Array;
 use super::batches::Batches;
 use super::shapes::{self, Shape, Stack};
 use crate::args::{self, WrongCall};
-use crate::stored::Stored;
 
 pub struct Operands {
     arrays: Slots<Array>,

@@ -1,10 +1,10 @@
 //! The rules of `numpy.matmul`: vectors, batches and broadcasting.
 
+use anygemm::internal::Stored;
 use anygemm::{DType, Layout, Precision};
 use anyhow::{Result, bail, ensure};
 
 use super::array::{Array, show_shape};
-use crate::stored::Stored;
 
 /// An array as a stack of matrices.
 #[derive(Clone)]

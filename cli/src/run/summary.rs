@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use anygemm::internal::Stored;
 use anygemm::{Backend, Candidate, DType, Description, Device, Layout};
+use anygemm_conformance::label;
 use anyhow::Result;
 use serde::Serialize;
 
 use super::array::show_shape;
 use super::npy;
 use super::operands::Operands;
-use crate::report::{label, say};
-use crate::stored::Stored;
+use crate::report::say;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {

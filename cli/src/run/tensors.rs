@@ -1,12 +1,12 @@
 //! safetensors files.
 
 use anygemm::DType;
+use anygemm::internal::Stored;
 use anyhow::{Context, Result, bail};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use super::array::Header;
 use super::names::find;
-use crate::stored::Stored;
 
 /// The tensor that has this name. A file's only tensor needs none.
 pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {

@@ -6,6 +6,7 @@
 
 pub mod access;
 pub mod arguments;
+pub mod arrays;
 pub mod batch;
 pub mod cache;
 pub mod decode;

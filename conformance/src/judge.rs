@@ -1,0 +1,202 @@
+//! What an element of D may be under the numerical contract. `verify`, `bench` and `run` all ask here.
+
+use std::collections::HashSet;
+
+use anygemm::internal::{SCALE_BLOCK, Slot};
+use anygemm::{Activation, DType, Problem};
+use anyhow::{Result, ensure};
+
+use crate::reference::{Sum, activate, products};
+
+/// The values of D's type that are right for one element.
+#[derive(Debug, Clone, Copy)]
+pub struct Allowed {
+    low: f64,
+    high: f64,
+}
+
+impl Allowed {
+    pub fn admits(self, found: f64) -> bool {
+        (self.low <= found && found <= self.high) || (self.low.is_nan() && found.is_nan())
+    }
+}
+
+impl std::fmt::Display for Allowed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { low, high } = self;
+        if low < high { write!(f, "{low:?} to {high:?}") } else { write!(f, "{low:?}") }
+    }
+}
+
+/// How far a result may lie from the true one, before it is rounded to D's type.
+#[derive(Debug, Clone, Copy)]
+pub enum Tolerance {
+    /// Nothing rounds on the way, as with small integers.
+    Exact,
+    /// The bound for random data that docs/numerics.md states.
+    Rounding,
+    /// The bound for any data, where a few terms may outweigh all the others.
+    WorstCase,
+    /// This far.
+    Within(f64),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Judge {
+    pub problem: Problem,
+    pub alpha: f64,
+    pub beta: f64,
+    pub tolerance: Tolerance,
+}
+
+/// Elements that [`Judge::check_samples`] looks at, besides the corners.
+const SAMPLES: usize = 28;
+/// The terms after which a check of samples takes no further element.
+pub const MOST_TERMS: usize = 1 << 24;
+
+impl Judge {
+    /// For `D = A·B` on random data.
+    pub fn plain(problem: Problem) -> Self {
+        Self { problem, alpha: 1.0, beta: 0.0, tolerance: Tolerance::Rounding }
+    }
+
+    /// For the element that has this sum. `input` gives its C, its bias and the scales of its row
+    /// and its column, of those that the problem has.
+    pub fn allowed(&self, sum: Sum, input: impl Fn(Slot) -> f64) -> Allowed {
+        let (problem, wrapped) = (&self.problem, |value: f64| value as i64 as i32);
+        let types = problem.types();
+        let c = types.c.map_or(0.0, |_| input(Slot::C));
+        let bias = problem.bias().map_or(0.0, |_| input(Slot::Bias));
+        if types.epilogue() == DType::I32 {
+            let scaled = |scale, value| wrapped(scale).wrapping_mul(wrapped(value));
+            let exact = scaled(self.alpha, sum.value).wrapping_add(scaled(self.beta, c));
+            return self.around(exact.wrapping_add(wrapped(bias)).into(), 0.0);
+        }
+        let value =
+            if types.accumulator == DType::I32 { wrapped(sum.value).into() } else { sum.value };
+        let scales = [Slot::ScaleA, Slot::ScaleB].into_iter().filter(|&it| types.vectors.has(it));
+        let alpha = scales.fold(self.alpha, |alpha, it| alpha * input(it));
+        let scaled = |scale: f64, value: f64| if scale == 0.0 { 0.0 } else { scale * value };
+        let terms = [scaled(alpha, value), scaled(self.beta, c), bias];
+        let error = match self.tolerance {
+            Tolerance::Exact => 0.0,
+            Tolerance::Within(error) => error,
+            Tolerance::Rounding | Tolerance::WorstCase => {
+                // Each scale, and the bias, is one more rounding.
+                let more = types.vectors.iter();
+                let epilogue = (2.0 + 0.5 * more.count() as f64) * epsilon(types.epilogue());
+                scaled(alpha.abs(), self.error_of_sum() * sum.magnitude)
+                    + epilogue * terms.iter().map(|it| it.abs()).sum::<f64>()
+            }
+        };
+        self.around(terms[0] + terms[1] + terms[2], error)
+    }
+
+    /// What D may be if the activation's argument is within `error` of `x`.
+    fn around(&self, x: f64, error: f64) -> Allowed {
+        /// No activation is steeper.
+        const SLOPE: f64 = 1.13;
+        // An infinite result has no error, which would make one of its bounds NaN.
+        let error = if x.is_finite() { error } else { 0.0 };
+        let bounds = match self.problem.activation() {
+            None => [x - error, x + error],
+            Some(relu @ Activation::Relu) => [x - error, x + error].map(|it| activate(relu, it)),
+            Some(smooth) => {
+                let own = 16.0 * epsilon(self.problem.types().epilogue()) * x.abs();
+                let (y, error) = (activate(smooth, x), SLOPE * error + own);
+                [y - error, y + error]
+            }
+        };
+        // Rounding keeps order, so a result within the error rounds to between these two.
+        let dtype = self.problem.d().dtype();
+        let [low, high] = bounds.map(|value| dtype.decode(dtype.encode(value)));
+        Allowed { low, high }
+    }
+
+    /// The error of a dot product, as a share of its magnitude.
+    fn error_of_sum(&self) -> f64 {
+        let types = self.problem.types();
+        let (k, worst) = (self.problem.k() as f64, matches!(self.tolerance, Tolerance::WorstCase));
+        // Errors of random sign add up like a random walk. Tensor cores truncate, which doubles each.
+        let summing = (8.0 + if worst { k } else { k.sqrt() }) * epsilon(types.accumulator);
+        let eight_bit = |dtype| matches!(dtype, DType::Fp8 | DType::Bf8);
+        let narrowing = if types.tf32 {
+            // Each factor may be truncated to 10 bits of mantissa.
+            2.0 / 1024.0
+        } else if eight_bit(types.a) && eight_bit(types.b) {
+            // Tensor cores keep about 14 bits of these sums, over as many as 128 terms.
+            if worst { 1.0 / 64.0 } else { 1.0 / 1024.0 }
+        } else if types.weights.is_some() && types.sparse().is_none() {
+            // A weight may be rounded to A's type. Those errors too have random signs.
+            epsilon(types.a) * if worst { 1.0 } else { (8.0 / k.sqrt()).min(1.0) }
+        } else {
+            0.0
+        };
+        summing + narrowing
+    }
+
+    /// The k that are summed before scales are applied.
+    pub fn block(&self) -> usize {
+        if self.problem.is_block_scaled() { SCALE_BLOCK as usize } else { self.problem.k().max(1) }
+    }
+
+    /// Checks the corners of the first and the last product, and some other elements.
+    pub fn check_samples(
+        &self,
+        offsets: &[i32],
+        input: impl Fn(Slot, [usize; 2], usize, usize) -> f64,
+        d: impl Fn([usize; 2], usize, usize) -> Result<f64>,
+    ) -> Result<()> {
+        let (problem, mut random) = (&self.problem, fastrand::Rng::with_seed(1));
+        let (n, block) = (problem.n(), self.block());
+        let mut products =
+            if problem.d().is_empty() { Vec::new() } else { products(problem, offsets) };
+        products.retain(|(_, rows)| !rows.is_empty());
+        let Some((first, last)) = products.first().zip(products.last()) else { return Ok(()) };
+        let corners = [(first.0, first.1.start), (last.0, last.1.end - 1)];
+        let corners =
+            corners.into_iter().flat_map(|(place, row)| [0, n - 1].map(|col| (place, row, col)));
+        let others = (0..SAMPLES).map(|_| {
+            let (place, rows) = &products[random.usize(..products.len())];
+            (*place, random.usize(rows.clone()), random.usize(..n))
+        });
+        let mut seen = HashSet::new();
+        let elements = corners.chain(others).filter(|&element| seen.insert(element));
+        for (place, row, col) in elements.take(MOST_TERMS.div_ceil(problem.k().max(1))) {
+            let input = |slot, row, col| input(slot, place, row, col);
+            let term = |l| {
+                let scale = match problem.is_block_scaled() {
+                    true => {
+                        input(Slot::ScaleA, row, l / block)
+                            * input(Slot::ScaleB, l / block, col / block)
+                    }
+                    false => 1.0,
+                };
+                scale * input(Slot::A, row, l) * input(Slot::B, l, col)
+            };
+            let allowed =
+                self.allowed(Sum::of((0..problem.k()).map(term)), |slot| input(slot, row, col));
+            let (found, name) = (d(place, row, col)?, self.element(place, row, col));
+            ensure!(allowed.admits(found), "{name} is {found:?}, and should be {allowed}");
+        }
+        Ok(())
+    }
+
+    /// What an element of D is called in messages.
+    pub fn element(&self, place: [usize; 2], row: usize, col: usize) -> String {
+        match (self.problem.offsets(), self.problem.batches()) {
+            (Some(_), _) => format!("D[{row}, {col}], in group {},", place[1]),
+            (None, [1, 1]) => format!("D[{row}, {col}]"),
+            (None, _) => format!("D[{row}, {col}] of product {place:?}"),
+        }
+    }
+}
+
+/// The distance from 1 to the next value of a type that sums or weights are kept in.
+fn epsilon(dtype: DType) -> f64 {
+    match dtype {
+        DType::I32 => 0.0,
+        DType::F64 => f64::EPSILON,
+        _ => dtype.decode(dtype.encode(1.0) + 1) - 1.0,
+    }
+}

@@ -1,0 +1,164 @@
+//! A product on known values.
+
+mod expected;
+mod grid;
+mod staged;
+
+use anygemm::internal::{Slot, Slots};
+use anygemm::{DType, Layout, Problem};
+use anyhow::Result;
+
+pub use self::grid::Grid;
+use self::grid::{distinct, matrices, origin};
+pub use self::staged::{POISON, Staged, poisoned_workspace};
+use crate::judge::{Judge, Tolerance};
+use crate::random::{Columns, Fill};
+
+/// Generated values repeat along m and n, which keeps the reference small for any size of product.
+/// The periods are primes, so that no two tiles look alike.
+const PERIODS: [usize; 2] = [127, 131];
+
+#[derive(Clone)]
+pub struct Trial {
+    pub judge: Judge,
+    pub a: Grid,
+    pub b: Grid,
+    pub c: Grid,
+    /// The bias, the scales and the offsets.
+    pub extras: Slots<Grid>,
+    /// If B is packed: the weights whose values [`b`](Self::b) has.
+    pub weights: Option<Columns>,
+    /// For each matrix, the one whose buffer it lies in. A C that has D's layout always lies in D's.
+    pub homes: fn(Slot) -> Slot,
+    /// Bytes of poison after each input.
+    pub poison_after: u64,
+}
+
+impl Trial {
+    pub fn new(problem: Problem, fill: Fill) -> Result<Self> {
+        let mut random = fastrand::Rng::with_seed((problem.m() ^ problem.n() << 20) as u64);
+        let mut trial = Self::of(problem, Grid::all(0.0), Grid::all(0.0));
+        trial.judge.tolerance = match fill {
+            Fill::Integers => Tolerance::Exact,
+            Fill::Random => Tolerance::Rounding,
+            Fill::Model => Tolerance::WorstCase,
+        };
+        for (slot, layout) in problem.matrices() {
+            let [rows, cols] = grid_shape(&problem, slot, layout);
+            let mut value = |_, _| match (fill, slot) {
+                (Fill::Integers, Slot::ScaleA | Slot::ScaleB) => {
+                    [0.5, 1.0, -1.0, 2.0][random.usize(..4)]
+                }
+                _ => fill.value(layout.dtype(), &mut random),
+            };
+            match (slot, layout.format()) {
+                (Slot::D, _) => {}
+                (Slot::Offsets, _) => trial = trial.with_offsets(&uneven(&problem, &mut random)),
+                (_, Some(format)) => {
+                    let columns = Columns::new(format, layout.rows(), cols, fill, &mut random);
+                    if layout.rows() > 0 {
+                        trial.b = Grid::new(rows, cols, |row, col| columns.value(row, col));
+                    }
+                    trial.weights = Some(columns);
+                }
+                (Slot::A, _) => trial.a = Grid::new(rows, cols, value),
+                (Slot::B, _) => trial.b = Grid::new(rows, cols, value),
+                (Slot::C, _) => trial.c = Grid::new(rows, cols, value),
+                _ => trial.extras = trial.extras.with(slot, Grid::new(rows, cols, &mut value)),
+            }
+        }
+        Ok(trial)
+    }
+
+    /// On values whose product is exact.
+    pub fn of(problem: Problem, a: Grid, b: Grid) -> Self {
+        let judge = Judge { tolerance: Tolerance::Exact, ..Judge::plain(problem) };
+        let (c, extras) = (Grid::all(0.0), Slots::default());
+        Self { judge, a, b, c, extras, weights: None, homes: |slot| slot, poison_after: 0 }
+    }
+
+    pub fn with_offsets(self, offsets: &[i32]) -> Self {
+        let row = Grid::new(1, offsets.len(), |_, col| offsets[col].into());
+        let is_row = self.judge.problem.offsets().is_some_and(|it| it.rows() == 1);
+        let grid = if is_row { row } else { row.transposed() };
+        Self { extras: self.extras.with(Slot::Offsets, grid), ..self }
+    }
+
+    pub fn offsets(&self) -> Vec<i32> {
+        let Some(grid) = self.extras.get(Slot::Offsets) else { return Vec::new() };
+        (0..grid.shape[0] * grid.shape[1]).map(|index| grid.at([index; 2]) as i32).collect()
+    }
+
+    pub fn grid(&self, slot: Slot) -> &Grid {
+        match slot {
+            Slot::A => &self.a,
+            Slot::B => &self.b,
+            Slot::C => &self.c,
+            _ => &self.extras[slot],
+        }
+    }
+
+    /// The problem's matrices, but for D.
+    pub fn inputs(&self) -> impl Iterator<Item = (Slot, Layout)> {
+        self.judge.problem.matrices().filter(|it| it.0 != Slot::D).map(|(slot, &it)| (slot, it))
+    }
+
+    pub fn scaled(self, alpha: f64, beta: f64) -> Self {
+        Self { judge: Judge { alpha, beta, ..self.judge }, ..self }
+    }
+}
+
+/// A grid has as many values as its matrices tell apart, up to the periods along m and n.
+fn grid_shape(problem: &Problem, slot: Slot, layout: &Layout) -> [usize; 2] {
+    let ([down, across], all) = (PERIODS, usize::MAX);
+    let most = match slot {
+        Slot::ScaleB if problem.is_block_scaled() => [all; 2],
+        Slot::A | Slot::ScaleA => [down, all],
+        Slot::B | Slot::ScaleB => [all, across],
+        _ => PERIODS,
+    };
+    let last = matrices(layout).last().map_or([0; 2], |place| origin(slot, layout, place));
+    [0, 1].map(|axis| (last[axis] + distinct(layout)[axis]).clamp(1, most[axis]))
+}
+
+/// Offsets that share out all the rows unevenly. The second of three or more groups is empty.
+fn uneven(problem: &Problem, random: &mut fastrand::Rng) -> Vec<i32> {
+    let (groups, m) = (problem.batches()[1], problem.m() as i32);
+    let mut offsets: Vec<_> = (0..=groups).map(|_| random.i32(0..=m)).collect();
+    offsets.sort_unstable();
+    (offsets[0], offsets[groups]) = (0, m);
+    if groups > 2 {
+        offsets[2] = offsets[1];
+    }
+    offsets
+}
+
+impl std::fmt::Display for Trial {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Judge { problem, alpha, beta, tolerance } = self.judge;
+        write!(f, "{}x{}x{}, {tolerance:?}", problem.m(), problem.n(), problem.k())?;
+        write!(f, ", alpha {alpha}, beta {beta}")?;
+        for (slot, it) in problem.matrices() {
+            match it.format() {
+                Some(format) => write!(f, ", {slot} {format}")?,
+                None => {
+                    write!(f, ", {slot} {} [{}, {}]", it.dtype(), it.row_stride(), it.col_stride())?
+                }
+            }
+            write!(f, " at {}", it.offset())?;
+            if (it.batches(), it.repeat()) != ([1, 1], 1) {
+                let (counts, strides) = (it.batches(), it.batch_strides());
+                write!(f, " in batches {counts:?} by {strides:?} repeated {}", it.repeat())?;
+            }
+        }
+        match self.offsets()[..] {
+            [] => Ok(()),
+            ref offsets => write!(f, ", offsets {:?}", &offsets[..offsets.len().min(12)]),
+        }
+    }
+}
+
+/// The product of gapless row-major matrices of these types.
+pub fn row_major([a, b, d]: [DType; 3], [m, n, k]: [usize; 3]) -> anygemm::Result<Problem> {
+    Problem::new(Layout::row_major(a, m, k), Layout::row_major(b, k, n), Layout::row_major(d, m, n))
+}

@@ -1,0 +1,135 @@
+//! A trial's way to a device: its buffers, with their poison and their guards, and its launch.
+
+use anygemm::internal::{Slot, Slots, plan_exact};
+use anygemm::{Args, Buffer, Device, DeviceMatrix, Layout, Plan, PlanOptions};
+use anyhow::{Context, Result};
+
+use super::Trial;
+use super::grid::{matrices, origin};
+use crate::reference::index;
+
+/// Bytes of this are NaN in every float type. It pads the inputs and fills the workspace.
+pub const POISON: u8 = 0xff;
+/// Bytes of this are a large number in every type. It fills D's buffer.
+const SENTINEL: u8 = 0x7b;
+/// What follows D in its buffer. Nothing follows an input, so that a sanitizer sees reads past it.
+const GUARD_BYTES: u64 = 512;
+
+impl Trial {
+    /// Plans under `options`, launches and checks.
+    pub fn run_with(&self, device: &Device, options: &PlanOptions) -> Result<()> {
+        self.run_on(&device.plan_with(&self.judge.problem, options)?)
+    }
+
+    pub fn run(&self, device: &Device) -> Result<()> {
+        self.run_with(device, &PlanOptions::new())
+    }
+
+    /// Like [`run`](Self::run), without compiling a general kernel that wouldn't be used.
+    pub fn run_exact(&self, device: &Device) -> Result<()> {
+        let options = PlanOptions::new();
+        self.run_on(&pollster::block_on(plan_exact(device, &self.judge.problem, &options))?)
+    }
+
+    pub fn run_on(&self, plan: &Plan) -> Result<()> {
+        let launched = || {
+            let (staged, workspace) = (self.stage(plan.device())?, poisoned_workspace(plan)?);
+            plan.launch(staged.args().workspace(&workspace))?;
+            staged.check()
+        };
+        launched().with_context(|| match plan.description() {
+            Some(kernel) => format!("{self}, on {}", crate::label(kernel)),
+            None => self.to_string(),
+        })
+    }
+
+    fn home(&self, slot: Slot) -> Slot {
+        let in_place = slot == Slot::C && self.judge.problem.c() == Some(self.judge.problem.d());
+        if in_place { Slot::D } else { (self.homes)(slot) }
+    }
+
+    /// The buffer of a matrix before any launch, with all the inputs that lie there.
+    pub fn image(&self, home: Slot) -> Result<Vec<u8>> {
+        let residents = self.judge.problem.matrices().filter(|it| self.home(it.0) == home);
+        let end = residents.clone().try_fold(0, |end, it| it.1.span().map(|it| it.end.max(end)))?;
+        let mut image = match home {
+            Slot::D => vec![SENTINEL; (end + GUARD_BYTES) as usize],
+            _ => vec![POISON; (end.next_multiple_of(16) + self.poison_after) as usize],
+        };
+        for (slot, &layout) in residents.filter(|it| it.0 != Slot::D) {
+            self.paint(&mut image, slot, layout)?;
+        }
+        Ok(image)
+    }
+
+    fn paint(&self, image: &mut [u8], slot: Slot, layout: Layout) -> Result<()> {
+        let Some(columns) = self.weights.as_ref().filter(|_| slot == Slot::B) else {
+            self.grid(slot).paint(image, slot, layout);
+            return Ok(());
+        };
+        for place in matrices(&layout) {
+            let weights = columns.pack(layout.cols(), origin(slot, &layout, place)[1])?;
+            let start = index(&layout, place, 0, 0) as usize;
+            image[start..][..weights.bytes().len()].copy_from_slice(weights.bytes());
+        }
+        Ok(())
+    }
+
+    /// Puts the matrices on the device.
+    pub fn stage(&self, device: &Device) -> Result<Staged<'_>> {
+        let (layouts, before) = (self.judge.problem.layouts(), self.image(Slot::D)?);
+        let mut buffers = Slots::default().with(Slot::D, holding(device, &before)?);
+        for (slot, _) in self.inputs().filter(|it| self.home(it.0) == it.0) {
+            buffers.set(slot, Some(holding(device, &self.image(slot)?)?));
+        }
+        let place = |(slot, &it)| Ok((slot, DeviceMatrix::new(&buffers[self.home(slot)], it)?));
+        let matrices = layouts.iter().map(place).collect::<Result<_>>()?;
+        Ok(Staged { trial: self, matrices, before })
+    }
+}
+
+/// A trial on a device.
+pub struct Staged<'a> {
+    trial: &'a Trial,
+    matrices: Slots<DeviceMatrix>,
+    before: Vec<u8>,
+}
+
+impl<'a> Staged<'a> {
+    pub fn args(&self) -> Args<'_> {
+        Args::of(&self.matrices).alpha(self.trial.judge.alpha).beta(self.trial.judge.beta)
+    }
+
+    /// Becomes a trial that differs only in its offsets, before any launch.
+    pub fn regroup(&mut self, trial: &'a Trial) -> Result<()> {
+        self.matrices[Slot::Offsets].buffer().write(0, &trial.image(Slot::Offsets)?)?;
+        self.trial = trial;
+        self.reset()
+    }
+
+    /// D's whole buffer.
+    pub fn output(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.before.len()];
+        self.matrices[Slot::D].buffer().read(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.trial.check(&self.before, self.output()?)
+    }
+
+    /// Makes D's buffer what it was before any launch.
+    pub fn reset(&self) -> Result<()> {
+        Ok(self.matrices[Slot::D].buffer().write(0, &self.before)?)
+    }
+}
+
+pub fn poisoned_workspace(plan: &Plan) -> Result<Buffer> {
+    holding(plan.device(), &vec![POISON; plan.workspace() as usize])
+}
+
+fn holding(device: &Device, bytes: &[u8]) -> Result<Buffer> {
+    let buffer = device.allocate(bytes.len() as u64)?;
+    buffer.write(0, bytes)?;
+    Ok(buffer)
+}

@@ -1,0 +1,5 @@
+//! Arrays, as files and other languages have them.
+
+mod stored;
+
+pub use self::stored::Stored;
