@@ -10,7 +10,7 @@ use anygemm_core::internal::policy::Access;
 
 use super::job::Work;
 use super::site::Site;
-use crate::ptx::{Type, Value, split};
+use crate::ptx::{Type, Value, element};
 
 /// Values that a thread holds for neighbours in one row of D.
 #[derive(Clone)]
@@ -61,25 +61,34 @@ impl<'k> Epilogue<'k> {
     fn load(&self, term: Term, runs: &[Run<'k>]) -> impl Fn([u32; 2]) -> Value<'k> + use<'k> {
         let (Term { slot, dtype, along }, job) = (term, &self.first.job);
         let access = if slot == Slot::C { self.c } else { Access::elements(Axis::N) };
-        let matrix = job.term(term).reached_by(access, Axis::N, dtype).from(self.first.origin);
         let place = move |[row, col]: [u32; 2]| {
             [(row, Axis::M), (col, Axis::N)]
                 .map(|(index, axis)| if term.varies(axis) { index } else { 0 })
         };
-        let mut elements = BTreeMap::new();
-        for (at, values) in runs.iter().flat_map(|run| run.pieces(access, dtype)) {
-            let (at @ [row, col], count) = (place(at), values.len() as u32);
-            if elements.contains_key(&at) {
-                continue;
-            }
-            let inside = along
-                .map_or_else(|| matrix.has(at), |it| matrix.extents[it as usize].gt(row + col));
-            let words = matrix.at(at).load(Type::of(dtype), count * dtype.size(), inside);
-            let words: Vec<_> = words.into_iter().map(Value::get).collect();
-            elements.extend((col..).map(|col| [row, col]).zip(split(&words, dtype, count)));
+        let (ptx, pack, to) = (job.ptx, access.pack(dtype), job.types.epilogue());
+        let mut vectors = BTreeMap::new();
+        for (at, _) in runs.iter().flat_map(|run| run.pieces(access, dtype)) {
+            let count = (pack * dtype.size()).div_ceil(Type::of(dtype).bytes());
+            vectors.entry(place(at)).or_insert_with(|| ptx.zeros(Type::of(dtype), count));
         }
-        let to = job.types.epilogue();
-        move |at| elements[&place(at)].widen(dtype, to)
+        let load = |has_it: Value<'k>| {
+            let matrix = job.term(term).reached_by(access, Axis::N, dtype).from(self.first.origin);
+            for (&at @ [row, col], words) in &vectors {
+                let inside = along
+                    .map_or_else(|| matrix.has(at), |it| matrix.extents[it as usize].gt(row + col));
+                matrix.at(at).load_into(words, pack * dtype.size(), inside & has_it);
+            }
+        };
+        // The branch keeps ptxas from moving C's loads ahead of earlier runs, which would spill.
+        match slot {
+            Slot::C => ptx.when(job.has(slot), || load(ptx.always())),
+            _ => load(job.has(slot)),
+        }
+        vectors.values_mut().flatten().for_each(|word| *word = word.get());
+        move |at| {
+            let [row, col] = place(at);
+            element(&vectors[&[row, col - col % pack]], dtype, col % pack).widen(dtype, to)
+        }
     }
 
     /// Applies the epilogue to `sums`, and stores what is inside D.

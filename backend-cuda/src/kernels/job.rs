@@ -155,11 +155,15 @@ impl<'k> Job<'k> {
         )
     }
 
-    /// What the epilogue reads. It is empty if the launch is without it.
+    /// Whether the launch has a matrix that its types allow for.
+    pub fn has(&self, slot: Slot) -> Value<'k> {
+        let Record(offset, name) = Record::of(slot);
+        self.ptx.argument(Type::U64, offset, &format!("{name}.address")).ne(0)
+    }
+
+    /// A matrix that the epilogue reads.
     pub fn term(&self, term: Term) -> Matrix<'k> {
-        let record @ Record(offset, name) = Record::of(term.slot);
-        let is_there = self.ptx.argument(Type::U64, offset, &format!("{name}.address")).ne(0);
-        let mut matrix = self.matrix(record, self.extents().map(|it| is_there.select(it, 0)));
+        let mut matrix = self.matrix(Record::of(term.slot), self.extents());
         if let Some(along) = term.along {
             matrix.strides[along.swapped() as usize] = self.ptx.constant(Type::U64, 0);
         }

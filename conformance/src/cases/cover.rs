@@ -223,7 +223,7 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
     whole.run_on(&plan)?;
     // The same plan, on less and elsewhere.
     for (size, fill) in
-        [([m + 3, n + 5, 2 * k + 9], Fill::Random), ([9, 21, 3 * k + 5], Fill::Model)]
+        [([m + 3, n + 5, 2 * k + 9], Fill::Random), ([9, 13, 3 * k + 5], Fill::Model)]
     {
         recipe.trial(oriented(size), fill, Slack::seeded(3))?.run_on(&plan)?;
     }

@@ -36,8 +36,8 @@ impl Types {
         let vector = |slot| self.vectors.has(slot).then(|| read(slot));
         let factor =
             [Slot::ScaleA, Slot::ScaleB].into_iter().filter_map(vector).fold(alpha, R::mul);
-        // Only a negative zero leaves every product as it is.
-        let value = sum.mul_add(factor, vector(Slot::Bias).unwrap_or_else(|| sum.number(-0.0)));
+        let value =
+            vector(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias));
         let value = self.c.map_or(value, |_| read(Slot::C).mul_add(beta, value));
         self.activation.map_or(value, |activation| activation.apply(value))
     }

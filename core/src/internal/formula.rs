@@ -82,18 +82,33 @@ impl Display for Value<'_> {
     }
 }
 
-macro_rules! operators {
-    ($($trait:ident $method:ident $symbol:literal),+) => {$(
-        impl $trait for Value<'_> {
-            type Output = Self;
+impl Add for Value<'_> {
+    type Output = Self;
 
-            fn $method(self, other: Self) -> Self {
-                self.declare(format!("{self} {} {other}", $symbol))
-            }
-        }
-    )+};
+    fn add(self, other: Self) -> Self {
+        self.declare(format!("{self} + {other}"))
+    }
 }
-operators!(Add add '+', Sub sub '-', Mul mul '*');
+
+impl Sub for Value<'_> {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.declare(format!("{self} - {other}"))
+    }
+}
+
+impl Mul for Value<'_> {
+    type Output = Self;
+
+    fn mul(self, other: Self) -> Self {
+        match self.formula.dtype {
+            // C++'s own product of integers doesn't wrap.
+            DType::I32 => self.mul_add(other, self.number(0.0)),
+            _ => self.declare(format!("{self} * {other}")),
+        }
+    }
+}
 
 impl Real for Value<'_> {
     fn number(self, value: f64) -> Self {
