@@ -2,7 +2,7 @@
 
 #![allow(missing_docs)]
 
-pub use anygemm_core::internal::arrays::{self, Stored};
+pub use anygemm_core::internal::arrays::{self, Stored, gapless};
 pub use anygemm_core::internal::operands::{Slot, Slots};
 use anygemm_core::internal::plan::Plan as CorePlan;
 pub use anygemm_core::internal::types::SCALE_BLOCK;
@@ -12,7 +12,6 @@ pub use anygemm_core::internal::weights::{GGUF, zeroed};
 pub use crate::cuda::capture;
 pub use crate::destination::replaceable;
 use crate::engine::Recorded;
-pub use crate::host::gapless;
 pub use crate::product::{HostProduct, Uploaded};
 pub use crate::tuning::Tuning;
 use crate::{Args, Buffer, Device, Plan, PlanOptions, Problem, Result};

@@ -1,9 +1,9 @@
 //! Products of host matrices, in one call.
 
-use anygemm_core::internal::launch::Slot;
-use anygemm_core::internal::operands::Slots;
+use anygemm_core::internal::arrays::result_of_layouts;
+use anygemm_core::internal::operands::{Slot, Slots};
 
-use crate::host::{Source, gapless};
+use crate::host::HostBuffer;
 use crate::product::HostProduct;
 use crate::{
     Activation, DType, Device, Element, Layout, Matrix, MatrixView, Multiplies, Operand,
@@ -52,7 +52,7 @@ impl Device {
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Matmul<'a> {
-    inputs: Slots<(Source<'a>, Layout)>,
+    inputs: Slots<(HostBuffer<'a>, Layout)>,
     alpha: f64,
     beta: Option<f64>,
     activation: Option<Activation>,
@@ -121,7 +121,7 @@ impl<'a> Matmul<'a> {
     /// matrix g, as in [`Problem::grouped`]. Rows that no group has are zeros in D.
     pub fn groups(self, offsets: &'a [i32]) -> Self {
         let layout = Layout::row_major(DType::I32, 1, offsets.len());
-        let offsets = (Source::slice(offsets), layout);
+        let offsets = (HostBuffer::slice(offsets), layout);
         Self { inputs: self.inputs.with(Slot::Offsets, offsets), ..self }
     }
 
@@ -153,22 +153,11 @@ impl<'a> Matmul<'a> {
 
     fn problem(&self, output: DType) -> Result<Problem> {
         let layouts = self.inputs.map(|it| it.1);
-        let batches =
-            if layouts.get(Slot::Offsets).is_some() { [1, 1] } else { broadcast(&layouts) };
-        let d = gapless(output, batches, layouts[Slot::A].rows(), layouts[Slot::B].cols());
+        let d = result_of_layouts(&layouts, output);
         let problem =
             Problem::of(layouts.with(Slot::D, d), self.block_scaled)?.with_tf32(self.tf32);
         self.activation.map_or(Ok(problem), |it| problem.with_activation(it))
     }
-}
-
-/// The products along each batch axis: as many as a matrix serves that doesn't broadcast there.
-fn broadcast(layouts: &Slots<Layout>) -> [usize; 2] {
-    [0, 1].map(|axis| {
-        let served = |it: &Layout| it.batches()[axis].saturating_mul([1, it.repeat()][axis]);
-        let each = layouts.iter().map(|(_, it)| (it.batches()[axis] != 1, served(it)));
-        each.max().map_or(1, |(_, products)| products)
-    })
 }
 
 impl std::fmt::Debug for Matmul<'_> {

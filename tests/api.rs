@@ -244,3 +244,21 @@ fn a_result_is_an_input_of_the_next_call() {
         assert_eq!(device.matmul(&gram, &gram).unwrap()[(0, 0)], 14.0 * 14.0 + 32.0 * 32.0);
     }
 }
+
+#[test]
+fn elements_have_the_librarys_default_outputs() {
+    use anygemm::internal::arrays::Rules;
+    use anygemm::internal::{Slots, Stored};
+
+    fn check<T: anygemm::Element>() {
+        let inputs = Slots::from([Stored::Elements(T::DTYPE); 3]);
+        assert_eq!(Rules::Library.default_output(&inputs), <T::Output as anygemm::Element>::DTYPE);
+    }
+    check::<f64>();
+    check::<f32>();
+    check::<anygemm::f16>();
+    check::<anygemm::bf16>();
+    check::<anygemm::Fp8>();
+    check::<anygemm::Bf8>();
+    check::<i8>();
+}

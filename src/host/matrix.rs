@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use super::{Source, describe, gapless, zeroed};
+use super::{HostBuffer, describe, gapless, zeroed};
 use crate::{Backend, Element, Layout, MatrixView, Result};
 
 /// A row-major matrix that came back from a device, or a batch of them.
@@ -50,7 +50,7 @@ impl<T: Element> Matrix<T> {
 
     /// The matrix as an input.
     pub fn view(&self) -> MatrixView<'_, T> {
-        MatrixView::over(Source::slice(&self.data), self.layout)
+        MatrixView::over(HostBuffer::slice(&self.data), self.layout)
     }
 
     /// The elements, row after row and matrix after matrix.

@@ -8,21 +8,14 @@ mod view;
 
 use std::ops::Range;
 
+pub(crate) use anygemm_core::internal::arrays::gapless;
 pub(crate) use anygemm_core::internal::weights::zeroed;
 
 pub use self::matrix::Matrix;
-pub(crate) use self::operand::Source;
+pub(crate) use self::operand::HostBuffer;
 pub use self::operand::{Multiplies, Operand};
 pub use self::view::MatrixView;
 use crate::{DType, Error, Layout, Result};
-
-/// Row-major matrices that follow each other without gaps.
-pub fn gapless(dtype: DType, batches: [usize; 2], rows: usize, cols: usize) -> Layout {
-    let (one, pitch) =
-        (Layout::row_major(dtype, rows, cols), (rows as i64).saturating_mul(cols as i64));
-    let strides = [pitch.saturating_mul(batches[1] as i64), pitch];
-    one.with_batches(batches, [0, 1].map(|axis| if batches[axis] > 1 { strides[axis] } else { 0 }))
-}
 
 pub(crate) fn describe(layout: Layout) -> String {
     let (rows, cols) = (layout.rows(), layout.cols());

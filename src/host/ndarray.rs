@@ -3,7 +3,7 @@
 use ndarray::{Array, ArrayBase, ArrayView, Axis, Data, Dimension, Ix1, Ix2, Ix3, Ix4};
 
 use super::operand::{Gather, Parts};
-use super::{Source, describe, zeroed};
+use super::{HostBuffer, describe, zeroed};
 use crate::{Element, Error, Layout, Matrix, MatrixView, Result};
 
 /// The shapes that are the end of `[outer, inner, rows, cols]`.
@@ -24,8 +24,8 @@ impl<'a, T: Element, S: Data<Elem = T> + Sync, D: Axes> From<&'a ArrayBase<S, D>
     fn from(array: &'a ArrayBase<S, D>) -> Self {
         let distinct = without_repeats(array.view());
         let (source, strides) = match distinct.to_slice_memory_order() {
-            Some(elements) => (Source::slice(elements), padded(distinct.strides(), 0)),
-            None => (Source::Scattered(array), row_major(padded(distinct.shape(), 1))),
+            Some(elements) => (HostBuffer::slice(elements), padded(distinct.strides(), 0)),
+            None => (HostBuffer::Scattered(array), row_major(padded(distinct.shape(), 1))),
         };
         let counts = padded(distinct.shape(), 1);
         let strides = [0, 1, 2, 3].map(|it| if counts[it] > 1 { strides[it] as i64 } else { 0 });
@@ -41,7 +41,7 @@ impl<'a, T: Element, S: Data<Elem = T> + Sync, D: Axes> From<&'a ArrayBase<S, D>
 impl<'a, T: Element, S: Data<Elem = T> + Sync, D: Axes> Parts<'a> for &'a ArrayBase<S, D> {
     type Holds = T;
 
-    fn parts(self) -> (Source<'a>, Layout) {
+    fn parts(self) -> (HostBuffer<'a>, Layout) {
         MatrixView::from(self).parts()
     }
 }

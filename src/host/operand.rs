@@ -6,7 +6,7 @@ use crate::{Element, Layout, Matrix, MatrixView, Result, Weights, bf16, f16};
 
 /// The buffer that an input's layout counts in.
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
+pub enum HostBuffer<'a> {
     Bytes(&'a [u8]),
     /// Elements whose neighbours aren't ours to read. The layout counts in a copy.
     #[cfg_attr(not(feature = "ndarray"), allow(dead_code))]
@@ -17,7 +17,7 @@ pub trait Gather: Sync {
     fn gather(&self) -> Result<Vec<u8>>;
 }
 
-impl<'a> Source<'a> {
+impl<'a> HostBuffer<'a> {
     pub(crate) fn slice<T: Element>(elements: &'a [T]) -> Self {
         Self::Bytes(bytemuck::cast_slice(elements))
     }
@@ -30,7 +30,7 @@ impl<'a> Source<'a> {
     }
 }
 
-impl std::fmt::Debug for Source<'_> {
+impl std::fmt::Debug for HostBuffer<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Bytes(bytes) => write!(f, "{} bytes", bytes.len()),
@@ -66,13 +66,13 @@ pub trait Parts<'a> {
     /// The type of the elements, or `Weights`.
     type Holds;
 
-    fn parts(self) -> (Source<'a>, Layout);
+    fn parts(self) -> (HostBuffer<'a>, Layout);
 }
 
 impl<'a, T: Element> Parts<'a> for MatrixView<'a, T> {
     type Holds = T;
 
-    fn parts(self) -> (Source<'a>, Layout) {
+    fn parts(self) -> (HostBuffer<'a>, Layout) {
         (self.source(), self.layout())
     }
 }
@@ -80,7 +80,7 @@ impl<'a, T: Element> Parts<'a> for MatrixView<'a, T> {
 impl<'a, T: Element> Parts<'a> for &'a Matrix<T> {
     type Holds = T;
 
-    fn parts(self) -> (Source<'a>, Layout) {
+    fn parts(self) -> (HostBuffer<'a>, Layout) {
         self.view().parts()
     }
 }
@@ -88,7 +88,7 @@ impl<'a, T: Element> Parts<'a> for &'a Matrix<T> {
 impl<'a> Parts<'a> for &'a Weights {
     type Holds = Weights;
 
-    fn parts(self) -> (Source<'a>, Layout) {
-        (Source::Bytes(self.bytes()), self.layout())
+    fn parts(self) -> (HostBuffer<'a>, Layout) {
+        (HostBuffer::Bytes(self.bytes()), self.layout())
     }
 }

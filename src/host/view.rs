@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Source, check_type, describe, gapless, span_within};
+use super::{HostBuffer, check_type, describe, gapless, span_within};
 use crate::{Element, Error, Layout, Result, WeightFormat, Weights};
 
 /// A matrix, or a batch of them, in borrowed memory.
@@ -12,14 +12,14 @@ use crate::{Element, Error, Layout, Result, WeightFormat, Weights};
 /// reference to an array.
 #[derive(Debug, Clone, Copy)]
 pub struct MatrixView<'a, T> {
-    source: Source<'a>,
+    source: HostBuffer<'a>,
     layout: Layout,
     element: PhantomData<&'a [T]>,
 }
 
 impl<'a, T: Element> MatrixView<'a, T> {
     /// `layout` has type `T`, and lies in `source`.
-    pub(super) fn over(source: Source<'a>, layout: Layout) -> Self {
+    pub(super) fn over(source: HostBuffer<'a>, layout: Layout) -> Self {
         Self { source, layout, element: PhantomData }
     }
 
@@ -43,7 +43,7 @@ impl<'a, T: Element> MatrixView<'a, T> {
     pub fn new(data: &'a [T], layout: Layout) -> Result<Self> {
         check_type(layout, T::DTYPE)?;
         span_within(layout, size_of_val(data) as u64)?;
-        Ok(Self::over(Source::slice(data), layout))
+        Ok(Self::over(HostBuffer::slice(data), layout))
     }
 
     /// Element (i, j) is `data[offset + i·row_stride + j·col_stride]`. A negative stride walks
@@ -63,7 +63,7 @@ impl<'a, T: Element> MatrixView<'a, T> {
             let (given, wanted) = (data.len(), describe(layout));
             return Err(Error::Shape(format!("{given} elements don't make {wanted}")));
         }
-        Ok(Self::over(Source::slice(data), layout))
+        Ok(Self::over(HostBuffer::slice(data), layout))
     }
 
     /// The transpose, over the same elements.
@@ -108,7 +108,7 @@ impl<'a, T: Element> MatrixView<'a, T> {
         self.layout
     }
 
-    pub(crate) fn source(&self) -> Source<'a> {
+    pub(crate) fn source(&self) -> HostBuffer<'a> {
         self.source
     }
 }

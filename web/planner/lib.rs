@@ -108,7 +108,7 @@ pub fn plan(device: &str, request: &str) -> Answer {
     }
     let fallback = passes.iter().find_map(|pass| general(pass.kernel));
     let kernel = fallback.unwrap_or_else(|| plan.description());
-    Ok(print(&Planned { kernel, output: output.place()?, launch: export(&plan, &launch)? }))
+    Ok(print(&Planned { kernel, output: Placed::new(output)?, launch: export(&plan, &launch)? }))
 }
 
 /// The kernels that can compute a product, the most promising first.
@@ -159,7 +159,7 @@ pub fn probe(device: &str) -> Answer {
 /// Quantises, compresses or imports weights, and gives their packed form.
 #[wasm_bindgen]
 pub fn pack(source: &str, data: &[u8], scales: &[f32], zeros: &[u8]) -> Answer<js::Bytes> {
-    let weights = parse::<weights::Source>(source)?.pack(data, scales, zeros)?;
+    let weights = parse::<weights::Unpacked>(source)?.pack(data, scales, zeros)?;
     Ok(js::Bytes::copy(weights.bytes()))
 }
 

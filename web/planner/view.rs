@@ -1,5 +1,6 @@
-//! Arrays of one to four axes, as NumPy has them, and the matrices that they stand for.
+//! Arrays of one to four axes, as JavaScript describes them.
 
+use anygemm_core::internal::arrays::Array;
 use anygemm_core::{DType, Error, Layout, Result};
 use serde::{Deserialize, Serialize};
 
@@ -33,24 +34,6 @@ pub struct Placed {
     span: [u64; 2],
 }
 
-#[derive(Clone, Copy)]
-pub struct Axis {
-    pub size: usize,
-    pub stride: i64,
-}
-
-impl Axis {
-    /// An axis that isn't there.
-    pub const UNIT: Self = Self { size: 1, stride: 0 };
-}
-
-#[derive(Clone)]
-pub struct View {
-    pub dtype: DType,
-    pub axes: Vec<Axis>,
-    pub offset: u64,
-}
-
 /// The whole number that JavaScript holds exactly in `value`, if `T` holds it too.
 fn whole<T: TryFrom<i64>>(value: Option<f64>) -> Option<T> {
     let exact = value.filter(|it| it.fract() == 0.0 && it.abs() < (1_u64 << 53) as f64)?;
@@ -58,7 +41,7 @@ fn whole<T: TryFrom<i64>>(value: Option<f64>) -> Option<T> {
 }
 
 /// The sizes of a shape as the caller wrote it.
-pub fn sizes(shape: &[Option<f64>]) -> Result<Vec<usize>> {
+fn sizes(shape: &[Option<f64>]) -> Result<Vec<usize>> {
     if !(1..=MOST_AXES).contains(&shape.len()) {
         return Err(Error::Shape(format!(
             "a shape has 1 to {MOST_AXES} axes, not {}",
@@ -72,26 +55,25 @@ pub fn sizes(shape: &[Option<f64>]) -> Result<Vec<usize>> {
 }
 
 impl Given {
-    pub fn view(&self) -> Result<View> {
-        let shape = sizes(&self.shape)?;
-        let mut view = View::gapless(self.dtype.parse()?, &shape);
-        if view.dtype == DType::F64 {
+    pub fn array(&self) -> Result<Array> {
+        let (shape, dtype) = (sizes(&self.shape)?, self.dtype.parse()?);
+        let mut array = Array::gapless(dtype, &shape);
+        if dtype == DType::F64 {
             return Err(Error::Unsupported("WebGPU has no f64".into()));
         }
         if let Some(strides) = &self.strides {
             let strides: Option<Vec<i64>> = strides.iter().map(|&it| whole(it)).collect();
-            let strides = strides.filter(|it| it.len() == shape.len()).ok_or_else(|| {
+            array.strides = strides.filter(|it| it.len() == shape.len()).ok_or_else(|| {
                 Error::Shape(format!("the shape {shape:?} needs {} whole strides", shape.len()))
             })?;
-            view.axes.iter_mut().zip(strides).for_each(|(axis, stride)| axis.stride = stride);
         }
-        view.offset = whole(self.offset.0.or(Some(0.0)))
+        array.offset = whole(self.offset.0.or(Some(0.0)))
             .ok_or_else(|| Error::Shape("an offset is a whole number, and not negative".into()))?;
-        Ok(view)
+        Ok(array)
     }
 
     pub fn place(&self) -> Result<Placed> {
-        let placed = self.view()?.place()?;
+        let placed = Placed::new(self.array()?)?;
         let (shape, end) = (&placed.shape, placed.span[1]);
         let needed = end / u64::from(placed.dtype.size());
         let may_leave_some = self.strides.is_some() || self.offset.0.is_some();
@@ -109,51 +91,10 @@ impl Given {
     }
 }
 
-impl View {
-    /// Row-major, without gaps.
-    pub fn gapless(dtype: DType, shape: &[usize]) -> Self {
-        let inside = |axis: usize| shape[axis + 1..].iter().map(|&size| size as i64);
-        let stride = |axis| inside(axis).fold(1, i64::saturating_mul);
-        let axes = (0..shape.len()).map(|it| Axis { size: shape[it], stride: stride(it) });
-        Self { dtype, axes: axes.collect(), offset: 0 }
-    }
-
-    pub fn shape(&self) -> Vec<usize> {
-        self.axes.iter().map(|axis| axis.size).collect()
-    }
-
-    pub fn place(&self) -> Result<Placed> {
-        let (span, strides) = (self.layout().span()?, self.axes.iter().map(|axis| axis.stride));
-        let (dtype, offset, span) = (self.dtype, self.offset, [span.start, span.end]);
-        Ok(Placed { dtype, shape: self.shape(), strides: strides.collect(), offset, span })
-    }
-
-    /// The batch of matrices. A vector is a row.
-    pub fn layout(&self) -> Layout {
-        let from_end = |index| self.axes.iter().rev().nth(index).copied().unwrap_or(Axis::UNIT);
-        let [outer, inner, rows, cols] = [3, 2, 1, 0].map(from_end);
-        // Kernels choose their vectors by the strides, so a lone row gets one that suits them.
-        let row_stride = if self.axes.len() == 1 { cols.size as i64 } else { rows.stride };
-        let strides = [outer, inner].map(|axis| if axis.size > 1 { axis.stride } else { 0 });
-        Layout::strided(self.dtype, rows.size, cols.size, row_stride, cols.stride)
-            .with_batches([outer.size, inner.size], strides)
-            .with_offset(self.offset)
-    }
-
-    /// The same, but a vector is a column.
-    pub fn layout_as_column(&self) -> Layout {
-        if self.axes.len() == 1 { self.layout().transposed() } else { self.layout() }
-    }
-
-    /// The same elements in `shape`, if each axis from the last has that size or 1.
-    pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
-        let missing = shape.len().checked_sub(self.axes.len())?;
-        let axes = std::iter::repeat_n(&Axis::UNIT, missing).chain(&self.axes);
-        let stretch = |(axis, &size): (&Axis, &usize)| match axis.size {
-            _ if axis.size == size => Some(*axis),
-            1 => Some(Axis { size, stride: 0 }),
-            _ => None,
-        };
-        Some(Self { axes: axes.zip(shape).map(stretch).collect::<Option<_>>()?, ..*self })
+impl Placed {
+    pub fn new(array: Array) -> Result<Self> {
+        let (layout, Array { shape, strides, offset, .. }) = (array.layout(), array);
+        let span = layout.span()?;
+        Ok(Self { dtype: layout.dtype(), shape, strides, offset, span: [span.start, span.end] })
     }
 }

@@ -1,9 +1,10 @@
 //! Quantised and sparse weights: their formats by name, and what they are made from.
 
-use anygemm_core::{DType, Error, Layout, Result, WeightFormat, Weights};
+use anygemm_core::internal::arrays::Array;
+use anygemm_core::{DType, Result, WeightFormat, Weights};
 use serde::Deserialize;
 
-use crate::view::{Given, View};
+use crate::view::Given;
 
 /// A format with a name, or else one of codes and scales.
 #[derive(Deserialize)]
@@ -26,7 +27,7 @@ enum Kind {
 }
 
 #[derive(Deserialize)]
-pub struct Source {
+pub struct Unpacked {
     kind: Kind,
     layout: Given,
     format: Format,
@@ -53,23 +54,17 @@ impl Format {
     }
 
     /// Where the weights lie that were packed from an array of this type and shape.
-    pub fn layout(&self, values: &View) -> Result<Layout> {
-        let dense = values.layout();
-        let one = Layout::weights(self.resolve(values.dtype)?, dense.rows(), dense.cols());
-        let (batches, pitch) = (dense.batches(), one.span()?.end as i64);
-        Ok(one.with_batches(batches, [pitch.saturating_mul(batches[1] as i64), pitch]))
+    pub fn array(&self, values: &Array) -> Result<Array> {
+        Array::weights(self.resolve(values.layout().dtype())?, &values.shape)
     }
 }
 
-impl Source {
+impl Unpacked {
     pub fn pack(&self, data: &[u8], scales: &[f32], zeros: &[u8]) -> Result<Weights> {
-        let view = self.layout.view()?;
-        if view.axes.len() < 2 {
-            return Err(Error::Shape(
-                "weights have the shape [k, n], or are a batch of such".into(),
-            ));
-        }
-        let (layout, format) = (view.layout(), self.format.resolve(view.dtype)?);
+        let values = self.layout.array()?;
+        // This refuses a shape that weights can't have.
+        self.format.array(&values)?;
+        let (layout, format) = (values.layout(), self.format.resolve(values.layout().dtype())?);
         let [outer, inner] = layout.batches();
         let shape = [outer.saturating_mul(inner), layout.rows(), layout.cols()];
         match (&self.kind, self.format.name.as_deref()) {

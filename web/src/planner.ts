@@ -7,6 +7,7 @@ import type { DType, Layout } from "./arrays.js";
 import { AnygemmError, type ErrorCode } from "./errors.js";
 import { expect, STRING } from "./fields.js";
 import type { Kernel } from "./kernel.js";
+import type { Role } from "./product.js";
 
 /** A valid layout, with nothing left out. */
 export interface Placed<T extends DType = DType> extends Required<Layout> {
@@ -14,8 +15,6 @@ export interface Placed<T extends DType = DType> extends Required<Layout> {
   /** The bytes from its lowest element to the end of its highest. */
   readonly span: readonly [number, number];
 }
-
-export type Role = "a" | "b" | "c" | "d" | "bias" | "scale_a" | "scale_b" | "offsets" | "workspace" | "spare";
 
 /** One dispatch: Rust's `ExportedPass`. */
 export interface Pass {

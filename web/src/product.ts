@@ -6,7 +6,7 @@ import { AnygemmError } from "./errors.js";
 import type { Region } from "./failures.js";
 import { ANY, BOOLEAN, expect, fieldsOf, nullable, NUMBER, type Rule, STRING } from "./fields.js";
 import type { Kernel, Schedule } from "./kernel.js";
-import { place, print, type Role } from "./planner.js";
+import { place, print } from "./planner.js";
 import { type Storage, Tensor } from "./tensor.js";
 import { Weights } from "./weights.js";
 
@@ -58,7 +58,7 @@ export type OutputOf<A, O> = O extends { out: Tensor<infer T> }
       ? DefaultOutput<TypeOf<A>> & DType
       : DType;
 
-/** The role of each array in a launch. */
+/** The role of each array in a launch: Rust's `Slot::name`. */
 const ROLES = {
   a: "a",
   b: "b",
@@ -68,7 +68,10 @@ const ROLES = {
   scaleA: "scale_a",
   scaleB: "scale_b",
   groups: "offsets",
-} as const satisfies Record<string, Role>;
+} as const;
+
+/** What a binding holds. */
+export type Role = (typeof ROLES)[keyof typeof ROLES] | "workspace" | "spare";
 
 const SCALE: Rule = ["a number or an array", (value) => !Number.isNaN(value)];
 
@@ -116,12 +119,14 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
   const request: Record<string, unknown> = { ...options, a, b };
   request.kernel = wantedKernel(options.kernel);
   const operands = new Map<Role, Storage | Uint8Array>();
+  const described: object[] = [];
   const reads: Region[] = [];
   const spaces: unknown[] = [];
   const space = (memory: unknown): number => (spaces.includes(memory) ? spaces.indexOf(memory) : spaces.push(memory) - 1);
 
   for (const [name, role] of Object.entries(ROLES)) {
     const input = request[name] as Input | Weights | number | undefined;
+    delete request[name];
     if (input === undefined && name !== "a" && name !== "b") continue;
     if (input instanceof Tensor || input instanceof Weights) {
       const { storage, dtype, shape } = input;
@@ -129,7 +134,7 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
         throw new AnygemmError("invalid-argument", `${name} is on another device`);
       }
       const [strides, offset, format] = input instanceof Tensor ? [input.strides, input.offset] : [undefined, 0, input.format];
-      request[name] = { layout: { dtype, shape, strides, offset }, format, space: space(storage.buffer), bytes: storage.buffer.size };
+      described.push({ role, layout: { dtype, shape, strides, offset }, format, space: space(storage.buffer), bytes: storage.buffer.size });
       operands.set(role, storage);
       const isRead = name === "c" ? request.beta !== 0 : name !== "out";
       if (isRead && input instanceof Tensor) reads.push(input.region);
@@ -137,9 +142,9 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
       throw new AnygemmError("invalid-argument", "out must be a tensor");
     } else {
       const { bytes, layout } = unpack(typeof input === "number" && name.startsWith("scale") ? Float32Array.of(input) : (input as HostInput), name);
-      request[name] = { layout: place(layout), space: space(bytes), bytes: bufferSize(bytes.length) };
+      described.push({ role, layout: place(layout), space: space(bytes), bytes: bufferSize(bytes.length) });
       operands.set(role, bytes);
     }
   }
-  return { request: print(request), operands, reads, out: options.out };
+  return { request: print({ ...request, operands: described }), operands, reads, out: options.out };
 }

@@ -3,7 +3,8 @@
 import type { Compiler, Pipeline } from "./compiler.js";
 import { type Context, type Pending, roundUp, Usage } from "./context.js";
 import { firstOf } from "./failures.js";
-import type { Launch, Pass, Role } from "./planner.js";
+import type { Launch, Pass } from "./planner.js";
+import type { Role } from "./product.js";
 
 /** A launch with its pipelines and its parameters, ready for any buffers of the planned sizes. */
 export interface Program {

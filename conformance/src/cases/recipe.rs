@@ -192,10 +192,7 @@ impl Recipe {
             (_, Extents::Round) if self.features.scales == Some(Scales::Block) => 128,
             _ => 1,
         };
-        let blocks = match self.features.b {
-            Some(Stored::Packed(format)) => BlockType::of(format),
-            _ => None,
-        };
+        let blocks = self.features.b.and_then(Stored::format).and_then(BlockType::of);
         [m, n, k.next_multiple_of(blocks.map_or(unit, |it| it.weights))]
     }
 

@@ -18,11 +18,11 @@ function field(name: string): string {
 }
 
 function request(): string {
-  const operand = (space: number, ...axes: string[]): object => {
+  const operand = (role: string, space: number, ...axes: string[]): object => {
     const layout = place({ dtype: field("dtype") as DType, shape: axes.map((axis) => Number(field(axis))) });
-    return { layout, space, bytes: layout.span[1] };
+    return { role, layout, space, bytes: layout.span[1] };
   };
-  return print({ a: operand(0, "m", "k"), b: operand(1, "k", "n"), schedule: field("schedule") || undefined });
+  return print({ operands: [operand("a", 0, "m", "k"), operand("b", 1, "k", "n")], schedule: field("schedule") || undefined });
 }
 
 function facts({ name, schedule, instruction, tile, threads, stages, smem, swapped, split }: Kernel): Record<string, string> {

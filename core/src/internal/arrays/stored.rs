@@ -10,6 +10,14 @@ pub enum Stored {
 }
 
 impl Stored {
+    pub fn dtype(self) -> Option<DType> {
+        if let Self::Elements(dtype) = self { Some(dtype) } else { None }
+    }
+
+    pub fn format(self) -> Option<WeightFormat> {
+        if let Self::Packed(format) = self { Some(format) } else { None }
+    }
+
     /// What B holds beside an A of this type. The name `sparse` has no type, so such weights take A's.
     pub fn beside(self, a: DType) -> Result<Self> {
         match self {

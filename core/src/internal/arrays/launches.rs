@@ -1,0 +1,115 @@
+//! Any number of batch axes, as launches that have two.
+
+use super::{Stacks, gapless};
+use crate::internal::operands::{Slot, Slots};
+use crate::{Error, Layout, Result};
+
+/// A batch axis, or several that follow each other in every array.
+#[derive(Clone)]
+struct BatchAxis {
+    extent: usize,
+    /// In elements for the inputs, and in matrices for D.
+    strides: Slots<i64>,
+}
+
+/// The launches of a product. There is one, unless broadcasting keeps three axes apart.
+pub struct Launches {
+    /// Each input's first matrix, and D's.
+    matrices: Slots<Layout>,
+    /// The outer and the inner axis of a launch.
+    within: [BatchAxis; 2],
+    /// The axes that have a launch for each place.
+    across: Vec<BatchAxis>,
+    /// The matrices of the result.
+    products: usize,
+}
+
+impl Launches {
+    /// The result of `stacks` is gapless.
+    pub fn new(Stacks { arrays, .. }: &Stacks) -> Result<Self> {
+        let batches = arrays[Slot::D].batches();
+        let count =
+            batches.iter().try_fold(1, |count: i64, &it| count.checked_mul(it.try_into().ok()?));
+        let too_many = || Error::Shape("the result has impossibly many matrices".into());
+        let count = count.ok_or_else(too_many)? as usize;
+        let lone = |extent| BatchAxis { extent, strides: arrays.map(|_| 0) };
+        let (mut axes, mut in_d) = (Vec::<BatchAxis>::new(), 1);
+        // From the innermost out. An empty result needs no launch but one of nothing.
+        for (from_end, &extent) in
+            (2..).zip(batches.iter().rev()).filter(|it| *it.1 > 1 && count > 0)
+        {
+            let strides = arrays.map(|it| it.step(from_end)).with(Slot::D, in_d);
+            in_d *= extent as i64;
+            match axes.last_mut() {
+                Some(finer) if finer.is_continued_by(&strides) => finer.extent *= extent,
+                _ => axes.push(BatchAxis { extent, strides }),
+            }
+        }
+        let mut across = Vec::new();
+        while axes.len() > 2 {
+            let shortest = (0..axes.len()).rev().min_by_key(|&index| axes[index].extent);
+            across.extend(shortest.map(|index| axes.remove(index)));
+        }
+        let mut axes = axes.into_iter();
+        let inner = axes.next().unwrap_or_else(|| lone(count.min(1)));
+        let within = [axes.next().unwrap_or_else(|| lone(1)), inner];
+        Ok(Self { matrices: arrays.map(|it| it.layout()), within, across, products: count })
+    }
+
+    pub fn count(&self) -> usize {
+        self.across.iter().map(|axis| axis.extent).product()
+    }
+
+    /// The whole result.
+    pub fn result(&self) -> Layout {
+        self.gapless([1, self.products])
+    }
+
+    fn gapless(&self, batches: [usize; 2]) -> Layout {
+        let d = self.matrices[Slot::D];
+        gapless(d.dtype(), batches, d.rows(), d.cols())
+    }
+
+    /// Where a launch starts in an array.
+    fn start(&self, mut launch: usize, slot: Slot) -> i64 {
+        let step = |axis: &BatchAxis| {
+            let place = launch % axis.extent;
+            launch /= axis.extent;
+            place as i64 * axis.strides[slot]
+        };
+        self.across.iter().map(step).sum()
+    }
+
+    /// The layouts of a launch. D is gapless, in a buffer of its own.
+    pub fn layouts(&self, launch: usize) -> Slots<Layout> {
+        let extents = self.within.each_ref().map(|axis| axis.extent);
+        let layout = |(slot, matrix): (Slot, &Layout)| {
+            let strides = self.within.each_ref().map(|axis| axis.strides[slot]);
+            let counts = [0, 1]
+                .map(|axis| if strides[axis] == 0 { extents[axis].min(1) } else { extents[axis] });
+            let offset = matrix.offset().wrapping_add_signed(self.start(launch, slot));
+            (slot, matrix.with_batches(counts, strides).with_offset(offset))
+        };
+        self.matrices.iter().map(layout).collect::<Slots<_>>().with(Slot::D, self.gapless(extents))
+    }
+
+    /// Copies the matrices of a launch's D to their places in the result.
+    pub fn scatter(&self, launch: usize, part: &[u8], result: &mut [u8]) {
+        let ([outer, inner], bytes) = (&self.within, result.len() / self.products);
+        for (index, matrix) in part.chunks(bytes.max(1)).enumerate() {
+            let steps = [(index / inner.extent, outer), (index % inner.extent, inner)];
+            let within: i64 =
+                steps.iter().map(|(steps, axis)| *steps as i64 * axis.strides[Slot::D]).sum();
+            result[(self.start(launch, Slot::D) + within) as usize * bytes..][..bytes]
+                .copy_from_slice(matrix);
+        }
+    }
+}
+
+impl BatchAxis {
+    fn is_continued_by(&self, strides: &Slots<i64>) -> bool {
+        self.strides
+            .iter()
+            .all(|(slot, stride)| stride.checked_mul(self.extent as i64) == Some(strides[slot]))
+    }
+}
