@@ -15,13 +15,13 @@ pub struct Computed {
     /// Gapless and row-major.
     pub d: Vec<u8>,
     pub seconds: f64,
-    /// That of the first launch.
+    /// The kernel of the first launch.
     pub kernel: Option<Description>,
 }
 
 pub fn compute(operands: &Operands, device: &Device, options: &PlanOptions) -> Result<Computed> {
-    let (product, batches) = (operands.product(), &operands.batches);
-    let (mut d, mut seconds, mut kernel) = (zeroed(batches.result().span()?.end)?, 0.0, None);
+    let (product, launches) = (operands.product(), &operands.launches);
+    let (mut d, mut seconds, mut kernel) = (zeroed(launches.result().span()?.end)?, 0.0, None);
     let mut launch = |product: &HostProduct<'_>, d: &mut [u8]| {
         let start = Instant::now();
         let uploaded = block_on(product.compute(device, options, d))?;
@@ -29,14 +29,14 @@ pub fn compute(operands: &Operands, device: &Device, options: &PlanOptions) -> R
         kernel = kernel.take().or_else(|| uploaded?.plan.description().cloned());
         anyhow::Ok(())
     };
-    if batches.launches() == 1 || d.is_empty() {
+    if launches.count() == 1 || d.is_empty() {
         launch(&product, &mut d)?;
     } else {
         let mut part = zeroed(product.problem.d().span()?.end)?;
-        for index in 0..batches.launches() {
-            let problem = product.problem.over(batches.layouts(index))?;
+        for index in 0..launches.count() {
+            let problem = product.problem.over(launches.layouts(index))?;
             launch(&HostProduct { problem, ..product }, &mut part)?;
-            batches.scatter(index, &part, &mut d);
+            launches.scatter(index, &part, &mut d);
         }
     }
     Ok(Computed { d, seconds, kernel })

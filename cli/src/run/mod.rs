@@ -1,23 +1,15 @@
 //! `anygemm run`: one product, of files or of random matrices.
 
-mod array;
-mod batches;
 mod compute;
 mod draft;
-#[cfg(all(test, feature = "cpu"))]
-mod fuzz;
-mod gguf;
-mod names;
-mod npy;
 mod operands;
 mod output;
-mod shapes;
 mod summary;
-mod tensors;
 
 use std::path::PathBuf;
 
 use anygemm::{Activation, DType, Precision};
+use anygemm_files::npy;
 use anyhow::{Context, Result};
 use pollster::block_on;
 

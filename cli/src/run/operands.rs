@@ -1,19 +1,22 @@
 //! From the arguments of `run` to its arrays, and the product that they make.
 
-use anygemm::internal::{HostProduct, Slot, Slots, Stored, zeroed};
+use anygemm::internal::arrays::{Array, Launches, Rules, Stacks, broadcast_shapes};
+use anygemm::internal::{HostProduct, Slot, Slots, zeroed};
 use anygemm::{DType, Layout, Precision, Problem};
-use anyhow::{Context, Result, ensure};
+use anygemm_conformance::random::random_bytes;
+use anygemm_files::Tensor;
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Run;
-use super::array::Array;
-use super::batches::Batches;
-use super::shapes::{self, Shape, Stack};
 use crate::args::{self, WrongCall};
 
+/// Random arrays repeat so many values: a prime, so that no two rows are alike.
+const RANDOM_PERIOD: u64 = 1_000_003;
+
 pub struct Operands {
-    arrays: Slots<Array>,
-    pub batches: Batches,
-    /// That of the first launch.
+    tensors: Slots<Tensor>,
+    pub launches: Launches,
+    /// The problem of the first launch.
     pub problem: Problem,
     /// The shape of the result.
     pub shape: Vec<usize>,
@@ -25,38 +28,50 @@ impl Operands {
     /// The first launch.
     pub fn product(&self) -> HostProduct<'_> {
         let Self { problem, alpha, beta, .. } = *self;
-        HostProduct { problem, alpha, beta, inputs: self.arrays.map(Array::bytes) }
+        HostProduct { problem, alpha, beta, inputs: self.tensors.map(Tensor::bytes) }
     }
 }
 
 impl Run {
     pub(super) fn operands(&self) -> Result<Operands> {
-        let mut arrays = self.arrays()?;
-        let (shape, stacks, beta) = self.stacks(&mut arrays)?;
-        let (a, b) = (&stacks[Slot::A].matrix, &stacks[Slot::B].matrix);
-        let output = self.out_type.unwrap_or(shapes::default_output(a, b));
-        let batches = Batches::new(&shape, &stacks, output)?;
-        let (problem, shape) = (self.problem(&batches.layouts(0))?, shape.result());
-        Ok(Operands { arrays, batches, problem, shape, alpha: self.alpha, beta })
+        let mut tensors = self.tensors()?;
+        let mut stacks = Stacks::new(&self.oriented(&tensors)?, self.out_type, Rules::Command)?;
+        let mut beta = self.beta.unwrap_or(0.0);
+        // A bias that varies along both axes of a matrix becomes C.
+        let bias = stacks.arrays.get(Slot::Bias).map(Array::layout);
+        if bias.is_some_and(|it| it.rows() != 1 && it.cols() != 1) {
+            ensure!(
+                self.c.is_none(),
+                "beside --c, the bias must be the same for every row or for every column"
+            );
+            let (tensor, stack) =
+                (tensors.set(Slot::Bias, None), stacks.arrays.set(Slot::Bias, None));
+            tensors.set(Slot::C, tensor);
+            stacks.arrays.set(Slot::C, stack);
+            beta = 1.0;
+        }
+        let launches = Launches::new(&stacks)?;
+        let (problem, shape) = (self.problem(&launches.layouts(0))?, stacks.result.shape);
+        Ok(Operands { tensors, launches, problem, shape, alpha: self.alpha, beta })
     }
 
-    fn arrays(&self) -> Result<Slots<Array>> {
+    fn tensors(&self) -> Result<Slots<Tensor>> {
         let [a, b] = self.factors()?;
-        let mut arrays = Slots::default().with(Slot::A, a).with(Slot::B, b);
+        let mut tensors = Slots::default().with(Slot::A, a).with(Slot::B, b);
         if let Some(c) = &self.c {
-            arrays = arrays.with(Slot::C, Array::open(c)?);
+            tensors = tensors.with(Slot::C, Tensor::open(c)?);
         }
-        let Some(bias) = &self.bias else { return Ok(arrays) };
-        let mut bias = Array::open(bias)?;
+        let Some(bias) = &self.bias else { return Ok(tensors) };
+        let mut bias = Tensor::open(bias)?;
         // NumPy's default type would take the whole product to f64, against --precision.
         let narrow = self.precision.is_some_and(|it| it != Precision::F64);
-        if narrow && bias.stored == Stored::Elements(DType::F64) {
+        if narrow && bias.array.stored.dtype() == Some(DType::F64) {
             bias = bias.converted(DType::F32).context("the bias")?;
         }
-        Ok(arrays.with(Slot::Bias, bias))
+        Ok(tensors.with(Slot::Bias, bias))
     }
 
-    fn factors(&self) -> Result<[Array; 2]> {
+    fn factors(&self) -> Result<[Tensor; 2]> {
         let Some(b) = &self.b else {
             let given = self.a.to_string_lossy();
             let wrong =
@@ -65,40 +80,51 @@ impl Run {
             let types = self.precision.unwrap_or(Precision::F32).types();
             // Drawing the inputs may take long, so find out first whether there is room for D.
             zeroed::<u8>(Layout::row_major(types.output, m, n).span()?.end).context("D")?;
-            let a = Array::random(types.a, if self.trans_a { [k, m] } else { [m, k] }, 1)?;
-            return Ok([a, Array::random(types.b, if self.trans_b { [n, k] } else { [k, n] }, 2)?]);
+            let a = random(types.a, if self.trans_a { [k, m] } else { [m, k] }, 1)?;
+            return Ok([a, random(types.b, if self.trans_b { [n, k] } else { [k, n] }, 2)?]);
         };
-        let (a, b) = (Array::open(&self.a)?, Array::open(b)?);
+        let (a, b) = (Tensor::open(&self.a)?, Tensor::open(b)?);
         let Some(types) = self.precision.map(Precision::types) else { return Ok([a, b]) };
         Ok([a.converted(types.a).context("A")?, b.converted(types.b).context("B")?])
     }
 
-    /// The shape of the product, how each array is laid over it, and beta. A bias that varies along
-    /// both axes of a matrix becomes C.
-    fn stacks(&self, arrays: &mut Slots<Array>) -> Result<(Shape, Slots<Stack>, f64)> {
-        let (shape, [a, b]) =
-            shapes::product([(&arrays[Slot::A], self.trans_a), (&arrays[Slot::B], self.trans_b)])?;
-        let (mut stacks, beta) =
-            (Slots::default().with(Slot::A, a).with(Slot::B, b), self.beta.unwrap_or(0.0));
-        if let Some(c) = arrays.get(Slot::C) {
-            stacks = stacks.with(Slot::C, shape.broadcast("C", c)?);
+    /// The arrays, with A and B as the flags transpose them. A mismatch of those two is
+    /// refused here, where the message can speak of the flags.
+    fn oriented(&self, tensors: &Slots<Tensor>) -> Result<Slots<Array>> {
+        let mut arrays = tensors.map(|it| it.array.clone());
+        let shown = |slot| Rules::Command.show(&tensors[slot].array.shape);
+        let flags = [(Slot::A, self.trans_a), (Slot::B, self.trans_b)];
+        for (slot, transposed) in flags {
+            let Array { stored, ref shape, .. } = arrays[slot];
+            ensure!(
+                stored.format().is_none() || (slot == Slot::B && (transposed || shape.len() == 1)),
+                "{slot} is {} of {stored}, which is quantised along its last axis: give it as B, with --trans-b",
+                shown(slot)
+            );
+            if transposed {
+                arrays.set(slot, Some(arrays[slot].clone().transposed()));
+            }
         }
-        let Some(bias) = arrays.get(Slot::Bias) else { return Ok((shape, stacks, beta)) };
-        let mut bias = shape.broadcast("the bias", bias)?;
-        let strides = [bias.matrix.row_stride(), bias.matrix.col_stride()];
-        if strides.contains(&0) {
-            let extents =
-                [0, 1].map(|axis| if strides[axis] == 0 { 1 } else { shape.matrix[axis] });
-            bias.matrix = bias.matrix.reshaped(extents, strides);
-            return Ok((shape, stacks.with(Slot::Bias, bias), beta));
-        }
-        ensure!(
-            self.c.is_none(),
-            "beside --c, the bias must be the same for every row or for every column"
-        );
-        let array = arrays.set(Slot::Bias, None);
-        arrays.set(Slot::C, array);
-        Ok((shape, stacks.with(Slot::C, bias), 1.0))
+        let (a, b) = (&arrays[Slot::A], &arrays[Slot::B]);
+        let (&[.., cols], &([rows @ b_cols] | [.., rows, b_cols])) = (&a.shape[..], &b.shape[..])
+        else {
+            return Ok(arrays);
+        };
+        let why = if cols != rows {
+            let hint = match (cols == b_cols, self.trans_b) {
+                (true, false) => " (--trans-b would make them fit)",
+                (true, true) if b.stored.format().is_none() => " (they fit without --trans-b)",
+                _ => "",
+            };
+            format!("so A has {cols} columns and B has {rows} rows{hint}")
+        } else if broadcast_shapes(a.batches(), b.batches()).is_none() {
+            "whose batch axes don't broadcast".into()
+        } else {
+            return Ok(arrays);
+        };
+        let [a, b] = flags
+            .map(|(slot, transposed)| shown(slot) + if transposed { " transposed" } else { "" });
+        bail!("the shapes don't match: A is {a} and B is {b}, {why}")
     }
 
     fn problem(&self, layouts: &Slots<Layout>) -> Result<Problem> {
@@ -116,4 +142,11 @@ impl Run {
         let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
         Ok(problem.with_tf32(self.precision == Some(Precision::Tf32)))
     }
+}
+
+fn random(dtype: DType, [rows, cols]: [usize; 2], seed: u64) -> Result<Tensor> {
+    let mut bytes = zeroed(Layout::row_major(dtype, rows, cols).span()?.end)?;
+    let period = random_bytes(dtype, RANDOM_PERIOD.min(bytes.len() as u64 + 1), seed);
+    bytes.chunks_mut(period.len()).for_each(|part| part.copy_from_slice(&period[..part.len()]));
+    Ok(Tensor::new(Array::gapless(dtype, &[rows, cols]), bytes))
 }

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anygemm::internal::Stored;
+use anygemm::internal::arrays::Rules;
 use anygemm::{Backend, Candidate, DType, Description, Device, Layout};
 use anygemm_conformance::label;
+use anygemm_files::npy;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::array::show_shape;
-use super::npy;
 use super::operands::Operands;
 use crate::report::say;
 
@@ -31,7 +31,7 @@ pub struct Summary<'a> {
 impl Summary<'_> {
     /// For people. `d` was saved in `output`, if there is one.
     pub fn print(&self, operands: &Operands, d: &[u8], output: Option<&Path>) -> Result<()> {
-        let (problem, result) = (&operands.problem, operands.batches.result());
+        let (problem, result) = (&operands.problem, operands.launches.result());
         let Self { backend, device, us, dtype, .. } = *self;
         let (m, n, k) = (problem.m(), problem.n(), problem.k());
         let count = result.batches()[1];
@@ -51,7 +51,7 @@ impl Summary<'_> {
             }
         }
         let corner = if result.is_empty() { String::new() } else { corner(result, d) };
-        let result = format!("D is {} of {dtype}", show_shape(self.shape));
+        let result = format!("D is {} of {dtype}", Rules::Command.show(self.shape));
         if self.checked {
             say!("checked: a sample of D agrees with an f64 reference")?;
         }

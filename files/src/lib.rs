@@ -1,46 +1,51 @@
-//! An operand of `run`: a gapless array of any number of axes, in a file or in memory.
+//! A named tensor of a .npy, safetensors or GGUF file, as an array of elements or of packed weights.
+//!
+//! This crate is internal to the `anygemm` command. It may change in any release.
+
+mod gguf;
+mod names;
+pub mod npy;
+mod tensors;
 
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use anygemm::internal::{Stored, zeroed};
-use anygemm::{DType, Layout, Weights};
-use anygemm_conformance::random::random_bytes;
+use anygemm_core::internal::arrays::{Array, Rules, Stored};
+use anygemm_core::internal::weights::zeroed;
+use anygemm_core::{DType, WeightFormat, Weights};
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 
-use super::{gguf, npy, tensors};
-
 /// What a file's header says of an array.
-pub struct Header {
-    pub stored: Stored,
-    pub shape: Vec<usize>,
-    pub col_major: bool,
-    pub big_endian: bool,
+struct Header {
+    stored: Stored,
+    shape: Vec<usize>,
+    col_major: bool,
+    big_endian: bool,
     /// The byte of the file at which the elements start.
-    pub start: usize,
+    start: usize,
 }
 
-pub struct Array {
-    pub stored: Stored,
-    pub shape: Vec<usize>,
-    col_major: bool,
-    /// Little-endian.
+/// An array with its data.
+pub struct Tensor {
+    /// The shape is in NumPy's order. A quantised tensor has k last, so B is its transpose.
+    pub array: Array,
     data: Data,
 }
 
 enum Data {
     Mapped(Mmap, Range<usize>),
     Owned(Vec<u8>),
-    /// The matrices of a quantised tensor, each transposed.
     Packed(Weights),
 }
 
-/// Random arrays repeat so many values: a prime, so that no two rows are alike.
-const RANDOM_PERIOD: u64 = 1_000_003;
+impl Tensor {
+    /// A tensor in memory. `bytes` are as [`bytes`](Self::bytes) gives them.
+    pub fn new(array: Array, bytes: Vec<u8>) -> Self {
+        Self { array, data: Data::Owned(bytes) }
+    }
 
-impl Array {
     /// Opens `file.npy`, `file.safetensors:tensor` or `file.gguf:tensor`.
     pub fn open(operand: &Path) -> Result<Self> {
         let (path, tensor) = split_tensor_name(operand);
@@ -74,17 +79,20 @@ impl Array {
         ensure!(
             needed <= present,
             "the file is truncated: {} of {stored} takes {needed} bytes, and {present} follow the header",
-            show_shape(&shape)
+            Rules::Command.show(&shape)
         );
-        let data = if let Stored::Packed(format) = stored {
-            let mut extents = shape.iter().rev().copied();
-            let (k, n) = (extents.next().unwrap_or(1), extents.next().unwrap_or(1));
-            Data::Packed(Weights::from_gguf(
-                format,
-                [extents.product(), k, n],
-                &file[start..][..needed],
-            )?)
-        } else if big_endian && size > 1 {
+        let dtype = match stored {
+            Stored::Elements(dtype) => dtype,
+            Stored::Packed(format) => {
+                return Self::packed(format, &shape, &file[start..][..needed]);
+            }
+        };
+        let mut array = Array::gapless(dtype, &shape);
+        if col_major {
+            let reversed: Vec<_> = shape.into_iter().rev().collect();
+            array.strides = Array::gapless(dtype, &reversed).strides.into_iter().rev().collect();
+        }
+        let data = if big_endian && size > 1 {
             let mut bytes = zeroed(needed as u64)?;
             bytes.copy_from_slice(&file[start..start + needed]);
             bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
@@ -92,17 +100,22 @@ impl Array {
         } else {
             Data::Mapped(file, start..start + needed)
         };
-        Ok(Self { stored, shape, col_major, data })
+        Ok(Self { array, data })
     }
 
-    pub fn random(dtype: DType, [rows, cols]: [usize; 2], seed: u64) -> Result<Self> {
-        let mut bytes = zeroed(Layout::row_major(dtype, rows, cols).span()?.end)?;
-        let period = random_bytes(dtype, RANDOM_PERIOD.min(bytes.len() as u64 + 1), seed);
-        bytes.chunks_mut(period.len()).for_each(|run| run.copy_from_slice(&period[..run.len()]));
-        let (stored, data) = (Stored::Elements(dtype), Data::Owned(bytes));
-        Ok(Self { stored, shape: vec![rows, cols], col_major: false, data })
+    fn packed(format: WeightFormat, shape: &[usize], blocks: &[u8]) -> Result<Self> {
+        let mut extents = shape.iter().rev().copied();
+        let (k, n) = (extents.next().unwrap_or(1), extents.next().unwrap_or(1));
+        let data = Data::Packed(Weights::from_gguf(format, [extents.product(), k, n], blocks)?);
+        let batches = &shape[..shape.len().saturating_sub(2)];
+        let mut array = Array::weights(format, &[batches, &[k, n]].concat())?.transposed();
+        if shape.len() == 1 {
+            (array.shape, array.strides) = (vec![k], vec![0]);
+        }
+        Ok(Self { array, data })
     }
 
+    /// The little-endian elements, or the packed weights, that the array's strides count in.
     pub fn bytes(&self) -> &[u8] {
         match &self.data {
             Data::Mapped(file, range) => &file[range.clone()],
@@ -111,10 +124,10 @@ impl Array {
         }
     }
 
-    /// Rounds the elements to `dtype`. Where one would be lost rather than rounded, it fails. Quantised
+    /// Rounds the elements to `dtype`. An element that would be lost rather than rounded is an error. Quantised
     /// weights stay as they are.
     pub fn converted(self, dtype: DType) -> Result<Self> {
-        let (from, source) = match self.stored {
+        let (from, source) = match self.array.stored {
             Stored::Elements(from) if from != dtype => (from, self.bytes()),
             _ => return Ok(self),
         };
@@ -131,24 +144,7 @@ impl Array {
                 "{dtype} can't hold its value {value}"
             );
         }
-        Ok(Self { stored: Stored::Elements(dtype), data: Data::Owned(bytes), ..self })
-    }
-
-    /// Elements from one to the next along each axis. Of packed weights, bytes along the batch axes.
-    pub fn strides(&self) -> Vec<i64> {
-        let (mut extents, mut strides) = (self.shape.clone(), vec![0; self.shape.len()]);
-        if let (Data::Packed(weights), [.., rows, cols]) = (&self.data, &mut extents[..]) {
-            (*rows, *cols) = (1, weights.layout().batch_strides()[1] as usize);
-        }
-        let mut axes: Vec<_> = strides.iter_mut().zip(extents).collect();
-        if !self.col_major {
-            axes.reverse();
-        }
-        axes.into_iter().fold(1, |step: i64, (stride, extent)| {
-            *stride = step;
-            step.saturating_mul(extent as i64)
-        });
-        strides
+        Ok(Self::new(Array { stored: Stored::Elements(dtype), ..self.array }, bytes))
     }
 }
 
@@ -170,10 +166,4 @@ fn split_tensor_name(operand: &Path) -> (&Path, Option<&str>) {
         .into_iter()
         .find(|(path, _)| is_file(path))
         .map_or((operand, None), |(path, name)| (path, Some(name)))
-}
-
-/// As NumPy prints it.
-pub fn show_shape(shape: &[usize]) -> String {
-    let extents: Vec<_> = shape.iter().map(usize::to_string).collect();
-    format!("({}{})", extents.join(", "), if shape.len() == 1 { "," } else { "" })
 }

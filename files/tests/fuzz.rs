@@ -1,29 +1,50 @@
-//! Whatever a file holds, `run` computes a product or gives an error.
+//! Whatever a file holds, its tensors give a product or an error.
+
+#[path = "../../tests/damage/mod.rs"]
+mod damage;
 
 use std::path::Path;
 
-use anygemm::{Backend, Device, PlanOptions};
-use clap::Parser;
+use anygemm::internal::arrays::{Launches, Rules, Stacks};
+use anygemm::internal::{HostProduct, Slot, Slots};
+use anygemm::{Backend, DType, Device, PlanOptions, Problem};
+use anygemm_files::Tensor;
+use anyhow::{Result, ensure};
+use damage::fuzz;
 
-use super::compute::compute;
-use crate::Command;
-use crate::damage::fuzz;
+fn multiply(device: &Device, tensors: &Slots<Tensor>) -> Result<()> {
+    let stacks = Stacks::new(&tensors.map(|it| it.array.clone()), None, Rules::Command)?;
+    let launches = Launches::new(&stacks)?;
+    let bytes = launches.result().span()?.end as usize;
+    // Empty operands may have a product of any size.
+    ensure!(bytes < 1 << 20, "the result is too large");
+    let mut d = vec![0; bytes];
+    for index in 0..if d.is_empty() { 1 } else { launches.count() } {
+        let problem = Problem::of(launches.layouts(index), false)?;
+        let (inputs, beta) = (tensors.map(Tensor::bytes), tensors.has(Slot::C).into());
+        let mut part = vec![0; problem.d().span()?.end as usize];
+        let product = HostProduct { problem, alpha: 1.0, beta, inputs };
+        pollster::block_on(product.compute(device, &PlanOptions::new(), &mut part))?;
+        if !d.is_empty() {
+            launches.scatter(index, &part, &mut d);
+        }
+    }
+    Ok(())
+}
 
-/// `file` is A, and `other` is B or the bias. Each is followed by the name of a tensor.
+/// The tensor `a` is A, and `other` is B, C or the bias. Only the product with that B must succeed.
 fn multiplies(device: &Device, file: &Path, [a, other]: [&str; 2]) -> bool {
-    let [a, other] = [a, other].map(|tensor| format!("{}{tensor}", file.display()));
-    let calls: [&[&str]; 3] =
-        [&[&a, &other, "--trans-b"], &[&a, &a, "--precision", "f16"], &[&a, &a, "--bias", &other]];
-    let computed = calls.map(|words| {
-        let Command::Run(run) = Command::parse_from([&["anygemm", "run"], words].concat()) else {
-            unreachable!()
-        };
-        let operands = run.operands()?;
-        // Empty operands may have a product of any size.
-        anyhow::ensure!(operands.batches.result().span()?.end < 1 << 20, "it is too large");
-        compute(&operands, device, &PlanOptions::new())
+    let open = |tensor| Tensor::open(Path::new(&format!("{}{tensor}", file.display())));
+    let pair = |a, b| Slots::default().with(Slot::A, a).with(Slot::B, b);
+    let narrow = || open(a)?.converted(DType::F16);
+    let with = |slot| multiply(device, &pair(open(a)?, open(a)?).with(slot, open(other)?));
+    let _ = narrow().and_then(|a| multiply(device, &pair(a, narrow()?)));
+    let _ = [Slot::C, Slot::Bias].map(with);
+    let layer = open(other).and_then(|mut b| {
+        b.array = b.array.transposed();
+        multiply(device, &pair(open(a)?, b))
     });
-    computed[0].is_ok()
+    layer.is_ok()
 }
 
 /// `wrap` makes a file of a damaged sample.

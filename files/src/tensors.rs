@@ -1,15 +1,15 @@
 //! safetensors files.
 
-use anygemm::DType;
-use anygemm::internal::Stored;
+use anygemm_core::DType;
+use anygemm_core::internal::arrays::Stored;
 use anyhow::{Context, Result, bail};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
-use super::array::Header;
-use super::names::find;
+use crate::Header;
+use crate::names::find;
 
 /// The tensor that has this name. A file's only tensor needs none.
-pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
+pub(crate) fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
     let (header_bytes, metadata) =
         SafeTensors::read_metadata(file).or_else(|error| match error {
             SafeTensorError::MetadataIncompleteBuffer | SafeTensorError::InvalidHeaderLength => {

@@ -4,12 +4,12 @@
 
 use std::borrow::Cow;
 
-use anygemm::internal::Stored;
-use anygemm::{DType, WeightFormat};
+use anygemm_core::internal::arrays::Stored;
+use anygemm_core::internal::weights::GGUF;
 use anyhow::{Context, Result, bail, ensure};
 
-use super::array::Header;
-use super::names::find;
+use crate::Header;
+use crate::names::find;
 
 /// The headers of real models, which are mostly their vocabularies, take a tenth of this.
 const MOST_HEADER_BYTES: usize = 128 << 20;
@@ -26,7 +26,7 @@ const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 /// The tensor that has this name. A file's only tensor needs none.
-pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
+pub(crate) fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
     let mut reader = Reader { file, at: b"GGUF".len() };
     match reader.u32()? {
         2 | 3 => {}
@@ -47,9 +47,10 @@ pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
     let names: Vec<&str> = tensors.iter().map(|it| &*it.name).collect();
     let tensor = &tensors[find(&names, name, "gguf")?];
     let stored = stored(tensor.kind).with_context(|| {
+        let quantised: String = GGUF.iter().map(|it| it.name.to_uppercase() + ", ").collect();
         format!(
-            "the tensor's type {} is unsupported: use Q4_0, Q8_0, Q4_K, Q6_K, F32, F16 or BF16",
-            other_name(tensor.kind)
+            "the tensor's type {} is unsupported: use {quantised}F32, F16 or BF16",
+            type_name(tensor.kind)
         )
     })?;
     let shape = tensor.extents.iter().rev().map(|&it| it.try_into()).collect::<Result<_, _>>()?;
@@ -57,7 +58,7 @@ pub fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
     Ok(Header { stored, shape, col_major: false, big_endian: false, start })
 }
 
-struct Tensor<'a> {
+struct TensorInfo<'a> {
     name: Cow<'a, str>,
     /// The contiguous axis is the first.
     extents: Vec<u64>,
@@ -67,7 +68,7 @@ struct Tensor<'a> {
     offset: u64,
 }
 
-impl Tensor<'_> {
+impl TensorInfo<'_> {
     /// Checks that the tensor lies in data of this size. Of a type that isn't read, only its start.
     fn check(&self, alignment: u64, data_bytes: u64) -> Result<()> {
         let Self { name, extents, kind, offset } = self;
@@ -89,34 +90,23 @@ impl Tensor<'_> {
     }
 }
 
-/// What a `ggml_type` is, if it can be read.
-fn stored(kind: u32) -> Option<Stored> {
-    use Stored::{Elements, Packed};
-    Some(match kind {
-        0 => Elements(DType::F32),
-        1 => Elements(DType::F16),
-        2 => Packed(WeightFormat::Q4_0),
-        8 => Packed(WeightFormat::Q8_0),
-        12 => Packed(WeightFormat::Q4_K),
-        14 => Packed(WeightFormat::Q6_K),
-        24 => Elements(DType::I8),
-        26 => Elements(DType::I32),
-        28 => Elements(DType::F64),
-        30 => Elements(DType::Bf16),
-        _ => return None,
-    })
+/// ggml's name for each `ggml_type`.
+#[rustfmt::skip]
+const TYPES: &[(u32, &str)] = &[
+    (0, "F32"), (1, "F16"), (2, "Q4_0"), (3, "Q4_1"), (6, "Q5_0"), (7, "Q5_1"), (8, "Q8_0"), (9, "Q8_1"),
+    (10, "Q2_K"), (11, "Q3_K"), (12, "Q4_K"), (13, "Q5_K"), (14, "Q6_K"), (15, "Q8_K"), (16, "IQ2_XXS"),
+    (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"),
+    (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"), (29, "IQ1_M"),
+    (30, "BF16"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"), (41, "Q1_0"),
+];
+
+fn type_name(kind: u32) -> String {
+    TYPES.iter().find(|it| it.0 == kind).map_or(format!("number {kind}"), |it| it.1.into())
 }
 
-fn other_name(kind: u32) -> String {
-    #[rustfmt::skip]
-    const NAMES: &[(u32, &str)] = &[
-        (3, "Q4_1"), (6, "Q5_0"), (7, "Q5_1"), (9, "Q8_1"), (10, "Q2_K"), (11, "Q3_K"),
-        (13, "Q5_K"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"),
-        (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"), (23, "IQ4_XS"), (25, "I16"),
-        (27, "I64"), (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"),
-        (41, "Q1_0"),
-    ];
-    NAMES.iter().find(|it| it.0 == kind).map_or(format!("number {kind}"), |it| it.1.into())
+/// What a `ggml_type` is, if core has a type or a format of that name.
+fn stored(kind: u32) -> Option<Stored> {
+    type_name(kind).to_lowercase().parse().ok()
 }
 
 struct Reader<'a> {
@@ -200,7 +190,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn tensor(&mut self) -> Result<Tensor<'a>> {
+    fn tensor(&mut self) -> Result<TensorInfo<'a>> {
         let (name, axes) = (self.string()?, self.u32()?);
         ensure!(
             name.len() <= MOST_NAME_BYTES && axes <= MOST_AXES,
@@ -209,6 +199,6 @@ impl<'a> Reader<'a> {
         );
         let extents = (0..axes).map(|_| self.u64()).collect::<Result<_>>()?;
         let name = String::from_utf8_lossy(name);
-        Ok(Tensor { name, extents, kind: self.u32()?, offset: self.u64()? })
+        Ok(TensorInfo { name, extents, kind: self.u32()?, offset: self.u64()? })
     }
 }

@@ -2,17 +2,17 @@
 
 use std::io::{ErrorKind, Write};
 
-use anygemm::DType;
-use anygemm::internal::Stored;
+use anygemm_core::DType;
+use anygemm_core::internal::arrays::Stored;
 use anyhow::{Context, Result, bail};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
-use super::array::Header;
+use crate::Header;
 
 /// NumPy itself refuses a longer header.
 const MOST_HEADER_BYTES: usize = 10_012;
 
-pub fn header(file: &[u8]) -> Result<Header> {
+pub(crate) fn header(file: &[u8]) -> Result<Header> {
     let head = &file[..file.len().min(MOST_HEADER_BYTES)];
     // The parser takes exponential time over nested brackets, which only records have.
     let text = head.get(10..).unwrap_or_default().iter().take_while(|&&byte| byte != b'}');
