@@ -5,7 +5,7 @@
 use anygemm::{DType, WeightFormat};
 
 pub struct BlockType {
-    /// As `--weights` takes it.
+    /// The name of the type's row in core.
     pub name: &'static str,
     /// The weights of a block, which k is a multiple of.
     pub weights: usize,

@@ -17,9 +17,9 @@ pub struct Given {
     strides: Option<Vec<Option<f64>>>,
     #[serde(default)]
     offset: Optional,
-    /// The elements of the host's array, if it lies in one.
+    /// The elements of the host's typed array, if the layout is over one.
     length: Option<u64>,
-    /// The size of its buffer, if it lies in one.
+    /// The size of the GPU's buffer, if the layout is over one.
     bytes: Option<u64>,
 }
 

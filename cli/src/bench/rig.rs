@@ -38,7 +38,7 @@ pub struct Sets<'a> {
     pub matrices: Vec<Slots<DeviceMatrix>>,
     /// What B goes round, if it is packed.
     columns: Option<Columns>,
-    /// Those of groups that all have as many rows.
+    /// The offsets of groups that all have as many rows.
     offsets: Vec<i32>,
 }
 

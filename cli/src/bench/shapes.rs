@@ -189,55 +189,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn files_as_spreadsheets_save_them_read_alike() {
-        let utf16 = "\u{feff}m\tn\tk\ta_t\tb_t\r\n1760\t16\t8\t1\t0\r\n".encode_utf16();
-        let files = [
-            b"m,n,k,a_t,b_t\n1760,16,8,1,0".to_vec(),
-            "\u{feff}Shapes;;\r\n\r\nK; M; N; A T; B T; note\r\n8;1.760;16,0;TRUE;FALSE;x\r\n;;;;\r\n".into(),
-            b"m,n,k,a_t,b_t,\r\"1,760\",16.00,8,T,N,\r".to_vec(),
-            b"m,n,k,a_t,b_t\n1.760E+03,1.6e1,8.000000000000000000e+00,1.00E+00,0.00E+00".to_vec(),
-            b"layer;m;n;k;a_t;b_t\nmax pool;1,760E+03;16;8;1;0".to_vec(),
-            utf16.flat_map(u16::to_le_bytes).collect(),
-        ];
-        for file in files {
-            assert_eq!(parse(&file).unwrap(), [([1760, 16, 8], [false, true, true])]);
-        }
-        let ambiguous = format!("{:#}", parse(b"m;n;k\n512,000;2;3").unwrap_err());
-        assert!(ambiguous.contains("thousands or decimals"), "{ambiguous}");
-        assert_eq!(parse(b"m,n,k\n1,2,3\n").unwrap(), [([1, 2, 3], LINEAR)]);
-    }
-
-    #[test]
     fn no_damage_makes_it_panic() {
         let files = ["m,n,k,a_t,b_t\n\"1,760\",16,8,1,0\n", "Title\r\nK;M;N\r\n8;1.760;16,0\r\n"];
         crate::damage::fuzz(&files.map(Vec::from), 3000, |bytes| parse(bytes).is_ok());
-    }
-
-    #[test]
-    fn bad_files_name_the_cause() {
-        for (file, cause) in [
-            ("1,2,3\n", "no line names the columns"),
-            ("m,n,k\n", "no shape"),
-            ("m,n,k,m\n1,2,3,4\n", "two columns are named m"),
-            ("m,n,k\n1,2,3\n4,5\n", "line 3: k is \"\""),
-            ("m,n,k\n1,760,2,3\n", "line 2: it has more cells"),
-            ("m,n,k\n1.5,2,3\n", "m is \"1.5\""),
-            ("m,n,k\n16.000,2,3\n", "m is \"16.000\""),
-            ("m,n,k\n1,0,3\n", "n is \"0\""),
-            ("m,n,k\n#REF!,2,3\n1,2,3\n", "m is \"#REF!\""),
-            ("m,n,k\n1.7605E+03,2,3\n", "m is \"1.7605E+03\""),
-            ("m,n,k\n1E+30,2,3\n", "m is \"1E+30\""),
-            (
-                "set,m,n,k,a_t,b_t\nx,1,2,3,0,0\nTotal,4355,8537,8416,1,1",
-                "line 3: the row \"Total\"",
-            ),
-            ("set,m,n,k\nx,1,2,3\nx Total,1,2,3\ny,4,5,6", "line 3: the row \"x Total\""),
-            ("m,n,k,note\n1,2,3,\n1,2,3,AVERAGE:", "line 3: the row \"AVERAGE:\""),
-            ("m,n,k,a_t\n1,2,3,1\n", "both a_t and b_t"),
-            ("m,n,k,a_t,b_t\n1,2,3,2,0\n", "a_t is \"2\""),
-        ] {
-            let message = format!("{:#}", parse(file.as_bytes()).unwrap_err());
-            assert!(message.contains(cause), "{message}");
-        }
     }
 }

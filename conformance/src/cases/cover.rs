@@ -33,12 +33,53 @@ const KIND: usize = 0;
 const PRECISION: usize = 1;
 const SPLIT: usize = 2;
 
+/// The levels of a cover's own factors, and then of the five that every cover ends with: the spacings
+/// of A, B and D, the extents and the epilogue.
+pub fn levels<const OWN: usize, const ALL: usize>(own: [usize; OWN]) -> [usize; ALL] {
+    let last = [SPACINGS.len(), SPACINGS.len(), SPACINGS.len(), EXTENTS.len(), EPILOGUES.len()];
+    std::array::from_fn(|factor| if factor < OWN { own[factor] } else { last[factor - OWN] })
+}
+
+/// The plain product that the last five levels of a row give. Level 0 of `output` is the type `own`.
+pub fn recipe(
+    precision: Precision,
+    own: DType,
+    output: usize,
+    col_major: [bool; 3],
+    row: &[usize],
+) -> Recipe {
+    let &[a, b, d, extents, epilogue] = row.last_chunk().expect("a row has those five");
+    Recipe {
+        precision,
+        output: output.checked_sub(1).map_or(own, |it| OUTPUTS[it]),
+        col_major,
+        spacing: [a, b, d].map(|it| SPACINGS[it]),
+        extents: EXTENTS[extents],
+        epilogue: EPILOGUES[epilogue],
+        features: Features::default(),
+    }
+}
+
 /// Kernels of one kind share their code: the schedule, the family of instructions and the cluster.
 pub type Kind = (Schedule, String, [u32; 2]);
 
 pub fn kind(kernel: &Description) -> Kind {
     let family = kernel.instruction.split(['.', '<']).next().unwrap_or("");
     (kernel.schedule, family.into(), kernel.cluster)
+}
+
+/// The first kernel of each kind.
+pub fn one_of_each_kind<'a>(
+    kernels: impl IntoIterator<Item = &'a Description>,
+) -> Vec<&'a Description> {
+    let mut seen = HashSet::new();
+    kernels.into_iter().filter(|it| seen.insert(kind(it))).collect()
+}
+
+/// The candidates that can serve, from the lowest estimate up.
+pub fn able(device: &Device, problem: &Problem, options: &PlanOptions) -> Result<Vec<Description>> {
+    let candidates = device.candidates(problem, options)?.into_iter();
+    Ok(candidates.filter(|it| it.refusal.is_none()).map(|it| it.kernel).collect())
 }
 
 struct Space<'a> {
@@ -54,12 +95,7 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Result<V
     for &precision in precisions {
         kernels.extend(device.kernels(&Problem::contiguous(precision, 256, 256, 256)?)?);
     }
-    let mut kinds = Vec::new();
-    for kind in kernels.iter().map(kind) {
-        if !kinds.contains(&kind) {
-            kinds.push(kind);
-        }
-    }
+    let kinds = one_of_each_kind(&kernels).into_iter().map(kind).collect();
     // Each row takes the first kernel that fits and is still unused, so mix the sizes of tiles.
     let (mut shuffled, mut random) = (kernels.clone(), fastrand::Rng::with_seed(1));
     random.shuffle(&mut shuffled);
@@ -96,53 +132,14 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Result<V
 impl Space<'_> {
     fn levels(&self) -> Row {
         let of_kernels = |levels: usize| if self.kinds.is_empty() { 1 } else { levels };
-        let (kinds, splits) = (of_kernels(self.kinds.len()), of_kernels(SPLITS.len()));
-        let (spacings, outputs) = (SPACINGS.len(), 1 + OUTPUTS.len());
-        let (extents, epilogues) = (EXTENTS.len(), EPILOGUES.len());
-        let precisions = self.precisions.len();
-        [
-            kinds,
-            precisions,
-            splits,
-            of_kernels(2),
-            outputs,
-            2,
-            2,
-            2,
-            spacings,
-            spacings,
-            spacings,
-            extents,
-            epilogues,
-        ]
+        let [kinds, splits, sides] = [self.kinds.len(), SPLITS.len(), 2].map(of_kernels);
+        levels([kinds, self.precisions.len(), splits, sides, 1 + OUTPUTS.len(), 2, 2, 2])
     }
 
     fn recipe(&self, row: &Row) -> Recipe {
-        let [
-            _,
-            precision,
-            _,
-            _,
-            output,
-            a,
-            b,
-            d,
-            a_spacing,
-            b_spacing,
-            d_spacing,
-            extents,
-            epilogue,
-        ] = *row;
-        let precision = self.precisions[precision];
-        Recipe {
-            precision,
-            output: output.checked_sub(1).map_or(precision.types().output, |it| OUTPUTS[it]),
-            col_major: [a, b, d].map(|order| order == 1),
-            spacing: [a_spacing, b_spacing, d_spacing].map(|it| SPACINGS[it]),
-            extents: EXTENTS[extents],
-            epilogue: EPILOGUES[epilogue],
-            features: Features::default(),
-        }
+        let [_, precision, _, _, output, a, b, d, ..] = *row;
+        let (precision, col_major) = (self.precisions[precision], [a, b, d].map(|it| it == 1));
+        recipe(precision, precision.types().output, output, col_major, row)
     }
 
     /// The kernels that can serve a row, in its orientation and with its split.
@@ -169,9 +166,10 @@ impl Space<'_> {
         swapped: bool,
     ) -> Option<Description> {
         let options = PlanOptions::new().kernel(&kernel.name).split(split).swapped(swapped);
-        let candidates =
-            self.device.candidates(&recipe.problem([8; 3], Slack::NONE).ok()?, &options).ok()?;
-        candidates.into_iter().find(|it| it.refusal.is_none()).map(|it| it.kernel)
+        able(self.device, &recipe.problem([8; 3], Slack::NONE).ok()?, &options)
+            .ok()?
+            .into_iter()
+            .next()
     }
 
     fn friendly_case(&self, kernel: &Description, random: &mut fastrand::Rng) -> Case {
@@ -190,7 +188,7 @@ impl Space<'_> {
         };
         let split = if random.bool() { Split::None } else { SPLITS[random.usize(1..3)] };
         let forced = [split, Split::None].map(|split| self.forced(kernel, &recipe, split, swapped));
-        // If it refuses both, the case fails with the reason.
+        // If the kernel refuses both, the case fails with the reason.
         case(recipe, forced.into_iter().flatten().next().or_else(|| Some(kernel.clone())))
     }
 }

@@ -13,7 +13,7 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::Case;
-use super::cover::{EPILOGUES, EXTENTS, OUTPUTS, SPACINGS, kind};
+use super::cover::{EPILOGUES, EXTENTS, OUTPUTS, SPACINGS, able, one_of_each_kind};
 use super::fused::cover::{BIASES, INPUTS};
 use super::recipe::{Batching, Extents, Features, Recipe, Slack};
 use crate::label;
@@ -62,7 +62,7 @@ pub fn random(
 /// A plan, and what its launches have in common.
 struct Family {
     recipe: Recipe,
-    /// `None` leaves it to planning.
+    /// `None` leaves the choice to planning.
     kernel: Option<Description>,
     bounds: [usize; 3],
     plan: OnceLock<anygemm::Result<Plan>>,
@@ -153,16 +153,9 @@ fn recipe(random: &mut Rng) -> Recipe {
 fn kernel(device: &Device, problem: &anygemm::Problem, random: &mut Rng) -> Option<Description> {
     let splits = [Split::None, Split::None, Split::Slices(random.u32(2..10)), Split::Stream];
     let options = PlanOptions::new().split(pick(&splits, random)).swapped(random.bool());
-    let mut candidates = device.candidates(problem, &options).ok()?;
-    candidates.retain(|it| it.refusal.is_none());
-    random.shuffle(&mut candidates);
-    let mut kernels = Vec::<Description>::new();
-    for candidate in candidates {
-        if kernels.iter().all(|it| kind(it) != kind(&candidate.kernel)) {
-            kernels.push(candidate.kernel);
-        }
-    }
-    random.choice(kernels)
+    let mut kernels = able(device, problem, &options).ok()?;
+    random.shuffle(&mut kernels);
+    random.choice(one_of_each_kind(&kernels)).cloned()
 }
 
 /// From 1 to `most`: anywhere, or small, or beside the edge of some tile.

@@ -40,11 +40,22 @@ pub fn cases() -> Vec<Case> {
 
 /// A split-K plan on the caller's stream, for up to 512 rows.
 fn split_plan(stream: &Arc<CudaStream>, precision: Precision) -> Result<Plan> {
-    let (device, bounds) = (
-        Device::from_cuda_stream(stream.clone())?,
-        Problem::contiguous(precision, 512, 136, 1024)?,
-    );
+    let device = Device::from_cuda_stream(stream.clone())?;
+    let bounds = Problem::contiguous(precision, 512, 136, 1024)?;
     Ok(device.plan_with(&bounds, &PlanOptions::new().split(Split::Slices(4)))?)
+}
+
+/// Passes the operands besides A, B and D to the setters that `Args` and `RawArgs` both have.
+macro_rules! with_extras {
+    ($args:expr, $inputs:expr) => {
+        $inputs.fold($args, |args, (slot, input)| match slot {
+            Slot::Bias => args.bias(input),
+            Slot::ScaleA => args.scale_a(input),
+            Slot::ScaleB => args.scale_b(input),
+            Slot::Offsets => args.offsets(input),
+            _ => args,
+        })
+    };
 }
 
 /// A trial in the caller's memory.
@@ -92,13 +103,7 @@ impl<'a> Product<'a> {
     fn launch_on_slices(&mut self) -> Result<()> {
         let (a, b) = (&self.inputs[Slot::A], &self.inputs[Slot::B]);
         let args = Args::new(&self.stream, &self.trial.judge.problem, a, b, &mut self.d);
-        let args = self.inputs.iter().fold(args, |args, (slot, slice)| match slot {
-            Slot::Bias => args.bias(slice),
-            Slot::ScaleA => args.scale_a(slice),
-            Slot::ScaleB => args.scale_b(slice),
-            Slot::Offsets => args.offsets(slice),
-            _ => args,
-        });
+        let args = with_extras!(args, self.inputs.iter());
         Ok(self.plan.launch_cuda(args.alpha(2.0).workspace(&mut self.workspace))?)
     }
 
@@ -109,13 +114,7 @@ impl<'a> Product<'a> {
             (self.d.device_ptr_mut(stream), self.workspace.device_ptr_mut(stream));
         let (a, b) = (inputs[Slot::A].0, inputs[Slot::B].0);
         let args = RawArgs::new(stream.cu_stream(), &self.trial.judge.problem, a, b, d);
-        let args = inputs.iter().fold(args, |args, (slot, &(address, _))| match slot {
-            Slot::Bias => args.bias(address),
-            Slot::ScaleA => args.scale_a(address),
-            Slot::ScaleB => args.scale_b(address),
-            Slot::Offsets => args.offsets(address),
-            _ => args,
-        });
+        let args = with_extras!(args, inputs.iter().map(|(slot, it)| (slot, it.0)));
         // SAFETY: the slices hold the trial's matrices, and are used and freed on this stream alone.
         Ok(unsafe {
             self.plan.launch_cuda_raw(args.alpha(2.0).workspace(scratch, self.plan.workspace()))

@@ -11,7 +11,7 @@ mod queue;
 mod recipe;
 mod tuned;
 #[cfg(feature = "wgpu")]
-mod watchdog;
+mod wgpu;
 
 use anygemm::{Backend, Device, DeviceBuilder, Error, Precision};
 use anyhow::Result;
@@ -60,7 +60,7 @@ impl Case {
         Self { alone: true, ..self }
     }
 
-    /// Such a case runs alone, so that what it finds free stays free.
+    /// A case with a need runs alone, so that what it finds free stays free.
     pub fn needs(self, need: Need) -> Self {
         Self { needs: Some(need), ..self.alone() }
     }
@@ -88,11 +88,14 @@ pub fn suite(device: &Device, builder: DeviceBuilder, quick: bool) -> Result<Vec
     let mut cases = hard::cases();
     cases.extend(fused::hard::cases());
     let again = builder.backend(device.backend()).tuning_file(None);
-    cases.extend(queue::cases(&again).into_iter().chain(tuned::cases(&again)));
+    cases.extend(queue::cases(&again));
+    #[cfg(feature = "wgpu")]
+    cases.push(wgpu::lost_device(again.clone()));
+    cases.extend(tuned::cases(&again));
     #[cfg(feature = "cuda")]
     cases.extend(embedded::cases());
     #[cfg(feature = "wgpu")]
-    cases.push(watchdog::case());
+    cases.push(wgpu::watchdog());
     cases.retain(|it| !(quick && it.slow) && it.only_on.is_none_or(|on| on == device.backend()));
     cases.iter_mut().for_each(|case| case.name.insert_str(0, "hard/"));
     // The cover is the same whatever is selected, so that a name finds its case again.

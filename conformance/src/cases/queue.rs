@@ -14,7 +14,7 @@ use crate::trial::{Trial, poisoned_workspace, row_major};
 /// `builder` opens the device again.
 pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
     let (f32, second) = (Precision::F32, builder.clone());
-    let cases = [
+    vec![
         Case::new("many-sizes", f32, many_sizes).alone(),
         Case::new("split-k-order", f32, split_k_order),
         Case::new("several-in-one-queue", f32, several_in_one_queue).alone(),
@@ -23,8 +23,7 @@ pub fn cases(builder: &DeviceBuilder) -> Vec<Case> {
         Case::new("two-queues", f32, move |device| two_queues(device, &second.open()?)).alone(),
         // A sanitizer reports the driver's refusal as an error of its own.
         Case::new("no-memory", f32, no_memory).alone().slow(),
-    ];
-    cases.into_iter().chain(lost_device(builder)).collect()
+    ]
 }
 
 /// A product whose plan has a workspace wherever k can be split.
@@ -98,10 +97,17 @@ fn race(trial: &Trial, plans: &[&Plan]) -> Result<()> {
             staged.check()
         })
     };
+    side_by_side(plans.iter().enumerate(), |(index, plan)| repeat(index, plan)).map(drop)
+}
+
+/// Gives each item a thread of its own.
+pub fn side_by_side<I: Send, T: Send>(
+    items: impl Iterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     std::thread::scope(|scope| {
-        let spawn = |(index, &plan)| scope.spawn(move || repeat(index, plan));
-        let threads: Vec<_> = plans.iter().enumerate().map(spawn).collect();
-        threads.into_iter().try_for_each(|it| it.join().ok().context("a thread panicked")?)
+        let threads: Vec<_> = items.map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|it| it.join().ok().context("a thread panicked")?).collect()
     })
 }
 
@@ -138,27 +144,4 @@ fn no_memory(device: &Device) -> Result<()> {
         ensure!(matches!(outcome, Err(Error::OutOfMemory(_))), "{bytes} bytes gave {outcome:?}");
     }
     Trial::new(Problem::contiguous(Precision::F32, 8, 8, 8)?, Fill::Integers)?.run(device)
-}
-
-/// Only wgpu can lose a device on purpose.
-#[cfg(feature = "wgpu")]
-fn lost_device(builder: &DeviceBuilder) -> Option<Case> {
-    let builder = builder.clone();
-    let case = Case::new("lost-device", Precision::F32, move |_| {
-        let device = builder.open()?;
-        let trial = Trial::new(Problem::contiguous(Precision::F32, 8, 8, 8)?, Fill::Integers)?;
-        let (staged, plan) = (trial.stage(&device)?, device.plan(&trial.judge.problem)?);
-        plan.launch(staged.args())?;
-        anygemm::wgpu::raw_device(&device).context("the device isn't wgpu's")?.0.destroy();
-        let outcome = staged.output().map(drop).map_err(|error| error.downcast::<Error>());
-        let lost = matches!(outcome, Err(Ok(Error::DeviceLost(_))));
-        ensure!(lost, "reading from a destroyed device gave {outcome:?}");
-        Ok(())
-    });
-    Some(case.alone().only_on(anygemm::Backend::Wgpu))
-}
-
-#[cfg(not(feature = "wgpu"))]
-fn lost_device(_: &DeviceBuilder) -> Option<Case> {
-    None
 }

@@ -79,7 +79,7 @@ impl Batching {
         Self::Strided { a: ([1, 2], 2), b: ([2, 1], 1), d: [2, 4] },
     ];
 
-    /// Those of A, B and D.
+    /// The matrices of A, B and D.
     fn matrices(self) -> [Matrices; 3] {
         let one = ([1, 1], 1);
         match self {

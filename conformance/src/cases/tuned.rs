@@ -6,6 +6,7 @@ use anygemm::internal::tuning;
 use anygemm::{Description, Device, DeviceBuilder, PlanOptions, Precision, Problem};
 use anyhow::{Context, Result, ensure};
 
+use super::queue::side_by_side;
 use super::{Case, Need};
 use crate::random::Fill;
 use crate::trial::{Grid, Trial};
@@ -45,16 +46,7 @@ fn keep_outsider(device: &Device, problem: &Problem) -> Result<Description> {
 fn shared_file(open: &Open, file: &Path) -> Result<()> {
     let (writer, trials) =
         (open(file)?, (1..=8).map(|it| trial(64 * it)).collect::<Result<Vec<_>>>()?);
-    let winners = std::thread::scope(|scope| {
-        let threads: Vec<_> = trials
-            .iter()
-            .map(|it| scope.spawn(|| keep_outsider(&writer, &it.judge.problem)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|it| it.join().ok().context("a thread panicked")?)
-            .collect::<Result<Vec<_>>>()
-    })?;
+    let winners = side_by_side(trials.iter(), |it| keep_outsider(&writer, &it.judge.problem))?;
     let reader = open(file)?;
     for (trial, winner) in trials.iter().zip(winners) {
         let plan = reader.plan(&trial.judge.problem)?;

@@ -9,7 +9,9 @@ use anygemm::internal::Stored;
 use anygemm::{Activation, DType, Description, Device, PlanOptions, Problem, Schedule, Split};
 
 use crate::blocks::BLOCK_TYPES;
-use crate::cases::cover::{EPILOGUES, EXTENTS, Kind, OUTPUTS, SPACINGS, SPLITS, case, kind};
+use crate::cases::cover::{
+    Kind, OUTPUTS, SPLITS, able, case, kind, levels, one_of_each_kind, recipe,
+};
 use crate::cases::recipe::{Batching, Bias, Epilogue, Extents, Features, Recipe, Slack, Spacing};
 use crate::cases::{Case, pairwise};
 use crate::flavour::LINEAR;
@@ -84,11 +86,8 @@ struct Space<'a> {
 pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case> {
     let mut space = Space { device, precisions, kinds: Vec::new(), serving: RefCell::default() };
     let friendly: Vec<_> = space.friendly_rows().collect();
-    for kernel in friendly.iter().flat_map(|(_, kernels)| kernels) {
-        if !space.kinds.contains(&kind(kernel)) {
-            space.kinds.push(kind(kernel));
-        }
-    }
+    let kernels = one_of_each_kind(friendly.iter().flat_map(|(_, kernels)| kernels));
+    space.kinds = kernels.into_iter().map(kind).collect();
     let wanted = |x, y| match (x, y) {
         // A quick run has each level of these factors, in both orientations.
         (BATCHING, SPLIT) | (KIND..=BATCHING, SWAPPED) | (SWAPPED, ..=ACTIVATION) => true,
@@ -145,8 +144,7 @@ fn family(row: &Row) -> usize {
 impl Space<'_> {
     fn levels(&self) -> Row {
         let of_kernels = |levels: usize| if self.kinds.is_empty() { 1 } else { levels };
-        let mut levels = [SPACINGS.len(); _];
-        levels[..=OUTPUT].copy_from_slice(&[
+        levels([
             1 + self.kinds.len(),
             INPUTS.len(),
             BATCHINGS.len(),
@@ -157,9 +155,7 @@ impl Space<'_> {
             16,
             VARIANTS,
             1 + OUTPUTS.len(),
-        ]);
-        levels[OUTPUT + 4..].copy_from_slice(&[EXTENTS.len(), EPILOGUES.len()]);
-        levels
+        ])
     }
 
     /// Each variant of the inputs, batched if it is dense, with its kernels in either orientation.
@@ -188,28 +184,15 @@ impl Space<'_> {
             activation: row[ACTIVATION].checked_sub(1).map(|it| Activation::ALL[it]),
         };
         let own = if scales.is_some() { DType::Bf16 } else { precision.types().output };
-        let [.., a, b, d, extents, epilogue] = *row;
-        let mut recipe = Recipe {
-            precision,
-            output: row[OUTPUT].checked_sub(1).map_or(own, |it| OUTPUTS[it]),
-            col_major: [1, 2, 4].map(|bit| row[ORDERS] & bit != 0),
-            spacing: [a, b, d].map(|it| SPACINGS[it]),
-            extents: EXTENTS[extents],
-            epilogue: EPILOGUES[epilogue],
-            features,
-        };
+        let col_major = [1, 2, 4].map(|bit| row[ORDERS] & bit != 0);
+        let mut recipe = Recipe { features, ..recipe(precision, own, row[OUTPUT], col_major, row) };
         if row[ORDERS] < 8 {
-            let spacing = [[Spacing::Gapless, Spacing::Padded][a % 2]; 3];
-            let epilogue = if d < 3 { Epilogue::Plain } else { recipe.epilogue };
-            let output = if b < 4 { own } else { DType::F32 };
-            recipe = Recipe {
-                output,
-                col_major: LINEAR,
-                spacing,
-                extents: Extents::Round,
-                epilogue,
-                ..recipe
-            };
+            // The levels of the spacings are free, so they vary the rest.
+            let [.., a, b, d, _, _] = *row;
+            (recipe.col_major, recipe.extents) = (LINEAR, Extents::Round);
+            recipe.spacing = [[Spacing::Gapless, Spacing::Padded][a % 2]; 3];
+            recipe.output = if b < 4 { own } else { DType::F32 };
+            recipe.epilogue = if d < 3 { Epilogue::Plain } else { recipe.epilogue };
         }
         let valid =
             self.precisions.contains(&precision) && recipe.problem([8; 3], Slack::NONE).is_ok();
@@ -219,15 +202,11 @@ impl Space<'_> {
     /// The kernels that serve a recipe in the row's orientation, and with its split.
     fn forced(&self, recipe: &Recipe, row: &Row) -> Vec<Description> {
         let options = PlanOptions::new().split(SPLITS[row[SPLIT]]).swapped(row[SWAPPED] == 1);
-        let candidates = recipe
-            .problem([8; 3], Slack::NONE)
-            .ok()
-            .map(|it| self.device.candidates(&it, &options));
-        let candidates = candidates.into_iter().flatten().flatten();
-        candidates.filter(|it| it.refusal.is_none()).map(|it| it.kernel).collect()
+        let problem = recipe.problem([8; 3], Slack::NONE);
+        problem.and_then(|it| able(self.device, &it, &options)).unwrap_or_default()
     }
 
-    /// A row's recipe and the kernels of its kind, unless it is impossible.
+    /// A row's recipe and the kernels of its kind, unless the row is impossible.
     fn choices(&self, row: &Row) -> Option<(Recipe, Vec<Description>)> {
         let recipe = self.recipe(row)?;
         let Some(wanted) = row[KIND].checked_sub(1).map(|it| &self.kinds[it]) else {

@@ -1,6 +1,5 @@
 //! Hard cases of batches, groups, packed weights and epilogues.
 
-use std::collections::HashSet;
 use std::num::NonZero;
 
 use anygemm::DType::*;
@@ -10,7 +9,7 @@ use anyhow::Result;
 use pollster::block_on;
 
 use crate::cases::Case;
-use crate::cases::cover::kind;
+use crate::cases::cover::{able, one_of_each_kind};
 use crate::cases::hard::{PAST_32_BITS, offsets_past_32_bits};
 use crate::flavour::{Flavour, LINEAR, Scales};
 use crate::random::{Columns, Fill};
@@ -213,11 +212,8 @@ fn large_scales_past_k(device: &Device) -> Result<()> {
         let trial = Trial::of(problem, Grid::all(1.0), Grid::all(scale.into()));
         let trial = Trial { weights: Some(Columns::level(format, 132, scale)), ..trial };
         trial.run_exact(device)?;
-        let mut kinds = HashSet::new();
-        for candidate in device.candidates(&problem, &PlanOptions::new())? {
-            if candidate.refusal.is_none() && kinds.insert(kind(&candidate.kernel)) {
-                trial.run_with(device, &candidate.kernel.options())?;
-            }
+        for kernel in one_of_each_kind(&able(device, &problem, &PlanOptions::new())?) {
+            trial.run_with(device, &kernel.options())?;
         }
     }
     Ok(())
@@ -297,16 +293,10 @@ fn blas_rules(device: &Device) -> Result<()> {
 }
 
 fn blas_rules_with_scales(device: &Device) -> Result<()> {
-    without_a_product(
-        device,
-        Flavour { groups: NonZero::new(3), ..weights(WeightFormat::Q4_0) },
-        Precision::Bf16,
-    )?;
-    without_a_product(
-        device,
-        Flavour { scales: Some(Scales::Block), ..Flavour::default() },
-        Precision::Fp8,
-    )
+    let experts = Flavour { groups: NonZero::new(3), ..weights(WeightFormat::Q4_0) };
+    without_a_product(device, experts, Precision::Bf16)?;
+    let blocks = Flavour { scales: Some(Scales::Block), ..Flavour::default() };
+    without_a_product(device, blocks, Precision::Fp8)
 }
 
 /// Odd sums that f32 can't hold, of both signs.

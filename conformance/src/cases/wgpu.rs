@@ -1,15 +1,38 @@
-//! A product that would outlast a driver's watchdog on wgpu.
+//! Hard cases that only wgpu has: a device that is lost on purpose, and a driver's watchdog.
 
-use anygemm::wgpu::{export, submissions};
-use anygemm::{Args, Backend, DType, Device, DeviceMatrix, Layout, MatrixView, Precision, Problem};
+use anygemm::wgpu::{export, raw_device, submissions};
+use anygemm::{
+    Args, Backend, DType, Device, DeviceBuilder, DeviceMatrix, Error, Layout, MatrixView,
+    Precision, Problem,
+};
 use anyhow::{Context, Result, ensure};
 
 use super::Case;
+use crate::random::Fill;
+use crate::trial::Trial;
 
 const SIDE: usize = 512;
 
-pub fn case() -> Case {
+/// `builder` opens the device again.
+pub fn lost_device(builder: DeviceBuilder) -> Case {
+    let check = move |_: &Device| read_after_loss(&builder.open()?);
+    Case::new("lost-device", Precision::F32, check).only_on(Backend::Wgpu).alone()
+}
+
+pub fn watchdog() -> Case {
     Case::new("watchdog", Precision::F32, long_product).only_on(Backend::Wgpu).alone().slow()
+}
+
+fn read_after_loss(device: &Device) -> Result<()> {
+    let trial = Trial::new(Problem::contiguous(Precision::F32, 8, 8, 8)?, Fill::Integers)?;
+    let staged = trial.stage(device)?;
+    let plan = device.plan(&trial.judge.problem)?;
+    plan.launch(staged.args())?;
+    raw_device(device).context("the device isn't wgpu's")?.0.destroy();
+    let outcome = staged.output().map(drop).map_err(|error| error.downcast::<Error>());
+    let lost = matches!(outcome, Err(Ok(Error::DeviceLost(_))));
+    ensure!(lost, "reading from a destroyed device gave {outcome:?}");
+    Ok(())
 }
 
 /// Each input is one row of ones, repeated. k grows until one submission mustn't hold the product.
