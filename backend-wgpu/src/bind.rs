@@ -2,7 +2,7 @@
 
 use anygemm_core::Result;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
-use anygemm_shaders::{Dispatch, Export, PARAMETER_WORDS, PARAMETERS_BINDING, Source};
+use anygemm_shaders::{Dispatch, Export, PARAMETER_WORDS, PARAMETERS_BINDING};
 
 use super::compile::Program;
 use super::errors::lost;
@@ -73,10 +73,7 @@ impl Wgpu {
             let uniform =
                 entry(PARAMETERS_BINDING, &parameters, &(start..start + PARAMETERS_PITCH));
             let storage = dispatch.windows.iter().map(|(binding, window)| {
-                let buffer = match window.source {
-                    Source::Slot(slot) => launch.buffer(slot),
-                    Source::Spare => &self.shared.spare,
-                };
+                let buffer = window.slot.map_or(&self.shared.spare, |slot| launch.buffer(slot));
                 entry(binding.number(), buffer.raw(), &window.bytes)
             });
             let kernel = &program.kernels[dispatch.kernel];

@@ -7,7 +7,7 @@ use super::errors::lost;
 use super::runner::Wgpu;
 use super::wgpu;
 
-/// The most that one staging buffer holds. Larger transfers go piece by piece.
+/// The most that one staging buffer holds. Larger transfers go part by part.
 const STAGING_BYTES: usize = 64 << 20;
 /// Copies and bindings take whole words.
 const WORD: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
@@ -77,13 +77,13 @@ pub(super) fn allocate(gpu: &Wgpu, bytes: u64) -> Result<Buffer> {
 pub(super) fn write(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
     buffer.check(offset, data.len() as u64)?;
     let (words, rest) = data.split_at(data.len() - data.len() % WORD as usize);
-    for (index, piece) in words.chunks(STAGING_BYTES).enumerate() {
+    for (index, part) in words.chunks(STAGING_BYTES).enumerate() {
         if index > 0 {
-            // wgpu frees a piece's staging memory only once it has been copied.
+            // wgpu frees a part's staging memory only once it has been copied.
             gpu.wait()?;
         }
         gpu.catch(|| {
-            gpu.queue().write_buffer(&buffer.0, offset + (index * STAGING_BYTES) as u64, piece);
+            gpu.queue().write_buffer(&buffer.0, offset + (index * STAGING_BYTES) as u64, part);
             gpu.queue().submit([]);
         })?;
     }
@@ -102,9 +102,9 @@ pub(super) async fn read(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &mut [u
     let (size, usage) =
         (in_words(data.len().min(STAGING_BYTES)), BufferUsages::MAP_READ | BufferUsages::COPY_DST);
     let staging = gpu.catch(|| create(gpu.device(), size, usage))?;
-    for (index, piece) in data.chunks_mut(STAGING_BYTES).enumerate() {
+    for (index, part) in data.chunks_mut(STAGING_BYTES).enumerate() {
         let (start, bytes) =
-            (offset - skipped + (index * STAGING_BYTES) as u64, in_words(piece.len()));
+            (offset - skipped + (index * STAGING_BYTES) as u64, in_words(part.len()));
         let (sender, mapped) = futures_channel::oneshot::channel();
         gpu.encode_and_submit(|encoder| {
             encoder.copy_buffer_to_buffer(&buffer.0, start, &staging, 0, bytes);
@@ -118,7 +118,7 @@ pub(super) async fn read(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &mut [u
         gpu.shared.late.settle(|it| [&staging, buffer.raw()].contains(&it)).await?;
         mapped.await.map_err(lost)?.map_err(lost)?;
         let view = staging.get_mapped_range(..bytes).map_err(lost)?;
-        piece.copy_from_slice(&view[skipped as usize..][..piece.len()]);
+        part.copy_from_slice(&view[skipped as usize..][..part.len()]);
         drop(view);
         gpu.writing(&staging, [], || gpu.catch(|| staging.unmap()))?;
     }

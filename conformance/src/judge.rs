@@ -74,7 +74,7 @@ impl Judge {
         }
         let value =
             if types.accumulator == DType::I32 { wrapped(sum.value).into() } else { sum.value };
-        let scales = [Slot::ScaleA, Slot::ScaleB].into_iter().filter(|&it| types.vectors.has(it));
+        let scales = [Slot::ScaleA, Slot::ScaleB].into_iter().filter(|&it| types.lines.has(it));
         let alpha = scales.fold(self.alpha, |alpha, it| alpha * input(it));
         let scaled = |scale: f64, value: f64| if scale == 0.0 { 0.0 } else { scale * value };
         let terms = [scaled(alpha, value), scaled(self.beta, c), bias];
@@ -83,7 +83,7 @@ impl Judge {
             Tolerance::Within(error) => error,
             Tolerance::Rounding | Tolerance::WorstCase => {
                 // Each scale, and the bias, is one more rounding.
-                let more = types.vectors.iter();
+                let more = types.lines.iter();
                 let epilogue = (2.0 + 0.5 * more.count() as f64) * epsilon(types.epilogue());
                 scaled(alpha.abs(), self.error_of_sum() * sum.magnitude)
                     + epilogue * terms.iter().map(|it| it.abs()).sum::<f64>()

@@ -40,7 +40,7 @@ pub enum SmemLayout {
     Plain,
     /// One pack of padding after each line moves the next line to other banks.
     Padded,
-    /// 16-byte chunks are permuted within each line, as TMA does it.
+    /// 16-byte vectors are permuted within each line, as TMA does it.
     Xor,
 }
 

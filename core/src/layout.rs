@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::internal::batch::BatchSteps;
-use crate::internal::packing::{CELL_BYTES, MOST_COLUMNS, Packing, SUPER_GROUP, Scales};
+use crate::internal::packing::{MOST_COLUMNS, Packing, SUPER_GROUP, Scales, VECTOR_BYTES};
 use crate::{DType, Error, Result, WeightFormat};
 
 /// A matrix without its data: element (i, j) is element `offset + i·row_stride + j·col_stride` of
@@ -299,7 +299,7 @@ impl Layout {
             && !self.rows().is_multiple_of(SUPER_GROUP as usize)
         {
             Some("is in one of GGUF's K formats, but its k isn't a multiple of 256")
-        } else if !(self.offset | outer as u64 | inner as u64).is_multiple_of(CELL_BYTES.into()) {
+        } else if !(self.offset | outer as u64 | inner as u64).is_multiple_of(VECTOR_BYTES.into()) {
             Some("is packed, but its offset or a batch stride isn't a multiple of 16 bytes")
         } else {
             None

@@ -6,7 +6,7 @@
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::pipeline::Pipeline;
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::share::{RUN, pieces};
+use anygemm_core::internal::share::{RUN, grid};
 use anygemm_core::internal::smem::Staging;
 use anygemm_core::internal::target::Target;
 
@@ -102,7 +102,7 @@ impl<'a> WaveTile<'a> {
     /// The row and column of each matrix of sums in the wave's part.
     fn sums(&self) -> impl Iterator<Item = [u32; 2]> + use<> {
         let (part, shape) = (self.policy.wave_tile, self.policy.instruction.shape);
-        pieces([part.m, part.n], [shape.m, shape.n])
+        grid([part.m, part.n], [shape.m, shape.n])
     }
 
     /// The operand of each fragment, and its first row or column in the wave's part.
@@ -128,7 +128,7 @@ impl<'a> WaveTile<'a> {
                 let row =
                     top + matrix.over(per_row).times(tile.rows) + i.modulo(length).over(pitch);
                 let col = left + matrix.modulo(per_row).times(tile.depth) + i.modulo(pitch);
-                let sums = list((0..RUN).map(|cell| format!("staging[{}]", i.plus(cell))));
+                let sums = list((0..RUN).map(|nth| format!("staging[{}]", i.plus(nth))));
                 let at = [row.bind("row"), col.bind("col")];
                 epilogue::store(code, &self.policy, work, at, &format!("vec4({sums})"));
             });

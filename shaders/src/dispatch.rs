@@ -6,7 +6,7 @@ use anygemm_core::Layout;
 use anygemm_core::internal::batch::{BatchSteps, Groups};
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
-use anygemm_core::internal::packing::CELL_BYTES;
+use anygemm_core::internal::packing::VECTOR_BYTES;
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
 use anygemm_core::internal::policy::{Access, Policy};
 
@@ -17,20 +17,11 @@ const ALIGNMENT: u64 = 256;
 /// The size of the spare buffer, which fills the bindings that a pass doesn't use.
 pub const SPARE_BYTES: u64 = Binding::COUNT as u64 * ALIGNMENT;
 
-/// The buffer behind a binding.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    /// One of the launch's.
-    Slot(Slot),
-    /// Any other storage buffer of [`SPARE_BYTES`], which is neither read nor written.
-    Spare,
-}
-
 /// What a binding shows.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Window {
-    /// The buffer.
-    pub source: Source,
+    /// One of the launch's buffers, or else a spare one of [`SPARE_BYTES`], which is neither read nor written.
+    pub slot: Option<Slot>,
     /// Its bytes.
     pub bytes: Range<u64>,
 }
@@ -68,7 +59,7 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
         if let Some((Operand { slot, layout }, unit)) = matrix {
             let span = layout.span().unwrap_or_default();
             let bytes = span.start / ALIGNMENT * ALIGNMENT..span.end.next_multiple_of(unit.into());
-            *window = Window { source: Source::Slot(slot), bytes };
+            *window = Window { slot: Some(slot), bytes };
         }
     }
     let mut homes = Binding::all();
@@ -111,7 +102,7 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
 
 fn spare(binding: Binding) -> Window {
     let start = binding.index() as u64 * ALIGNMENT;
-    Window { source: Source::Spare, bytes: start..start + ALIGNMENT }
+    Window { slot: None, bytes: start..start + ALIGNMENT }
 }
 
 fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
@@ -142,8 +133,8 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
     {
         match product.planes.filter(|_| operand.layout.format().is_some()) {
             Some([codes, records]) => {
-                bind(Binding::INPUTS[index], Some((codes, CELL_BYTES)));
-                bind(Binding::RECORDS, Some((records, CELL_BYTES)));
+                bind(Binding::INPUTS[index], Some((codes, VECTOR_BYTES)));
+                bind(Binding::RECORDS, Some((records, VECTOR_BYTES)));
             }
             None => bind(Binding::INPUTS[index], Some(by(access)(operand))),
         }
@@ -167,8 +158,8 @@ fn slots(reduce: &Reduce, tiled: &Tiled) -> Bound {
 /// Joins windows that overlap in one buffer. The later binding takes both, and is the `home` of
 /// the matrices of both.
 fn merge(launch: &Launch<Region>, windows: &mut Each<Window>, homes: &mut Each<Binding>) {
-    let overlap = |x: &Window, y: &Window| match (x.source, y.source) {
-        (Source::Slot(first), Source::Slot(second)) => {
+    let overlap = |x: &Window, y: &Window| match (x.slot, y.slot) {
+        (Some(first), Some(second)) => {
             launch.buffer(first).space == launch.buffer(second).space
                 && x.bytes.start < y.bytes.end
                 && y.bytes.start < x.bytes.end

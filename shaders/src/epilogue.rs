@@ -126,12 +126,12 @@ fn scalar(name: &str, types: &Types) -> String {
 /// Loads a term's values for the run, as `to`. Unless it varies along n, they are all one.
 fn load_run<'a>(code: &'a Code, source: &Global<'a>, term: Term, to: DType) -> String {
     let (row, col, pack) = (code.named("row"), code.named("col"), source.pack());
-    let cells = if term.varies(Axis::N) { RUN } else { 1 };
-    for item in 0..cells / pack {
+    let count = if term.varies(Axis::N) { RUN } else { 1 };
+    for item in 0..count / pack {
         wgsl!(code, "let item{item} = {};", source.load(source.item(row, col.plus(item))));
     }
-    let element = |cell| source.raw(format!("item{}", cell / pack)).value(code, cell % pack, to);
-    format!("vec4({})", list((0..cells).map(element)))
+    let element = |nth| source.raw(format!("item{}", nth / pack)).value(code, nth % pack, to);
+    format!("vec4({})", list((0..count).map(element)))
 }
 
 /// Stores the part of the run that lies before column `end`.
@@ -148,12 +148,12 @@ fn store_run<'a>(code: &'a Code, d: &Global<'a>, end: Index<'a>) {
         };
         return d.store(d.item(row, col), packed);
     }
-    for cell in 0..RUN {
+    for nth in 0..RUN {
         let raw = match d.dtype {
-            DType::F64 => format!("f64_to_words(value.{})", component(cell)),
-            _ => format!("bits.{}", component(cell)),
+            DType::F64 => format!("f64_to_words(value.{})", component(nth)),
+            _ => format!("bits.{}", component(nth)),
         };
-        let inside = (cell > 0).then(|| format!("{} < {end}", col.plus(cell)));
-        code.only_if(inside, || d.store(d.item(row, col.plus(cell)), &raw));
+        let inside = (nth > 0).then(|| format!("{} < {end}", col.plus(nth)));
+        code.only_if(inside, || d.store(d.item(row, col.plus(nth)), &raw));
     }
 }

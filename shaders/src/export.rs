@@ -5,7 +5,7 @@ use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::{Kernel, Pass, Plan};
 use serde::Serialize;
 
-use crate::{Binding, SPARE_BYTES, Shader, Source, Window, dispatch, emit};
+use crate::{Binding, SPARE_BYTES, Shader, Window, dispatch, emit};
 
 /// One launch of a plan, as WGSL, bindings, parameters and grids.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -115,21 +115,21 @@ pub fn export(plan: &Plan, launch: &Launch<Region>) -> Result<Export> {
     })
 }
 
-fn binding(kernel: &Kernel, binding: Binding, Window { source, bytes }: Window) -> ExportedBinding {
+fn binding(kernel: &Kernel, binding: Binding, Window { slot, bytes }: Window) -> ExportedBinding {
     ExportedBinding {
         binding: binding.number(),
         read_only: binding.is_read_only(kernel),
-        buffer: match source {
-            Source::Slot(Slot::A) => ExportedBuffer::A,
-            Source::Slot(Slot::B) => ExportedBuffer::B,
-            Source::Slot(Slot::C) => ExportedBuffer::C,
-            Source::Slot(Slot::D) => ExportedBuffer::D,
-            Source::Slot(Slot::Bias) => ExportedBuffer::Bias,
-            Source::Slot(Slot::ScaleA) => ExportedBuffer::ScaleA,
-            Source::Slot(Slot::ScaleB) => ExportedBuffer::ScaleB,
-            Source::Slot(Slot::Offsets) => ExportedBuffer::Offsets,
-            Source::Slot(Slot::Workspace) => ExportedBuffer::Workspace,
-            Source::Spare => ExportedBuffer::Spare,
+        buffer: match slot {
+            Some(Slot::A) => ExportedBuffer::A,
+            Some(Slot::B) => ExportedBuffer::B,
+            Some(Slot::C) => ExportedBuffer::C,
+            Some(Slot::D) => ExportedBuffer::D,
+            Some(Slot::Bias) => ExportedBuffer::Bias,
+            Some(Slot::ScaleA) => ExportedBuffer::ScaleA,
+            Some(Slot::ScaleB) => ExportedBuffer::ScaleB,
+            Some(Slot::Offsets) => ExportedBuffer::Offsets,
+            Some(Slot::Workspace) => ExportedBuffer::Workspace,
+            None => ExportedBuffer::Spare,
         },
         offset: bytes.start,
         size: bytes.end - bytes.start,

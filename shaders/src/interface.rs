@@ -217,8 +217,8 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
 }
 
 /// Enables the types that a kernel with an epilogue uses.
-pub(crate) fn extensions(code: &Code, types: &Types, d: Access, aliasing: bool, f16_cells: bool) {
-    if f16_cells || stores_halves(code, types.d, d, aliasing) {
+pub(crate) fn extensions(code: &Code, types: &Types, d: Access, aliasing: bool, f16_factors: bool) {
+    if f16_factors || stores_halves(code, types.d, d, aliasing) {
         code.lines("enable f16;");
     }
     if types.accumulator == DType::F64 && code.dialect.compiler != Compiler::Naga30 {

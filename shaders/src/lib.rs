@@ -38,7 +38,7 @@ use anygemm_core::internal::target::{Arch, Target};
 use anygemm_core::{Error, Result, Schedule};
 
 use self::code::Code;
-pub use self::dispatch::{Dispatch, SPARE_BYTES, Source, Window, dispatch};
+pub use self::dispatch::{Dispatch, SPARE_BYTES, Window, dispatch};
 pub use self::export::{Export, ExportedBinding, ExportedBuffer, ExportedPass, export};
 pub use self::interface::{Binding, ENTRY_POINT, PARAMETER_WORDS, PARAMETERS_BINDING};
 

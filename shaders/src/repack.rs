@@ -5,7 +5,7 @@ use anygemm_core::internal::batch::{Batching, divide};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::plan::Repack;
 use anygemm_core::internal::policy::Access;
-use anygemm_core::internal::smem::CHUNK_BYTES;
+use anygemm_core::internal::smem::VECTOR_BYTES;
 
 use crate::code::{Code, list, wgsl};
 use crate::global::{Global, Memory};
@@ -19,7 +19,7 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
     let batching = if repack.batched { Batching::Strided } else { Batching::Single };
     let memory = Memory { code, batching, aliasing: false };
     let from = memory.elements(Binding::A, dtype);
-    let to = memory.global(Binding::D, dtype, Access::vectors(Axis::N, CHUNK_BYTES));
+    let to = memory.global(Binding::D, dtype, Access::vectors(Axis::N, VECTOR_BYTES));
     wgsl!(code, "// Copies an m×n matrix of {size}-byte elements into aligned rows.");
     interface::declare(code);
     work::declare(memory);
@@ -29,22 +29,22 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
 
     entry_point(code, Repack::THREADS, &[], || {
         let (rows, cols) = (parameter(code, "m"), parameter(code, "n"));
-        let per_row = cols.plus(pack - 1).over(pack).bind("chunks_per_row");
-        code.block(format!("for (var i = 0u; i < {}u; i++)", Repack::CHUNKS_PER_THREAD), || {
-            let turn = code.named("block.x").times(Repack::CHUNKS_PER_THREAD) + code.named("i");
-            let mut chunk = (turn.times(Repack::THREADS) + code.named("thread")).bind("chunk");
-            let (chunks, inner) = (rows * per_row, parameter(code, "inner"));
+        let per_row = cols.plus(pack - 1).over(pack).bind("vectors_per_row");
+        code.block(format!("for (var i = 0u; i < {}u; i++)", Repack::VECTORS_PER_THREAD), || {
+            let turn = code.named("block.x").times(Repack::VECTORS_PER_THREAD) + code.named("i");
+            let mut vector = (turn.times(Repack::THREADS) + code.named("thread")).bind("vector");
+            let (vectors, inner) = (rows * per_row, parameter(code, "inner"));
             wgsl!(
                 code,
-                "if {chunk} >= {} {{ return; }}",
-                chunks * inner * parameter(code, "outer")
+                "if {vector} >= {} {{ return; }}",
+                vectors * inner * parameter(code, "outer")
             );
             if repack.batched {
-                let [matrix, rest] = divide(chunk, chunks);
+                let [matrix, rest] = divide(vector, vectors);
                 work::enter_product(code, divide(matrix.bind("matrix"), inner));
-                chunk = rest.bind("in_matrix");
+                vector = rest.bind("in_matrix");
             }
-            let [row, col] = repack.position(chunk, rows, per_row);
+            let [row, col] = repack.position(vector, rows, per_row);
             let (row, col) = (row.bind("row"), col.bind("col"));
             let first = from.item(row, col).bind("first");
             for lane in 0..pack {
@@ -61,7 +61,7 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
     });
 }
 
-/// The words of a chunk, from its elements.
+/// The words of a vector, from its elements.
 fn packed(from: &Global, pack: u32) -> String {
     let size = from.dtype.size();
     if size >= 4 {

@@ -7,7 +7,7 @@ use anygemm_core::internal::share::{RUN, TileCopy};
 use anygemm_core::internal::smem::SmemTile;
 
 use crate::code::{Code, Index, component, wgsl};
-use crate::input::{Input, cell_type};
+use crate::input::{Input, factor_type};
 
 /// The stages of one operand. Its layout is plain or padded, so offsets add up: the kernel computes
 /// a thread's first, and the rest are constants.
@@ -17,9 +17,9 @@ pub(crate) struct Stages<'a> {
     pub name: &'static str,
     pub tile: SmemTile,
     count: u32,
-    /// Cells in an element of the array: a run, or one.
+    /// Factors in an element of the array: a run, or one.
     width: u32,
-    cell_depth: u32,
+    factor_depth: u32,
 }
 
 impl<'a> Stages<'a> {
@@ -27,20 +27,20 @@ impl<'a> Stages<'a> {
     pub fn of(code: &'a Code, policy: &Policy) -> [Self; 2] {
         let by_waves = policy.instruction.family == Family::Cooperative;
         let width = if by_waves && !code.dialect.fragments_from_vectors { 1 } else { RUN };
-        let (count, cell_depth) = (policy.smem.stages, policy.cell_depth());
+        let (count, factor_depth) = (policy.smem.stages, policy.factor_depth());
         [("tile_a", policy.smem.a), ("tile_b", policy.smem.b)].map(|(name, tile)| Self {
             code,
             name,
             tile,
             count,
             width,
-            cell_depth,
+            factor_depth,
         })
     }
 
     pub fn declare(&self) {
-        let cell = cell_type(self.tile.dtype);
-        let element = if self.width == 1 { cell.into() } else { format!("vec{RUN}<{cell}>") };
+        let factor = factor_type(self.tile.dtype);
+        let element = if self.width == 1 { factor.into() } else { format!("vec{RUN}<{factor}>") };
         let (name, length) = (self.name, self.count * self.length());
         wgsl!(self.code, "var<workgroup> {name}: array<{element}, {length}>;");
     }
@@ -57,7 +57,7 @@ impl<'a> Stages<'a> {
 
     /// Elements of the array from the start of a stage to the run at `row` and `k`.
     pub fn offset<I: Int>(&self, row: I, k: I) -> I {
-        self.tile.offset(row, k.over(self.cell_depth)).over(self.width)
+        self.tile.offset(row, k.over(self.factor_depth)).over(self.width)
     }
 
     /// Where the stage of this k tile starts.
@@ -68,7 +68,7 @@ impl<'a> Stages<'a> {
     /// Stores a slot of `input`, whose first element goes to `first`.
     pub fn store(&self, input: &dyn Input, slot: u32, copy: &TileCopy, first: Index<'a>) {
         let (code, name, dtype) = (self.code, self.name, self.tile.dtype);
-        for [row, k] in copy.pieces(copy.run) {
+        for [row, k] in copy.places(copy.run) {
             let (index, run) =
                 (first.plus(self.offset(row, k)), input.run(slot, [row, k], copy.run, dtype));
             if self.width == RUN {
@@ -77,8 +77,8 @@ impl<'a> Stages<'a> {
             }
             code.block("", || {
                 wgsl!(code, "let run = {run};");
-                for cell in 0..RUN {
-                    wgsl!(code, "{name}[{}] = run.{};", index.plus(cell), component(cell));
+                for factor in 0..RUN {
+                    wgsl!(code, "{name}[{}] = run.{};", index.plus(factor), component(factor));
                 }
             });
         }

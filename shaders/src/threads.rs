@@ -4,12 +4,12 @@ use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::pipeline::Pipeline;
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::share::{RUN, pieces};
+use anygemm_core::internal::share::{RUN, grid};
 use anygemm_core::internal::target::Target;
 
 use crate::code::{Code, Index, component, list, wgsl};
 use crate::epilogue;
-use crate::input::cell_type;
+use crate::input::factor_type;
 use crate::stage::Stages;
 use crate::tiled::{self, Multiplier};
 use crate::work::Work;
@@ -41,20 +41,20 @@ impl<'a> Sums<'a> {
 
     /// The row and the first column of each run, counted among the thread's own.
     pub fn runs(&self) -> impl Iterator<Item = [u32; 2]> + use<> {
-        pieces(self.shape, [1, RUN])
+        grid(self.shape, [1, RUN])
     }
 
     pub fn name([row, col]: [u32; 2]) -> String {
         format!("sum{row}_{col}")
     }
 
-    /// Adds the outer product of a cell of A for each row and a run of B for each run of columns.
+    /// Adds the outer product of a factor of A for each row and a run of B for each run of columns.
     pub fn add(&self, a: impl Fn(u32) -> String, b: impl Fn(u32) -> String) {
         for [row, col] in self.runs() {
             let (sum, a, b) = (Self::name([row, col]), a(row), b(col));
             if self.dtype.is_integer() {
                 let dots =
-                    (0..RUN).map(|cell| format!("dot4I8Packed({a}, {b}.{})", component(cell)));
+                    (0..RUN).map(|factor| format!("dot4I8Packed({a}, {b}.{})", component(factor)));
                 wgsl!(self.code, "{sum} += vec4({});", list(dots));
             } else {
                 wgsl!(self.code, "{sum} = fma(vec4({a}), {b}, {sum});");
@@ -80,8 +80,8 @@ impl<'a> ThreadTile<'a> {
         let tile = Self { code, policy: *policy, stages, origin, sums: Sums::new(code, policy) };
         for set in 0..sets {
             for (operand, first) in tile.fragments() {
-                let cell = cell_type(stages[operand].tile.dtype);
-                wgsl!(code, "var {}: vec4<{cell}>;", fragment(operand, set, first));
+                let factor = factor_type(stages[operand].tile.dtype);
+                wgsl!(code, "var {}: vec4<{factor}>;", fragment(operand, set, first));
             }
         }
         tile

@@ -57,7 +57,7 @@ pub(crate) fn mainloop<'a>(
             (copy.position(code.named("thread")), Binding::INPUTS[operand].name());
         let (row, k) = (row.bind(format!("{name}_row")), k.bind(format!("{name}_k")));
         let destination = stages.offset(row, k).bind(format!("{name}_destination"));
-        let loads = copy.pieces(policy.input(operand).load());
+        let loads = copy.places(policy.input(operand).load());
         let origin = [work.origin[operand] + row, k];
         let input =
             input::open(code, policy, Part { operand, origin, loads, slots: pipeline.slots });

@@ -3,7 +3,7 @@
 
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::share::{RUN, pieces};
+use anygemm_core::internal::share::{RUN, grid};
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::target::Target;
 use anygemm_core::{DType, Schedule};
@@ -65,12 +65,12 @@ fn mainloop<'a>(
     [slice, col]: [Index<'a>; 2],
     sums: &Sums,
 ) {
-    let (depth, cells) = (policy.wave_tile.k, policy.instruction.a);
+    let (depth, to) = (policy.wave_tile.k, policy.instruction.a);
     let first_k = slice.times(depth).bind("first_k");
     let rows = [work.origin[0], work.origin[1] + col];
     let [a, b] = [0, 1].map(|operand| {
         let loads =
-            pieces([policy.thread_tile()[operand], depth], policy.input(operand).load()).collect();
+            grid([policy.thread_tile()[operand], depth], policy.input(operand).load()).collect();
         input::open(
             code,
             policy,
@@ -83,12 +83,12 @@ fn mainloop<'a>(
         a.load(0, k);
         b.load(0, k);
         input::decode(code, [&*a, &*b], 0, [k, *k_end], step);
-        let run = [RUN, policy.cell_depth()];
+        let run = [RUN, policy.factor_depth()];
         for k in (0..depth).step_by(run[1] as usize) {
             for col in (0..policy.thread_tile()[1]).step_by(RUN as usize) {
-                wgsl!(code, "let cols{k}_{col} = {};", b.run(0, [col, k], run, cells));
+                wgsl!(code, "let cols{k}_{col} = {};", b.run(0, [col, k], run, to));
             }
-            sums.add(|row| a.cell(0, [row, k], cells), |col| format!("cols{k}_{col}"));
+            sums.add(|row| a.factor(0, [row, k], to), |col| format!("cols{k}_{col}"));
         }
     });
 }

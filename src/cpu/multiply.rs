@@ -14,7 +14,7 @@ use anygemm_core::internal::operands::{Role, Slots};
 use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 use rayon::prelude::*;
 
-use super::panel::{Panel, Real, Source};
+use super::panel::{Elements, Panel, Real};
 use crate::host::{copy_elements, zeroed};
 use crate::product::HostProduct;
 use crate::{DType, Layout, Result};
@@ -36,7 +36,7 @@ pub(super) struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(product: HostProduct<'a>, d: &'a mut [u8]) -> Result<Self> {
-        let offsets = product.problem.offsets().map(|layout| Source {
+        let offsets = product.problem.offsets().map(|layout| Elements {
             bytes: product.inputs.get(Slot::Offsets).copied().unwrap_or(d),
             layout,
         });
@@ -72,7 +72,7 @@ impl<'a> Job<'a> {
 }
 
 /// The offsets of a grouped product, each from the one before it up to m.
-fn group_ends(offsets: Source<'_>, m: usize) -> Result<Vec<usize>> {
+fn group_ends(offsets: Elements<'_>, m: usize) -> Result<Vec<usize>> {
     let (mut ends, mut row) = (zeroed((offsets.layout.rows() * offsets.layout.cols()) as u64)?, 0);
     for (index, end) in ends.iter_mut().enumerate() {
         row = (offsets.at(index, index) as usize).clamp(row, m);
@@ -81,8 +81,8 @@ fn group_ends(offsets: Source<'_>, m: usize) -> Result<Vec<usize>> {
     Ok(ends)
 }
 
-/// The piece at `index`, of those of `size` that `whole` is cut into.
-fn piece(whole: &Range<usize>, size: usize, index: usize) -> Range<usize> {
+/// The part at `index`, of those of `size` that `whole` is cut into.
+fn part(whole: &Range<usize>, size: usize, index: usize) -> Range<usize> {
     let start = whole.start + index * size;
     start..whole.end.min(start + size)
 }
@@ -123,21 +123,21 @@ impl<'j, 'a> Part<'j, 'a> {
     }
 
     /// Lends out those of these inputs that the product reads.
-    fn reading<T>(&self, slots: &[Slot], read: impl FnOnce(&Slots<Source<'_>>) -> T) -> T {
+    fn reading<T>(&self, slots: &[Slot], read: impl FnOnce(&Slots<Elements<'_>>) -> T) -> T {
         let layouts = slots.iter().filter_map(|&slot| Some((slot, *self.layouts.get(slot)?)));
         let apart = |slot| self.job.product.inputs.get(slot).copied();
         let in_d = layouts.clone().any(|(slot, _)| apart(slot).is_none());
         let d = in_d.then(|| self.job.d.read().unwrap_or_else(PoisonError::into_inner));
         let source = |(slot, layout)| {
-            Some((slot, Source { bytes: apart(slot).or(d.as_ref().map(|d| &d[..]))?, layout }))
+            Some((slot, Elements { bytes: apart(slot).or(d.as_ref().map(|d| &d[..]))?, layout }))
         };
         read(&layouts.filter_map(source).collect())
     }
 
     fn compute(&self, tile: usize) -> Result<()> {
         let across = self.n.div_ceil(TILE_N);
-        let rows = piece(&self.rows, TILE_M, tile / across);
-        let cols = piece(&(0..self.n), TILE_N, tile % across);
+        let rows = part(&self.rows, TILE_M, tile / across);
+        let cols = part(&(0..self.n), TILE_N, tile % across);
         let sums = match self.types.accumulator {
             DType::F64 => self.mainloop::<f64>(&rows, &cols),
             _ => self.mainloop::<f32>(&rows, &cols),
@@ -165,7 +165,7 @@ impl<'j, 'a> Part<'j, 'a> {
         let [a, b] = [rows, cols].map(|lines| Panel::with_room(lines.len() * depth.min(self.k)));
         let (mut a, mut b) = (a?, b?);
         for step in 0..self.k.div_ceil(depth) {
-            let slice = piece(&(0..self.k), depth, step);
+            let slice = part(&(0..self.k), depth, step);
             self.reading(&[Slot::A, Slot::B], |inputs| {
                 a.fill(inputs[Slot::A], rows, &slice);
                 b.fill(inputs[Slot::B], &slice, cols);
@@ -193,7 +193,7 @@ impl<'j, 'a> Part<'j, 'a> {
     /// Writes the `run` of a row of D that starts at `first_col`.
     fn epilogue(
         &self,
-        inputs: &Slots<Source<'_>>,
+        inputs: &Slots<Elements<'_>>,
         row: usize,
         first_col: usize,
         sums: &[f64],

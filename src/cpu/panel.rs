@@ -8,12 +8,12 @@ use crate::{DType, Error, Layout, Result};
 
 /// One matrix in the host's memory.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
+pub(super) struct Elements<'a> {
     pub bytes: &'a [u8],
     pub layout: Layout,
 }
 
-impl Source<'_> {
+impl Elements<'_> {
     /// An axis of size 1 broadcasts.
     pub fn at(&self, row: usize, col: usize) -> f64 {
         let (row, col) = (row.min(self.layout.rows() - 1), col.min(self.layout.cols() - 1));
@@ -35,8 +35,8 @@ impl<T: Real> Panel<T> {
     }
 
     /// Becomes a block of a matrix, which is read in the order of its memory.
-    pub fn fill(&mut self, source: Source<'_>, rows: &Range<usize>, cols: &Range<usize>) {
-        let (Source { bytes, layout }, quantised) = (source, source.layout.format().is_some());
+    pub fn fill(&mut self, source: Elements<'_>, rows: &Range<usize>, cols: &Range<usize>) {
+        let (Elements { bytes, layout }, quantised) = (source, source.layout.format().is_some());
         let by_columns =
             quantised || layout.row_stride().unsigned_abs() < layout.col_stride().unsigned_abs();
         self.shape = [rows.len(), cols.len()];

@@ -27,8 +27,8 @@ impl<'k> Run<'k> {
         (0..self.values.len() as u32).map(move |index| [row, col + index])
     }
 
-    /// The run in the widest pieces that `access` moves at once, each with its place.
-    fn pieces(
+    /// The run in the widest vectors that `access` moves at once, each with its place.
+    fn vectors(
         &self,
         access: Access,
         dtype: DType,
@@ -67,7 +67,7 @@ impl<'k> Epilogue<'k> {
         };
         let (ptx, pack, to) = (job.ptx, access.pack(dtype), job.types.epilogue());
         let mut vectors = BTreeMap::new();
-        for (at, _) in runs.iter().flat_map(|run| run.pieces(access, dtype)) {
+        for (at, _) in runs.iter().flat_map(|run| run.vectors(access, dtype)) {
             let count = (pack * dtype.size()).div_ceil(Type::of(dtype).bytes());
             vectors.entry(place(at)).or_insert_with(|| ptx.zeros(Type::of(dtype), count));
         }
@@ -97,7 +97,8 @@ impl<'k> Epilogue<'k> {
         const RUNS_PER_BATCH: usize = 8;
         let (d, dtype) = (self.first.job.d(access).from(self.first.origin), self.first.job.types.d);
         for batch in sums.chunks(RUNS_PER_BATCH) {
-            for (at, values) in self.apply(batch).iter().flat_map(|run| run.pieces(access, dtype)) {
+            for (at, values) in self.apply(batch).iter().flat_map(|run| run.vectors(access, dtype))
+            {
                 d.at(at).store(
                     &Value::narrow(values, dtype),
                     values.len() as u32 * dtype.size(),

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use anygemm_core::DType;
 use anygemm_core::internal::batch::BatchSteps;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CELL_BYTES, Packing};
+use anygemm_core::internal::packing::{Packing, VECTOR_BYTES};
 use anygemm_core::internal::policy::Access;
 
 use crate::ptx::{Address, Ptx, Type, Value};
@@ -88,14 +88,14 @@ pub struct Planes<'k> {
 
 impl<'k> Planes<'k> {
     pub fn from(mut self, column: Value<'k>) -> Self {
-        self.codes.address = self.codes.address + column.wide() * CELL_BYTES;
+        self.codes.address = self.codes.address + column.wide() * VECTOR_BYTES;
         self.records.address =
             self.records.address + column.wide() * (4 * self.packing.record_words());
         Self { columns: self.columns.beyond(column), ..self }
     }
 
-    /// The address of the first column's cell in a line of a chunk.
-    pub fn cell(&self, chunk: Value<'k>, line: Value<'k>) -> Value<'k> {
+    /// The address of the first column's vector in a line of a chunk.
+    pub fn vector(&self, chunk: Value<'k>, line: Value<'k>) -> Value<'k> {
         let line = chunk * self.packing.lines_per_chunk() + line;
         self.codes.address + line.wide() * self.codes.strides[0]
     }

@@ -206,8 +206,8 @@ impl<'k> Job<'k> {
     }
 
     /// Whether TMA can store D.
-    pub fn d_in_chunks(&self) -> Value<'k> {
-        argument!(self.ptx, Type::U32, d_in_chunks).ne(0)
+    pub fn d_in_vectors(&self) -> Value<'k> {
+        argument!(self.ptx, Type::U32, d_in_vectors).ne(0)
     }
 
     /// The slot of partial sums at `index`, for a tile of this size at `origin` in D. Its extents

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use anygemm_core::internal::batch::divide;
 use anygemm_core::internal::plan::Repack;
-use anygemm_core::internal::smem::CHUNK_BYTES;
+use anygemm_core::internal::smem::VECTOR_BYTES;
 
 use super::global::Matrix;
 use crate::ptx::{Address, Ptx, Type, Value, join};
@@ -27,9 +27,9 @@ fn copy(repack: &Repack, record: usize, block: Value<'_>) {
     let count = |field: usize, name| ptx.argument(Type::U32, record + field, name);
     let rows = count(offset_of!(CopyArguments, rows), "rows");
     let cols = count(offset_of!(CopyArguments, cols), "cols");
-    let chunks_per_row = (cols + (repack.pack() - 1)) / repack.pack();
-    let first = block * (Repack::THREADS * Repack::CHUNKS_PER_THREAD) + ptx.thread();
-    // The source and the copy from a chunk on, and the chunk's column.
+    let vectors_per_row = (cols + (repack.pack() - 1)) / repack.pack();
+    let first = block * (Repack::THREADS * Repack::VECTORS_PER_THREAD) + ptx.thread();
+    // The source and the copy from a vector on, and the vector's column.
     let find = |index| {
         let matrices =
             [(offset_of!(CopyArguments, from), "from"), (offset_of!(CopyArguments, to), "to")];
@@ -38,7 +38,7 @@ fn copy(repack: &Repack, record: usize, block: Value<'_>) {
         let mut index = first + index * Repack::THREADS;
         if repack.batched {
             let batch;
-            [batch, index] = divide(index, rows * chunks_per_row);
+            [batch, index] = divide(index, rows * vectors_per_row);
             let place = divide(batch, count(offset_of!(CopyArguments, inner), "inner"));
             let exists = place[0].lt(count(offset_of!(CopyArguments, outer), "outer"));
             for (matrix, (field, name)) in both.iter_mut().zip(matrices) {
@@ -47,30 +47,30 @@ fn copy(repack: &Repack, record: usize, block: Value<'_>) {
                 matrix.extents[0] = exists.select(rows, 0);
             }
         }
-        let position = repack.position(index, rows, chunks_per_row);
+        let position = repack.position(index, rows, vectors_per_row);
         (both.map(|matrix| matrix.from(position)), position[1])
     };
-    let places: Vec<_> = (0..Repack::CHUNKS_PER_THREAD).map(find).collect();
+    let places: Vec<_> = (0..Repack::VECTORS_PER_THREAD).map(find).collect();
     ptx.admit_next_kernel();
     ptx.wait_for_previous_kernel();
 
-    let chunks: Vec<_> =
-        places.iter().map(|&([from, _], col)| load_chunk(repack, from, col)).collect();
-    for (([_, to], _), (words, shift)) in places.into_iter().zip(chunks) {
+    let vectors: Vec<_> =
+        places.iter().map(|&([from, _], col)| load_vector(repack, from, col)).collect();
+    for (([_, to], _), (words, shift)) in places.into_iter().zip(vectors) {
         let funnel = |pair: &[Value<'_>]| {
             ptx.compute(Type::U32, "shf.r.wrap.b32", &[pair[0], pair[1], shift])
         };
         to.at([0, 0]).store(
             &words.windows(2).map(funnel).collect::<Vec<_>>(),
-            CHUNK_BYTES,
+            VECTOR_BYTES,
             to.has([0, 0]),
         );
     }
 }
 
-/// Five words that hold the chunk at the start of `from`, and the bit at which it starts in them.
+/// Five words that hold the vector at the start of `from`, and the bit at which it starts in them.
 /// `col` is its column in the whole matrix.
-fn load_chunk<'k>(
+fn load_vector<'k>(
     repack: &Repack,
     from: Matrix<'k>,
     col: Value<'k>,
@@ -80,11 +80,11 @@ fn load_chunk<'k>(
     let by_elements = || {
         // An 8-byte element moves as two words.
         let load = |index| from.at([0, index]).load(Type::U32, size, from.has([0, index]));
-        let pieces: Vec<_> = (0..repack.pack()).flat_map(load).collect();
-        words.iter().zip(join(&pieces, 8 * size)).for_each(|(word, value)| word.set(value));
+        let parts: Vec<_> = (0..repack.pack()).flat_map(load).collect();
+        words.iter().zip(join(&parts, 8 * size)).for_each(|(word, value)| word.set(value));
     };
     // Narrow elements would take 8 or 16 loads. Inside a contiguous row, the aligned words around the
-    // chunk hold nothing but elements of that row.
+    // vector hold nothing but elements of that row.
     let by_words = || {
         let misalignment = from.address & 3;
         let aligned = Address::global(from.address - misalignment);

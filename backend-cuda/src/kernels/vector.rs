@@ -5,7 +5,7 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::Axis;
-use anygemm_core::internal::packing::{CELL_BYTES, CELL_WORDS, CHUNK, Packing};
+use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES, VECTOR_WORDS};
 use anygemm_core::internal::policy::{Access, Policy};
 
 use super::epilogue::{Epilogue, Run, finish};
@@ -127,7 +127,7 @@ impl<'k> Loaded<'k> for Patch<'k> {
 /// One chunk of quantised weights.
 struct Chunk<'k> {
     packing: Packing,
-    /// For each column, its cell in each line, and its record.
+    /// For each column, its vector in each line, and its record.
     columns: Vec<(Vec<Vec<Value<'k>>>, Vec<Value<'k>>)>,
 }
 
@@ -137,14 +137,14 @@ impl<'k> Chunk<'k> {
         let (ptx, packing, chunk) = (k.ptx, planes.packing, k / CHUNK);
         let column = |col: u32| {
             let inside = |from: u32| planes.columns.gt(col) & (k + from).lt(end);
-            let cell = |line: u32| {
-                let address = Address::global(planes.cell(chunk, ptx.u32(line)));
+            let vector = |line: u32| {
+                let address = Address::global(planes.vector(chunk, ptx.u32(line)));
                 let group = packing.first_k(line) / packing.group * packing.group;
-                address.plus(col * CELL_BYTES).load_words(CELL_WORDS, inside(group))
+                address.plus(col * VECTOR_BYTES).load_words(VECTOR_WORDS, inside(group))
             };
             let (record, words) = (Address::global(planes.record(chunk)), packing.record_words());
-            let cells = (0..packing.lines_per_chunk()).map(cell).collect();
-            (cells, record.plus(4 * col * words).load_words(words, inside(0)))
+            let vectors = (0..packing.lines_per_chunk()).map(vector).collect();
+            (vectors, record.plus(4 * col * words).load_words(words, inside(0)))
         };
         Self { packing, columns: (0..cols).map(column).collect() }
     }
@@ -152,9 +152,9 @@ impl<'k> Chunk<'k> {
 
 impl<'k> Loaded<'k> for Chunk<'k> {
     fn element(&self, [col, k]: [u32; 2], _: DType) -> Value<'k> {
-        let (cells, record) = &self.columns[col as usize];
+        let (vectors, record) = &self.columns[col as usize];
         let codes =
-            codes_at(&self.packing, k / 2 * 2, |line, word| cells[line as usize][word as usize]);
+            codes_at(&self.packing, k / 2 * 2, |line, word| vectors[line as usize][word as usize]);
         Group::at(self.packing, record, k).singles(&codes)[k as usize % 2]
     }
 }

@@ -15,8 +15,8 @@ use crate::ptx::{Ptx, Type, Value, element};
 /// the first starts. The second is 16 bits further on.
 pub type Codes<'k> = Vec<(Field, Value<'k>, u32)>;
 
-/// The codes at an even `k` in a chunk. `word` gives a cell's word, by the cell's line in the chunk
-/// and the word's index in the cell.
+/// The codes at an even `k` in a chunk. `word` gives a vector's word, by the vector's line in the chunk
+/// and the word's index in the vector.
 pub fn codes_at<'k>(packing: &Packing, k: u32, word: impl Fn(u32, u32) -> Value<'k>) -> Codes<'k> {
     let find = |field: Field| {
         let [line, index, bit] = field.place(k);

@@ -23,15 +23,15 @@ pub fn split<'k>(words: &[Value<'k>], dtype: DType, count: u32) -> Vec<Value<'k>
     (0..count).map(|index| element(words, dtype, index)).collect()
 }
 
-/// The words that hold `pieces` of `bits` each, the first lowest.
-pub fn join<'k>(pieces: &[Value<'k>], bits: u32) -> Vec<Value<'k>> {
-    let word = |pieces: &[Value<'k>]| {
-        pieces[1..]
+/// The words that hold `parts` of `bits` each, the first lowest.
+pub fn join<'k>(parts: &[Value<'k>], bits: u32) -> Vec<Value<'k>> {
+    let word = |parts: &[Value<'k>]| {
+        parts[1..]
             .iter()
             .zip(1..)
-            .fold(pieces[0], |word, (&piece, index)| word | (piece << (index * bits)))
+            .fold(parts[0], |word, (&part, index)| word | (part << (index * bits)))
     };
-    pieces.chunks((32 / bits).max(1) as usize).map(word).collect()
+    parts.chunks((32 / bits).max(1) as usize).map(word).collect()
 }
 
 impl<'k> Value<'k> {

@@ -91,7 +91,7 @@ impl<'k> Address<'k> {
     /// Starts copying 8 or 16 `bytes` here from global memory. Only the first `valid` are read; the
     /// rest become zero.
     pub fn copy_async(self, from: Self, bytes: u32, valid: Value<'k>) {
-        // Only a whole chunk may pass the L1 cache by.
+        // Only a whole vector may pass the L1 cache by.
         let cache = if bytes == 16 { "cg" } else { "ca" };
         valid
             .ptx

@@ -6,7 +6,7 @@ use anygemm_core::internal::arguments::{MatrixArguments, ProductArguments};
 use anygemm_core::internal::batch::{BatchSteps, Batching};
 use anygemm_core::internal::plan::Product;
 use anygemm_core::internal::policy::{Placed, Policy};
-use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile};
+use anygemm_core::internal::smem::{SmemTile, VECTOR_BYTES};
 use anygemm_core::{DType, Layout, Result, SmemLayout};
 
 use super::driver::Checked;
@@ -40,7 +40,7 @@ impl Latest {
         arguments: &ProductArguments,
     ) -> Result<[TensorMap; 5]> {
         let layouts = [product.a, product.b, product.d].map(|it| it.layout.with_offset(0));
-        let shapes = (layouts, arguments.d_in_chunks);
+        let shapes = (layouts, arguments.d_in_vectors);
         let latest = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let known = latest().as_ref().filter(|(known, _)| *known == shapes).map(|(_, maps)| *maps);
         let Some(mut maps) = known else {
@@ -89,7 +89,7 @@ fn encode_all(
         None => input(Placed::a(product.a.layout).lines(policy.a.along), &smem.a, a_lines),
     };
     let [b, b_edge] = input(Placed::b(product.b.layout).lines(policy.b.along), &smem.b, b_lines);
-    let d = smem.staging.filter(|_| arguments.d_in_chunks == 1).map(|staging| {
+    let d = smem.staging.filter(|_| arguments.d_in_vectors == 1).map(|staging| {
         let lines = Placed::output(product.d.layout).lines(staging.along());
         Boxes::of_slab(lines, &staging.tile, staging.tile.lines(), FETCH_BYTES / 2)
     });
@@ -123,7 +123,7 @@ impl Boxes {
     /// Some lines of one slab of `tile`.
     fn of_slab(matrix: Layout, tile: &SmemTile, lines: u32, fetch: u32) -> Self {
         let swizzle = if tile.layout == SmemLayout::Xor {
-            (tile.pitch_bytes() / CHUNK_BYTES).ilog2()
+            (tile.pitch_bytes() / VECTOR_BYTES).ilog2()
         } else {
             0
         };
@@ -158,7 +158,7 @@ impl Boxes {
         // An axis of one, or one that broadcasts, may have any stride, and the driver wants a valid one.
         let axis = |extent: usize, stride: i64| match (extent, stride) {
             (1, _) | (_, 0) => {
-                (1, (matrix.cols() as u64 * size).next_multiple_of(CHUNK_BYTES.into()))
+                (1, (matrix.cols() as u64 * size).next_multiple_of(VECTOR_BYTES.into()))
             }
             _ => (extent as u64, stride.unsigned_abs() * size),
         };

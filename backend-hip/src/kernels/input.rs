@@ -2,7 +2,7 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
+use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES};
 use anygemm_core::internal::policy::{Input, Policy};
 
 use super::code::{Code, cpp};
@@ -30,7 +30,7 @@ fn weights(code: &Code, packing: Packing) {
     code.constants(&[
         ("CHUNK", CHUNK),
         ("LINES_PER_CHUNK", packing.lines_per_chunk()),
-        ("CELL_BYTES", CELL_BYTES),
+        ("VECTOR_BYTES", VECTOR_BYTES),
         ("RECORD_BYTES", 4 * packing.record_words()),
     ]);
     code.part(include_str!("cpp/weights.h"));

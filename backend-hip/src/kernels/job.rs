@@ -43,7 +43,7 @@ pub fn declare(code: &Code, threads: u32) {
         struct Arguments {{
             char* partials;
             u64 alpha, beta;
-            u32 m, n, k, d_in_chunks;
+            u32 m, n, k, d_in_vectors;
             TileOrder order;
             Partition partition;
             Groups groups;

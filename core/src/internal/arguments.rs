@@ -121,8 +121,8 @@ pub struct ProductArguments {
     pub m: u32,
     pub n: u32,
     pub k: u32,
-    /// 1 if the lines that are staged of D are whole, aligned chunks, which TMA can store.
-    pub d_in_chunks: u32,
+    /// 1 if the lines that are staged of D are whole, aligned vectors, which TMA can store.
+    pub d_in_vectors: u32,
     pub order: TileOrder<u32>,
     pub partition: Partition<u32>,
     pub groups: Groups<u32>,
@@ -155,8 +155,8 @@ impl ProductArguments {
             m: size.m,
             n: size.n,
             k: size.k,
-            d_in_chunks: staging
-                .is_some_and(|it| product.has_d_in_chunks(it.along(), d_buffer))
+            d_in_vectors: staging
+                .is_some_and(|it| product.has_d_in_vectors(it.along(), d_buffer))
                 .into(),
             order: tiled.order,
             partition: tiled.partition,

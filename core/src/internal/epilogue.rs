@@ -24,20 +24,18 @@ impl Term {
 
 impl Types {
     pub fn terms(&self) -> impl Iterator<Item = Term> {
-        let vector = |(slot, &(dtype, along))| Term { slot, dtype, along: Some(along) };
+        let line = |(slot, &(dtype, along))| Term { slot, dtype, along: Some(along) };
         let c = self.c.map(|dtype| Term { slot: Slot::C, dtype, along: None });
-        self.vectors.iter().map(vector).chain(c)
+        self.lines.iter().map(line).chain(c)
     }
 
     /// `activation(alpha · scales · sum + bias + beta · C)`, in the epilogue's type and in that order.
     /// `read` gives the value of each of the [`terms`](Self::terms).
     #[inline]
     pub fn result<R: Real>(&self, sum: R, [alpha, beta]: [R; 2], read: impl Fn(Slot) -> R) -> R {
-        let vector = |slot| self.vectors.has(slot).then(|| read(slot));
-        let factor =
-            [Slot::ScaleA, Slot::ScaleB].into_iter().filter_map(vector).fold(alpha, R::mul);
-        let value =
-            vector(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias));
+        let line = |slot| self.lines.has(slot).then(|| read(slot));
+        let factor = [Slot::ScaleA, Slot::ScaleB].into_iter().filter_map(line).fold(alpha, R::mul);
+        let value = line(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias));
         let value = self.c.map_or(value, |_| read(Slot::C).mul_add(beta, value));
         self.activation.map_or(value, |activation| activation.apply(value))
     }

@@ -10,7 +10,7 @@
 
 use super::index::Int;
 use super::instruction::{Cores, Family, Instruction};
-use super::smem::CHUNK_BYTES;
+use super::smem::VECTOR_BYTES;
 use crate::DType;
 
 /// The rows, and the columns, of every instruction.
@@ -55,7 +55,7 @@ impl Lanes {
 
     /// The k that a lane takes from each slice.
     pub fn run(&self) -> u32 {
-        self.depth().max(CHUNK_BYTES / self.instruction.a.size())
+        self.depth().max(VECTOR_BYTES / self.instruction.a.size())
     }
 
     /// The k of a slice.

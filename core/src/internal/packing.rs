@@ -3,8 +3,8 @@
 //! Weights of k×n are two row-major *planes* of 32-bit words, one after the other. In both, the
 //! columns of B stand side by side, so that neighbouring threads read neighbouring words.
 //!
-//! - **Codes.** A row of the plane is a *line*: a *cell* of four words for each column, with a run of
-//!   that column's k. Word w of a cell has the k that are 2w and 2w + 1 modulo 8, the even ones in
+//! - **Codes.** A row of the plane is a *line*: a vector of four words for each column, with some of
+//!   that column's k. Word w of a vector has the k that are 2w and 2w + 1 modulo 8, the even ones in
 //!   its low half and the odd ones in its high half. So a shift and a mask give a pair of 16-bit
 //!   numbers, and it is the pair that a lane of NVIDIA's matrix instructions takes. A code is cut into
 //!   *fields* of 8, 4, 2 or 1 bits, the widest lowest, and each field has lines of its own.
@@ -15,20 +15,20 @@
 //! it meets. The last group is whole, and is filled with the code of zero. Later groups have scales
 //! of zero.
 //!
-//! 2:4 sparse weights have the same planes. A cell has the values that are kept, in the order of k:
+//! 2:4 sparse weights have the same planes. A vector has the values that are kept, in the order of k:
 //! 8 of 16 bits, or 16 bytes. A record has 32 nibbles, the lowest first, one for each four k. Its low
 //! two bits are the position of the first value that is kept, and its high two bits, which are
 //! greater, that of the second. This is the metadata of NVIDIA's and AMD's instructions. Past k, the
 //! values are zero and the positions valid.
 
 use super::index::Int;
+pub use super::smem::VECTOR_BYTES;
 pub use crate::format::{Scales, Shift};
 use crate::{DType, Layout, WeightFormat};
 
 /// The k of a record.
 pub const CHUNK: u32 = 128;
-pub const CELL_WORDS: u32 = 4;
-pub const CELL_BYTES: u32 = 4 * CELL_WORDS;
+pub const VECTOR_WORDS: u32 = VECTOR_BYTES / 4;
 /// The k that share the upper level of a two-level scale. Such weights have a whole number of them.
 pub const SUPER_GROUP: u32 = 256;
 /// The most columns, which keeps the width of a plane within 31 bits.
@@ -72,13 +72,13 @@ pub struct Field {
 }
 
 impl Field {
-    /// The k of a cell.
+    /// The k of a vector.
     pub const fn depth(&self) -> u32 {
-        8 * CELL_BYTES / self.bits
+        8 * VECTOR_BYTES / self.bits
     }
 
     /// Where the field of the code at `k` in a chunk lies: the line in the chunk, the word in the
-    /// cell, and the bit in the word. A chunk has as many lines of a field as the field has bits.
+    /// vector, and the bit in the word. A chunk has as many lines of a field as the field has bits.
     pub fn place<I: Int>(&self, k: I) -> [I; 3] {
         let bit = k.modulo(self.depth()).over(8).times(self.bits) + k.modulo(2).times(16);
         [k.over(self.depth()).plus(self.lowest), k.modulo(8).over(2), bit]
@@ -98,10 +98,10 @@ impl Packing {
     }
 
     /// Where the two values lie that sparse weights keep of the four from `k` on in a chunk: the line
-    /// in the chunk and the byte in the cell. Last is the bit of the record that their positions start at.
+    /// in the chunk and the byte in the vector. Last is the bit of the record that their positions start at.
     pub fn kept_place<I: Int>(&self, k: I) -> [I; 3] {
         let byte = k.times(self.bits).over(8);
-        [byte.over(CELL_BYTES), byte.modulo(CELL_BYTES), k]
+        [byte.over(VECTOR_BYTES), byte.modulo(VECTOR_BYTES), k]
     }
 
     /// One for each bit that is set in the count of bits.
@@ -145,7 +145,7 @@ impl Packing {
 
     /// The bytes of such a copy of so many columns: of its lines, and of its records.
     pub fn staged(&self, columns: u32) -> [u32; 2] {
-        [self.lines(self.staged_depth()) * CELL_BYTES, 4 * self.record_words()]
+        [self.lines(self.staged_depth()) * VECTOR_BYTES, 4 * self.record_words()]
             .map(|bytes| columns * bytes)
     }
 
@@ -186,18 +186,18 @@ impl Packing {
         if self.sparse().is_some() { CHUNK / 32 } else { self.entries().last().map_or(0, end) }
     }
 
-    /// The codes and the records of k×n weights that start at byte 0. Rows are whole cells apart.
+    /// The codes and the records of k×n weights that start at byte 0. Rows are whole vectors apart.
     pub fn planes(&self, k: u32, n: u32) -> [Layout; 2] {
         let plane = |rows: u32, words: u32| {
-            let pitch = words.next_multiple_of(CELL_WORDS).into();
+            let pitch = words.next_multiple_of(VECTOR_WORDS).into();
             Layout::strided(DType::I32, rows as usize, words as usize, pitch, 1)
         };
-        let codes = plane(self.lines(k.next_multiple_of(self.unit())), n * CELL_WORDS);
+        let codes = plane(self.lines(k.next_multiple_of(self.unit())), n * VECTOR_WORDS);
         let records = plane(k.div_ceil(CHUNK), n * self.record_words());
         [codes, records.with_offset(codes.index(codes.rows(), 0))]
     }
 
-    /// The bytes of k×n weights: a whole number of cells.
+    /// The bytes of k×n weights: a whole number of vectors.
     pub fn bytes(&self, k: u32, n: u32) -> u64 {
         let [_, records] = self.planes(k, n);
         4 * records.index(records.rows(), 0)

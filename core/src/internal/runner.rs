@@ -5,7 +5,7 @@ use super::plan::Plan;
 use super::target::Target;
 use crate::Result;
 
-/// Pieces of data, each with its byte offset in a buffer.
+/// Parts of data, each with its byte offset in a buffer.
 pub type Runs<'a, 'data> = &'a mut dyn Iterator<Item = (u64, &'data [u8])>;
 
 /// A device, and the queue on which it does these things in the order that they were asked for.

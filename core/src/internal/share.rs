@@ -8,7 +8,7 @@ use super::operands::Slot;
 use super::policy::{Input, Policy};
 use super::types::Types;
 
-/// The *cells* in a WGSL vector. A cell is what an instruction reads of one row: an element, or the
+/// The *factors* in a run. A factor is what an instruction reads of one row: an element, or the
 /// four bytes of a packed dot product. Shared memory and the epilogue move runs of this many.
 pub const RUN: u32 = 4;
 
@@ -31,8 +31,8 @@ impl TileCopy {
     pub fn of(policy: &Policy) -> [Self; 2] {
         [0, 1].map(|operand| {
             let input = policy.input(operand);
-            let cell = policy.tile.k / input.stage.depth;
-            let run = if input.stage.k_major { [1, RUN * cell] } else { [RUN, cell] };
+            let factor = policy.tile.k / input.stage.depth;
+            let run = if input.stage.k_major { [1, RUN * factor] } else { [RUN, factor] };
             Self::new(policy, &input, run, input.access.along == Axis::K)
         })
     }
@@ -66,18 +66,18 @@ impl TileCopy {
         [row.times(self.patch[0]), k.times(self.patch[1])]
     }
 
-    /// Where each piece of this `extent` starts in a thread's patches, from its first element.
-    pub fn pieces(&self, extent: [u32; 2]) -> Vec<[u32; 2]> {
+    /// Where each part of this `extent` starts in a thread's patches, from its first element.
+    pub fn places(&self, extent: [u32; 2]) -> Vec<[u32; 2]> {
         let patches = (0..self.patches()).step_by(self.threads as usize);
-        let pieces = |[row, k]: [u32; 2]| {
-            pieces(self.patch, extent).map(move |[down, deep]| [row + down, k + deep])
+        let places = |[row, k]: [u32; 2]| {
+            grid(self.patch, extent).map(move |[down, deep]| [row + down, k + deep])
         };
-        patches.map(|index| self.position(index)).flat_map(pieces).collect()
+        patches.map(|index| self.position(index)).flat_map(places).collect()
     }
 }
 
-/// Where each piece of this `extent` starts in a `whole`.
-pub fn pieces(whole: [u32; 2], extent: [u32; 2]) -> impl Iterator<Item = [u32; 2]> {
+/// Where each part of this `extent` starts in a `whole`.
+pub fn grid(whole: [u32; 2], extent: [u32; 2]) -> impl Iterator<Item = [u32; 2]> {
     let starts = move |axis: usize| (0..whole[axis]).step_by(extent[axis] as usize);
     starts(0).flat_map(move |first| starts(1).map(move |second| [first, second]))
 }
@@ -142,8 +142,8 @@ impl Policy {
         [slice, wave.times(self.wave_tile.n) + column.times(cols)]
     }
 
-    /// The elements of k in a cell.
-    pub fn cell_depth(&self) -> u32 {
+    /// The elements of k in a factor.
+    pub fn factor_depth(&self) -> u32 {
         if self.instruction.family == Family::Dot4 { self.instruction.shape.k } else { 1 }
     }
 }

@@ -3,8 +3,8 @@
 use super::index::{Axis, Int};
 use crate::{DType, SmemDescription, SmemLayout};
 
-/// The bytes that `xor` keeps together, which is also the widest access of a thread.
-pub const CHUNK_BYTES: u32 = 16;
+/// The widest access of a thread, which `xor` keeps together.
+pub const VECTOR_BYTES: u32 = 16;
 /// The 32 banks of 4 bytes repeat after this many bytes.
 pub const BANK_LINE_BYTES: u32 = 128;
 /// Bytes of a barrier that lives in shared memory.
@@ -21,7 +21,7 @@ pub struct SmemTile {
     pub rows: u32,
     pub depth: u32,
     pub k_major: bool,
-    /// Bytes that move together: a power of two, at least one element, and one chunk under `xor`.
+    /// Bytes that move together: a power of two, at least one element, and one vector under `xor`.
     pub vector_bytes: u32,
 }
 
@@ -111,8 +111,8 @@ impl SmemTile {
             SmemLayout::Xor => {
                 let slab = position.over(pitch).times(self.slab_bytes() / size);
                 let bank_line = line.over(BANK_LINE_BYTES / self.pitch_bytes());
-                let key = bank_line.modulo(self.pitch_bytes() / CHUNK_BYTES);
-                slab + line.times(pitch) + (position.modulo(pitch) ^ key.times(CHUNK_BYTES / size))
+                let key = bank_line.modulo(self.pitch_bytes() / VECTOR_BYTES);
+                slab + line.times(pitch) + (position.modulo(pitch) ^ key.times(VECTOR_BYTES / size))
             }
         }
     }

@@ -1,15 +1,15 @@
 //! The data of a wave-specialised mainloop, in which a TMA producer feeds `wgmma` consumers.
 
 use super::index::Int;
-use super::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
+use super::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 
 /// The threads of a warpgroup. A block has one for its producer, and one for each consumer.
 pub const WARPGROUP: u32 = 128;
 /// The waves of a pair of consumers. Each stores its 16 rows of a tile by itself, through two buffers.
 pub const PAIR_WAVES: u32 = 8;
 pub const BUFFERS_PER_WAVE: u32 = 2;
-/// The most columns of packed weights that TMA loads at once.
-pub const PACKED_COLUMNS: u32 = 128;
+/// The columns of packed weights that TMA loads at once. A wider tile is several such panels.
+pub const PANEL_COLUMNS: u32 = 128;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Specialised {
@@ -50,7 +50,7 @@ impl Specialised {
     /// lanes write neighbouring vectors, so no two share a bank.
     pub fn handed_at<I: Int>(smem: &Smem, wave: I, lane: I, nth: u32) -> (I, u32) {
         let buffers = PAIR_WAVES * BUFFERS_PER_WAVE * smem.staging.map_or(0, |it| it.tile.size());
-        let own = (wave.times(32) + lane).times(CHUNK_BYTES);
-        (own, smem.offset_staging() + buffers + nth * PAIR_WAVES * 32 * CHUNK_BYTES)
+        let own = (wave.times(32) + lane).times(VECTOR_BYTES);
+        (own, smem.offset_staging() + buffers + nth * PAIR_WAVES * 32 * VECTOR_BYTES)
     }
 }

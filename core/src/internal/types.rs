@@ -28,7 +28,7 @@ pub struct Types {
     /// If each [`SCALE_BLOCK`] of k is scaled: the rows of A that share a scale, and the columns of B.
     pub scale_blocks: Option<[u32; 2]>,
     /// The rows and columns that the epilogue reads: the type of each, and the axis along which it may vary.
-    pub vectors: Extras<(DType, Axis)>,
+    pub lines: Extras<(DType, Axis)>,
     pub activation: Option<Activation>,
 }
 
@@ -44,8 +44,8 @@ impl Types {
             },
             weights: self.weights.map(|(packing, along)| (packing, along.swapped())),
             scale_blocks: self.scale_blocks.map(|[rows, cols]| [cols, rows]),
-            vectors: self
-                .vectors
+            lines: self
+                .lines
                 .iter()
                 .map(|(slot, it)| (slot.swapped(), (it.0, it.1.swapped())))
                 .collect(),
@@ -66,7 +66,7 @@ impl Types {
     /// Whether the product is just `alpha · A·B + beta · C`, of one matrix each.
     pub fn is_plain(&self) -> bool {
         (self.batching, self.weights, self.scale_blocks) == (Batching::Single, None, None)
-            && (self.vectors, self.activation) == (Extras::default(), None)
+            && (self.lines, self.activation) == (Extras::default(), None)
     }
 
     /// A sentence for each way in which the product isn't plain, for the head of a kernel's source.
@@ -88,11 +88,11 @@ impl Types {
         let blocks = self.scale_blocks.map(|[rows, cols]| {
             format!("Each {SCALE_BLOCK} of k has a scale for every {rows} of m, and for every {cols} of n.")
         });
-        let vectors = self.vectors.iter();
-        let vectors = vectors
+        let lines = self.lines.iter();
+        let lines = lines
             .map(|(slot, (dtype, along))| format!("It reads {slot}, of {dtype} along {along:?}."));
         let activation = self.activation.map(|it| format!("The activation is {it}."));
-        [batching, weights, blocks].into_iter().flatten().chain(vectors).chain(activation).collect()
+        [batching, weights, blocks].into_iter().flatten().chain(lines).chain(activation).collect()
     }
 
     /// Whether kernels take a matrix in this slot. Each has a place for C.
@@ -101,7 +101,7 @@ impl Types {
             Role::Main => true,
             Role::Indices => matches!(self.batching, Batching::Grouped(_)),
             Role::Scale(_) if self.scale_blocks.is_some() => true,
-            Role::Scale(_) | Role::Term => self.vectors.has(slot),
+            Role::Scale(_) | Role::Term => self.lines.has(slot),
         }
     }
 

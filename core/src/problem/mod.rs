@@ -213,7 +213,7 @@ impl Problem {
     #[doc(hidden)]
     pub fn types(&self) -> Types {
         let weights = self.b().format().map(|format| (Packing::of(format), Axis::N));
-        let vector = |(slot, matrix): (Slot, &Layout)| match slot.role() {
+        let line = |(slot, matrix): (Slot, &Layout)| match slot.role() {
             Role::Term => {
                 Some((slot, (matrix.dtype(), if matrix.rows() == 1 { Axis::N } else { Axis::M })))
             }
@@ -234,7 +234,7 @@ impl Problem {
             },
             weights,
             scale_blocks: self.block_scaled.then_some([1, SCALE_BLOCK]),
-            vectors: self.matrices.iter().filter_map(vector).collect(),
+            lines: self.matrices.iter().filter_map(line).collect(),
             activation: self.activation,
         }
     }

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::{sparse, zeroed};
 use crate::internal::packing::{
-    CELL_BYTES, CELL_WORDS, CHUNK, Entry, Field, Packing, SUPER_GROUP, Shift,
+    CHUNK, Entry, Field, Packing, SUPER_GROUP, Shift, VECTOR_BYTES, VECTOR_WORDS,
 };
 use crate::{Layout, Result, WeightFormat};
 
 /// Columns that are worked on together, so that whole cache lines of the planes are.
 pub(super) const PANEL: usize = 16;
 
-type Cell = [u32; CELL_WORDS as usize];
+type Vector = [u32; VECTOR_WORDS as usize];
 
 /// One column, padded to whole chunks.
 pub(super) struct Column {
@@ -51,7 +51,7 @@ impl Column {
     }
 }
 
-/// Where the cells and the records of one matrix lie.
+/// Where the vectors and the records of one matrix lie.
 pub(super) struct Planes {
     packing: Packing,
     k: u32,
@@ -66,9 +66,9 @@ impl Planes {
         Self { packing, k: weights.rows() as u32, codes, records }
     }
 
-    /// The cells of a column's chunk: each one's field, its k in the chunk, and its bytes.
+    /// The vectors of a column's chunk: each one's field, its k in the chunk, and its bytes.
     #[inline]
-    fn for_each_cell(
+    fn for_each_vector(
         &self,
         chunk: u32,
         col: usize,
@@ -79,8 +79,8 @@ impl Planes {
             let depth = field.depth();
             for k in (0..CHUNK.min(stored - chunk * CHUNK)).step_by(depth as usize) {
                 let line = chunk * self.packing.lines_per_chunk() + field.place(k)[0];
-                let at = 4 * self.codes.index(line as usize, col * CELL_WORDS as usize) as usize;
-                visit(field, k as usize..(k + depth) as usize, at..at + CELL_BYTES as usize);
+                let at = 4 * self.codes.index(line as usize, col * VECTOR_WORDS as usize) as usize;
+                visit(field, k as usize..(k + depth) as usize, at..at + VECTOR_BYTES as usize);
             }
         }
     }
@@ -100,9 +100,9 @@ impl Planes {
                     continue;
                 }
                 let codes = &column.codes[(chunk * CHUNK) as usize..];
-                self.for_each_cell(chunk, col, |field, ks, bytes| {
-                    let cell = pack_cell(field, &codes[ks]).map(u32::to_le_bytes);
-                    matrix[bytes].copy_from_slice(cell.as_flattened());
+                self.for_each_vector(chunk, col, |field, ks, bytes| {
+                    let vector = pack_vector(field, &codes[ks]).map(u32::to_le_bytes);
+                    matrix[bytes].copy_from_slice(vector.as_flattened());
                 });
                 self.write_record(&mut matrix[self.record(chunk, col)], chunk * CHUNK, column);
             }
@@ -111,17 +111,17 @@ impl Planes {
 
     fn write_sparse(&self, matrix: &mut [u8], chunk: u32, col: usize, column: &Column) {
         let first_k = (chunk * CHUNK) as usize;
-        self.for_each_cell(chunk, col, |_, ks, bytes| {
+        self.for_each_vector(chunk, col, |_, ks, bytes| {
             matrix[bytes].copy_from_slice(&column.codes[self.kept(first_k + ks.start)]);
         });
         let record = &mut matrix[self.record(chunk, col)];
         record.copy_from_slice(&column.positions[first_k / 8..][..record.len()]);
     }
 
-    /// Among the bytes that a sparse column keeps, those of the cell that starts at `k`.
+    /// Among the bytes that a sparse column keeps, those of the vector that starts at `k`.
     fn kept(&self, k: usize) -> Range<usize> {
         let start = k / 8 * self.packing.bits as usize;
-        start..start + CELL_BYTES as usize
+        start..start + VECTOR_BYTES as usize
     }
 
     fn write_record(&self, record: &mut [u8], first_k: u32, column: &Column) {
@@ -145,14 +145,14 @@ impl Planes {
     fn read<T: From<f32>>(&self, matrix: &[u8], chunk: u32, col: usize, to: &mut [T]) {
         let mut codes = [0; CHUNK as usize];
         if let Some(dtype) = self.packing.sparse() {
-            self.for_each_cell(chunk, col, |_, ks, bytes| {
+            self.for_each_vector(chunk, col, |_, ks, bytes| {
                 codes[self.kept(ks.start)].copy_from_slice(&matrix[bytes]);
             });
             return sparse::expand(dtype, &codes, &matrix[self.record(chunk, col)], to);
         }
-        self.for_each_cell(chunk, col, |field, ks, bytes| {
+        self.for_each_vector(chunk, col, |field, ks, bytes| {
             let words = matrix[bytes].as_chunks().0;
-            unpack_cell(
+            unpack_vector(
                 field,
                 std::array::from_fn(|it| u32::from_le_bytes(words[it])),
                 &mut codes[ks],
@@ -176,23 +176,23 @@ impl Planes {
 
 /// Each run of eight codes gives a pair to every word, at the same bit.
 #[inline]
-fn pack_cell(field: Field, codes: &[u8]) -> Cell {
-    let (mask, mut cell) = (((1 << field.bits) - 1) * 0x1_0001, Cell::default());
+fn pack_vector(field: Field, codes: &[u8]) -> Vector {
+    let (mask, mut vector) = (((1 << field.bits) - 1) * 0x1_0001, Vector::default());
     for (run, codes) in (0..).zip(codes.as_chunks::<8>().0) {
-        for (word, &[even, odd]) in cell.iter_mut().zip(codes.as_chunks().0) {
+        for (word, &[even, odd]) in vector.iter_mut().zip(codes.as_chunks().0) {
             let pair = u32::from(even) | u32::from(odd) << 16;
             *word |= (pair >> field.lowest & mask) << (run * field.bits);
         }
     }
-    cell
+    vector
 }
 
 /// Adds one field to the codes.
 #[inline]
-fn unpack_cell(field: Field, cell: Cell, codes: &mut [u8]) {
+fn unpack_vector(field: Field, vector: Vector, codes: &mut [u8]) {
     let mask = ((1 << field.bits) - 1) * 0x1_0001;
     for (run, codes) in (0..).zip(codes.as_chunks_mut::<8>().0) {
-        for (word, [even, odd]) in cell.into_iter().zip(codes.as_chunks_mut().0) {
+        for (word, [even, odd]) in vector.into_iter().zip(codes.as_chunks_mut().0) {
             let pair = (word >> (run * field.bits) & mask) << field.lowest;
             (*even, *odd) = (*even | pair as u8, *odd | (pair >> 16) as u8);
         }

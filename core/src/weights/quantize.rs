@@ -14,11 +14,11 @@ pub(super) fn gather(bytes: &[u8], matrix: Layout, columns: &mut [f32], depth: u
     fn copy(matrix: Layout, columns: &mut [f32], depth: usize, load: impl Fn(u64) -> f32) {
         let (rows, cols) = (matrix.rows(), matrix.cols());
         let down = matrix.row_stride().unsigned_abs() < matrix.col_stride().unsigned_abs();
-        // Across the rows, a band stays in the cache while each column takes its part.
-        let band = if down { rows } else { 8 };
-        for first in (0..rows).step_by(band) {
+        // Across the rows, a few stay in the cache while each column takes its part.
+        let height = if down { rows } else { 8 };
+        for first in (0..rows).step_by(height) {
             for (col, column) in columns.chunks_mut(depth).take(cols).enumerate() {
-                for (row, to) in (first..).zip(&mut column[first..rows.min(first + band)]) {
+                for (row, to) in (first..).zip(&mut column[first..rows.min(first + height)]) {
                     *to = load(matrix.index(row, col));
                 }
             }

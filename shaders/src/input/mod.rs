@@ -30,28 +30,28 @@ pub(crate) trait Input<'a> {
     /// Clears all but the first `left` of the tile's k.
     fn clear(&self, slot: u32, left: Index<'a>);
 
-    /// Names what the cells of the tile that was loaded from `k` are made from.
+    /// Names what the factors of the tile that was loaded from `k` are made from.
     fn decode(&self, _slot: u32, _k: Index<'a>) {}
 
-    /// The cell that starts at an element of the part. Integer cells are four bytes of k.
-    fn cell(&self, slot: u32, at: [u32; 2], cells: DType) -> String;
+    /// The factor that starts at an element of the part. Integer factors are four bytes of k.
+    fn factor(&self, slot: u32, at: [u32; 2], to: DType) -> String;
 
-    /// A run of cells, if it lies in a register as it is.
+    /// A run of factors, if it lies in a register as it is.
     fn whole_run(
         &self,
         _slot: u32,
         _at: [u32; 2],
         _extent: [u32; 2],
-        _cells: DType,
+        _to: DType,
     ) -> Option<String> {
         None
     }
 
-    /// The run of cells that starts at an element of the part, and covers this `extent`.
-    fn run(&self, slot: u32, [row, k]: [u32; 2], extent: [u32; 2], cells: DType) -> String {
-        self.whole_run(slot, [row, k], extent, cells).unwrap_or_else(|| {
-            let at = |cell| if extent[0] == RUN { [row + cell, k] } else { [row, k + cell] };
-            format!("vec4({})", list((0..RUN).map(|cell| self.cell(slot, at(cell), cells))))
+    /// The run of factors that starts at an element of the part, and covers this `extent`.
+    fn run(&self, slot: u32, [row, k]: [u32; 2], extent: [u32; 2], to: DType) -> String {
+        self.whole_run(slot, [row, k], extent, to).unwrap_or_else(|| {
+            let at = |nth| if extent[0] == RUN { [row + nth, k] } else { [row, k + nth] };
+            format!("vec4({})", list((0..RUN).map(|nth| self.factor(slot, at(nth), to))))
         })
     }
 }
@@ -153,7 +153,7 @@ pub(crate) fn decode<'a>(
     inputs.iter().for_each(|input| input.decode(slot, k));
 }
 
-/// The WGSL type of cells of `dtype`.
-pub(crate) const fn cell_type(dtype: DType) -> &'static str {
+/// The WGSL type of factors of `dtype`.
+pub(crate) const fn factor_type(dtype: DType) -> &'static str {
     if dtype.is_integer() { "u32" } else { dtype.name() }
 }

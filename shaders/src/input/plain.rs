@@ -164,14 +164,14 @@ impl<'a> Input<'a> for Plain<'a> {
         }
     }
 
-    fn cell(&self, slot: u32, [row, k]: [u32; 2], cells: DType) -> String {
+    fn factor(&self, slot: u32, [row, k]: [u32; 2], to: DType) -> String {
         let (raw, lane) = self.find(slot, [row, k]);
         if let Some((_, rows)) = self.scales {
             let scale = self.scale(slot, if rows == 1 { row } else { 0 });
-            return format!("({} * {scale})", raw.value(self.code, lane, cells));
+            return format!("({} * {scale})", raw.value(self.code, lane, to));
         }
-        if !cells.is_integer() {
-            return raw.value(self.code, lane, cells);
+        if !to.is_integer() {
+            return raw.value(self.code, lane, to);
         }
         if Self::vector_axis(&self.global) == Some(1) {
             return raw.word(lane);
@@ -180,12 +180,12 @@ impl<'a> Input<'a> for Plain<'a> {
         format!("pack4xU8(vec4({}))", list(bytes.map(|(raw, lane)| raw.bits(lane))))
     }
 
-    fn whole_run(&self, slot: u32, at: [u32; 2], extent: [u32; 2], cells: DType) -> Option<String> {
+    fn whole_run(&self, slot: u32, at: [u32; 2], extent: [u32; 2], to: DType) -> Option<String> {
         let (raw, lane) = self.find(slot, at);
-        if cells != raw.dtype || self.extent[0] < extent[0] || self.extent[1] < extent[1] {
+        if to != raw.dtype || self.extent[0] < extent[0] || self.extent[1] < extent[1] {
             return None;
         }
-        match cells {
+        match to {
             DType::F32 => Some(format!("bitcast<vec4<f32>>({})", raw.name)),
             DType::F16 if self.code.casts_halves() => {
                 Some(format!("bitcast<vec4<f16>>({})", raw.two_words(lane)))

@@ -4,7 +4,7 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CELL_BYTES, CELL_WORDS, CHUNK, Packing};
+use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES, VECTOR_WORDS};
 use anygemm_core::internal::policy::{Access, Policy};
 
 use super::{Input, Part, matrices};
@@ -15,9 +15,9 @@ use crate::global::Global;
 /// The k of which two values are kept.
 const QUAD: u32 = 4;
 
-/// A part of this `depth` loads only its own values, a cell at most at a time.
+/// A part of this `depth` loads only its own values, a vector at most at a time.
 pub(super) fn access(packing: Packing, depth: u32) -> Access {
-    Access::ragged_vectors(Axis::K, (depth * packing.bits / 8).min(CELL_BYTES))
+    Access::ragged_vectors(Axis::K, (depth * packing.bits / 8).min(VECTOR_BYTES))
 }
 
 /// Declares `spread`, which makes four values of the two in the low bits of `kept`.
@@ -108,10 +108,10 @@ impl<'a> Input<'a> for Sparse<'a> {
         for deep in self.loads() {
             let [line, byte, _] = self.packing.kept_place(k.modulo(CHUNK).plus(deep));
             let line = chunk.times(self.packing.lines_per_chunk()) + line;
-            let first = self.values.item(line, left.times(CELL_WORDS) + byte.over(4));
+            let first = self.values.item(line, left.times(VECTOR_WORDS) + byte.over(4));
             let first = first.bind(format!("{name}_item{deep}"));
             for column in self.part.rows() {
-                let item = first.plus(column * CELL_WORDS / self.values.pack());
+                let item = first.plus(column * VECTOR_WORDS / self.values.pack());
                 wgsl!(code, "{} = {};", self.kept(slot, column, deep), self.values.load(item));
             }
         }
@@ -127,7 +127,7 @@ impl<'a> Input<'a> for Sparse<'a> {
         }
     }
 
-    /// A cell that starts within k has zeros past it.
+    /// A vector that starts within k has zeros past it.
     fn clear(&self, slot: u32, left: Index<'a>) {
         let zero = raw_type(self.values.item_bytes());
         for deep in self.loads() {
@@ -159,13 +159,13 @@ impl<'a> Input<'a> for Sparse<'a> {
         }
     }
 
-    fn cell(&self, slot: u32, at: [u32; 2], cells: DType) -> String {
+    fn factor(&self, slot: u32, at: [u32; 2], to: DType) -> String {
         let quad = self.quad(slot, at);
-        if cells.is_integer() { quad.name } else { quad.value(self.code, at[1] % QUAD, cells) }
+        if to.is_integer() { quad.name } else { quad.value(self.code, at[1] % QUAD, to) }
     }
 
-    fn whole_run(&self, slot: u32, at: [u32; 2], extent: [u32; 2], cells: DType) -> Option<String> {
-        let is_a_quad = cells == DType::F16 && extent == [1, QUAD] && self.code.casts_halves();
+    fn whole_run(&self, slot: u32, at: [u32; 2], extent: [u32; 2], to: DType) -> Option<String> {
+        let is_a_quad = to == DType::F16 && extent == [1, QUAD] && self.code.casts_halves();
         is_a_quad.then(|| format!("bitcast<vec4<f16>>({})", self.quad(slot, at).name))
     }
 }

@@ -1,11 +1,11 @@
 //! Quantised weights, which become numbers in a thread's registers.
 //!
 //! A thread's part is a few columns over one short run of k, which lies in one chunk. It loads whole
-//! cells of codes, and the words of each column's record that its groups need.
+//! vectors of codes, and the words of each column's record that its groups need.
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::Int;
-use anygemm_core::internal::packing::{CELL_WORDS, CHUNK, Entry, Field, Packing};
+use anygemm_core::internal::packing::{CHUNK, Entry, Field, Packing, VECTOR_WORDS};
 use anygemm_core::internal::policy::Policy;
 
 use super::{Input, Part, matrices};
@@ -34,8 +34,8 @@ impl<'a> Weights<'a> {
         for (slot, column) in
             (0..weights.part.slots).flat_map(|slot| weights.part.rows().map(move |it| (slot, it)))
         {
-            for (field, k) in weights.cells() {
-                wgsl!(code, "var {}: vec4<u32>;", weights.cell_register(slot, column, field, k));
+            for (field, k) in weights.vectors() {
+                wgsl!(code, "var {}: vec4<u32>;", weights.vector_register(slot, column, field, k));
             }
             for entry in weights.loaded_entries() {
                 wgsl!(code, "var {}: u32;", weights.entry_register(slot, column, entry));
@@ -44,8 +44,8 @@ impl<'a> Weights<'a> {
         weights
     }
 
-    /// The field and the first k of each cell of a column.
-    fn cells(&self) -> impl Iterator<Item = (Field, u32)> {
+    /// The field and the first k of each vector of a column.
+    fn vectors(&self) -> impl Iterator<Item = (Field, u32)> {
         let starts = |field: Field| (0..self.depth).step_by(field.depth() as usize);
         self.packing.fields().flat_map(move |field| starts(field).map(move |k| (field, k)))
     }
@@ -73,7 +73,7 @@ impl<'a> Weights<'a> {
         format!("{}{slot}_{column}", self.codes.name())
     }
 
-    fn cell_register(&self, slot: u32, column: u32, field: Field, k: u32) -> String {
+    fn vector_register(&self, slot: u32, column: u32, field: Field, k: u32) -> String {
         format!("{}_field{}_{}", self.prefix(slot, column), field.lowest, k / field.depth())
     }
 
@@ -107,7 +107,7 @@ impl<'a> Weights<'a> {
     /// OR leave the field in a mantissa, under the exponent that gives its lowest bit the right worth.
     fn biased_field(&self, slot: u32, column: u32, field: Field, k: u32) -> (String, u32) {
         let [_, word, bit] = field.place(k);
-        let word = format!("{}.{}", self.cell_register(slot, column, field, k), component(word));
+        let word = format!("{}.{}", self.vector_register(slot, column, field, k), component(word));
         // The powers of all fields must add up to less than 2^24.
         let (word, bit) = match bit {
             _ if bit + field.bits > MANTISSA_BITS => (format!("({word} >> 12u)"), bit - 12),
@@ -125,13 +125,15 @@ impl<'a> Input<'a> for Weights<'a> {
         let (code, name, [left, first_k]) = (self.code, self.codes.name(), self.part.origin);
         let k = (k + first_k).bind(format!("{name}_from"));
         let chunk = k.over(CHUNK).bind(format!("{name}_chunk"));
-        for (cell, (field, deep)) in self.cells().enumerate() {
+        for (vector, (field, deep)) in self.vectors().enumerate() {
             let [line, ..] = field.place(k.modulo(CHUNK).plus(deep));
             let line = chunk.times(self.packing.lines_per_chunk()) + line;
-            let first =
-                self.codes.item(line, left.times(CELL_WORDS)).bind(format!("{name}_cell{cell}"));
+            let first = self
+                .codes
+                .item(line, left.times(VECTOR_WORDS))
+                .bind(format!("{name}_vector{vector}"));
             for column in self.part.rows() {
-                let register = self.cell_register(slot, column, field, deep);
+                let register = self.vector_register(slot, column, field, deep);
                 wgsl!(code, "{register} = {};", self.codes.load(first.plus(column)));
             }
         }
@@ -161,12 +163,12 @@ impl<'a> Input<'a> for Weights<'a> {
     fn decode(&self, slot: u32, k: Index<'a>) {
         let (code, name) = (self.code, self.codes.name());
         let k = (k + self.part.origin[1]).bind(format!("{name}{slot}_at"));
-        // A part may be only some of a cell. Its codes move to the start.
+        // A part may be only some of a vector. Its codes move to the start.
         for field in self.packing.fields().filter(|field| field.depth() > self.depth) {
             let [.., bit] = field.place(k);
             let bit = bit.bind(format!("{name}{slot}_bit{}", field.lowest));
             for column in self.part.rows() {
-                wgsl!(code, "{} >>= vec4({bit});", self.cell_register(slot, column, field, 0));
+                wgsl!(code, "{} >>= vec4({bit});", self.vector_register(slot, column, field, 0));
             }
         }
         for column in self.part.rows() {
@@ -174,7 +176,7 @@ impl<'a> Input<'a> for Weights<'a> {
         }
     }
 
-    fn cell(&self, slot: u32, [column, k]: [u32; 2], cells: DType) -> String {
+    fn factor(&self, slot: u32, [column, k]: [u32; 2], to: DType) -> String {
         let (prefix, first) = (self.prefix(slot, column), k - k % self.packing.group);
         let (fields, powers): (Vec<_>, Vec<_>) =
             self.packing.fields().map(|field| self.biased_field(slot, column, field, k)).unzip();
@@ -182,6 +184,6 @@ impl<'a> Input<'a> for Weights<'a> {
         let group = ['x', 'y'].map(|it| singles.value(format!("{prefix}_group{first}.{it}")));
         let weight =
             self.packing.weight((singles.value(fields.join(" + ")), powers.iter().sum()), group);
-        if cells == DType::F32 { weight.to_string() } else { format!("{cells}{weight}") }
+        if to == DType::F32 { weight.to_string() } else { format!("{to}{weight}") }
     }
 }

@@ -8,7 +8,7 @@ use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised};
 use super::fragments::{Kept, Weights};
 use super::store::Store;
 use super::wgmma::{self, Descriptor, Wgmma};
-use super::{BAND_ROWS, Block, Ring, WAVES_PER_GROUP};
+use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::Promotion;
@@ -16,7 +16,7 @@ use crate::kernels::site::{Site, Tiles};
 use crate::kernels::weights::Group;
 use crate::ptx::{Address, Type, Value};
 
-const WAVE_ROWS: u32 = BAND_ROWS / WAVES_PER_GROUP;
+const WAVE_ROWS: u32 = FRAGMENT_ROWS / WAVES_PER_GROUP;
 
 /// `wave` counts from the first consumer's first wave.
 pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
@@ -55,7 +55,7 @@ struct Consumer<'b, 'k> {
     /// This warpgroup's rows of A, and B, in the first stage.
     a: Left<'k>,
     b: Descriptor<'k>,
-    /// The accumulators of each band.
+    /// The accumulators of each fragment.
     sums: Vec<Vec<Value<'k>>>,
     /// The row and column of the thread's first accumulator, in the cluster's tile.
     in_tile: [Value<'k>; 2],
@@ -87,7 +87,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         };
         let b =
             ptx.smem() + policy.smem.offset_b() + pair * (policy.smem.size_b() / block.own.pairs);
-        let per_band = || ptx.registers(Type::of(policy.types.accumulator), policy.tile.n / 2);
+        let per_fragment = || ptx.registers(Type::of(policy.types.accumulator), policy.tile.n / 2);
         let (corner, own) = (block.corner(), nvidia_accumulator_pair(ptx.lane()));
         Self {
             block,
@@ -97,7 +97,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             store: Store::new(block, wave),
             a,
             b: Descriptor::new(policy.smem.b, b),
-            sums: (0..policy.wave_tile.m / BAND_ROWS).map(|_| per_band()).collect(),
+            sums: (0..policy.wave_tile.m / FRAGMENT_ROWS).map(|_| per_fragment()).collect(),
             in_tile: [corner[0] + wave_row + own[0], corner[1] + own[1]],
         }
     }
@@ -165,7 +165,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
     }
 
     fn runs(&self) -> Vec<Run<'k>> {
-        (0..).zip(&self.sums).flat_map(|(band, sums)| runs(band, sums)).collect()
+        (0..).zip(&self.sums).flat_map(|(fragment, sums)| runs(fragment, sums)).collect()
     }
 
     /// One k tile's products are always in flight, so a stage is released an iteration late.
@@ -178,8 +178,8 @@ impl<'b, 'k> Consumer<'b, 'k> {
         ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |k_tile| {
             let started = k_tile.gt(0);
             ring.wait_until_full();
-            let bands = (0..).zip(self.sums.iter().map(Vec::as_slice)).collect();
-            self.multiply(bands, work.unit.first_k_tile + k_tile, started);
+            let fragments = (0..).zip(self.sums.iter().map(Vec::as_slice)).collect();
+            self.multiply(fragments, work.unit.first_k_tile + k_tile, started);
             ptx.wgmma_wait(1);
             ring.release(previous, started);
             previous.set(ring.stage);
@@ -204,14 +204,14 @@ impl<'b, 'k> Consumer<'b, 'k> {
             match self.a {
                 Left::Quantised(weights) => self.promote_groups(weights),
                 _ => {
-                    for (band, sums) in (0..).zip(&self.sums) {
+                    for (fragment, sums) in (0..).zip(&self.sums) {
                         self.multiply(
-                            vec![(band, &terms)],
+                            vec![(fragment, &terms)],
                             work.unit.first_k_tile + k_tile,
                             !ptx.always(),
                         );
-                        self.wait(band as usize + 1 == self.sums.len());
-                        promotion.add(&runs(band, sums), &runs(band, &terms), &scales);
+                        self.wait(fragment as usize + 1 == self.sums.len());
+                        promotion.add(&runs(fragment, sums), &runs(fragment, &terms), &scales);
                     }
                 }
             }
@@ -268,9 +268,9 @@ impl<'b, 'k> Consumer<'b, 'k> {
         }
     }
 
-    /// Starts the products of the current stage, which has `k_tile`, for these bands, each into its
+    /// Starts the products of the current stage, which has `k_tile`, for these fragments, each into its
     /// registers. Unless `keep` holds, they replace what the registers held.
-    fn multiply(&self, bands: Vec<(u32, &[Value<'k>])>, k_tile: Value<'k>, keep: Value<'k>) {
+    fn multiply(&self, fragments: Vec<(u32, &[Value<'k>])>, k_tile: Value<'k>, keep: Value<'k>) {
         let (ptx, policy, stage) = (self.block.ptx, self.block.policy, self.ring.stage);
         let offset = stage * policy.smem.size_a();
         // A's operand and its metadata, by row and k.
@@ -291,9 +291,9 @@ impl<'b, 'k> Consumer<'b, 'k> {
                 (descriptor.to_string(), Some(metadata))
             }),
         };
-        let product = |(k, &(band, sums)): (u32, &(u32, &[Value<'k>]))| {
+        let product = |(k, &(fragment, sums)): (u32, &(u32, &[Value<'k>]))| {
             let ((a, metadata), keep) =
-                (a(band * BAND_ROWS, k), if k == 0 { keep } else { ptx.always() });
+                (a(fragment * FRAGMENT_ROWS, k), if k == 0 { keep } else { ptx.always() });
             Wgmma { sums: sums.to_vec(), a, metadata, k, keep }
         };
         // A register that a product reads is busy until that is done. So such operands come in two
@@ -305,7 +305,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             }
             let depth = policy.tile.k / parts;
             let slices = (part * depth..).take(depth as usize).step_by(policy.wave_tile.k as usize);
-            let each = slices.flat_map(|k| bands.iter().map(move |band| (k, band)));
+            let each = slices.flat_map(|k| fragments.iter().map(move |fragment| (k, fragment)));
             self.start(&each.map(product).collect::<Vec<_>>());
         }
     }
@@ -315,10 +315,10 @@ impl<'b, 'k> Consumer<'b, 'k> {
     }
 }
 
-/// A band's accumulators as pairs: two blocks of 8×8 down, then across.
-fn runs<'k>(band: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
+/// A fragment's accumulators as pairs: two blocks of 8×8 down, then across.
+fn runs<'k>(fragment: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
     let run = |(block, pair): (u32, &[Value<'k>])| Run {
-        at: [band * BAND_ROWS + block % 2 * 8, block / 2 * 8],
+        at: [fragment * FRAGMENT_ROWS + block % 2 * 8, block / 2 * 8],
         values: pair.to_vec(),
     };
     (0..).zip(sums.chunks(2)).map(run).collect()

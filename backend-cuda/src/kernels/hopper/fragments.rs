@@ -1,15 +1,15 @@
 //! Packed weights, from a stage to the operands that `wgmma` takes for its A.
 //!
-//! A stage holds, for each chunk, its lines of codes and then its records. A cell is a line of
+//! A stage holds, for each chunk, its lines of codes and then its records. A vector is a line of
 //! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
-use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Entry, Packing};
-use anygemm_core::internal::specialised::PACKED_COLUMNS;
+use anygemm_core::internal::packing::{CHUNK, Entry, Packing, VECTOR_BYTES};
+use anygemm_core::internal::specialised::PANEL_COLUMNS;
 
-use super::wgmma::cells_descriptor;
+use super::wgmma::packed_descriptor;
 use crate::kernels::sparse::Metadata;
 use crate::kernels::weights::{Codes, Group, codes_at};
-use crate::ptx::{Address, Type, Value, vector};
+use crate::ptx::{self, Address, Type, Value};
 
 /// A wave's 16 columns of the weights, of which a lane has two, 8 apart.
 #[derive(Clone, Copy)]
@@ -17,8 +17,8 @@ pub struct Weights<'k> {
     pub packing: Packing,
     /// The columns of the tile.
     columns: u32,
-    /// In the first stage: the cell whose address the lane gives to `ldmatrix`, and its first record.
-    cell: Value<'k>,
+    /// In the first stage: the vector whose address the lane gives to `ldmatrix`, and its first record.
+    vector: Value<'k>,
     record: Value<'k>,
 }
 
@@ -38,7 +38,7 @@ impl<'k> Weights<'k> {
         Self {
             packing,
             columns,
-            cell: start + (lane / 16 * columns + first + lane % 16) * CELL_BYTES,
+            vector: start + (lane / 16 * columns + first + lane % 16) * VECTOR_BYTES,
             record: start + codes + (first + lane / 4) * (4 * packing.record_words()),
         }
     }
@@ -48,8 +48,9 @@ impl<'k> Weights<'k> {
         let (ptx, packing) = (offset.ptx, self.packing);
         let words = ptx.registers(Type::U32, 2 * packing.lines_per_chunk());
         for (line, two_lines) in (0..).step_by(2).zip(words.chunks(4)) {
-            let cell = Address::shared(self.cell + offset).plus(line * self.columns * CELL_BYTES);
-            cell.load_matrices(two_lines, false);
+            let vector =
+                Address::shared(self.vector + offset).plus(line * self.columns * VECTOR_BYTES);
+            vector.load_matrices(two_lines, false);
         }
         let record = |column: u32| {
             let first =
@@ -74,7 +75,7 @@ impl<'k> Chunk<'k> {
             let codes = codes_at(&self.packing, k, |line, _| self.codes[column][line as usize]);
             decode(&self.groups(k)[column], &codes)
         };
-        vector(&[(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block))
+        ptx::vector(&[(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block))
     }
 }
 
@@ -82,8 +83,8 @@ impl<'k> Chunk<'k> {
 #[derive(Clone, Copy)]
 pub struct Kept<'k> {
     packing: Packing,
-    /// In the first stage: the cell of the warpgroup's first row, and the records of its slab.
-    cells: Value<'k>,
+    /// In the first stage: the vector of the warpgroup's first row, and the records of its panel.
+    vectors: Value<'k>,
     records: Value<'k>,
     metadata: Metadata<'k>,
 }
@@ -91,13 +92,13 @@ pub struct Kept<'k> {
 impl<'k> Kept<'k> {
     /// The warpgroup's rows start at `first` in the tile, and the wave's at `wave_first`.
     pub fn new(packing: Packing, first: Value<'k>, wave_first: Value<'k>) -> Self {
-        let [cells, records] = packing.staged(PACKED_COLUMNS);
-        let slab = first.ptx.smem() + first / PACKED_COLUMNS * (cells + records);
+        let [vectors, records] = packing.staged(PANEL_COLUMNS);
+        let panel = first.ptx.smem() + first / PANEL_COLUMNS * (vectors + records);
         Self {
             packing,
-            cells: slab + first % PACKED_COLUMNS * CELL_BYTES,
-            records: slab + cells,
-            metadata: Metadata::new(packing.entry_type(Entry::Scale), wave_first % PACKED_COLUMNS),
+            vectors: panel + first % PANEL_COLUMNS * VECTOR_BYTES,
+            records: panel + vectors,
+            metadata: Metadata::new(packing.entry_type(Entry::Scale), wave_first % PANEL_COLUMNS),
         }
     }
 
@@ -109,9 +110,10 @@ impl<'k> Kept<'k> {
         tile_k: Value<'k>,
         [row, k]: [u32; 2],
     ) -> [Value<'k>; 2] {
-        let line_bytes = PACKED_COLUMNS * CELL_BYTES;
-        let cells = self.cells + offset + (self.packing.lines(k) * line_bytes + row * CELL_BYTES);
+        let line_bytes = PANEL_COLUMNS * VECTOR_BYTES;
+        let vectors =
+            self.vectors + offset + (self.packing.lines(k) * line_bytes + row * VECTOR_BYTES);
         let records = self.records + offset + tile_k % CHUNK / 8;
-        [cells_descriptor(cells, line_bytes), self.metadata.load(records, row, k)]
+        [packed_descriptor(vectors, line_bytes), self.metadata.load(records, row, k)]
     }
 }

@@ -32,8 +32,8 @@ struct Maps<'k> {
 }
 
 const WAVES_PER_GROUP: u32 = 4;
-/// The rows of one `wgmma`, a *band*. Each wave of the warpgroup holds 16 of them.
-const BAND_ROWS: u32 = 64;
+/// The rows of one `wgmma`, and so of a fragment of sums. Each wave of the warpgroup holds 16 of them.
+const FRAGMENT_ROWS: u32 = 64;
 
 pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
     let block = Block::new(ptx, policy, own);

@@ -6,10 +6,10 @@
 
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CELL_BYTES, CHUNK, Packing};
+use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
-use anygemm_core::internal::specialised::PACKED_COLUMNS;
+use anygemm_core::internal::specialised::PANEL_COLUMNS;
 
 use super::{Block, Ring};
 use crate::kernels::job::Record;
@@ -22,10 +22,10 @@ pub fn lines_per_block(policy: &Policy) -> [u32; 2] {
     [policy.smem.a.lines() / policy.cluster()[1], policy.smem.b.lines() / policy.cluster()[0]]
 }
 
-/// The 8-byte elements in a box of a slab's cells, and in a box of its records. A box has at most 256.
+/// The 8-byte elements in a box of a panel's vectors, and in a box of its records. A box has at most 256.
 pub fn packed_boxes(packing: &Packing) -> [u32; 2] {
-    let records = packing.staged(PACKED_COLUMNS)[1] / 8;
-    [PACKED_COLUMNS * CELL_BYTES / 8, if records > 256 { records / 4 } else { records }]
+    let records = packing.staged(PANEL_COLUMNS)[1] / 8;
+    [PANEL_COLUMNS * VECTOR_BYTES / 8, if records > 256 { records / 4 } else { records }]
 }
 
 pub(super) fn run(block: &Block<'_, '_>) {
@@ -137,15 +137,15 @@ impl<'k> Part<'k> for Lines<'k> {
     }
 }
 
-/// The packed weights that stand in for A. A stage has one *piece* after another, each a slab of
-/// columns by a run of k: its lines of cells, and then its records.
+/// The packed weights that stand in for A. A stage has one part after another, each a panel of
+/// columns by one staged depth of k: its lines of vectors, and then its records.
 struct Packed<'k> {
     packing: Packing,
-    /// The slabs and the runs of k in a tile, and the blocks that each load one slab for all.
-    slabs: u32,
-    runs: u32,
+    /// The panels and the staged depths of k in a tile, and the blocks that each load one panel for all.
+    panels: u32,
+    depths: u32,
     sharers: u32,
-    /// The tile's first column, the columns from there on, and the first slab that this block loads.
+    /// The tile's first column, the columns from there on, and the first panel that this block loads.
     first: Value<'k>,
     columns: Value<'k>,
     own: Value<'k>,
@@ -157,8 +157,8 @@ impl<'k> Packed<'k> {
     fn new(block: &Block<'_, 'k>, packing: Packing, site: &Site<'k>) -> Self {
         Self {
             packing,
-            slabs: block.policy.tile.m / PACKED_COLUMNS,
-            runs: block.policy.tile.k / packing.staged_depth(),
+            panels: block.policy.tile.m / PANEL_COLUMNS,
+            depths: block.policy.tile.k / packing.staged_depth(),
             sharers: block.policy.cluster()[1],
             first: site.origin[0],
             columns: site.job.extents()[0].beyond(site.origin[0]),
@@ -168,48 +168,50 @@ impl<'k> Packed<'k> {
         }
     }
 
-    /// Loads the piece that starts at `column` and `k`.
-    fn load_piece(&self, to: Address<'k>, [column, k]: [Value<'k>; 2], full: Mbarrier<'k>) {
+    /// Loads the part that starts at `column` and `k`.
+    fn load_part(&self, to: Address<'k>, [column, k]: [Value<'k>; 2], full: Mbarrier<'k>) {
         let packing = self.packing;
-        let ([cells, records], [_, per_box]) =
-            (packing.staged(PACKED_COLUMNS), packed_boxes(&packing));
+        let ([vectors, records], [_, per_box]) =
+            (packing.staged(PANEL_COLUMNS), packed_boxes(&packing));
         let load = |to, plane: usize, corner: [Value<'k>; 2]| {
             let corner = [&corner[..], &self.batch].concat();
             k.ptx.tma_load(to, self.maps[plane], &corner, full, self.sharers)
         };
         let depth = packing.staged_depth();
-        load(to, 0, [column * (CELL_BYTES / 8), k / depth * packing.lines(depth)]);
+        load(to, 0, [column * (VECTOR_BYTES / 8), k / depth * packing.lines(depth)]);
         for done in (0..records / 8).step_by(per_box as usize) {
             load(
-                to.plus(cells + 8 * done),
+                to.plus(vectors + 8 * done),
                 1,
                 [column / 2 * packing.record_words() + done, k / CHUNK],
             );
         }
     }
 
-    fn piece_bytes(&self) -> u32 {
-        self.packing.staged(PACKED_COLUMNS).iter().sum()
+    fn part_bytes(&self) -> u32 {
+        self.packing.staged(PANEL_COLUMNS).iter().sum()
     }
 }
 
 impl<'k> Part<'k> for Packed<'k> {
     fn tile_bytes(&self) -> Value<'k> {
-        let slabs = ((self.columns + (PACKED_COLUMNS - 1)) / PACKED_COLUMNS)
-            .at_most(self.first.constant(self.slabs));
-        slabs * (self.runs * self.piece_bytes())
+        let panels = ((self.columns + (PANEL_COLUMNS - 1)) / PANEL_COLUMNS)
+            .at_most(self.first.constant(self.panels));
+        panels * (self.depths * self.part_bytes())
     }
 
     fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
-        let (ptx, bytes) = (stage.ptx, self.piece_bytes());
-        for slab in (0..self.slabs).step_by(self.sharers as usize).map(|slab| self.own + slab) {
+        let (ptx, bytes) = (stage.ptx, self.part_bytes());
+        for panel in (0..self.panels).step_by(self.sharers as usize).map(|panel| self.own + panel) {
             let start =
-                Address::shared(ptx.smem() + (stage * self.slabs + slab) * (self.runs * bytes));
-            ptx.when(self.columns.gt(slab * PACKED_COLUMNS), || {
-                for run in 0..self.runs {
-                    let corner =
-                        [self.first + slab * PACKED_COLUMNS, k + run * self.packing.staged_depth()];
-                    self.load_piece(start.plus(run * bytes), corner, full);
+                Address::shared(ptx.smem() + (stage * self.panels + panel) * (self.depths * bytes));
+            ptx.when(self.columns.gt(panel * PANEL_COLUMNS), || {
+                for deep in 0..self.depths {
+                    let corner = [
+                        self.first + panel * PANEL_COLUMNS,
+                        k + deep * self.packing.staged_depth(),
+                    ];
+                    self.load_part(start.plus(deep * bytes), corner, full);
                 }
             });
         }

@@ -1,11 +1,11 @@
 //! The way of a wave's sums to D: registers, a staging buffer, then TMA.
 //!
-//! A wave's part of a tile is a few *pieces*, each the size of a buffer. The wave has two buffers of
+//! A wave's part of a tile is a few of TMA's boxes, each the size of a buffer. The wave has two buffers of
 //! its own and issues its own stores, so no wave waits for another. Where D's lines aren't aligned
-//! chunks, the wave copies from the buffer by itself, along D's lines.
+//! vectors, the wave copies from the buffer by itself, along D's lines.
 //!
 //! All blocks finish their tiles together, and the L2 cache takes microseconds to absorb that burst.
-//! So as many pieces as fit wait in registers, already rounded, and leave during the next mainloop.
+//! So as many boxes as fit wait in registers, already rounded, and leave during the next mainloop.
 
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::Axis;
@@ -14,7 +14,7 @@ use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::specialised::BUFFERS_PER_WAVE;
 
-use super::{BAND_ROWS, Block};
+use super::{Block, FRAGMENT_ROWS};
 use crate::kernels::epilogue::{Epilogue, Run};
 use crate::kernels::job::Record;
 use crate::kernels::shared::Cursor;
@@ -23,8 +23,8 @@ use crate::ptx::{Address, Type, Value};
 
 /// Elements that a lane has in flight when it copies by itself.
 const ELEMENTS_PER_BATCH: u32 = 4;
-/// A held piece leaves after every so many k tiles.
-const K_TILES_PER_PIECE: u32 = 2;
+/// A held box leaves after every so many k tiles.
+const K_TILES_PER_BOX: u32 = 2;
 
 pub struct Store<'b, 'k> {
     block: &'b Block<'b, 'k>,
@@ -34,11 +34,11 @@ pub struct Store<'b, 'k> {
     buffers: Value<'k>,
     /// Holds in the lane that talks to TMA.
     leader: Value<'k>,
-    /// The pieces in one band of a tile, and in all.
-    per_band: u32,
-    pieces: u32,
-    /// Variables: the words of the last pieces, where the wave's part of their tile starts in D, and
-    /// the piece to leave next.
+    /// The boxes in one fragment of a tile, and in all.
+    per_fragment: u32,
+    boxes: u32,
+    /// Variables: the words of the last boxes, where the wave's part of their tile starts in D, and
+    /// the box to leave next.
     held: Vec<Vec<Value<'k>>>,
     corner: Site<'k>,
     next: Value<'k>,
@@ -48,10 +48,10 @@ impl<'b, 'k> Store<'b, 'k> {
     pub(super) fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let Block { ptx, policy, .. } = *block;
         let staging = policy.smem.staging.expect("Hopper's policies have staging").tile;
-        let per_band = policy.tile.n / staging.depth;
-        let pieces = per_band * policy.wave_tile.m / BAND_ROWS;
+        let per_fragment = policy.tile.n / staging.depth;
+        let boxes = per_fragment * policy.wave_tile.m / FRAGMENT_ROWS;
         let words = staging.rows * staging.depth / 64 * (2 * staging.dtype.size()).div_ceil(4);
-        let held = (block.own.held_registers / words).min(pieces);
+        let held = (block.own.held_registers / words).min(boxes);
         Self {
             block,
             staging,
@@ -59,16 +59,16 @@ impl<'b, 'k> Store<'b, 'k> {
                 + wave * (BUFFERS_PER_WAVE * staging.size())
                 + policy.smem.offset_staging(),
             leader: ptx.elect(),
-            per_band,
-            pieces,
+            per_fragment,
+            boxes,
             held: (0..held).map(|_| ptx.registers(Type::U32, words)).collect(),
             corner: Site::variable(&block.job),
-            next: ptx.variable(ptx.u32(pieces)),
+            next: ptx.variable(ptx.u32(boxes)),
         }
     }
 
     fn first_held(&self) -> u32 {
-        self.pieces - self.held.len() as u32
+        self.boxes - self.held.len() as u32
     }
 
     /// Stores `sums`, for a thread whose first element is at `first` in D. `next_k_tiles` is how long
@@ -84,10 +84,10 @@ impl<'b, 'k> Store<'b, 'k> {
         let round = |run: &Run<'k>| Value::narrow(&run.values, self.staging.dtype);
         let finish =
             |sums: &[Run<'k>]| epilogue.apply(sums).iter().flat_map(round).collect::<Vec<_>>();
-        let piece = |sums: &[Run<'k>]| sums.chunks(runs_per_batch).flat_map(finish).collect();
-        let mut pieces: Vec<Vec<_>> =
-            sums.chunks(sums.len() / self.pieces as usize).map(piece).collect();
-        for (held, words) in self.held.iter().zip(&mut pieces[self.first_held() as usize..]) {
+        let words = |sums: &[Run<'k>]| sums.chunks(runs_per_batch).flat_map(finish).collect();
+        let mut boxes: Vec<Vec<_>> =
+            sums.chunks(sums.len() / self.boxes as usize).map(words).collect();
+        for (held, words) in self.held.iter().zip(&mut boxes[self.first_held() as usize..]) {
             held.iter()
                 .zip(&*words)
                 .for_each(|(register, word)| register.set(word.cast(Type::U32)));
@@ -95,12 +95,12 @@ impl<'b, 'k> Store<'b, 'k> {
         }
         // The previous tile may have ended in either buffer.
         ptx.wait_for_stores(0);
-        let too_short = next_k_tiles.lt(K_TILES_PER_PIECE * self.held.len() as u32);
+        let too_short = next_k_tiles.lt(K_TILES_PER_BOX * self.held.len() as u32);
         self.next.set(0);
-        self.send_until(too_short.select(ptx.u32(self.pieces), self.first_held()), &pieces);
+        self.send_until(too_short.select(ptx.u32(self.boxes), self.first_held()), &boxes);
     }
 
-    /// Sends pieces up to `end`. It is a loop, as ptxas is slow to compile many copies of its body.
+    /// Sends boxes up to `end`. It is a loop, as ptxas is slow to compile many copies of its body.
     fn send_until(&self, end: Value<'k>, last: &[Vec<Value<'k>>]) {
         end.ptx.repeat(|exit| {
             exit.leave_if(self.next.ge(end));
@@ -108,43 +108,44 @@ impl<'b, 'k> Store<'b, 'k> {
         });
     }
 
-    /// Sends a held piece on its way, if one is due after this k tile.
+    /// Sends a held box on its way, if one is due after this k tile.
     pub fn trickle(&self, k_tile: Value<'k>) {
         if !self.held.is_empty() {
-            let due = (self.next - self.first_held()) * K_TILES_PER_PIECE + (K_TILES_PER_PIECE - 1);
+            let due = (self.next - self.first_held()) * K_TILES_PER_BOX + (K_TILES_PER_BOX - 1);
             self.block
                 .ptx
-                .when(self.next.lt(self.pieces) & k_tile.ge(due), || self.send_next(&self.held));
+                .when(self.next.lt(self.boxes) & k_tile.ge(due), || self.send_next(&self.held));
         }
     }
 
     /// Shared memory must outlive the stores that read it.
     pub fn drain(&self) {
-        // Groups may end before the tile that was to carry the held pieces off.
+        // Groups may end before the tile that was to carry the held boxes off.
         if matches!(self.block.job.types.batching, Batching::Grouped(_)) && !self.held.is_empty() {
-            self.send_until(self.block.ptx.u32(self.pieces), &self.held);
+            self.send_until(self.block.ptx.u32(self.boxes), &self.held);
         }
         self.block.ptx.wait_for_stores(0);
     }
 
-    /// Writes the next piece to its buffer once that is free, and copies the buffer to D. The piece is
+    /// Writes the next box to its buffer once that is free, and copies the buffer to D. The box is
     /// among the tile's `last`.
     fn send_next(&self, last: &[Vec<Value<'k>>]) {
-        let piece = self.next.get();
-        self.next.set(piece + 1);
+        let nth = self.next.get();
+        self.next.set(nth + 1);
         let Block { ptx, job, .. } = self.block;
-        let buffer = self.buffers + piece % BUFFERS_PER_WAVE * self.staging.size();
-        let corner = self
-            .corner
-            .plus([piece / self.per_band * BAND_ROWS, piece % self.per_band * self.staging.depth]);
+        let buffer = self.buffers + nth % BUFFERS_PER_WAVE * self.staging.size();
+        let corner = self.corner.plus([
+            nth / self.per_fragment * FRAGMENT_ROWS,
+            nth % self.per_fragment * self.staging.depth,
+        ]);
         ptx.wait_for_stores(BUFFERS_PER_WAVE - 1);
         ptx.wave_barrier();
-        for (index, words) in (self.pieces - last.len() as u32..).zip(last) {
-            ptx.when(piece.eq(index), || self.stage(buffer, words));
+        for (index, words) in (self.boxes - last.len() as u32..).zip(last) {
+            ptx.when(nth.eq(index), || self.stage(buffer, words));
         }
         ptx.fence_for_tma();
         ptx.wave_barrier();
-        let mut by_tma = job.d_in_chunks();
+        let mut by_tma = job.d_in_vectors();
         if let Batching::Grouped(along) = job.types.batching {
             // TMA clips a box at the end of D, but not at the end of a group.
             let (first, end) =
@@ -159,7 +160,7 @@ impl<'b, 'k> Store<'b, 'k> {
         ptx.either(by_tma, || self.copy_by_tma(buffer, &corner), by_lanes);
     }
 
-    /// Writes a piece to a buffer. Its `words` hold a pair from each 8×8 block, down and then across.
+    /// Writes a box to a buffer. Its `words` hold a pair from each 8×8 block, down and then across.
     fn stage(&self, buffer: Value<'k>, words: &[Value<'k>]) {
         let (ptx, size, lane) = (self.block.ptx, self.staging.dtype.size(), self.block.ptx.lane());
         if size == 2 {

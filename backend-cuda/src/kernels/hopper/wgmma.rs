@@ -1,12 +1,12 @@
 //! The operands of `wgmma`.
 
-use anygemm_core::internal::packing::CELL_BYTES;
+use anygemm_core::internal::packing::VECTOR_BYTES;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
 
 use crate::ptx::{Type, Value, vector};
 
-/// One `wgmma`: a band of A times all of B, over the slice at `k`.
+/// One `wgmma`: a fragment of A times all of B, over the slice at `k`.
 pub struct Wgmma<'k> {
     pub sums: Vec<Value<'k>>,
     /// A descriptor, or a fragment in registers.
@@ -72,10 +72,10 @@ impl<'k> Descriptor<'k> {
     }
 }
 
-/// The descriptor of the rows that start at `address`, among lines of cells that are `line_bytes`
-/// apart. Eight cells are what the hardware calls a core matrix, so they need no swizzle.
-pub fn cells_descriptor(address: Value<'_>, line_bytes: u32) -> Value<'_> {
-    descriptor(low_word(address, line_bytes), (8 * CELL_BYTES) >> 4)
+/// The descriptor of the rows that start at `address`, among lines of vectors that are `line_bytes`
+/// apart. Eight vectors are what the hardware calls a core matrix, so they need no swizzle.
+pub fn packed_descriptor(address: Value<'_>, line_bytes: u32) -> Value<'_> {
+    descriptor(low_word(address, line_bytes), (8 * VECTOR_BYTES) >> 4)
 }
 
 fn low_word(address: Value<'_>, slab_bytes: u32) -> Value<'_> {

@@ -8,7 +8,7 @@ use anygemm_core::internal::packing::{CHUNK, Packing};
 use anygemm_core::internal::share::TileCopy;
 use anygemm_core::internal::smem::SmemTile;
 
-use super::Source;
+use super::Feed;
 use crate::kernels::global::Planes;
 use crate::kernels::shared::Cursor;
 use crate::kernels::sparse::spread;
@@ -47,7 +47,7 @@ impl<'k> Decoder<'k> {
     ) -> Self {
         let (ptx, packing, [_, pack]) = (k.ptx, planes.packing, copy.patch);
         let first = copy.position(ptx.thread());
-        let places: Vec<_> = copy.pieces(copy.patch).into_iter().map(|[_, k]| k).collect();
+        let places: Vec<_> = copy.places(copy.patch).into_iter().map(|[_, k]| k).collect();
         let registers = |_: &u32| -> Box<dyn Pack<'k> + 'k> {
             match packing.sparse() {
                 Some(dtype) => Box::new(Sparse::new(ptx, dtype, pack)),
@@ -68,7 +68,7 @@ impl<'k> Decoder<'k> {
     }
 }
 
-impl<'k> Source<'k> for Decoder<'k> {
+impl<'k> Feed<'k> for Decoder<'k> {
     fn load(&self, slot: usize, k_left: Value<'k>) {
         let tile_k = self.next_k.get();
         self.next_k.set(tile_k + self.tile.depth);
@@ -137,7 +137,7 @@ impl<'k> Pack<'k> for Quantised<'k> {
         let Group { packing, entries } = self.group;
         for (field, (words, first_bit)) in packing.fields().zip(&self.fields) {
             let [line, word, bit] = field.place(k);
-            fetch(planes.cell(chunk, line) + (word * 4).wide(), words, 4 * words.len() as u32);
+            fetch(planes.vector(chunk, line) + (word * 4).wide(), words, 4 * words.len() as u32);
             first_bit.set(bit);
         }
         let (record, group) = (planes.record(chunk), k.over(packing.group));
@@ -183,7 +183,7 @@ impl<'k> Pack<'k> for Sparse<'k> {
     fn load(&self, planes: &Planes<'k>, [chunk, k]: [Value<'k>; 2], fetch: Fetch<'_, 'k>) {
         let [line, byte, bit] = planes.packing.kept_place(k);
         fetch(
-            planes.cell(chunk, line) + byte.wide(),
+            planes.vector(chunk, line) + byte.wide(),
             &self.kept,
             self.count / 2 * self.dtype.size(),
         );

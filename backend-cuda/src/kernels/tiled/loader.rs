@@ -4,9 +4,9 @@ use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::policy::Input;
 use anygemm_core::internal::share::TileCopy;
-use anygemm_core::internal::smem::{CHUNK_BYTES, SmemTile};
+use anygemm_core::internal::smem::{SmemTile, VECTOR_BYTES};
 
-use super::Source;
+use super::Feed;
 use crate::kernels::global::Matrix;
 use crate::kernels::shared::Cursor;
 use crate::ptx::{Address, Type, Value, join, split};
@@ -36,7 +36,7 @@ impl<'k> Loader<'k> {
         let Input { dtype, access, stage: tile, .. } = input;
         let (ptx, along_k, ty) = (matrix.address.ptx, access.along == Axis::K, Type::of(dtype));
         let (pack, first, places) =
-            (access.pack(dtype), copy.position(ptx.thread()), copy.pieces(copy.patch));
+            (access.pack(dtype), copy.position(ptx.thread()), copy.places(copy.patch));
         let words = (pack * dtype.size()).div_ceil(ty.bytes());
         let slots =
             (0..slots).map(|_| places.iter().map(|_| ptx.registers(ty, words)).collect()).collect();
@@ -65,7 +65,7 @@ impl<'k> Loader<'k> {
     }
 }
 
-impl<'k> Source<'k> for Loader<'k> {
+impl<'k> Feed<'k> for Loader<'k> {
     fn load(&self, slot: usize, k_left: Value<'k>) {
         let tile = self.take_tile(k_left);
         for ((at, address), words) in self.packs(tile).zip(&self.slots[slot]) {
@@ -103,7 +103,7 @@ impl<'k> Source<'k> for Loader<'k> {
             tile.extents[along].at_most(stage.constant(self.pack)) * self.dtype.size();
         for (at, address) in self.packs(tile) {
             let valid = tile.extents[across].gt(at[across]).select(bytes_in_line, 0);
-            self.cursor.at(stage, at).copy_async(address, CHUNK_BYTES, valid);
+            self.cursor.at(stage, at).copy_async(address, VECTOR_BYTES, valid);
         }
     }
 }

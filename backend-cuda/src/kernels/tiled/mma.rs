@@ -8,7 +8,7 @@
 
 use anygemm_core::DType;
 use anygemm_core::internal::instruction::{Instruction, nvidia_accumulator_pair};
-use anygemm_core::internal::packing::CELL_BYTES;
+use anygemm_core::internal::packing::VECTOR_BYTES;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
 
@@ -40,15 +40,15 @@ struct Side<'k> {
 /// The lane's place in a stage.
 enum Place<'k> {
     Tile(Cursor<'k>),
-    /// The bytes to its cell, among lines of cells.
-    Cells(Value<'k>),
+    /// The bytes to its vector, among lines of vectors.
+    Packed(Value<'k>),
 }
 
 impl<'k> Side<'k> {
-    /// `in_cells` if the stage has sparse weights, and `tile` only gives the shape of what they keep.
+    /// `is_packed` if the stage has sparse weights, and `tile` only gives the shape of what they keep.
     fn new(
         tile: SmemTile,
-        in_cells: bool,
+        is_packed: bool,
         first_row: Value<'k>,
         [rows, slice_depth]: [u32; 2],
         across_first: bool,
@@ -76,8 +76,10 @@ impl<'k> Side<'k> {
             (0..sets).map(|_| (0..down).map(|_| ptx.registers(ty, across)).collect()).collect();
         Self {
             tile,
-            place: match in_cells {
-                true => Place::Cells((k / block_depth * tile.rows + first_row + row) * CELL_BYTES),
+            place: match is_packed {
+                true => {
+                    Place::Packed((k / block_depth * tile.rows + first_row + row) * VECTOR_BYTES)
+                }
                 false => Place::Tile(Cursor::new(tile, [first_row + row, k])),
             },
             block_depth,
@@ -95,8 +97,8 @@ impl<'k> Side<'k> {
                 let [row, k] = [i * BLOCK_ROWS, slice * self.slice_depth + j * self.block_depth];
                 let address = match self.place {
                     Place::Tile(cursor) => cursor.at(stage, [row, k]),
-                    Place::Cells(offset) => Address::shared(stage + offset)
-                        .plus((k / self.block_depth * self.tile.rows + row) * CELL_BYTES),
+                    Place::Packed(offset) => Address::shared(stage + offset)
+                        .plus((k / self.block_depth * self.tile.rows + row) * VECTOR_BYTES),
                 };
                 if has_ldmatrix(&self.tile) {
                     let registers =

@@ -3,9 +3,9 @@
 //! A block does one unit of work. Its waves stand in a grid over the tile, and multiply with
 //! `mma.sync` or with FMAs.
 
-mod cells;
 mod decoder;
 mod fma;
+mod kept;
 mod loader;
 mod mma;
 
@@ -15,8 +15,8 @@ use anygemm_core::internal::pipeline::{Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::TileCopy;
 
-use self::cells::Cells;
 use self::decoder::Decoder;
+use self::kept::Kept;
 use self::loader::Loader;
 use super::epilogue::{Epilogue, Run, finish, map};
 use super::job::{Job, Work};
@@ -26,7 +26,7 @@ use crate::ptx::{Ptx, Value};
 
 /// A thread's part in bringing the tiles of one operand to shared memory. `k_left` is the k that is
 /// left from the next tile's start.
-trait Source<'k> {
+trait Feed<'k> {
     /// Loads the next tile into a slot of registers.
     fn load(&self, _slot: usize, _k_left: Value<'k>) {
         unreachable!("no policy takes this operand through registers")
@@ -90,7 +90,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool) {
 struct Mainloop<'m, 'k> {
     ptx: &'k Ptx,
     policy: &'m Policy,
-    loaders: [Box<dyn Source<'k> + 'k>; 2],
+    loaders: [Box<dyn Feed<'k> + 'k>; 2],
     multiplier: &'m dyn Multiplier<'k>,
     /// Variables: the k that is left to load, the tiles left to multiply, and the current stage.
     k_left: Value<'k>,
@@ -108,11 +108,11 @@ impl<'m, 'k> Mainloop<'m, 'k> {
     ) -> Self {
         let (ptx, slots) = (job.ptx, pipeline.slots);
         let first_k = work.unit.first_k_tile * policy.tile.k;
-        let loader = |operand: usize| -> Box<dyn Source<'k> + 'k> {
+        let loader = |operand: usize| -> Box<dyn Feed<'k> + 'k> {
             let (input, copy) = (policy.input(operand), TileCopy::by_loads(policy, operand));
             match job.planes(operand).map(|planes| planes.from(origin[operand])) {
                 Some(planes) if policy.instruction.sparse => {
-                    Box::new(Cells::new(planes, first_k, copy, input.rows))
+                    Box::new(Kept::new(planes, first_k, copy, input.rows))
                 }
                 Some(planes) => Box::new(Decoder::new(planes, first_k, input.stage, copy, slots)),
                 None => {

@@ -13,7 +13,7 @@ struct Kept {
         positions = decltype(positions)(0x44444444);
         if (!column.exists() || k >= work.k_end) return;
         const auto [line, byte, bit] = kept_place(k % CHUNK).at;
-        bits = load<decltype(bits)>(column.cell(line) + byte);
+        bits = load<decltype(bits)>(column.vector(line) + byte);
         positions = load<decltype(positions)>(column.record() + bit / 8);
     }
 

@@ -11,8 +11,8 @@ struct Column {
 
     DEVICE bool exists() const { return column < site.end[OPERAND]; }
 
-    DEVICE const char* cell(u32 line) const {
-        return address(args.codes, site, chunk * LINES_PER_CHUNK + line, 0) + column * u64(CELL_BYTES);
+    DEVICE const char* vector(u32 line) const {
+        return address(args.codes, site, chunk * LINES_PER_CHUNK + line, 0) + column * u64(VECTOR_BYTES);
     }
 
     DEVICE const char* record() const {

@@ -237,7 +237,7 @@ fn planned_without_k(device: &Device) -> Result<()> {
     })
 }
 
-/// k ends inside a four, a cell and a chunk. Poison follows the weights, and each row of A.
+/// k ends inside a four, a vector and a chunk. Poison follows the weights, and each row of A.
 fn sparse_tails(device: &Device, precision: Precision) -> Result<()> {
     let (dtype, output) = (precision.types().a, precision.types().output);
     let problem = |k| {

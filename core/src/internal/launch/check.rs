@@ -2,7 +2,7 @@
 
 use super::{Launch, Region, Slot};
 use crate::internal::index::Axis;
-use crate::internal::packing::{CELL_BYTES, Packing};
+use crate::internal::packing::{Packing, VECTOR_BYTES};
 use crate::overlap::overlap;
 use crate::{DType, Error, Layout, Precision, Problem, Result};
 
@@ -81,7 +81,7 @@ impl Launch<Region> {
         if planned.precision() == Precision::Tf32 && !given.tf32 {
             return invalid("the plan was made for tf32, which this problem doesn't allow".into());
         }
-        if let Some((&(_, along), bias)) = planned.vectors.get(Slot::Bias).zip(problem.bias()) {
+        if let Some((&(_, along), bias)) = planned.lines.get(Slot::Bias).zip(problem.bias()) {
             let (others, line) =
                 if along == Axis::N { (bias.rows(), "row") } else { (bias.cols(), "column") };
             if others > 1 {
@@ -161,8 +161,8 @@ fn check_inside(name: Slot, layout: &Layout, region: Region) -> Result<()> {
     if !layout.is_empty() && !region.address.is_multiple_of(dtype.size().into()) {
         return Err(Error::InvalidArgument(format!("{name}'s buffer isn't aligned for {dtype}")));
     }
-    if layout.format().is_some() && !region.address.is_multiple_of(CELL_BYTES.into()) {
-        let message = format!("packed weights need a buffer aligned to {CELL_BYTES} bytes");
+    if layout.format().is_some() && !region.address.is_multiple_of(VECTOR_BYTES.into()) {
+        let message = format!("packed weights need a buffer aligned to {VECTOR_BYTES} bytes");
         return Err(Error::InvalidArgument(message));
     }
     Ok(())

@@ -9,7 +9,7 @@ use super::product::{Operand, Product};
 use crate::internal::batch::{BatchSteps, Groups};
 use crate::internal::index::Axis;
 use crate::internal::operands::{Role, Slot};
-use crate::internal::packing::{CELL_WORDS, CHUNK};
+use crate::internal::packing::{CHUNK, VECTOR_WORDS};
 use crate::internal::policy::Policy;
 use crate::internal::target::DispatchLimits;
 use crate::internal::types::{SCALE_BLOCK, Types};
@@ -74,7 +74,7 @@ fn map_matrices(
         let words = |steps| Follows { axis: if columns == Axis::M { M } else { N }, steps, per: 1 };
         let lines = Follows { axis: K, steps: packing.lines(packing.unit()), per: packing.unit() };
         [
-            convert(codes, [lines, words(CELL_WORDS)]),
+            convert(codes, [lines, words(VECTOR_WORDS)]),
             convert(records, [blocks(K, CHUNK), words(packing.record_words())]),
         ]
     });

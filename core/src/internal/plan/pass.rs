@@ -5,7 +5,7 @@ use crate::DType;
 use crate::internal::index::Int;
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Policy};
-use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::smem::VECTOR_BYTES;
 use crate::internal::target::Target;
 use crate::internal::types::Types;
 
@@ -45,34 +45,34 @@ impl Tiled {
 
 /// A kernel that copies a matrix with any strides into aligned rows.
 ///
-/// A thread writes chunks of 16 bytes, and fills the last chunk of a row with zeros. Block b's
-/// thread t takes the chunks `(b · CHUNKS_PER_THREAD + i) · THREADS + t`.
+/// A thread writes vectors of 16 bytes, and fills the last vector of a row with zeros. Block b's
+/// thread t takes the vectors `(b · VECTORS_PER_THREAD + i) · THREADS + t`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Repack {
     pub element_bytes: u32,
-    /// Whether chunks are counted down the columns, which suits a source whose columns are
+    /// Whether vectors are counted down the columns, which suits a source whose columns are
     /// contiguous. Either way the kernel takes any strides.
     pub transposes: bool,
-    /// Whether it copies a batch. The chunks of each matrix then follow those of the one before.
+    /// Whether it copies a batch. The vectors of each matrix then follow those of the one before.
     pub batched: bool,
 }
 
 impl Repack {
     pub const THREADS: u32 = 256;
-    pub const CHUNKS_PER_THREAD: u32 = 2;
+    pub const VECTORS_PER_THREAD: u32 = 2;
 
-    /// Elements in a chunk.
+    /// Elements in a vector.
     pub const fn pack(&self) -> u32 {
-        CHUNK_BYTES / self.element_bytes
+        VECTOR_BYTES / self.element_bytes
     }
 
-    /// The row and the first column of the chunk at `index`.
-    pub fn position<I: Int>(&self, index: I, rows: I, chunks_per_row: I) -> [I; 2] {
-        let inner = if self.transposes { rows } else { chunks_per_row };
+    /// The row and the first column of the vector at `index`.
+    pub fn position<I: Int>(&self, index: I, rows: I, vectors_per_row: I) -> [I; 2] {
+        let inner = if self.transposes { rows } else { vectors_per_row };
         let slow = index / inner;
         let fast = index - slow * inner;
-        let [row, chunk] = if self.transposes { [fast, slow] } else { [slow, fast] };
-        [row, chunk.times(self.pack())]
+        let [row, vector] = if self.transposes { [fast, slow] } else { [slow, fast] };
+        [row, vector.times(self.pack())]
     }
 }
 

@@ -6,7 +6,7 @@ use crate::internal::operands::{Extras, Role, Slot};
 use crate::internal::order::TileOrder;
 use crate::internal::packing::{CHUNK, Packing};
 use crate::internal::policy::{Access, Placed};
-use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::smem::VECTOR_BYTES;
 use crate::{Layout, Problem};
 
 /// A matrix in one of a launch's buffers.
@@ -125,11 +125,11 @@ impl Product {
         self.d.layout.is_empty() || self.batches[1] == 0
     }
 
-    /// Whether D's lines `along` an axis, in a buffer at `address`, are whole, aligned chunks. A
+    /// Whether D's lines `along` an axis, in a buffer at `address`, are whole, aligned vectors. A
     /// group's aren't if it may start anywhere in a line.
-    pub fn has_d_in_chunks(&self, along: Axis, address: u64) -> bool {
+    pub fn has_d_in_vectors(&self, along: Axis, address: u64) -> bool {
         self.groups.is_none_or(|(_, grouped)| grouped != along)
-            && Placed::output(self.d.layout).allows(Access::vectors(along, CHUNK_BYTES), address)
+            && Placed::output(self.d.layout).allows(Access::vectors(along, VECTOR_BYTES), address)
     }
 
     /// How many products there are and the size of each, if any groups are of equal size.

@@ -12,7 +12,7 @@ use crate::internal::batch::Batching;
 use crate::internal::launch::{Launch, Region, Slot};
 use crate::internal::order::Partition;
 use crate::internal::policy::{Access, Placed, Policy};
-use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::smem::VECTOR_BYTES;
 use crate::internal::target::Target;
 
 /// Each part of the workspace starts at a multiple of this, which any binding accepts.
@@ -168,9 +168,9 @@ impl<'a> Lowering<'a> {
         let lacks = self.planned && !self.kernels.contains(&Kernel::Repack(repack));
         let repack = Repack { transposes: repack.transposes != lacks, ..repack };
         let rows = to.layout.rows() as u64 * to.layout.batches().iter().product::<usize>() as u64;
-        let chunks = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
-        let chunks = i32::try_from(chunks).map_err(|_| Refusal::TooLarge)? as u64;
-        let blocks = chunks.div_ceil((Repack::THREADS * Repack::CHUNKS_PER_THREAD).into());
+        let vectors = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
+        let vectors = i32::try_from(vectors).map_err(|_| Refusal::TooLarge)? as u64;
+        let blocks = vectors.div_ceil((Repack::THREADS * Repack::VECTORS_PER_THREAD).into());
         self.push(Kernel::Repack(repack), blocks, || Task::Copy { from, to })?;
         *operand = packed;
         Ok(())
@@ -261,7 +261,7 @@ fn in_aligned_rows(like: Layout) -> (Layout, u64) {
     let row_bytes = like.cols() as u64 * size;
     let long = row_bytes >= 4 * CACHE_LINE_BYTES;
     let pitch =
-        row_bytes.next_multiple_of(if long { CACHE_LINE_BYTES } else { CHUNK_BYTES.into() });
+        row_bytes.next_multiple_of(if long { CACHE_LINE_BYTES } else { VECTOR_BYTES.into() });
     let [outer, inner] = like.batches();
     let matrix = pitch.saturating_mul(like.rows() as u64);
     let row_of_matrices = matrix.saturating_mul(inner as u64);

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::internal::index::Axis;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
-use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::smem::VECTOR_BYTES;
 use crate::internal::target::{Gfx, Target};
 
 impl Catalogue for Gfx {
@@ -37,6 +37,6 @@ fn load(operands: &Operands, input: Placed, most_elements: u32) -> Access {
     if let Some(format) = input.layout.format() {
         return Access::elements(Axis::K).packed(format.sparse_type().map_or(8, |_| 16));
     }
-    let bytes = (most_elements * input.layout.dtype().size()).min(CHUNK_BYTES);
+    let bytes = (most_elements * input.layout.dtype().size()).min(VECTOR_BYTES);
     operands.access_or_elements(input, Access::vectors(input.major(), bytes))
 }

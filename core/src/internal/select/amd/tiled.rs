@@ -7,7 +7,7 @@ use crate::internal::instruction::Instruction;
 use crate::internal::lanes::{Lanes, SIDE};
 use crate::internal::policy::{Access, Mainloop, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{BANK_LINE_BYTES, CHUNK_BYTES, Smem, SmemTile};
+use crate::internal::smem::{BANK_LINE_BYTES, Smem, SmemTile, VECTOR_BYTES};
 use crate::internal::target::Target;
 use crate::internal::types::Types;
 use crate::{DType, SmemLayout};
@@ -89,20 +89,20 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
         // Lanes that read single elements of an m- or n-major tile stand in groups, a run of k apart.
         // With four elements of padding, the groups fall on different banks.
         let (layout, vector_bytes) = match k_major {
-            true => (SmemLayout::Xor, CHUNK_BYTES),
-            false => (SmemLayout::Padded, CHUNK_BYTES.min(4 * dtype.size())),
+            true => (SmemLayout::Xor, VECTOR_BYTES),
+            false => (SmemLayout::Padded, VECTOR_BYTES.min(4 * dtype.size())),
         };
         SmemTile { layout, dtype, rows, depth: tile.k, k_major, vector_bytes }
     };
     let stages = if schedule == DoubleBuffer { 2 } else { 1 };
     let mut smem = Smem::new(stage(instruction.a, m, a), stage(instruction.b, n, b), stages);
     if let Some(lanes) = lanes.filter(|_| instruction.sparse) {
-        // `xor` spreads out whole chunks. Where a lane reads less, padding by as much does.
+        // `xor` spreads out whole vectors. Where a lane reads less, padding by as much does.
         let vector_bytes = lanes.run() / 2 * instruction.b.size();
-        let layout = if vector_bytes < CHUNK_BYTES { SmemLayout::Padded } else { SmemLayout::Xor };
+        let layout = if vector_bytes < VECTOR_BYTES { SmemLayout::Padded } else { SmemLayout::Xor };
         smem.b = SmemTile { layout, depth: tile.k / 2, vector_bytes, ..smem.b };
         // A thread copies one vector of the values that are kept.
-        b = b.packed(2 * CHUNK_BYTES / instruction.b.size());
+        b = b.packed(2 * VECTOR_BYTES / instruction.b.size());
         // A bit for each k.
         let (layout, dtype, depth) = (SmemLayout::Padded, DType::I32, tile.k / 32);
         smem.metadata = Some(SmemTile { layout, dtype, depth, vector_bytes: 4, ..smem.b });
@@ -117,7 +117,7 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
         }
         None => (THREADS, Shape::new(m, n, 1), 4),
     };
-    let d_bytes = (neighbours.min(4) * operands.types.d.size()).min(CHUNK_BYTES);
+    let d_bytes = (neighbours.min(4) * operands.types.d.size()).min(VECTOR_BYTES);
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
     let waiting = if gathers { 2 } else { IN_FLIGHT.div_ceil(smem.size()).clamp(2, 8) };
     Policy {

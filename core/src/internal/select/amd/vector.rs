@@ -6,7 +6,7 @@ use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::policy::{Access, Mainloop, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
+use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 
 /// The loads of B that a thread has in flight, and the most elements in each.
 const LOADS: u32 = 4;
@@ -32,7 +32,7 @@ fn policy(operands: &Operands, rows: u32) -> Policy {
     let a = Some(load(operands, operands.a, depth)).filter(|a| depth > 1 && a.along == Axis::K);
     // The tile, and so the kernel's name, is the same however B lies.
     let per_thread = match types.weights {
-        None => LOADS * MOST_ELEMENTS.min(CHUNK_BYTES / types.b.size()),
+        None => LOADS * MOST_ELEMENTS.min(VECTOR_BYTES / types.b.size()),
         // Decoded weights, and each row of A beside them, take a register for each element.
         Some(_) if rows > 1 => depth,
         Some(_) => LOADS * depth,

@@ -1,13 +1,13 @@
 //! Hopper's kernels: a TMA producer feeds two `wgmma` consumers.
 
-use super::{chunks, instruction, packed_stage};
+use super::{instruction, packed_stage, vectors};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::operands::Slot;
 use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, CHUNK_BYTES, Smem, SmemTile};
-use crate::internal::specialised::{PACKED_COLUMNS, Specialised};
+use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, Smem, SmemTile, VECTOR_BYTES};
+use crate::internal::specialised::{PANEL_COLUMNS, Specialised};
 use crate::internal::target::Target;
 use crate::internal::types::{SCALE_BLOCK, Types};
 use crate::{Schedule, SmemLayout};
@@ -51,13 +51,13 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         Some(_) => &[],
     };
     for &(schedule, m, widths) in tiles {
-        // A row of a staging buffer is at least a chunk.
-        for &n in widths.iter().filter(|&n| n * types.d.size() >= CHUNK_BYTES) {
+        // A row of a staging buffer is at least a vector.
+        for &n in widths.iter().filter(|&n| n * types.d.size() >= VECTOR_BYTES) {
             let (alone, own) = policy(target, operands, wgmma, schedule, m, n);
             // With promotion, one instruction's sums need registers beside the accumulators.
             let rows = alone.wave_tile.m + if own.promotes { wgmma.shape.m } else { 0 };
             let loading_scales =
-                if types.vectors.has(Slot::ScaleB) && !own.promotes { 16 } else { 0 };
+                if types.lines.has(Slot::ScaleB) && !own.promotes { 16 } else { 0 };
             if rows * n / 128 + loading_scales <= MOST_ACCUMULATORS && holds_its_scales(&types, n) {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
                 // In the smaller `pingpong` tiles, sharing a wide B is measurably slower than sharing A.
@@ -75,9 +75,9 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     policies
 }
 
-/// Blocks share weights by whole slabs, and a narrow B isn't worth sharing.
+/// Blocks share weights by whole panels, and a narrow B isn't worth sharing.
 fn suits_weights([down, across]: [u32; 2], m: u32, n: u32) -> bool {
-    m >= across * PACKED_COLUMNS && (down == 1 || n > 32)
+    m >= across * PANEL_COLUMNS && (down == 1 || n > 32)
 }
 
 /// Whether a consumer has registers for the block scales of a tile of this width: one for all its
@@ -115,7 +115,7 @@ fn policy(
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };
     let own = Specialised { cluster: [1, 1], pairs, promotes, held_registers };
     // `wgmma` transposes only 16-bit types.
-    let load = |operand| chunks(operands, operand, types.a.size() == 2 && packing.is_none());
+    let load = |operand| vectors(operands, operand, types.a.size() == 2 && packing.is_none());
     let (a, b) = (load(operands.a), load(operands.b));
     let stage = |dtype, rows, access: Access| SmemTile {
         layout: SmemLayout::Xor,
@@ -123,7 +123,7 @@ fn policy(
         rows,
         depth: tile.k,
         k_major: access.along == Axis::K,
-        vector_bytes: CHUNK_BYTES,
+        vector_bytes: VECTOR_BYTES,
     };
     let stage_a = packing.map_or(stage(types.a, m, a), |packing| packed_stage(packing, m, depth));
     let buffer = staging_buffer(operands, n);
@@ -175,7 +175,7 @@ fn staging_buffer(operands: &Operands, tile_n: u32) -> SmemTile {
     let transposes =
         operands.types.weights.is_some() && dtype.size() == 2 && operands.d.major() == Axis::M;
     let layout =
-        if bytes > CHUNK_BYTES || transposes { SmemLayout::Xor } else { SmemLayout::Plain };
+        if bytes > VECTOR_BYTES || transposes { SmemLayout::Xor } else { SmemLayout::Plain };
     let depth = bytes / dtype.size();
-    SmemTile { layout, dtype, rows: 16, depth, k_major: !transposes, vector_bytes: CHUNK_BYTES }
+    SmemTile { layout, dtype, rows: 16, depth, k_major: !transposes, vector_bytes: VECTOR_BYTES }
 }

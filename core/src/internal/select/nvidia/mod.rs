@@ -11,7 +11,7 @@ use crate::internal::instruction::{Family, Instruction};
 use crate::internal::packing::Packing;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
-use crate::internal::smem::{CHUNK_BYTES, SmemTile};
+use crate::internal::smem::{SmemTile, VECTOR_BYTES};
 use crate::internal::target::{Sm, Target};
 use crate::{DType, Result};
 
@@ -46,12 +46,12 @@ fn instruction(
 fn packed_stage(packing: Packing, columns: u32, depth: u32) -> SmemTile {
     let (dtype, bytes) = (DType::I32, packing.staged(1).iter().sum::<u32>());
     let depth = depth / packing.staged_depth() * bytes / dtype.size();
-    SmemTile::plain(dtype, [columns, depth], CHUNK_BYTES)
+    SmemTile::plain(dtype, [columns, depth], VECTOR_BYTES)
 }
 
-/// How an asynchronous copy reads an input: in chunks, along its own lines if the instruction
+/// How an asynchronous copy reads an input: in vectors, along its own lines if the instruction
 /// `transposes`, and else along k, after repacking if need be.
-fn chunks(operands: &Operands, input: Placed, transposes: bool) -> Access {
+fn vectors(operands: &Operands, input: Placed, transposes: bool) -> Access {
     let as_it_is = transposes && operands.is_aligned(input.major());
-    Access::ragged_vectors(if as_it_is { input.major() } else { Axis::K }, CHUNK_BYTES)
+    Access::ragged_vectors(if as_it_is { input.major() } else { Axis::K }, VECTOR_BYTES)
 }

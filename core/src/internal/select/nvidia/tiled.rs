@@ -1,12 +1,12 @@
 //! The kernels that follow a list of steps, and multiply with `mma.sync` or with FMAs.
 
-use super::{chunks, instruction, packed_stage};
+use super::{instruction, packed_stage, vectors};
 use crate::internal::batch::Batching;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile};
+use crate::internal::smem::{Smem, SmemTile, VECTOR_BYTES};
 use crate::internal::target::Target;
 use crate::{DType, Schedule, SmemLayout};
 
@@ -134,7 +134,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     let load = |operand: Placed, rows: u32| {
         let size = operand.layout.dtype().size();
         // As wide as leaves every thread a vector, and lands in one once it is converted.
-        let pack = (rows * tile.k / threads).min(CHUNK_BYTES / instruction.a.size());
+        let pack = (rows * tile.k / threads).min(VECTOR_BYTES / instruction.a.size());
         if operand.layout.format().is_some() && !instruction.sparse {
             // A decoder's threads stand along the columns, and each writes neighbours along k.
             return Access::elements(if by_fma { operand.major() } else { Axis::K }).packed(pack);
@@ -143,7 +143,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
             // `cp.async` can't transpose, and `ldmatrix` can't transpose bytes.
             // Of sparse weights, a thread copies one vector of the values that are kept.
             let (access, kept) =
-                (chunks(operands, operand, size > 1), 2 * CHUNK_BYTES / instruction.a.size());
+                (vectors(operands, operand, size > 1), 2 * VECTOR_BYTES / instruction.a.size());
             return if operand.layout.format().is_some() { access.packed(kept) } else { access };
         }
         operands.access_or_elements(operand, Access::vectors(operand.major(), pack * size))
@@ -153,12 +153,12 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
         let k_major = !by_fma && (access.along == Axis::K || dtype.size() == 1);
         let (layout, vector_bytes) = match dtype.size() {
             // FMAs read vectors along m and n. Padding spreads out the stores that transpose.
-            _ if by_fma && access.along == Axis::K => (SmemLayout::Padded, CHUNK_BYTES),
-            _ if by_fma => (SmemLayout::Plain, CHUNK_BYTES),
+            _ if by_fma && access.along == Axis::K => (SmemLayout::Padded, VECTOR_BYTES),
+            _ if by_fma => (SmemLayout::Plain, VECTOR_BYTES),
             // Without `ldmatrix`, a wave reads 32 bytes from each of four lines at once.
             8 => (SmemLayout::Padded, 32),
             4 if !k_major => (SmemLayout::Padded, 32),
-            _ => (SmemLayout::Xor, CHUNK_BYTES),
+            _ => (SmemLayout::Xor, VECTOR_BYTES),
         };
         SmemTile { layout, dtype, rows, depth: tile.k, k_major, vector_bytes }
     };
@@ -170,7 +170,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     // A thread holds runs of four neighbours in a row of D under FMAs, and of two under `mma.sync`.
     let store = |matrix: Placed| {
         let bytes = if by_fma { 4 } else { 2 } * matrix.layout.dtype().size();
-        operands.access_or_elements(matrix, Access::vectors(Axis::N, bytes.min(CHUNK_BYTES)))
+        operands.access_or_elements(matrix, Access::vectors(Axis::N, bytes.min(VECTOR_BYTES)))
     };
     let fitting = (target.smem_per_block + RESERVED_SMEM) / (smem.size() + RESERVED_SMEM);
     // Single elements each take a register and an address of their own.

@@ -6,7 +6,7 @@ use crate::internal::instruction::Instruction;
 use crate::internal::packing::CHUNK;
 use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{CHUNK_BYTES, Smem};
+use crate::internal::smem::{Smem, VECTOR_BYTES};
 
 const WAVES: u32 = 4;
 /// The loads of B that a thread has in flight.
@@ -26,8 +26,8 @@ pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
 
 fn policy(operands: &Operands, rows: u32, along: Axis) -> Policy {
     let types = operands.types;
-    // A load takes a chunk of the wider input, and at most 8 elements, which bounds the registers.
-    let pack = CHUNK_BYTES / types.a.size().max(types.b.size()).max(types.accumulator.size() / 2);
+    // A load takes 16 bytes of the wider input, and at most 8 elements, which bounds the registers.
+    let pack = VECTOR_BYTES / types.a.size().max(types.b.size()).max(types.accumulator.size() / 2);
     let (cols, wave_tile, slices) = if types.weights.is_some() {
         // Eight lanes along the columns of the weights, in four chunks.
         (2, Shape::new(rows, 16, 4 * CHUNK), 1)

@@ -5,7 +5,7 @@
 
 use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
-use crate::internal::packing::CELL_WORDS;
+use crate::internal::packing::VECTOR_WORDS;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Input, Policy};
 use crate::internal::share::RUN;
@@ -43,8 +43,8 @@ fn registers(policy: &Policy) -> u32 {
         let Input { rows, access, dtype, .. } = policy.input(operand);
         if let Some(packing) = types.packings()[operand] {
             let depth = access.extent(dtype)[1];
-            let cells: u32 = packing.fields().map(|field| depth.div_ceil(field.depth())).sum();
-            return (rows * tile.k / depth / threads).max(RUN) * (CELL_WORDS * cells + 2);
+            let vectors: u32 = packing.fields().map(|field| depth.div_ceil(field.depth())).sum();
+            return (rows * tile.k / depth / threads).max(RUN) * (VECTOR_WORDS * vectors + 2);
         }
         let bytes = if access.vector_bytes.is_some() { dtype.size() } else { dtype.size().max(4) };
         // Under the vector schedule, the threads of a slice all load the same rows of A.
@@ -96,7 +96,7 @@ fn bytes(matrix: Layout) -> f64 {
 }
 
 /// How many times longer an input takes than its bytes would, where the vector schedule reads its
-/// lines in short pieces.
+/// lines in short parts.
 fn waste(policy: &Policy, operand: usize) -> f64 {
     let Input { rows, access, dtype, .. } = policy.input(operand);
     match access.along {
@@ -156,8 +156,8 @@ fn step(policy: &Policy) -> f64 {
         let elements = f64::from(rows * tile.k);
         let pack = f64::from(access.extent(dtype).iter().product::<u32>());
         if let Some(packing) = types.packings()[operand] {
-            // A tile that is shallower than a cell fetches all of it.
-            let bytes = (tile.k * packing.bits / 8).max(4 * CELL_WORDS);
+            // A tile that is shallower than a vector fetches all of it.
+            let bytes = (tile.k * packing.bits / 8).max(4 * VECTOR_WORDS);
             return (elements * DECODING / ISSUE_RATE, f64::from(rows * bytes));
         }
         let conflicts = access.along == Axis::K && layout == SmemLayout::Plain && smem.stages > 0;

@@ -8,11 +8,10 @@ use super::{Catalogue, Operands};
 use crate::internal::batch::Batching;
 use crate::internal::index::Axis;
 use crate::internal::instruction::Instruction;
-use crate::internal::packing::CELL_BYTES;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::share::RUN;
-use crate::internal::smem::CHUNK_BYTES;
+use crate::internal::smem::VECTOR_BYTES;
 use crate::internal::target::{Target, Wgsl};
 use crate::internal::types::Types;
 use crate::{DType, Error, Result};
@@ -20,7 +19,7 @@ use crate::{DType, Error, Result};
 /// Bytes of the narrowest thing that WGSL loads.
 const WORD_BYTES: u32 = 4;
 /// How a tiled kernel reads packed weights. A thread takes a pair from each of four words.
-const CELLS: Access = Access::ragged_vectors(Axis::K, CELL_BYTES).packed(8);
+const PACKED: Access = Access::ragged_vectors(Axis::K, VECTOR_BYTES).packed(8);
 
 impl Catalogue for Wgsl {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
@@ -62,7 +61,7 @@ fn vectors(operand: Placed, elements: u32) -> Access {
     let size = operand.layout.dtype().size();
     Access::ragged_vectors(
         operand.major(),
-        (elements * size).clamp(size.max(WORD_BYTES), CHUNK_BYTES),
+        (elements * size).clamp(size.max(WORD_BYTES), VECTOR_BYTES),
     )
 }
 
@@ -74,7 +73,7 @@ fn is_grouped(types: &Types, along: Axis) -> bool {
 /// How a kernel reads an operand where it lies: by `access` if it can, and else by elements.
 fn direct(types: &Types, operand: Placed, access: Access) -> Access {
     match operand.layout.format() {
-        Some(_) => CELLS,
+        Some(_) => PACKED,
         None if is_grouped(types, access.along) => Access::elements(access.along),
         None => operand.access_or_elements(access),
     }
@@ -83,7 +82,7 @@ fn direct(types: &Types, operand: Placed, access: Access) -> Access {
 /// How the epilogue reaches C or D: a run at a time, if that is one aligned vector.
 fn output(types: &Types, matrix: Placed) -> Access {
     match RUN * matrix.layout.dtype().size() {
-        bytes @ ..=CHUNK_BYTES => direct(types, matrix, Access::vectors(Axis::N, bytes)),
+        bytes @ ..=VECTOR_BYTES => direct(types, matrix, Access::vectors(Axis::N, bytes)),
         _ => Access::elements(matrix.major()),
     }
 }

@@ -6,7 +6,7 @@ use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
-use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
+use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 use crate::internal::target::Target;
 use crate::internal::types::Types;
 use crate::{DType, Schedule, SmemLayout};
@@ -97,7 +97,8 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
 fn matrix_instruction(target: &Target, types: &Types) -> Option<Instruction> {
     // Block scales are applied on the way to shared memory.
     let is_byte = |input: DType| input.size() == 1 && types.scale_blocks.is_none();
-    let holds = |cell: DType, input: DType| cell == DType::F32 || input == cell || is_byte(input);
+    let holds =
+        |factor: DType, input: DType| factor == DType::F32 || input == factor || is_byte(input);
     let usable = |it: &&Instruction| {
         it.accumulator == types.accumulator && holds(it.a, types.a) && holds(it.b, types.b)
     };
@@ -203,10 +204,10 @@ fn wave_smem(instruction: Instruction, row: Row, layout: SmemLayout, loads: [Acc
         rows: row.tile[operand],
         depth: row.tile(instruction).k,
         k_major: loads[operand].along == Axis::K,
-        vector_bytes: CHUNK_BYTES,
+        vector_bytes: VECTOR_BYTES,
     });
     let Instruction { accumulator, shape, .. } = instruction;
-    let tile = SmemTile::plain(accumulator, [shape.m, shape.n], CHUNK_BYTES);
+    let tile = SmemTile::plain(accumulator, [shape.m, shape.n], VECTOR_BYTES);
     let buffers = (row.tile[0] / row.part[0]) * (row.tile[1] / row.part[1]);
     Smem { staging: Some(Staging { tile, buffers }), ..Smem::new(a, b, stages(row)) }
 }

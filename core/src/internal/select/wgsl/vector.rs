@@ -6,7 +6,7 @@ use crate::internal::index::{Axis, Shape};
 use crate::internal::policy::{Access, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
-use crate::internal::smem::{CHUNK_BYTES, Smem, SmemTile, Staging};
+use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 
 const THREADS: u32 = 128;
 
@@ -17,7 +17,7 @@ const ROWS: &[([u32; 2], u32)] = &[([1, 4], 1), ([4, 4], 1), ([8, 4], 1), ([1, 8
 
 /// The same for quantised weights, whose columns lie side by side.
 const WEIGHT_ROWS: &[([u32; 2], u32)] = &[([1, 4], 2), ([1, 4], 4), ([1, 4], 8), ([4, 4], 4)];
-/// The k that a thread takes of quantised weights: a cell of 4-bit codes.
+/// The k that a thread takes of quantised weights: a vector of 4-bit codes.
 const WEIGHT_DEPTH: u32 = 32;
 
 pub(super) fn policies(operands: &Operands) -> impl Iterator<Item = Policy> {
@@ -32,7 +32,7 @@ pub(super) fn policies(operands: &Operands) -> impl Iterator<Item = Policy> {
 fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32) -> Policy {
     let (types, instruction) = (operands.types, thread_instruction(&operands.types));
     let depth =
-        types.weights.map_or(CHUNK_BYTES / types.precision().types().b.size(), |_| WEIGHT_DEPTH);
+        types.weights.map_or(VECTOR_BYTES / types.precision().types().b.size(), |_| WEIGHT_DEPTH);
     let slices = THREADS / across;
     let tile = Shape::new(rows, cols * across, depth * slices);
 

@@ -45,7 +45,7 @@ pub(super) fn microseconds(job: &Job<'_>, own: Specialised) -> f64 {
     ];
     let both = |part: fn(&Loads) -> f64| part(&inputs[0]) + part(&inputs[1]);
     let from_cache = all_steps / steps.max(1.0) * both(|it| it.cache_lines) / CACHE_LINES_PER_CYCLE;
-    // Each band of 64 rows reads itself and all of B from shared memory, which TMA writes meanwhile.
+    // Each fragment of 64 rows reads itself and all of B from shared memory, which TMA writes meanwhile.
     let (m, n) = (f64::from(policy.tile.m), f64::from(policy.tile.n));
     let through_smem = match policy.types.weights {
         None => 0.8 * (m / 64.0 * (64.0 + n) + m + n),
@@ -75,7 +75,7 @@ pub(super) fn microseconds(job: &Job<'_>, own: Specialised) -> f64 {
     let step =
         slowest([multiply.max(through_smem) + moving, issue, from_cache, refill, decoding], 8);
 
-    let by_tma = policy.smem.staging.is_some_and(|it| product.has_d_in_chunks(it.along(), 0));
+    let by_tma = policy.smem.staging.is_some_and(|it| product.has_d_in_vectors(it.along(), 0));
     let per_element = 0.041 * f64::from(policy.types.d.size()) + if by_tma { 0.0 } else { 0.12 };
     let epilogue = 360.0 + m * n * (per_element + job.per_element());
     let between_tiles = match policy.schedule {

@@ -137,7 +137,7 @@ impl Job<'_> {
             Some(Activation::Gelu) => 0.3,
             Some(_) => 0.19,
         };
-        let vectors = types.vectors.iter().count();
+        let vectors = types.lines.iter().count();
         activation + 0.15 * vectors as f64 + if types.c.is_some() { 0.3 } else { 0.0 }
     }
 
