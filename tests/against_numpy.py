@@ -80,7 +80,7 @@ def random_blocks(kind, shape):
 
 def gguf_tensors_keep_their_values():
     tensors = {}
-    for kind in [Type.Q4_0, Type.Q8_0, Type.Q4_K, Type.Q6_K]:
+    for kind in [Type.Q4_0, Type.Q5_0, Type.Q8_0, Type.Q4_K, Type.Q6_K]:
         k = 512 if kind.name.endswith("K") else 96
         for shape in [(37, k), (2, 3, 5, k), (k,)]:
             tensors[f"blk.{len(tensors)}.{kind.name}"] = kind, random_blocks(kind, shape)

@@ -87,6 +87,7 @@ fn fused_set(target: &Target, step: usize) -> Vec<Kernel> {
         Kind::Weights(DType::Bf16, own(4, 128)),
         Kind::Weights(DType::F16, own(8, 16).with_zeros().unwrap()),
         Kind::Weights(DType::Bf16, WeightFormat::Q6_K),
+        Kind::Weights(DType::F16, WeightFormat::Q5_0),
         Kind::Weights(DType::F32, WeightFormat::Q4_K),
         Kind::Weights(DType::Bf16, WeightFormat::sparse(DType::Bf16).unwrap()),
         Kind::Weights(DType::I8, WeightFormat::sparse(DType::I8).unwrap()),

@@ -33,6 +33,7 @@ fn kinds() -> Vec<Kind> {
     kinds.extend([
         Kind::Weights(Bf16, WeightFormat::Q4_K),
         Kind::Weights(F32, WeightFormat::Q6_K),
+        Kind::Weights(F16, WeightFormat::Q5_0),
         Kind::Weights(F16, own),
     ]);
     kinds

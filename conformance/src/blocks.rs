@@ -22,6 +22,14 @@ pub struct BlockType {
 
 pub const BLOCK_TYPES: &[BlockType] = &[
     BlockType {
+        name: "q5_0",
+        weights: 32,
+        bytes: 22,
+        weight: q5_0,
+        scales: &[(0, [1.0 / 8.0, 0.5])],
+        shorten: |_| (),
+    },
+    BlockType {
         name: "q4_k",
         weights: 256,
         bytes: 144,
@@ -51,6 +59,11 @@ fn half(block: &[u8], byte: u64) -> f32 {
 
 fn bits(byte: u8, lowest: usize, count: u32) -> f32 {
     (byte >> lowest & ((1 << count) - 1)).into()
+}
+
+fn q5_0(block: &[u8], at: usize) -> f32 {
+    let low = bits(block[6 + at % 16], at / 16 * 4, 4);
+    half(block, 0) * (low + 16.0 * bits(block[2 + at / 8], at % 8, 1) - 16.0)
 }
 
 fn q4_k(block: &[u8], at: usize) -> f32 {

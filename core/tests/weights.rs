@@ -148,9 +148,14 @@ fn any_layout_and_type_quantises_alike() {
 #[test]
 fn imports_take_little_more_room_than_in_the_file() {
     use WeightFormat as F;
-    for (format, k) in
-        [(F::Q4_0, 64), (F::Q4_0, 576), (F::Q8_0, 96), (F::Q4_K, 256), (F::Q6_K, 768)]
-    {
+    for (format, k) in [
+        (F::Q4_0, 64),
+        (F::Q4_0, 576),
+        (F::Q5_0, 576),
+        (F::Q8_0, 96),
+        (F::Q4_K, 256),
+        (F::Q6_K, 768),
+    ] {
         let (values, bytes) = format.gguf().unwrap().block;
         let blocks = noise(64 * k / values * bytes);
         let packed = Weights::from_gguf(format, [1, k, 64], &blocks).unwrap().bytes().len();

@@ -19,7 +19,7 @@ export interface CodeFormat {
 }
 
 /** One of GGUF's block formats. */
-export type GgufFormat = "q4_0" | "q8_0" | "q4_k" | "q6_k";
+export type GgufFormat = "q4_0" | "q5_0" | "q8_0" | "q4_k" | "q6_k";
 
 /** What weights are made from. Their shape is [k, n], or that of a batch of such. */
 export type WeightsSource =

@@ -7,6 +7,8 @@ use crate::{DType, WeightFormat};
 impl WeightFormat {
     /// GGUF's Q4_0: 4-bit codes in groups of 32, with f16 scales.
     pub const Q4_0: Self = Self::plain(4, 32);
+    /// GGUF's Q5_0: 5-bit codes in groups of 32, with f16 scales.
+    pub const Q5_0: Self = Self::plain(5, 32);
     /// GGUF's Q8_0: 8-bit codes in groups of 32, with f16 scales.
     pub const Q8_0: Self = Self::plain(8, 32);
     /// GGUF's Q4_K. k must be a multiple of 256.
@@ -51,6 +53,7 @@ macro_rules! row {
 /// Every type that can be imported.
 pub const GGUF: &[Gguf] = &[
     row!(q4_0, Q4_0, 32 in 18),
+    row!(q5_0, Q5_0, 32 in 22),
     row!(q8_0, Q8_0, 32 in 34),
     row!(q4_k, Q4_K, 256 in 144),
     row!(q6_k, Q6_K, 256 in 210),
@@ -71,6 +74,16 @@ fn half(bytes: &[u8]) -> f32 {
 fn q4_0(block: &[u8; 18], index: usize, to: &mut Column) {
     to.scales[index] = half(block);
     nibbles(&block[2..], &mut to.codes[32 * index..][..32]);
+}
+
+/// An f16 scale, a word with the top bit of each code, and 16 bytes of nibbles.
+fn q5_0(block: &[u8; 22], index: usize, to: &mut Column) {
+    to.scales[index] = half(block);
+    let codes = &mut to.codes[32 * index..][..32];
+    nibbles(&block[6..], codes);
+    for (at, code) in codes.iter_mut().enumerate() {
+        *code |= (block[2 + at / 8] >> (at % 8) & 1) << 4;
+    }
 }
 
 /// An f16 scale, and 32 signed bytes.

@@ -57,6 +57,7 @@ export const families = {
   q4_0: quantised("q4_0", 4),
   q8_0: quantised("q8_0", 8),
   q4_k: quantised("q4_k", 4),
+  q5_0: quantised("q5_0", 5),
   q6_k: quantised("q6_k", 6),
 
   "sparse weights": {
