@@ -4,9 +4,10 @@
 
 pub use anygemm_core::internal::arrays::{self, Stored, gapless};
 pub use anygemm_core::internal::operands::{Slot, Slots};
+pub use anygemm_core::internal::packing;
 use anygemm_core::internal::plan::Plan as CorePlan;
 pub use anygemm_core::internal::types::SCALE_BLOCK;
-pub use anygemm_core::internal::weights::{GGUF, zeroed};
+pub use anygemm_core::internal::weights::{Codebook, GGUF, zeroed};
 
 #[cfg(feature = "cuda")]
 pub use crate::cuda::capture;

@@ -5,7 +5,9 @@ use std::ops::Range;
 use crate::host::{
     check_type, copy_elements, cropped, describe, gapless, runs, span_within, zeroed,
 };
-use crate::{Buffer, DType, Device, Element, Error, Layout, Matrix, MatrixView, Result, Weights};
+use crate::{
+    Buffer, DType, Device, Element, Error, Import, Layout, Matrix, MatrixView, Result, Weights,
+};
 
 /// A matrix, a batch of them or packed weights in a device's [`Buffer`]. Clones, blocks and
 /// transposes share the buffer.
@@ -29,6 +31,26 @@ impl Device {
     /// Copies quantised or sparse weights to the device, where they stay packed.
     pub fn upload_weights(&self, weights: &Weights) -> Result<DeviceMatrix> {
         self.upload_bytes(weights.bytes(), weights.layout())
+    }
+
+    /// Packs weights on all cores, and copies them to the device part by part, so that the host never
+    /// holds them whole.
+    pub fn import(&self, weights: &Import<'_>) -> Result<DeviceMatrix> {
+        const PART_BYTES: usize = 16 << 20;
+        let matrix = self.blank(weights.layout())?;
+        #[cfg(feature = "cpu")]
+        if self.backend() == crate::Backend::Cpu {
+            return crate::cpu::pack_into(&matrix.buffer, weights).map(|()| matrix);
+        }
+        let mut is_first = true;
+        weights.pack_in_parts(PART_BYTES, |runs| {
+            // A backend may hold the last part's copy until it has landed. A page can't wait.
+            if !std::mem::take(&mut is_first) && !cfg!(target_family = "wasm") {
+                pollster::block_on(self.engine().finish())?;
+            }
+            self.engine().write_runs(&matrix.buffer.handle, runs)
+        })?;
+        Ok(matrix)
     }
 
     /// [`upload`](Self::upload), for a type that is known only at run time. The bytes are

@@ -68,20 +68,26 @@ def c_and_the_bias_broadcast():
 
 
 def random_blocks(kind, shape):
-    """Any bytes at all, but for scales that are ordinary numbers."""
+    """Any bytes at all, but for scales that make weights huge or NaN."""
     values, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = random.integers(0, 256, (*shape[:-1], shape[-1] // values, size), dtype=np.uint8)
-    halves = {Type.Q4_K: slice(0, 4), Type.Q6_K: slice(208, 210)}.get(kind, slice(0, 2))
-    scales = blocks[..., halves].view(np.float16).shape
-    scales = random.choice([-1, 1], scales) * random.uniform(1e-3, 1, scales)
-    blocks[..., halves] = scales.astype(np.float16).view(np.uint8)
-    return blocks.reshape(*shape[:-1], -1)
+    if kind == Type.MXFP4:
+        blocks[..., 0] = random.integers(100, 140, blocks.shape[:-1])
+    # Wherever a type keeps its scales, a block with one that is too large is drawn again.
+    while True:
+        with np.errstate(all="ignore"):
+            wild = ~(abs(gguf.dequantize(blocks, kind)) < 1e6).all(axis=-1)
+        if not wild.any():
+            return blocks.reshape(*shape[:-1], -1)
+        blocks[wild] = random.integers(0, 256, (wild.sum(), size), dtype=np.uint8)
 
 
 def gguf_tensors_keep_their_values():
     tensors = {}
-    for kind in [Type.Q4_0, Type.Q5_0, Type.Q8_0, Type.Q4_K, Type.Q6_K]:
-        k = 512 if kind.name.endswith("K") else 96
+    kinds = [it for it in gguf.quants._type_traits if it != Type.BF16]
+    assert len(kinds) == 23, kinds
+    for kind in kinds:
+        k = {32: 96, 64: 192, 256: 512}[gguf.GGML_QUANT_SIZES[kind][0]]
         for shape in [(37, k), (2, 3, 5, k), (k,)]:
             tensors[f"blk.{len(tensors)}.{kind.name}"] = kind, random_blocks(kind, shape)
     for kind in [Type.F32, Type.F16, Type.BF16]:

@@ -33,7 +33,8 @@ fn kinds() -> Vec<Kind> {
     kinds.extend([
         Kind::Weights(Bf16, WeightFormat::Q4_K),
         Kind::Weights(F32, WeightFormat::Q6_K),
-        Kind::Weights(F16, WeightFormat::Q5_0),
+        Kind::Weights(F16, WeightFormat::IQ2_XS),
+        Kind::Weights(Bf16, WeightFormat::NF4),
         Kind::Weights(F16, own),
     ]);
     kinds

@@ -1,5 +1,6 @@
 //! Buffers, and moving bytes to, from and between them.
 
+use anygemm_core::internal::runner::Runs;
 use anygemm_core::{Error, Result};
 use wgpu::BufferUsages;
 
@@ -74,25 +75,31 @@ pub(super) fn allocate(gpu: &Wgpu, bytes: u64) -> Result<Buffer> {
     Ok(buffer)
 }
 
-pub(super) fn write(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-    buffer.check(offset, data.len() as u64)?;
-    let (words, rest) = data.split_at(data.len() - data.len() % WORD as usize);
-    for (index, part) in words.chunks(STAGING_BYTES).enumerate() {
-        if index > 0 {
-            // wgpu frees a part's staging memory only once it has been copied.
+pub(super) fn write(gpu: &Wgpu, buffer: &Buffer, runs: Runs<'_, '_>) -> Result<()> {
+    let mut staged = 0;
+    let mut stage = |offset: u64, words: &[u8]| {
+        if staged >= STAGING_BYTES {
+            // wgpu frees staging memory only once it has been copied.
+            gpu.catch(|| gpu.queue().submit([]))?;
             gpu.wait()?;
+            staged = 0;
         }
-        gpu.catch(|| {
-            gpu.queue().write_buffer(&buffer.0, offset + (index * STAGING_BYTES) as u64, part);
-            gpu.queue().submit([]);
-        })?;
+        staged += words.len();
+        gpu.catch(|| gpu.queue().write_buffer(&buffer.0, offset, words))
+    };
+    for (offset, data) in runs {
+        buffer.check(offset, data.len() as u64)?;
+        let (words, rest) = data.split_at(data.len() - data.len() % WORD as usize);
+        for (index, part) in words.chunks(STAGING_BYTES).enumerate() {
+            stage(offset + (index * STAGING_BYTES) as u64, part)?;
+        }
+        if !rest.is_empty() {
+            let mut last = [0; WORD as usize];
+            last[..rest.len()].copy_from_slice(rest);
+            stage(offset + words.len() as u64, &last)?;
+        }
     }
-    if rest.is_empty() {
-        return Ok(());
-    }
-    let mut last = [0; WORD as usize];
-    last[..rest.len()].copy_from_slice(rest);
-    write(gpu, buffer, offset + words.len() as u64, &last)
+    gpu.catch(|| gpu.queue().submit([])).map(drop)
 }
 
 pub(super) async fn read(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {

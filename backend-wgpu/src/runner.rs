@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use anygemm_core::Result;
 use anygemm_core::internal::launch::{Launch, Slot};
 use anygemm_core::internal::plan::Plan;
-use anygemm_core::internal::runner::Runner;
+use anygemm_core::internal::runner::{Runner, Runs};
 use anygemm_core::internal::target::Target;
 use anygemm_shaders::SPARE_BYTES;
 
@@ -136,7 +136,11 @@ impl Runner for Wgpu {
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        self.writing(buffer.raw(), [], || memory::write(self, buffer, offset, data))
+        self.write_runs(buffer, &mut [(offset, data)].into_iter())
+    }
+
+    fn write_runs(&self, buffer: &Buffer, runs: Runs<'_, '_>) -> Result<()> {
+        self.writing(buffer.raw(), [], || memory::write(self, buffer, runs))
     }
 
     async fn read(&self, buffer: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {

@@ -11,6 +11,7 @@
 
 mod blocks;
 pub mod cases;
+pub mod columns;
 pub mod flavour;
 pub mod judge;
 pub mod random;

@@ -51,8 +51,8 @@ impl DType {
         match self {
             Self::F64 => f64::from_bits(bits),
             Self::F32 => f32::from_bits(bits as u32).into(),
-            Self::F16 => Minifloat::F16.decode(bits as u32),
-            Self::Bf16 => Minifloat::BF16.decode(bits as u32),
+            Self::F16 => half::f16::from_bits(bits as u16).to_f64_const(),
+            Self::Bf16 => half::bf16::from_bits(bits as u16).to_f32().into(),
             Self::Fp8 => Minifloat::FP8.decode(bits as u32),
             Self::Bf8 => Minifloat::BF8.decode(bits as u32),
             Self::I8 => (bits as i8).into(),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::internal::batch::BatchSteps;
-use crate::internal::packing::{MOST_COLUMNS, Packing, SUPER_GROUP, Scales, VECTOR_BYTES};
+use crate::internal::packing::{MOST_COLUMNS, Packing, SUPER_GROUP, VECTOR_BYTES};
 use crate::{DType, Error, Result, WeightFormat};
 
 /// A matrix without its data: element (i, j) is element `offset + i·row_stride + j·col_stride` of
@@ -295,10 +295,10 @@ impl Layout {
             Some("is packed, so it can't be transposed: make weights of the transpose")
         } else if self.cols() > MOST_COLUMNS {
             Some("is packed, and has more than 134217728 columns")
-        } else if packing.scales == Scales::TwoLevel
-            && !self.rows().is_multiple_of(SUPER_GROUP as usize)
-        {
-            Some("is in one of GGUF's K formats, but its k isn't a multiple of 256")
+        } else if packing.has_two_levels() && !self.rows().is_multiple_of(SUPER_GROUP as usize) {
+            Some("has scales of two levels, but its k isn't a multiple of 256")
+        } else if packing.sorted && self.batches != [1, 1] {
+            Some("is sorted along k, so it can't be a batch")
         } else if !(self.offset | outer as u64 | inner as u64).is_multiple_of(VECTOR_BYTES.into()) {
             Some("is packed, but its offset or a batch stride isn't a multiple of 16 bytes")
         } else {

@@ -34,7 +34,7 @@ pub use layout::Layout;
 pub use options::{PlanOptions, Split};
 pub use precision::{Precision, TypeConfig};
 pub use problem::Problem;
-pub use weights::Weights;
+pub use weights::{Import, Weights};
 
 /// Gives a fieldless enum its names: `ALL`, `name`, `Display`, `FromStr` and `Serialize`.
 macro_rules! named {

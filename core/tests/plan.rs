@@ -84,7 +84,7 @@ impl Machine<'_> {
 
     fn run(&mut self, pass: &Pass) {
         match (self.plan.kernels()[pass.kernel], pass.task) {
-            (Kernel::Repack(_), Task::Copy { from, to }) => {
+            (Kernel::Repack(_), Task::Copy { from, to, .. }) => {
                 for (row, col) in elements([0, 0], [to.layout.rows(), to.layout.cols()]) {
                     self.write(to, row, col, self.read(from, row, col));
                 }
@@ -176,7 +176,7 @@ fn check_limits(plan: &Plan, pass: &Pass) {
     let Some(limits) = plan.target().limits else { return };
     assert!(pass.blocks <= limits.blocks && plan.workspace() <= limits.binding_bytes);
     let operands = match pass.task {
-        Task::Copy { from, to } => vec![from, to],
+        Task::Copy { from, to, .. } => vec![from, to],
         Task::Multiply(Tiled { product: it, .. }) => {
             [it.a, it.b, it.d].into_iter().chain(it.c).collect()
         }

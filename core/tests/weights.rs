@@ -53,7 +53,7 @@ fn own_codes_keep_their_values_and_lie_where_kernels_look() {
             let zero = zeros.get(at).map_or(1 << (bits - 1), |&it| i32::from(it));
             assert_eq!(value, scales[at] * (i32::from(code) - zero) as f32, "{format} {k} {index}");
 
-            let [plane, _] = packing.planes_of(&weights.layout().batch(0, col / n).unwrap());
+            let [plane, ..] = packing.planes_of(&weights.layout().batch(0, col / n).unwrap());
             let [line, word, bit] = field.place(row as u32 % CHUNK).map(|it| it as usize);
             let line = line + row / CHUNK as usize * bits;
             let word = DType::I32.load(weights.bytes(), plane.index(line, col % n * 4 + word));
@@ -190,7 +190,7 @@ fn pruning_keeps_the_two_largest_where_kernels_look() {
         assert_eq!(Weights::compress(&encoded(&expected, columns), columns).unwrap(), weights);
 
         let packing = Packing::of(WeightFormat::sparse(dtype).unwrap());
-        let ([cells, records], bytes) = (packing.planes_of(&weights.layout()), weights.bytes());
+        let ([codes, records, ..], bytes) = (packing.planes_of(&weights.layout()), weights.bytes());
         for (col, first) in
             (0..n).flat_map(|col| (0..k.next_multiple_of(128)).step_by(4).map(move |it| (col, it)))
         {
@@ -201,10 +201,10 @@ fn pruning_keeps_the_two_largest_where_kernels_look() {
             let positions = [nibble & 3, nibble >> 2 & 3].map(usize::from);
             assert!(positions[0] < positions[1]);
             for (which, row) in
-                (0..).zip(positions.map(|it| first + it)).filter(|_| line < cells.rows())
+                (0..).zip(positions.map(|it| first + it)).filter(|_| line < codes.rows())
             {
                 let kept =
-                    dtype.load(&bytes[4 * cells.index(line, 4 * col) as usize + byte..], which);
+                    dtype.load(&bytes[4 * codes.index(line, 4 * col) as usize + byte..], which);
                 assert_eq!(kept, if row < k { expected[col * k + row] } else { 0.0 });
             }
         }

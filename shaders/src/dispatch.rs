@@ -113,7 +113,8 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
     let (tiled, reduce) = match (kernel, task) {
         (Kernel::Product(policy), Task::Multiply(tiled)) => (tiled, Reduce::of(policy)),
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => (tiled, *reduce),
-        (_, &Task::Copy { from, to }) => {
+        (_, &Task::Copy { from, to, order }) => {
+            bind(Binding::B, order.map(in_words));
             bind(Binding::A, Some(in_words(from)));
             bind(Binding::D, Some((to, 16)));
             return matrices;

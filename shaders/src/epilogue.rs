@@ -56,13 +56,19 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
         slot => memory.elements(Binding::new(slot), term.dtype),
     };
     let read: Vec<Global> = types.terms().map(global).collect();
-    read.iter().chain([&d]).for_each(Global::declare);
+    // The mainloop may read a term too.
+    let own: Vec<_> = read
+        .iter()
+        .copied()
+        .filter(|it| inputs.iter().all(|input| input.binding != it.binding))
+        .collect();
+    own.iter().chain([&d]).for_each(Global::declare);
     if aliasing {
         declare_words(code, &[inputs, &read, &[d]].concat());
     }
     // A C that is D itself can't have a binding of its own.
     let in_place = (!aliasing && types.c == Some(types.d)).then_some(d);
-    read.iter().chain(&in_place).for_each(Global::declare_load);
+    own.iter().chain(&in_place).for_each(Global::declare_load);
     if types.accumulator == DType::F64 {
         declare_f64(code);
     }

@@ -26,6 +26,12 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
     from.declare();
     to.declare();
     from.declare_load();
+    let order = Memory { batching: Batching::Single, ..memory }.elements(Binding::B, DType::I32);
+    if repack.gathers {
+        code.lines("\n// For each column of the copy, the source's that it is. Loads never leave their binding.");
+        order.declare();
+        order.declare_load();
+    }
 
     entry_point(code, Repack::THREADS, &[], || {
         let (rows, cols) = (parameter(code, "m"), parameter(code, "n"));
@@ -46,9 +52,14 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
             }
             let [row, col] = repack.position(vector, rows, per_row);
             let (row, col) = (row.bind("row"), col.bind("col"));
-            let first = from.item(row, col).bind("first");
+            let first =
+                from.item(row, if repack.gathers { code.constant(0) } else { col }).bind("first");
             for lane in 0..pack {
-                let item = first + from.field("col_stride").times(lane);
+                let step = match repack.gathers {
+                    true => code.named(order.load(order.offset() + col.plus(lane))),
+                    false => code.constant(lane),
+                };
+                let item = first + from.field("col_stride") * step;
                 let zero = if size == 8 { "vec2(0u)" } else { "0u" };
                 wgsl!(
                     code,

@@ -28,13 +28,19 @@ pub(crate) struct Sums<'a> {
     code: &'a Code,
     dtype: DType,
     shape: [u32; 2],
+    prefix: &'static str,
 }
 
 impl<'a> Sums<'a> {
     pub fn new(code: &'a Code, policy: &Policy) -> Self {
-        let sums = Self { code, dtype: policy.types.accumulator, shape: policy.thread_tile() };
+        Self::named(code, policy, "sum")
+    }
+
+    pub fn named(code: &'a Code, policy: &Policy, prefix: &'static str) -> Self {
+        let sums =
+            Self { code, dtype: policy.types.accumulator, shape: policy.thread_tile(), prefix };
         for at in sums.runs() {
-            wgsl!(code, "var {} = vec4<{}>();", Self::name(at), sums.dtype);
+            wgsl!(code, "var {} = vec4<{}>();", sums.name(at), sums.dtype);
         }
         sums
     }
@@ -44,14 +50,14 @@ impl<'a> Sums<'a> {
         grid(self.shape, [1, RUN])
     }
 
-    pub fn name([row, col]: [u32; 2]) -> String {
-        format!("sum{row}_{col}")
+    pub fn name(&self, [row, col]: [u32; 2]) -> String {
+        format!("{}{row}_{col}", self.prefix)
     }
 
     /// Adds the outer product of a factor of A for each row and a run of B for each run of columns.
     pub fn add(&self, a: impl Fn(u32) -> String, b: impl Fn(u32) -> String) {
         for [row, col] in self.runs() {
-            let (sum, a, b) = (Self::name([row, col]), a(row), b(col));
+            let (sum, a, b) = (self.name([row, col]), a(row), b(col));
             if self.dtype.is_integer() {
                 let dots =
                     (0..RUN).map(|factor| format!("dot4I8Packed({a}, {b}.{})", component(factor)));
@@ -103,10 +109,10 @@ impl<'a> ThreadTile<'a> {
         if code.dialect.class.unrolls() && policy.d.vector_bytes.is_some() {
             code.lines("");
             let constants = |run: [u32; 2]| run.map(|it| code.constant(it));
-            return self.sums.runs().for_each(|run| store(constants(run), &Sums::name(run)));
+            return self.sums.runs().for_each(|run| store(constants(run), &self.sums.name(run)));
         }
         let [rows, cols] = policy.thread_tile();
-        wgsl!(code, "\nvar sums = array({});", list(self.sums.runs().map(Sums::name)));
+        wgsl!(code, "\nvar sums = array({});", list(self.sums.runs().map(|at| self.sums.name(at))));
         code.block(format!("for (var run = 0u; run < {}u; run++)", rows * cols / RUN), || {
             let run = code.named("run");
             store([run.over(cols / RUN), run.modulo(cols / RUN).times(RUN)], "sums[run]");

@@ -59,8 +59,11 @@ pub(crate) fn mainloop<'a>(
         let destination = stages.offset(row, k).bind(format!("{name}_destination"));
         let loads = copy.places(policy.input(operand).load());
         let origin = [work.origin[operand] + row, k];
-        let input =
-            input::open(code, policy, Part { operand, origin, loads, slots: pipeline.slots });
+        let input = input::open(
+            code,
+            policy,
+            Part { operand, origin, loads, spacing: 1, slots: pipeline.slots },
+        );
         Feed { input, stages, copy, destination }
     });
 

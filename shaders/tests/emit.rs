@@ -128,6 +128,7 @@ fn covering_set(target: &Target) -> HashSet<Kernel> {
             element_bytes,
             transposes,
             batched: element_bytes < 4,
+            gathers: element_bytes == 2,
         }));
     }
     kernels
@@ -206,7 +207,12 @@ fn kernels_for_metal() {
 
 #[test]
 fn another_architecture_is_refused() {
-    let kernel = Kernel::Repack(Repack { element_bytes: 2, transposes: false, batched: false });
+    let kernel = Kernel::Repack(Repack {
+        element_bytes: 2,
+        transposes: false,
+        batched: false,
+        gathers: false,
+    });
     assert!(emit(&Target::named("sm_80").unwrap(), &kernel).is_err());
 }
 

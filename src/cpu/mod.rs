@@ -19,7 +19,7 @@ use self::workers::Workers;
 use crate::engine::{Engine, Handle, Pending, Recorded, Timing, downcast};
 use crate::host::copy_elements;
 use crate::product::HostProduct;
-use crate::{Buffer, Layout, Problem, Result};
+use crate::{Buffer, Import, Layout, Problem, Result};
 
 pub(crate) struct Cpu {
     name: String,
@@ -131,6 +131,11 @@ pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
 /// Copies the elements of a matrix on the host to those that have `layout` in a buffer of the CPU.
 pub(crate) fn write_elements(from: (&[u8], Layout), buffer: &Buffer, layout: Layout) -> Result<()> {
     copy_elements(from, (&mut buffer.handle.get::<Memory>()?.write(), layout))
+}
+
+/// Packs weights into a buffer of the CPU that nothing else has yet.
+pub(crate) fn pack_into(buffer: &Buffer, weights: &Import<'_>) -> Result<()> {
+    weights.pack_into(&mut buffer.handle.get::<Memory>()?.write())
 }
 
 /// The reverse of [`write_elements`].

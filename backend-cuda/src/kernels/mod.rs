@@ -4,6 +4,7 @@ mod epilogue;
 mod global;
 mod hopper;
 mod job;
+mod lookup;
 mod promotion;
 mod reduce;
 mod repack;

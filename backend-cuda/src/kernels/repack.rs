@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 
 use anygemm_core::internal::batch::divide;
+use anygemm_core::internal::index::Int;
 use anygemm_core::internal::plan::Repack;
 use anygemm_core::internal::smem::VECTOR_BYTES;
 
@@ -22,7 +23,7 @@ pub fn kernel(ptx: &Ptx, repack: &Repack) {
 }
 
 /// One block's part of the copy whose record lies at `record` in the arguments.
-fn copy(repack: &Repack, record: usize, block: Value<'_>) {
+fn copy<'k>(repack: &Repack, record: usize, block: Value<'k>) {
     let ptx = block.ptx;
     let count = |field: usize, name| ptx.argument(Type::U32, record + field, name);
     let rows = count(offset_of!(CopyArguments, rows), "rows");
@@ -48,14 +49,18 @@ fn copy(repack: &Repack, record: usize, block: Value<'_>) {
             }
         }
         let position = repack.position(index, rows, vectors_per_row);
-        (both.map(|matrix| matrix.from(position)), position[1])
+        let first = [position[0], if repack.gathers { ptx.u32(0) } else { position[1] }];
+        ([both[0].from(first), both[1].from(position)], position[1])
     };
     let places: Vec<_> = (0..Repack::VECTORS_PER_THREAD).map(find).collect();
     ptx.admit_next_kernel();
     ptx.wait_for_previous_kernel();
 
-    let vectors: Vec<_> =
-        places.iter().map(|&([from, _], col)| load_vector(repack, from, col)).collect();
+    let load = |&(both @ [from, _], col): &([Matrix<'k>; 2], Value<'k>)| match repack.gathers {
+        true => gather_vector(repack, record, both, col),
+        false => load_vector(repack, from, col),
+    };
+    let vectors: Vec<_> = places.iter().map(load).collect();
     for (([_, to], _), (words, shift)) in places.into_iter().zip(vectors) {
         let funnel = |pair: &[Value<'_>]| {
             ptx.compute(Type::U32, "shf.r.wrap.b32", &[pair[0], pair[1], shift])
@@ -100,4 +105,26 @@ fn load_vector<'k>(
         by_elements();
     }
     (words, shift)
+}
+
+/// The same for a vector of the columns that the indices name. `from` starts at the vector's row, and
+/// `to` at the vector.
+fn gather_vector<'k>(
+    repack: &Repack,
+    record: usize,
+    [from, to]: [Matrix<'k>; 2],
+    col: Value<'k>,
+) -> (Vec<Value<'k>>, Value<'k>) {
+    let (ptx, size) = (col.ptx, repack.element_bytes);
+    let order = ptx.argument(Type::U64, record + offset_of!(CopyArguments, order), "order");
+    let last = ptx.argument(Type::U32, record + offset_of!(CopyArguments, last), "last");
+    let load = |nth: u32| {
+        let (order, inside) = (Address::global(order + col.wide() * 4), to.has([0, nth]));
+        let index = order.plus(4 * nth).load(Type::U32, 4, inside)[0].at_most(last);
+        Address::global(from.address + index.wide() * from.strides[1]).load(Type::U32, size, inside)
+            [0]
+    };
+    let mut words = join(&(0..repack.pack()).map(load).collect::<Vec<_>>(), 8 * size);
+    words.push(ptx.u32(0));
+    (words, ptx.u32(0))
 }

@@ -25,7 +25,7 @@ pub use self::value::{Type, Value};
 
 /// The body of one kernel, as it is being written.
 pub struct Ptx {
-    can: Capabilities,
+    pub can: Capabilities,
     state: RefCell<State>,
 }
 

@@ -1,15 +1,18 @@
 //! What a thread loads of A and of B at once: `PatchA` and `PatchB`.
 
 use anygemm_core::DType;
+use anygemm_core::internal::decode::inverse_of_factor;
+use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES};
+use anygemm_core::internal::packing::{CHUNK, Entry, Packing, VECTOR_BYTES, Values};
 use anygemm_core::internal::policy::{Input, Policy};
+use anygemm_core::internal::source::list;
 
 use super::code::{Code, cpp};
 
 pub fn declare(code: &Code, policy: &Policy) {
     if let Some((packing, _)) = policy.types.weights {
-        weights(code, packing);
+        weights(code, packing, policy.types.fit());
     }
     code.lines("");
     for (operand, name) in ["A", "B"].into_iter().enumerate() {
@@ -26,7 +29,7 @@ pub fn declare(code: &Code, policy: &Policy) {
     }
 }
 
-fn weights(code: &Code, packing: Packing) {
+fn weights(code: &Code, packing: Packing, fit: Option<Term>) {
     code.constants(&[
         ("CHUNK", CHUNK),
         ("LINES_PER_CHUNK", packing.lines_per_chunk()),
@@ -52,24 +55,68 @@ fn weights(code: &Code, packing: Packing) {
     code.function("code_place(u32 field, u32 k)", [of_field(0), of_field(2)]);
     let word = |index| code.named(format!("words[{index}]"));
     code.function("code_of(const u32* words)", [packing.code(word)]);
-    group(code, packing);
+    value(code, packing);
+    group(code, packing, fit);
     code.part(include_str!("cpp/quantised.h"));
 }
 
-/// `Group`: the entries of a record that some weights share, and core's decode over them.
-fn group(code: &Code, packing: Packing) {
-    code.lines("\nstruct Group {");
-    packing.entries().for_each(|it| cpp!(code, "{} {};", packing.entry_type(it), it.name()));
-    code.block("\nDEVICE void fetch(const char* record, u32 k)", || {
-        for entry in packing.entries() {
-            let at = packing.entry_at(entry, code.named("k").over(packing.group));
-            cpp!(code, "{} = load<{}>(record + ({at}));", entry.name(), packing.entry_type(entry));
+/// `value_of`: what a code means.
+fn value(code: &Code, packing: Packing) {
+    if packing.table().is_some() {
+        code.part(include_str!("cpp/lookup.h"));
+    }
+    code.block("\nDEVICE f32 value_of(u32 code)", || match packing.values {
+        Values::Whole => code.lines("return code;"),
+        Values::Fp8 => code.lines("return widen(cast<fp8>(u8(code)));"),
+        Values::Table(table) => {
+            let look_up = |words: &[u32; 4]| {
+                format!("look_up(code, {})", list(words.map(|it| format!("{it:#x}u"))))
+            };
+            let bytes = |dtype| list(table.byte_tables(dtype).iter().map(look_up));
+            match table.whole_bits() {
+                Some(bits) => cpp!(code, "return i32({}) - {};", bytes(DType::I8), 1 << (bits - 1)),
+                None => cpp!(code, "return cast<f32>(Array<u8, 4>{{{}}});", bytes(DType::F32)),
+            }
         }
     });
-    code.block("\nDEVICE f32 weight(f32 code) const", || {
+}
+
+/// `Group`: the entries of a record that some weights share, any factor of their column, and core's
+/// decode over them.
+fn group(code: &Code, packing: Packing, fit: Option<Term>) {
+    code.lines("\nstruct Group {");
+    packing.entries().for_each(|it| cpp!(code, "{} {};", packing.entry_type(it), it.name()));
+    fit.iter().for_each(|term| cpp!(code, "{} factor;", term.dtype));
+    code.block(
+        "\ntemplate <u32 OPERAND>\nDEVICE void fetch(const Column<OPERAND>& column, u32 k)",
+        || {
+            for entry in packing.entries() {
+                let at = packing.entry_at(entry, code.named("k").over(packing.group));
+                cpp!(
+                    code,
+                    "{} = load<{}>(column.record() + ({at}));",
+                    entry.name(),
+                    packing.entry_type(entry)
+                );
+            }
+            if let Some(Term { slot, dtype, .. }) = fit {
+                cpp!(code, "factor = load<{dtype}>(column.factor(column.args.{}));", slot.name());
+            }
+        },
+    );
+    code.block("\nDEVICE f32 weight(u32 code) const", || {
         let formula = code.formula(DType::F32);
-        let group = packing.group(|it| formula.value(format!("convert<f32>({})", it.name())));
-        cpp!(code, "return {};", packing.weight((formula.value("code"), 0), group));
+        let inverse = inverse_of_factor(code.named("cast<u32>(widen(factor))"));
+        let read = |entry: Entry| match packing.entry_type(entry) {
+            DType::I8 => format!(
+                "f32(i8({}))",
+                packing.entry_bits(entry, code.named(format!("u8({})", entry.name())))
+            ),
+            _ => format!("widen({})", entry.name()),
+        };
+        let inverse = fit.map(|_| formula.value(format!("cast<f32>({inverse})")));
+        let group = packing.group(|entry| formula.value(read(entry)), inverse);
+        cpp!(code, "return {};", packing.weight((formula.value("value_of(code)"), 0), group));
     });
     code.lines("};");
 }

@@ -3,11 +3,12 @@
 use std::mem::offset_of;
 
 use anygemm_core::DType;
-use anygemm_core::internal::arguments::ProductArguments;
+use anygemm_core::internal::arguments::{CopyArguments, ProductArguments, RepackArguments};
 use anygemm_core::internal::batch::{BatchSteps, Batching, GroupWalk, Groups, divide};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::order::{Partition, TileOrder};
+use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::source::{Index, list};
 use anygemm_core::internal::types::Minifloat;
@@ -16,7 +17,7 @@ use super::GRID_WIDTH;
 use super::code::{Code, cpp};
 
 /// The narrow floats, the arguments, and what every kernel knows of its place in the grid.
-pub fn declare(code: &Code, threads: u32) {
+pub fn declare(code: &Code, kernel: &Kernel) {
     code.lines("");
     for (dtype, format) in [DType::Bf16, DType::Fp8, DType::Bf8].map(|it| (it, Minifloat::of(it))) {
         if let Some(format @ Minifloat { exponent_bits, mantissa_bits, largest, .. }) = format {
@@ -27,6 +28,19 @@ pub fn declare(code: &Code, threads: u32) {
             );
         }
     }
+    if matches!(kernel, Kernel::Repack(_)) {
+        copy_arguments(code)
+    } else {
+        product_arguments(code)
+    }
+    code.constants(&[("THREADS", kernel.threads())]);
+    cpp!(
+        code,
+        "DEVICE u32 block() {{ return __builtin_amdgcn_workgroup_id_y() * {GRID_WIDTH}u + __builtin_amdgcn_workgroup_id_x(); }}"
+    );
+}
+
+fn product_arguments(code: &Code) {
     let record = |name: &str, fields: Vec<&str>| {
         cpp!(code, "struct {name} {{ u32 {}; }};", fields.join(", "))
     };
@@ -52,10 +66,23 @@ pub fn declare(code: &Code, threads: u32) {
         }};
         static_assert(sizeof(Arguments) == {size} && __builtin_offsetof(Arguments, codes) == {planes});"
     );
-    code.constants(&[("THREADS", threads)]);
+}
+
+fn copy_arguments(code: &Code) {
+    let (size, inner) = (size_of::<RepackArguments>(), offset_of!(CopyArguments, inner));
     cpp!(
         code,
-        "DEVICE u32 block() {{ return __builtin_amdgcn_workgroup_id_y() * {GRID_WIDTH}u + __builtin_amdgcn_workgroup_id_x(); }}"
+        "
+        struct Copy {{
+            Matrix from, to;
+            const u32* order;
+            u32 last, rows, cols, outer, inner;
+        }};
+        struct Arguments {{
+            Copy copies[2];
+            u32 first_blocks;
+        }};
+        static_assert(sizeof(Arguments) == {size} && __builtin_offsetof(Copy, inner) == {inner});"
     );
 }
 
@@ -63,9 +90,7 @@ pub fn partition(code: &Code) -> Partition<Index<'_>> {
     Partition::from_names(|name| code.named(format!("partition.{name}")))
 }
 
-/// Writes `batch_offset` and `find_tile`.
-pub fn find_tile(code: &Code, batching: Batching, tile: [u32; 2]) {
-    code.constants(&[("TILE_M", tile[0]), ("TILE_N", tile[1])]);
+pub fn batch_offset(code: &Code, batching: Batching) {
     code.block("\nDEVICE i64 batch_offset(const Matrix& matrix, Pair batch)", || {
         let strides = ["outer", "inner"].map(|axis| code.named(format!("matrix.{axis}_stride")));
         let steps = BatchSteps { strides, repeat: code.named("matrix.repeat") };
@@ -79,6 +104,12 @@ pub fn find_tile(code: &Code, batching: Batching, tile: [u32; 2]) {
             ),
         }
     });
+}
+
+/// Writes `batch_offset` and `find_tile`.
+pub fn find_tile(code: &Code, batching: Batching, tile: [u32; 2]) {
+    code.constants(&[("TILE_M", tile[0]), ("TILE_N", tile[1])]);
+    batch_offset(code, batching);
     code.block("\nDEVICE Site find_tile(const Arguments& args, u32 index)", || {
         let (index, zero) = (code.named("index"), code.constant(0));
         let order = TileOrder::from_names(|name| code.named(format!("args.order.{name}")));

@@ -10,8 +10,9 @@ mod job;
 mod matrix;
 mod tiled;
 
+use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::lanes::Lanes;
-use anygemm_core::internal::plan::{Kernel, Reduce};
+use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::target::{Arch, Target};
 use anygemm_core::{Error, Result, Schedule};
@@ -30,11 +31,12 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     code.verbatim(&kernel.header(target));
     code.verbatim("\nnamespace anygemm {\n");
     code.part(include_str!("cpp/prelude.h"));
-    job::declare(&code, kernel.threads());
+    job::declare(&code, kernel);
     match kernel {
         Kernel::Product(policy) => product(&code, policy),
         Kernel::Reduce(reduce) => reduction(&code, reduce),
-        Kernel::Repack(_) => return Err(Error::Unsupported("HIP kernels never repack".into())),
+        Kernel::Repack(repack) if repack.gathers => gather(&code, repack),
+        Kernel::Repack(_) => return Err(Error::Unsupported("HIP kernels take any strides".into())),
     }
     let (name, threads) = (kernel.entry_name(), kernel.threads());
     code.verbatim("\n} // namespace anygemm\n");
@@ -96,4 +98,16 @@ fn reduction(code: &Code, reduce: &Reduce) {
     );
     code.part(include_str!("cpp/reduce.h"));
     code.lines("\nDEVICE void run(const Arguments& args) { reduce(args); }");
+}
+
+fn gather(code: &Code, repack: &Repack) {
+    job::batch_offset(code, if repack.batched { Batching::Strided } else { Batching::Single });
+    code.constants(&[("PACK", repack.pack()), ("VECTORS_PER_THREAD", Repack::VECTORS_PER_THREAD)]);
+    cpp!(code, "typedef Raw<{}> Element;", repack.element_bytes);
+    let [index, rows, per_row] = ["index", "rows", "per_row"].map(|name| code.named(name));
+    code.function(
+        "vector_place(u32 index, u32 rows, u32 per_row)",
+        repack.position(index, rows, per_row),
+    );
+    code.part(include_str!("cpp/gather.h"));
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use anygemm::internal::{Recording, Slot, Slots, copy};
 use anygemm::{Args, Buffer, DType, Device, DeviceMatrix, Layout, Plan, Problem};
+use anygemm_conformance::columns::Columns;
 use anygemm_conformance::judge::Judge;
-use anygemm_conformance::random::{Columns, Fill, random_bytes};
+use anygemm_conformance::random::{Fill, random_bytes};
 use anygemm_conformance::reference::index;
 use anyhow::Result;
 

@@ -193,7 +193,7 @@ impl Recipe {
             _ => 1,
         };
         let blocks = self.features.b.and_then(Stored::format).and_then(BlockType::of);
-        [m, n, k.next_multiple_of(blocks.map_or(unit, |it| it.weights))]
+        [m, n, k.next_multiple_of(blocks.map_or(unit, |it| it.size().0))]
     }
 
     pub fn problem(&self, size: [usize; 3], slack: Slack) -> Result<Problem> {

@@ -11,8 +11,9 @@ use anyhow::Result;
 pub use self::grid::Grid;
 use self::grid::{distinct, matrices, origin};
 pub use self::staged::{POISON, Staged, poisoned_workspace};
+use crate::columns::Columns;
 use crate::judge::{Judge, Tolerance};
-use crate::random::{Columns, Fill};
+use crate::random::Fill;
 
 /// Generated values repeat along m and n, which keeps the reference small for any size of product.
 /// The periods are primes, so that no two tiles look alike.
@@ -75,6 +76,12 @@ impl Trial {
         let judge = Judge { tolerance: Tolerance::Exact, ..Judge::plain(problem) };
         let (c, extras) = (Grid::all(0.0), Slots::default());
         Self { judge, a, b, c, extras, weights: None, homes: |slot| slot, poison_after: 0 }
+    }
+
+    /// With these weights for B. They are `count` columns.
+    pub fn with_weights(self, weights: Columns, count: usize) -> Self {
+        let b = Grid::new(self.judge.problem.k(), count, |row, col| weights.value(row, col));
+        Self { b, weights: Some(weights), ..self }
     }
 
     pub fn with_offsets(self, offsets: &[i32]) -> Self {

@@ -37,13 +37,14 @@ pub fn calls<'a>(
                 ProductArguments::new(&plan.kernels()[kernel], tiled, launch),
                 tiled,
             ),
-            Task::Copy { from, to } => {
+            Task::Copy { from, to, order } => {
                 let (mut copies, first_blocks) =
-                    ([CopyArguments::new(from, to, launch); 2], blocks);
-                if let Some(Pass { blocks: more, task: Task::Copy { from, to }, .. }) =
+                    ([CopyArguments::new([from, to], order, launch); 2], blocks);
+                if let Some(Pass { blocks: more, task: Task::Copy { from, to, order }, .. }) =
                     passes.next_if(|next| next.kernel == kernel)
                 {
-                    (copies[1], blocks) = (CopyArguments::new(from, to, launch), blocks + more);
+                    (copies[1], blocks) =
+                        (CopyArguments::new([from, to], order, launch), blocks + more);
                 }
                 Arguments::Repack(RepackArguments { copies, first_blocks })
             }
@@ -182,6 +183,9 @@ pub struct RepackArguments {
 pub struct CopyArguments {
     pub from: MatrixArguments,
     pub to: MatrixArguments,
+    /// The address of any indices, and the last column that they may name.
+    pub order: u64,
+    pub last: u32,
     pub rows: u32,
     pub cols: u32,
     /// The matrices along the outer and the inner batch axis.
@@ -190,10 +194,12 @@ pub struct CopyArguments {
 }
 
 impl CopyArguments {
-    fn new(from: &Operand, to: &Operand, launch: &Launch<Region>) -> Self {
+    fn new([from, to]: [&Operand; 2], order: &Option<Operand>, launch: &Launch<Region>) -> Self {
         Self {
             from: MatrixArguments::new(from, launch),
             to: MatrixArguments::new(to, launch),
+            order: order.map_or(0, |it| MatrixArguments::new(&it, launch).address),
+            last: from.layout.cols().saturating_sub(1) as u32,
             rows: to.layout.rows() as u32,
             cols: to.layout.cols() as u32,
             outer: to.layout.batches()[0] as u32,

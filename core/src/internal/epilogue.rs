@@ -29,6 +29,12 @@ impl Types {
         self.lines.iter().map(line).chain(c)
     }
 
+    /// The factors of quantised weights, if the mainloop divides by them.
+    pub fn fit(&self) -> Option<Term> {
+        let (_, along) = self.weights.filter(|(it, _)| it.sparse().is_none() && !it.outer)?;
+        self.terms().find(|term| term.slot == Slot::scale(along))
+    }
+
     /// `activation(alpha · scales · sum + bias + beta · C)`, in the epilogue's type and in that order.
     /// `read` gives the value of each of the [`terms`](Self::terms).
     #[inline]

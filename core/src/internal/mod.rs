@@ -31,9 +31,10 @@ pub mod share;
 pub mod smem;
 pub mod source;
 pub mod specialised;
+pub mod table;
 pub mod target;
 pub mod types;
 
 pub mod weights {
-    pub use crate::weights::{GGUF, Gguf, dequantize_block, zeroed};
+    pub use crate::weights::{Codebook, Column, GGUF, Gguf, PANEL, dequantize_block, zeroed};
 }

@@ -83,6 +83,11 @@ impl Slot {
         ROWS[self as usize].3
     }
 
+    /// The scale of the input whose rows count this axis.
+    pub const fn scale(along: Axis) -> Self {
+        if matches!(along, Axis::M) { Self::ScaleA } else { Self::ScaleB }
+    }
+
     /// The slot that holds this one's transpose in Dᵀ = BᵀAᵀ, of those that are extras.
     pub fn swapped(self) -> Self {
         let Role::Scale(axis) = self.role() else { return self };

@@ -1,21 +1,27 @@
 //! The one form in which quantised or sparse weights lie on a device. It isn't a storage format.
 //!
-//! Weights of k×n are two row-major *planes* of 32-bit words, one after the other. In both, the
-//! columns of B stand side by side, so that neighbouring threads read neighbouring words.
+//! Weights of k×n are row-major *planes*, one after the other. In each, the columns of B stand side by
+//! side, so that neighbouring threads read neighbouring words.
 //!
 //! - **Codes.** A row of the plane is a *line*: a vector of four words for each column, with some of
 //!   that column's k. Word w of a vector has the k that are 2w and 2w + 1 modulo 8, the even ones in
 //!   its low half and the odd ones in its high half. So a shift and a mask give a pair of 16-bit
 //!   numbers, and it is the pair that a lane of NVIDIA's matrix instructions takes. A code is cut into
-//!   *fields* of 8, 4, 2 or 1 bits, the widest lowest, and each field has lines of its own.
+//!   *fields* of 8, 4, 2 or 1 bits, the widest lowest, and each field has lines of its own. A word
+//!   of a narrow field has its codes a nibble apart, as one of 4 bits has, and later codes between
+//!   them. So a shift and a mask for each field join several codes at once.
 //! - **Records.** A row has a *record* for each column: all the scales of one *chunk* of 128 k.
 //!   Wider groups repeat their scale in each chunk.
+//! - **Factors.** One row. A column's *factor* is the power of two that brings its weights into the
+//!   range of f16. A kernel that rounds them to f16 divides their scales by it, and its epilogue
+//!   multiplies by it. In a format that has an outer scale, whose weights are in range without that,
+//!   the factor is the outer scale, and every epilogue multiplies by it.
+//! - **Order.** Only sorted weights have this row: for each k, the column of A that it meets.
 //!
-//! Every weight past k is zero, since a large one would overflow f16, and make NaN of the zero that
-//! it meets. The last group is whole, and is filled with the code of zero. Later groups have scales
-//! of zero.
+//! No weight past k is larger than those before it, since it would overflow f16, and make NaN of the
+//! zero that it meets. The last group repeats its last code, and later groups have scales of zero.
 //!
-//! 2:4 sparse weights have the same planes. A vector has the values that are kept, in the order of k:
+//! 2:4 sparse weights have codes and records. A vector has the values that are kept, in the order of k:
 //! 8 of 16 bits, or 16 bytes. A record has 32 nibbles, the lowest first, one for each four k. Its low
 //! two bits are the position of the first value that is kept, and its high two bits, which are
 //! greater, that of the second. This is the metadata of NVIDIA's and AMD's instructions. Past k, the
@@ -23,7 +29,7 @@
 
 use super::index::Int;
 pub use super::smem::VECTOR_BYTES;
-pub use crate::format::{Scales, Shift};
+pub use crate::format::{Scales, Shift, Values};
 use crate::{DType, Layout, WeightFormat};
 
 /// The k of a record.
@@ -38,10 +44,13 @@ pub const MOST_COLUMNS: usize = 1 << 27;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Packing {
     pub bits: u32,
-    /// The k that share a scale in a record: a power of two from 16 to [`CHUNK`].
+    /// The k that share a scale in a record: a power of two from 8 to [`CHUNK`].
     pub group: u32,
+    pub values: Values,
     pub scales: Scales,
     pub shift: Shift,
+    pub outer: bool,
+    pub sorted: bool,
 }
 
 /// A number in a record.
@@ -51,7 +60,7 @@ pub enum Entry {
     UpperScale,
     UpperMin,
     Scale,
-    /// A group's min, or how far its zero is from the middle code.
+    /// A group's min, its float zero, or how far its zero is from the middle code.
     Shift,
 }
 
@@ -80,7 +89,12 @@ impl Field {
     /// Where the field of the code at `k` in a chunk lies: the line in the chunk, the word in the
     /// vector, and the bit in the word. A chunk has as many lines of a field as the field has bits.
     pub fn place<I: Int>(&self, k: I) -> [I; 3] {
-        let bit = k.modulo(self.depth()).over(8).times(self.bits) + k.modulo(2).times(16);
+        let apart = self.bits.max(4);
+        // The k that a word takes before it goes back to fill the bits between their codes.
+        let turn = 8 * VECTOR_BYTES / apart;
+        let between = k.modulo(self.depth()).over(turn).times(self.bits);
+        let bit = k.modulo(turn).over(8).times(apart) + k.modulo(2).times(16);
+        let bit = if self.bits < apart { bit + between } else { bit };
         [k.over(self.depth()).plus(self.lowest), k.modulo(8).over(2), bit]
     }
 }
@@ -89,7 +103,8 @@ impl Packing {
     pub fn of(format: WeightFormat) -> Self {
         let groups = format.group().unwrap_or(0) as u32 | CHUNK;
         let group = 1 << groups.trailing_zeros();
-        Self { bits: format.bits(), group, scales: format.scales, shift: format.shift }
+        let WeightFormat { values, scales, shift, outer, sorted, .. } = format;
+        Self { bits: format.bits(), group, values, scales, shift, outer, sorted }
     }
 
     /// The type of the values, if the weights are sparse.
@@ -131,10 +146,16 @@ impl Packing {
         (k as u64 * self.bits as u64).div_ceil(CHUNK as u64) as u32
     }
 
+    /// The field that has a line of a chunk. The lines of all fields are in the order of their bits.
+    pub const fn field_of(&self, line: u32) -> Field {
+        let bits = 1 << (self.bits ^ line).ilog2();
+        Field { bits, lowest: self.bits - self.bits % (2 * bits) }
+    }
+
     /// The first k that a line of a chunk has bits of.
-    pub fn first_k(&self, line: u32) -> u32 {
-        let field = self.fields().filter(|field| field.lowest <= line).last();
-        field.map_or(0, |field| (line - field.lowest) * field.depth())
+    pub const fn first_k(&self, line: u32) -> u32 {
+        let field = self.field_of(line);
+        (line - field.lowest) * field.depth()
     }
 
     /// The k that a kernel copies to shared memory as it is, at a time: a chunk, or four lines of
@@ -154,30 +175,58 @@ impl Packing {
         CHUNK / self.group
     }
 
+    pub const fn has_two_levels(&self) -> bool {
+        matches!(self.scales, Scales::TwoLevel | Scales::Nibbles)
+    }
+
     /// What a record has for each group, or once for all.
     pub fn entries(&self) -> impl Iterator<Item = Entry> + Clone + use<> {
-        let two_levels = self.scales == Scales::TwoLevel;
+        let two_levels = self.has_two_levels();
         let present =
             [two_levels, two_levels && self.shift == Shift::Min, true, self.shift != Shift::Middle];
         Entry::ALL.into_iter().zip(present).filter_map(|(entry, is)| is.then_some(entry))
     }
 
     pub const fn entry_type(&self, entry: Entry) -> DType {
-        match (entry, self.scales) {
-            (Entry::UpperScale | Entry::UpperMin, _) => DType::F16,
-            (Entry::Scale, Scales::Plain(dtype) | Scales::Sparse(dtype)) => dtype,
-            (Entry::Scale, Scales::TwoLevel) | (Entry::Shift, _) => DType::I8,
+        match (entry, self.scales, self.shift) {
+            // The upper level has a word, which a scale that is alone fills.
+            (Entry::UpperScale | Entry::UpperMin, _, Shift::Min) => DType::F16,
+            (Entry::UpperScale | Entry::UpperMin, ..) => DType::F32,
+            (Entry::Shift, _, Shift::Zero) | (_, Scales::TwoLevel | Scales::Nibbles, _) => {
+                DType::I8
+            }
+            (_, Scales::Plain(dtype) | Scales::Sparse(dtype), _) => dtype,
         }
     }
 
-    /// The byte of a record at which an entry of `group` lies. The upper level has the first word.
+    /// The byte of a record at which an entry of `group` lies.
     pub fn entry_at<I: Int>(&self, entry: Entry, group: I) -> I {
-        let first = if self.scales == Scales::TwoLevel { 4 } else { 0 };
-        let size = self.entry_type(Entry::Scale).size();
+        let first = if self.has_two_levels() { 4 } else { 0 };
+        let size = |entry| self.entry_type(entry).size();
         match entry {
             Entry::UpperScale | Entry::UpperMin => group.constant(2 * entry as u32),
-            Entry::Scale => group.times(size).plus(first),
-            Entry::Shift => group.plus(first + self.groups() * size),
+            Entry::Shift if self.scales != Scales::Nibbles => {
+                group.times(size(entry)).plus(first + self.groups() * size(Entry::Scale))
+            }
+            _ => group.times(size(entry)).plus(first),
+        }
+    }
+
+    /// An entry's bits, from a word that has the bytes at its place lowest.
+    pub fn entry_bits<I: Int>(&self, entry: Entry, word: I) -> I {
+        match (self.scales, entry) {
+            (Scales::Nibbles, Entry::Scale) => word.modulo(16),
+            (Scales::Nibbles, Entry::Shift) => word.over(16).modulo(16),
+            _ => word,
+        }
+    }
+
+    /// The type of the factors. Where scales are f16, a byte has range enough.
+    pub const fn factor_type(&self) -> DType {
+        match self.scales {
+            _ if self.outer => DType::F32,
+            Scales::Plain(DType::Bf16 | DType::F32) => DType::F32,
+            _ => DType::Bf8,
         }
     }
 
@@ -186,29 +235,50 @@ impl Packing {
         if self.sparse().is_some() { CHUNK / 32 } else { self.entries().last().map_or(0, end) }
     }
 
-    /// The codes and the records of k×n weights that start at byte 0. Rows are whole vectors apart.
-    pub fn planes(&self, k: u32, n: u32) -> [Layout; 2] {
-        let plane = |rows: u32, words: u32| {
-            let pitch = words.next_multiple_of(VECTOR_WORDS).into();
-            Layout::strided(DType::I32, rows as usize, words as usize, pitch, 1)
-        };
-        let codes = plane(self.lines(k.next_multiple_of(self.unit())), n * VECTOR_WORDS);
-        let records = plane(k.div_ceil(CHUNK), n * self.record_words());
-        [codes, records.with_offset(codes.index(codes.rows(), 0))]
+    /// Of the codes and the records.
+    pub fn bytes_per_weight(&self) -> f64 {
+        f64::from(self.bits) / 8.0 + f64::from(4 * self.record_words()) / f64::from(CHUNK)
+    }
+
+    /// The codes, the records, the factors and the order of k×n weights that start at byte 0. Rows
+    /// are whole vectors apart.
+    #[inline]
+    pub fn planes(&self, k: u32, n: u32) -> [Layout; 4] {
+        self.planes_and_end(k, n).0
     }
 
     /// The bytes of k×n weights: a whole number of vectors.
     pub fn bytes(&self, k: u32, n: u32) -> u64 {
-        let [_, records] = self.planes(k, n);
-        4 * records.index(records.rows(), 0)
+        self.planes_and_end(k, n).1
+    }
+
+    #[inline]
+    fn planes_and_end(&self, k: u32, n: u32) -> ([Layout; 4], u64) {
+        let mut end = 0;
+        let mut plane = |dtype: DType, rows: u32, cols: u32| {
+            let (size, start) = (u64::from(dtype.size()), end);
+            let pitch = (u64::from(cols) * size).next_multiple_of(VECTOR_BYTES.into());
+            end += pitch * u64::from(rows);
+            Layout::strided(dtype, rows as usize, cols as usize, (pitch / size) as i64, 1)
+                .with_offset(start / size)
+        };
+        let planes = [
+            plane(DType::I32, self.lines(k.next_multiple_of(self.unit())), n * VECTOR_WORDS),
+            plane(DType::I32, k.div_ceil(CHUNK), n * self.record_words()),
+            plane(self.factor_type(), (k > 0 && self.sparse().is_none()).into(), n),
+            plane(DType::I32, (n > 0 && self.sorted).into(), k),
+        ];
+        (planes, end)
     }
 
     /// The planes of valid `weights`, in their buffer and with their batches.
-    pub fn planes_of(&self, weights: &Layout) -> [Layout; 2] {
+    pub fn planes_of(&self, weights: &Layout) -> [Layout; 4] {
         self.planes(weights.rows() as u32, weights.cols() as u32).map(|plane| {
+            let size = plane.dtype().size();
+            let strides = weights.batch_strides().map(|bytes| bytes / i64::from(size));
             plane
-                .with_offset(plane.offset() + weights.offset() / 4)
-                .with_batches(weights.batches(), weights.batch_strides().map(|bytes| bytes / 4))
+                .with_offset(plane.offset() + weights.offset() / u64::from(size))
+                .with_batches(weights.batches(), strides)
                 .repeated(weights.repeat())
         })
     }

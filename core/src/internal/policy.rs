@@ -3,6 +3,7 @@
 pub use super::access::{Access, Placed};
 use super::index::Shape;
 use super::instruction::{Family, Instruction};
+use super::operands::Slot;
 use super::packing::Packing;
 use super::pipeline::Pipeline;
 use super::smem::{Smem, SmemTile};
@@ -93,6 +94,22 @@ impl Policy {
             | Mainloop::Vector { thread_tile: tile } => tile,
             _ => panic!("this kernel's threads don't multiply by themselves"),
         }
+    }
+
+    /// The same kernel, with the factors of its weights as their scale if it needs them: where they are
+    /// an outer scale, or where it rounds weights to f16.
+    pub(crate) fn with_factors(mut self) -> Self {
+        if let Some((packing, along)) = self.types.weights.filter(|it| it.0.sparse().is_none()) {
+            let rounds_to_f16 = match self.mainloop {
+                Mainloop::Stepped { .. } => self.input(along as usize).stage.dtype == DType::F16,
+                Mainloop::Specialised(own) => self.types.a == DType::F16 && !own.promotes,
+                Mainloop::Vector { .. } => false,
+            };
+            if packing.outer || rounds_to_f16 {
+                self.types.lines.set(Slot::scale(along), Some((packing.factor_type(), along)));
+            }
+        }
+        self
     }
 
     /// The k tiles whose loads a thread has in flight, at least one.

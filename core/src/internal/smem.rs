@@ -132,7 +132,8 @@ impl Staging {
     }
 }
 
-/// All the shared memory of a kernel, in order: the stages of A, those of B and of its metadata, staging, barriers.
+/// All the shared memory of a kernel, in order: the stages of A, those of B and of its metadata, staging,
+/// barriers, a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Smem {
     pub a: SmemTile,
@@ -143,12 +144,14 @@ pub struct Smem {
     pub staging: Option<Staging>,
     /// Barriers that live in shared memory.
     pub barriers: u32,
+    /// The f32 of a table in which codes are looked up.
+    pub table: u32,
 }
 
 impl Smem {
     /// Stages of A and B, and nothing else.
     pub const fn new(a: SmemTile, b: SmemTile, stages: u32) -> Self {
-        Self { a, b, metadata: None, stages, staging: None, barriers: 0 }
+        Self { a, b, metadata: None, stages, staging: None, barriers: 0, table: 0 }
     }
 
     /// For a kernel that stages neither input, and reads `pack` elements of these types at a time.
@@ -193,7 +196,7 @@ impl Smem {
 
     /// Bytes in all.
     pub fn size(&self) -> u32 {
-        self.offset_barriers() + self.barriers * BARRIER_BYTES
+        self.offset_barriers() + self.barriers * BARRIER_BYTES + self.table * DType::F32.size()
     }
 
     /// What the address of the whole must be a multiple of.

@@ -1,15 +1,22 @@
 //! Quantised and sparse weights on the host: made, imported and read back.
 
+mod codebook;
 mod column;
+mod factor;
 mod gguf;
+mod import;
+mod pack;
 mod quantize;
 mod sparse;
+mod unpack;
 
-pub use self::column::dequantize_block;
-use self::column::{Column, PANEL, Planes};
+pub use self::codebook::Codebook;
+pub use self::column::{Column, PANEL};
 pub use self::gguf::{GGUF, Gguf};
+pub use self::import::Import;
+pub use self::unpack::dequantize_block;
 use crate::internal::packing::Packing;
-use crate::{Error, Layout, Result, WeightFormat};
+use crate::{DType, Error, Layout, Result, WeightFormat};
 
 /// Quantised or 2:4 sparse weights of k×n, or a batch of them, in the packed form that every backend
 /// reads.
@@ -26,19 +33,21 @@ impl Weights {
     /// Rounds a k×n matrix, or a batch, to the nearest values of `format`. Each group gets the
     /// finest step that clips none of its values, so no weight moves by more than half a step.
     ///
-    /// `values` holds little-endian elements in this `layout`. They must be finite.
+    /// `values` holds little-endian elements in this `layout`. They must be finite. Of the formats that
+    /// have constants, only `Q4_0`, `Q5_0`, `Q8_0`, `Q4_K` and `Q6_K` can be made this way.
     pub fn quantize(format: WeightFormat, values: &[u8], layout: Layout) -> Result<Self> {
         check_dense(format)?;
-        let mut panel = Vec::new();
+        if !quantize::can_make(format) {
+            let message = format!("{format} weights are imported: anygemm can't quantise to them");
+            return Err(Error::InvalidArgument(message));
+        }
         Self::pack_matrices(format, values, layout, |matrix, _, first, columns| {
             let depth = columns[0].codes.len();
-            if panel.is_empty() {
-                panel = zeroed(depth as u64 * columns.len() as u64)?;
-            }
+            let mut panel = zeroed(depth as u64 * columns.len() as u64)?;
             let block = matrix.block(0..matrix.rows(), first..first + columns.len())?;
             quantize::gather(values, block, &mut panel, depth);
             (first..).zip(panel.chunks(depth)).zip(columns).try_for_each(|((col, values), to)| {
-                quantize::column(format, values, to).map_err(|why| {
+                quantize::column(values, to).map_err(|why| {
                     Error::InvalidArgument(format!("column {col} can't be quantised: {why}"))
                 })
             })
@@ -76,15 +85,7 @@ impl Weights {
         })
     }
 
-    /// Takes weights that are quantised already, as `scale · (code − zero)`. No value changes.
-    ///
-    /// The shape is `[count, k, n]`, for `count` matrices. Each slice has one column of k after
-    /// another, as a linear layer stores its weights.
-    ///
-    /// - `codes` are unsigned. Two of 4 bits share a byte, with the even k in the low nibble, and
-    ///   each column starts a byte. For signed codes, flip the top bit of each.
-    /// - `scales` has an entry for each group, which the format's scale type must hold exactly.
-    /// - `zeros` has a byte for each group if the format has zero points, and is empty otherwise.
+    /// Packs [`Import::codes`]: weights that are quantised already, as `scale · (code − zero)`.
     pub fn from_codes(
         format: WeightFormat,
         shape: [usize; 3],
@@ -92,61 +93,12 @@ impl Weights {
         scales: &[f32],
         zeros: &[u8],
     ) -> Result<Self> {
-        let ([count, k, n], bits) = (shape, format.bits() as usize);
-        check_dense(format)?;
-        if format.is_fixed() {
-            return Err(Error::InvalidArgument(format!("{format} is imported from GGUF's blocks")));
-        }
-        let dtype = format.scale_type();
-        let (run, groups) = (k.div_ceil(8 / bits), k.div_ceil(format.group().unwrap_or(k.max(1))));
-        let zeros_each = if format.has_zeros() { groups } else { 0 };
-        check_length("bytes of codes", codes.len(), run, shape)?;
-        check_length("scales", scales.len(), groups, shape)?;
-        check_length("zero points", zeros.len(), zeros_each, shape)?;
-        let exact = |scale: f64| scale.is_nan() || dtype.decode(dtype.encode(scale)) == scale;
-        if let Some(scale) = scales.iter().find(|&&scale| !exact(scale.into())) {
-            return Err(Error::InvalidArgument(format!(
-                "{dtype} can't hold the scale {scale}: round it, or give the format another scale type"
-            )));
-        }
-        if let Some(zero) = zeros.iter().find(|&&zero| usize::from(zero) >> bits != 0) {
-            let message = format!("the zero point {zero} isn't a code of {bits} bits");
-            return Err(Error::InvalidArgument(message));
-        }
-        Self::pack(format, [1, count], k, n, |first, columns| {
-            for (index, to) in (first..).zip(columns) {
-                let codes = &codes[index * run..][..run];
-                if bits == 8 {
-                    to.codes[..k].copy_from_slice(codes);
-                } else {
-                    let pairs = to.codes.as_chunks_mut().0.iter_mut();
-                    pairs.zip(codes).for_each(|(pair, byte)| *pair = [byte & 15, byte >> 4]);
-                }
-                to.scales[..groups].copy_from_slice(&scales[index * groups..][..groups]);
-                to.shifts[..zeros_each].copy_from_slice(&zeros[index * zeros_each..][..zeros_each]);
-            }
-            Ok(())
-        })
+        Import::codes(format, shape, codes, scales, zeros)?.pack()
     }
 
-    /// Takes the data of a GGUF tensor, whose type is one of the constants of [`WeightFormat`]. No value changes.
-    ///
-    /// The shape is `[count, k, n]`, for a tensor whose extents GGUF lists as k, n and `count`.
+    /// Packs [`Import::gguf`]: the data of a GGUF tensor.
     pub fn from_gguf(format: WeightFormat, shape: [usize; 3], blocks: &[u8]) -> Result<Self> {
-        let not_gguf = || Error::InvalidArgument(format!("{format} isn't one of GGUF's types"));
-        let ([count, k, n], &Gguf { block: (values, bytes), read, .. }) =
-            (shape, format.gguf().ok_or_else(not_gguf)?);
-        if !k.is_multiple_of(values) {
-            return Err(Error::Shape(format!("k is {k}, but GGUF's blocks have {values} weights")));
-        }
-        let run = (k / values).saturating_mul(bytes);
-        check_length("bytes of blocks", blocks.len(), run, shape)?;
-        Self::pack(format, [1, count], k, n, |first, columns| {
-            for (blocks, to) in blocks[first * run..].chunks(run).zip(columns) {
-                read(blocks, to);
-            }
-            Ok(())
-        })
+        Import::gguf(format, shape, blocks)?.pack()
     }
 
     /// `fill` makes some neighbouring columns, given their matrix, its place and the first of them.
@@ -154,7 +106,7 @@ impl Weights {
         format: WeightFormat,
         values: &[u8],
         layout: Layout,
-        mut fill: impl FnMut(Layout, [usize; 2], usize, &mut [Column]) -> Result<()>,
+        fill: impl Fn(Layout, [usize; 2], usize, &mut [Column]) -> Result<()> + Send + Sync,
     ) -> Result<Self> {
         if layout.format().is_some() {
             return Err(Error::InvalidArgument("the weights are packed already".into()));
@@ -164,43 +116,12 @@ impl Weights {
             return Err(Error::OutOfBounds(format!("the weights reach byte {end} of {given}")));
         }
         let (batches, n) = (layout.batches(), layout.cols());
-        let weights = Self::pack(format, batches, layout.rows(), n, |first, columns| {
+        let weights = Import::by_columns(format, batches, [layout.rows(), n], |first, columns| {
             let place = [first / n / batches[1], first / n % batches[1]];
             fill(layout.repeated(1).batch(place[0], place[1])?, place, first % n, columns)
-        })?;
+        })?
+        .pack()?;
         Ok(Self { layout: weights.layout.repeated(layout.repeat()), ..weights })
-    }
-
-    /// `fill` makes some neighbouring columns of one matrix, given the number of the first among
-    /// those of all the matrices.
-    fn pack(
-        format: WeightFormat,
-        batches: [usize; 2],
-        k: usize,
-        n: usize,
-        mut fill: impl FnMut(usize, &mut [Column]) -> Result<()>,
-    ) -> Result<Self> {
-        let one = Layout::weights(format, k, n);
-        let pitch = one.span()?.end as i64;
-        let layout = one.with_batches(batches, [pitch.saturating_mul(batches[1] as i64), pitch]);
-        let mut bytes = zeroed(layout.span()?.end)?;
-        if layout.is_empty() {
-            return Ok(Self { bytes, layout });
-        }
-        let planes = Planes::of(format, &one);
-        let columns = (0..n.min(PANEL)).map(|_| Column::new(format, k));
-        let mut columns = columns.collect::<Result<Vec<_>>>()?;
-        for (index, matrix) in bytes.chunks_mut(pitch as usize).enumerate() {
-            for first in (0..n).step_by(PANEL) {
-                let columns = &mut columns[..PANEL.min(n - first)];
-                fill(index * n + first, columns)?;
-                if format.sparse_type().is_none() {
-                    columns.iter_mut().for_each(|column| column.pad(&Packing::of(format), k));
-                }
-                planes.write(matrix, first, columns);
-            }
-        }
-        Ok(Self { bytes, layout })
     }
 
     /// The values of quantised or sparse weights, one column of k after another, and matrix after matrix.
@@ -217,6 +138,16 @@ impl Weights {
                 0..n,
                 to,
             );
+        }
+        if let Some(format) = layout.format().filter(|it| it.sorted && !layout.is_empty()) {
+            let ([.., order], mut sorted) =
+                (Packing::of(format).planes_of(&layout), zeroed(k as u64)?);
+            for column in values.chunks_mut(k) {
+                sorted.copy_from_slice(column);
+                for (at, &weight) in sorted.iter().enumerate() {
+                    column[DType::I32.load(&self.bytes, order.index(0, at)) as usize] = weight;
+                }
+            }
         }
         Ok(values)
     }
@@ -243,16 +174,6 @@ fn check_dense(format: WeightFormat) -> Result<()> {
     if format.sparse_type().is_some() {
         let message = format!("{format} weights have no codes: make them by `compress` or `prune`");
         return Err(Error::InvalidArgument(message));
-    }
-    Ok(())
-}
-
-fn check_length(what: &str, given: usize, each: usize, [count, k, n]: [usize; 3]) -> Result<()> {
-    let needed = (each as u128 * n as u128).saturating_mul(count as u128);
-    if given as u128 != needed {
-        return Err(Error::Shape(format!(
-            "{count} × {k}×{n} weights have {needed} {what}, but {given} were given"
-        )));
     }
     Ok(())
 }

@@ -1,12 +1,18 @@
 //! Rounding to the nearest code. Every scale is rounded away from zero, so that no value is clipped.
 
 use super::column::Column;
-use crate::internal::packing::{Packing, SUPER_GROUP, Scales, Shift};
+use crate::internal::packing::{Entry, Packing, SUPER_GROUP, Scales, Shift, Values};
 use crate::{DType, Layout, WeightFormat};
 
 /// The largest lower scale or min that GGUF's Q4_K holds, and the largest lower scale of Q6_K.
 const MOST_WITH_MIN: f32 = 63.0;
 const MOST_SIGNED: f32 = 127.0;
+
+pub(super) fn can_make(format: WeightFormat) -> bool {
+    let is_linear = format.values == Values::Whole && format.shift != Shift::FloatZero;
+    (is_linear && format.takes_codes())
+        || [WeightFormat::Q5_0, WeightFormat::Q4_K, WeightFormat::Q6_K].contains(&format)
+}
 
 /// Copies a matrix into columns that are `depth` apart, in the order of its memory.
 pub(super) fn gather(bytes: &[u8], matrix: Layout, columns: &mut [f32], depth: usize) {
@@ -14,7 +20,7 @@ pub(super) fn gather(bytes: &[u8], matrix: Layout, columns: &mut [f32], depth: u
     fn copy(matrix: Layout, columns: &mut [f32], depth: usize, load: impl Fn(u64) -> f32) {
         let (rows, cols) = (matrix.rows(), matrix.cols());
         let down = matrix.row_stride().unsigned_abs() < matrix.col_stride().unsigned_abs();
-        // Across the rows, a few stay in the cache while each column takes its part.
+        // A few rows stay in the cache while each column takes its part.
         let height = if down { rows } else { 8 };
         for first in (0..rows).step_by(height) {
             for (col, column) in columns.chunks_mut(depth).take(cols).enumerate() {
@@ -24,23 +30,22 @@ pub(super) fn gather(bytes: &[u8], matrix: Layout, columns: &mut [f32], depth: u
             }
         }
     }
-    let bf16 = |at: u64| u32::from(u16::from_le_bytes(bytes.as_chunks().0[at as usize])) << 16;
     match matrix.dtype() {
         // The types of real models get loops of their own.
         DType::F32 => copy(matrix, columns, depth, |at| DType::F32.load(bytes, at) as f32),
         DType::F16 => copy(matrix, columns, depth, |at| DType::F16.load(bytes, at) as f32),
-        DType::Bf16 => copy(matrix, columns, depth, |at| f32::from_bits(bf16(at))),
+        DType::Bf16 => copy(matrix, columns, depth, |at| DType::Bf16.load(bytes, at) as f32),
         dtype => copy(matrix, columns, depth, |at| dtype.load(bytes, at) as f32),
     }
 }
 
 /// Quantises a column that zeros pad to whole chunks, or says why it can't be.
-pub(super) fn column(format: WeightFormat, values: &[f32], to: &mut Column) -> Result<(), String> {
+pub(super) fn column(values: &[f32], to: &mut Column) -> Result<(), String> {
     if !values.iter().fold(true, |finite, value| finite & value.is_finite()) {
         let row = values.iter().take_while(|value| value.is_finite()).count();
         return Err(format!("its row {row} is {} in f32", values[row]));
     }
-    let packing = Packing::of(format);
+    let packing = to.packing;
     match packing.scales {
         Scales::Plain(dtype) => one_level(&packing, dtype, values, to),
         _ => (0..to.uppers.len()).try_for_each(|index| {
@@ -56,9 +61,8 @@ fn one_level(
     to: &mut Column,
 ) -> Result<(), String> {
     let top = top_code(packing);
-    for (index, (values, codes)) in
-        values.chunks(to.group).zip(to.codes.chunks_mut(to.group)).enumerate()
-    {
+    let groups = values.chunks(to.group).zip(to.codes.chunks_mut(to.group));
+    for (index, (values, codes)) in groups.take(to.k.div_ceil(to.group)).enumerate() {
         let [below, above] = reach(values);
         let (scale, zero) = if packing.shift == Shift::Zero {
             let scale = rounded_out(dtype, (f64::from(below) + f64::from(above)) / f64::from(top))?;
@@ -69,7 +73,8 @@ fn one_level(
                 packing.middle() as f32,
             )
         };
-        (to.scales[index], to.shifts[index]) = (scale, zero as u8);
+        dtype.store(&mut to.scales, index as u64, scale.into());
+        to.shifts.get_mut(index).into_iter().for_each(|to| *to = zero as u8);
         encode(values, scale, zero, top, codes);
     }
     Ok(())
@@ -97,11 +102,14 @@ fn two_levels(
         scales.iter_mut().zip(mins).for_each(|(it, min)| *it = (*it + upper_min * min) / top);
     }
     let upper = factor_out(&mut scales, if with_min { MOST_WITH_MIN } else { MOST_SIGNED })?;
-    to.uppers[index] = [upper, upper_min];
+    let uppers = [upper, -upper_min].map(f64::from).into_iter().take(1 + usize::from(with_min));
+    for (at, value) in (0..).zip(uppers) {
+        packing.entry_type(Entry::UpperScale).store(&mut to.uppers[index], at, value);
+    }
     let codes = to.codes[index * span..].chunks_mut(group);
     for (at, (values, codes)) in values.chunks(group).zip(codes).enumerate() {
-        to.scales[index * groups + at] = scales[at];
-        to.shifts[index * groups + at] = mins[at] as u8;
+        to.scales[index * groups + at] = scales[at] as i8 as u8;
+        to.shifts.get_mut(index * groups + at).into_iter().for_each(|to| *to = mins[at] as u8);
         let scale = upper * scales[at];
         encode(
             values,

@@ -21,15 +21,16 @@ pub(super) fn column(
         Some(at) if size == 1 => bytes[at].into(),
         Some(at) => u16::from_le_bytes(bytes.as_chunks().0[at]),
     };
-    to.positions.fill(0);
-    for four in 0..2 * to.positions.len() {
+    let positions = &mut to.scales;
+    positions.fill(0);
+    for four in 0..2 * positions.len() {
         let values: [u16; 4] = std::array::from_fn(|at| load(4 * four + at));
         let magnitudes = values.map(|bits| magnitude(dtype, bits));
         if !prune && magnitudes.iter().filter(|&&it| it != 0).count() > 2 {
             return Err(4 * four..k.min(4 * four + 4));
         }
         let [first, second] = two_largest(magnitudes);
-        to.positions[four / 2] |= ((first | second << 2) << (four % 2 * 4)) as u8;
+        positions[four / 2] |= ((first | second << 2) << (four % 2 * 4)) as u8;
         if size == 1 {
             to.codes.as_chunks_mut().0[four] = [first, second].map(|at| values[at] as u8);
         } else {
@@ -55,13 +56,13 @@ fn two_largest(magnitudes: [u16; 4]) -> [usize; 2] {
 }
 
 /// Spreads the values that a chunk keeps over `to`, with zeros between them.
-pub(super) fn expand<T: From<f32>>(dtype: DType, kept: &[u8], positions: &[u8], to: &mut [T]) {
+pub(super) fn expand(dtype: DType, kept: &[u8], positions: &[u8], to: &mut [f32]) {
     for (four, to) in to.chunks_mut(4).enumerate() {
         let (nibble, mut values) = (positions[four / 2] >> (four % 2 * 4), [0.0; 4]);
         for which in 0..2 {
             let value = dtype.load(kept, (2 * four + which) as u64);
             values[usize::from(nibble >> (2 * which) & 3)] = value as f32;
         }
-        to.iter_mut().zip(values).for_each(|(to, value)| *to = T::from(value));
+        to.copy_from_slice(&values);
     }
 }

@@ -36,6 +36,16 @@ pub(crate) trait Input<'a> {
     /// The factor that starts at an element of the part. Integer factors are four bytes of k.
     fn factor(&self, slot: u32, at: [u32; 2], to: DType) -> String;
 
+    /// If the factors are left unscaled: the k that share a scale, by which their sum is to be multiplied.
+    fn unscaled_depth(&self) -> Option<u32> {
+        None
+    }
+
+    /// That scale, for an element of the part.
+    fn scale(&self, _slot: u32, _at: [u32; 2]) -> String {
+        unreachable!("the factors are scaled")
+    }
+
     /// A run of factors, if it lies in a register as it is.
     fn whole_run(
         &self,
@@ -63,6 +73,8 @@ pub(crate) struct Part<'a> {
     pub origin: [Index<'a>; 2],
     /// Where each of its loads starts, in rows and in k from that element.
     pub loads: Vec<[u32; 2]>,
+    /// How far apart in the matrix the rows are that count as neighbours here. Only weights have gaps.
+    pub spacing: u32,
     pub slots: u32,
 }
 
@@ -118,13 +130,17 @@ pub(crate) fn globals<'a>(code: &'a Code, policy: &Policy) -> Vec<Global<'a>> {
     let [(a, of_a), (b, of_b)] = [0, 1].map(|operand| matrices(code, policy, operand));
     let grouped = matches!(policy.types.batching, Batching::Grouped(_));
     let offsets = grouped.then(|| Memory::of(code, policy).offsets());
-    [Some(a), Some(b), of_a, of_b, offsets].into_iter().flatten().collect()
+    [Some(a), Some(b), of_a, of_b, weights::factors(code, policy), offsets]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Declares the functions that the inputs use.
 pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
     globals(code, policy).iter().for_each(Global::declare_load);
     plain::declare_low_bits(code);
+    weights::declare_table(code, policy);
     if policy.types.sparse().is_some() {
         sparse::declare_spread(code, policy.types.b);
     }

@@ -3,18 +3,40 @@
 //! A thread's part is a few columns over one short run of k, which lies in one chunk. It loads whole
 //! vectors of codes, and the words of each column's record that its groups need.
 
-use anygemm_core::DType;
+use anygemm_core::internal::decode::{Biased, Join, inverse_of_factor};
 use anygemm_core::internal::index::Int;
-use anygemm_core::internal::packing::{CHUNK, Entry, Field, Packing, VECTOR_WORDS};
+use anygemm_core::internal::packing::{
+    CHUNK, Entry, Field, Packing, Scales, Shift, VECTOR_WORDS, Values,
+};
 use anygemm_core::internal::policy::Policy;
+use anygemm_core::{DType, Schedule};
 
 use super::{Input, Part, matrices};
-use crate::code::{Code, Index, component, wgsl};
+use crate::code::{Code, Index, component, list, wgsl};
 use crate::convert::Raw;
 use crate::formula;
-use crate::global::Global;
+use crate::global::{Global, Memory};
+use crate::interface::Binding;
 
 const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+/// The k of a pair from each word of a vector.
+const PAIRS_DEPTH: u32 = 2 * VECTOR_WORDS;
+
+/// The factors of the weights, if the kernel divides by them.
+pub(super) fn factors<'a>(code: &'a Code, policy: &Policy) -> Option<Global<'a>> {
+    let term = policy.types.fit()?;
+    Some(Memory::of(code, policy).elements(Binding::new(term.slot), term.dtype))
+}
+
+pub(super) fn declare_table(code: &Code, policy: &Policy) {
+    if policy.smem.table > 0 {
+        wgsl!(
+            code,
+            "\n// What each code means.\nvar<workgroup> values: array<f32, {}>;",
+            policy.smem.table
+        );
+    }
+}
 
 pub(super) struct Weights<'a> {
     code: &'a Code,
@@ -23,25 +45,48 @@ pub(super) struct Weights<'a> {
     records: Global<'a>,
     part: Part<'a>,
     depth: u32,
+    /// Whether scales are divided by their column's factor.
+    fits: bool,
+    /// Whether a group's sum takes its scale, and not each weight. A min would need the sum of A.
+    unscaled: bool,
 }
 
 impl<'a> Weights<'a> {
     pub fn new(code: &'a Code, policy: &Policy, packing: Packing, part: Part<'a>) -> Self {
         let ((codes, records), [_, depth]) =
             (matrices(code, policy, part.operand), policy.input(part.operand).load());
-        let records = records.expect("weights have records");
-        let weights = Self { code, packing, codes, records, part, depth };
-        for (slot, column) in
-            (0..weights.part.slots).flat_map(|slot| weights.part.rows().map(move |it| (slot, it)))
-        {
-            for (field, k) in weights.vectors() {
-                wgsl!(code, "var {}: vec4<u32>;", weights.vector_register(slot, column, field, k));
-            }
-            for entry in weights.loaded_entries() {
-                wgsl!(code, "var {}: u32;", weights.entry_register(slot, column, entry));
+        let (records, factors) = (records.expect("weights have records"), factors(code, policy));
+        let unscaled = policy.schedule == Schedule::Vector && packing.shift != Shift::Min;
+        let weights =
+            Self { code, packing, codes, records, part, depth, fits: factors.is_some(), unscaled };
+        if let Some(table) = packing.table() {
+            let values = list(table.values().iter().map(|it| format!("{it:?}")));
+            wgsl!(code, "if thread == 0u {{ values = array({values}); }}\nworkgroupBarrier();");
+        }
+        for column in weights.part.rows() {
+            factors.iter().for_each(|factors| weights.load_inverse(factors, column));
+            for slot in 0..weights.part.slots {
+                for (field, k) in weights.vectors() {
+                    wgsl!(
+                        code,
+                        "var {}: vec4<u32>;",
+                        weights.vector_register(slot, column, field, k)
+                    );
+                }
+                for entry in weights.loaded_entries() {
+                    wgsl!(code, "var {}: u32;", weights.entry_register(slot, column, entry));
+                }
             }
         }
         weights
+    }
+
+    fn load_inverse(&self, factors: &Global<'a>, column: u32) {
+        let (code, mut at) = (self.code, [self.code.constant(0); 2]);
+        at[self.part.operand] = self.part.origin[0].plus(column * self.part.spacing);
+        let factor = factors.raw(factors.load(factors.item(at[0], at[1]))).exact(code, 0);
+        let inverse = inverse_of_factor(code.named(format!("bitcast<u32>({factor})")));
+        wgsl!(code, "let inverse{column} = bitcast<f32>({inverse});");
     }
 
     /// The field and the first k of each vector of a column.
@@ -58,9 +103,8 @@ impl<'a> Weights<'a> {
     /// that always share a word share its register.
     fn loaded_entries(&self) -> Vec<(Entry, u32)> {
         let each = self.packing.entries().flat_map(|entry| self.groups().map(move |k| (entry, k)));
-        let mut entries: Vec<_> = each.collect();
-        entries.dedup_by_key(|entry| self.entry_register(0, 0, *entry));
-        entries
+        let mut registers = std::collections::HashSet::new();
+        each.filter(|&entry| registers.insert(self.entry_register(0, 0, entry))).collect()
     }
 
     /// The byte of a record at which an entry lies, for a part that starts at `k`.
@@ -79,51 +123,103 @@ impl<'a> Weights<'a> {
 
     fn entry_register(&self, slot: u32, column: u32, (entry, first): (Entry, u32)) -> String {
         let prefix = self.prefix(slot, column);
-        match entry {
+        let word = first / self.packing.group * self.packing.entry_type(entry).size() / 4;
+        match (entry, self.packing.scales) {
             _ if self.packing.record_words() == 1 => format!("{prefix}_record"),
-            Entry::UpperScale | Entry::UpperMin => format!("{prefix}_upper"),
-            _ => format!("{prefix}_{}s{first}", entry.name()),
+            (Entry::UpperScale | Entry::UpperMin, _) => format!("{prefix}_upper"),
+            (_, Scales::Nibbles) => format!("{prefix}_scales{word}"),
+            _ => format!("{prefix}_{}s{word}", entry.name()),
         }
     }
 
     /// Names the scale and the offset of a column's group.
     fn decode_group(&self, slot: u32, column: u32, first: u32, k: Index<'a>) {
-        let singles = formula::of_singles();
-        let [scale, offset] = self.packing.group(|entry| {
-            let word = self.entry_register(slot, column, (entry, first));
-            let name = format!("({word} >> ({}))", self.byte((entry, first), k).modulo(4).times(8));
-            singles.value(
-                Raw { name, bytes: 4, dtype: self.packing.entry_type(entry) }.exact(self.code, 0),
-            )
-        });
-        wgsl!(
-            self.code,
-            "let {}_group{first} = vec2({scale}, {offset});",
-            self.prefix(slot, column)
-        );
+        let (code, singles) = (self.code, formula::of_singles());
+        let read = |entry| {
+            let (word, dtype) =
+                (self.entry_register(slot, column, (entry, first)), self.packing.entry_type(entry));
+            let word = match dtype.size() {
+                4 => word,
+                _ => format!("({word} >> ({}))", self.byte((entry, first), k).modulo(4).times(8)),
+            };
+            let name = format!("({})", self.packing.entry_bits(entry, code.named(word)));
+            singles.value(Raw { name, bytes: 4, dtype }.exact(code, 0))
+        };
+        let inverse = self.fits.then(|| singles.value(format!("inverse{column}")));
+        let [scale, offset] = self.packing.group(read, inverse);
+        wgsl!(code, "let {}_group{first} = vec2({scale}, {offset});", self.prefix(slot, column));
     }
 
-    /// An f32 that is a field of the code at `k` plus a power of two, and that power. A mask and an
-    /// OR leave the field in a mantissa, under the exponent that gives its lowest bit the right worth.
-    fn biased_field(&self, slot: u32, column: u32, field: Field, k: u32) -> (String, u32) {
-        let [_, word, bit] = field.place(k);
-        let word = format!("{}.{}", self.vector_register(slot, column, field, k), component(word));
-        // The powers of all fields must add up to less than 2^24.
-        let (word, bit) = match bit {
-            _ if bit + field.bits > MANTISSA_BITS => (format!("({word} >> 12u)"), bit - 12),
-            ..8 if field.lowest > 0 => (format!("({word} << 8u)"), bit + 8),
-            _ => (word, bit),
-        };
-        let (mask, power) =
-            (((1 << field.bits) - 1_u32) << bit, 1 << (MANTISSA_BITS - bit + field.lowest));
-        (format!("bitcast<f32>(({word} & {mask:#x}u) | {:#x}u)", (power as f32).to_bits()), power)
+    /// Names the vectors that have a column's codes whole.
+    fn join(&self, slot: u32, column: u32) {
+        for k in
+            (0..self.depth).step_by(PAIRS_DEPTH as usize).filter(|&k| self.packing.joins(k).1 == 0)
+        {
+            let part = |Join { line, up, mask }| {
+                let field = self.packing.field_of(line);
+                let (vector, by) =
+                    (self.vector_register(slot, column, field, k), up.unsigned_abs());
+                match up {
+                    0 => format!("({vector} & vec4({mask:#x}u))"),
+                    _ => format!(
+                        "(({vector} {} vec4({by}u)) & vec4({mask:#x}u))",
+                        if up > 0 { "<<" } else { ">>" }
+                    ),
+                }
+            };
+            let parts: Vec<_> = self.packing.joins(k).0.map(part).collect();
+            wgsl!(
+                self.code,
+                "let {}_joined{k} = {};",
+                self.prefix(slot, column),
+                parts.join(" | ")
+            );
+        }
+    }
+
+    /// The word that has the code at `k` whole, and the bit at which that starts.
+    fn whole_code(&self, slot: u32, column: u32, k: u32) -> (String, u32) {
+        let widest = self.packing.field_of(0);
+        let [_, word, bit] = widest.place(k);
+        if !self.packing.needs_joins() {
+            return (
+                format!("{}.{}", self.vector_register(slot, column, widest, k), component(word)),
+                bit,
+            );
+        }
+        // The joined vector has the name of its first k, and later ones are a pitch apart.
+        let (_, bit) = self.packing.joins(k);
+        let first = k - k % PAIRS_DEPTH - bit % 16 / widest.bits.max(4) * PAIRS_DEPTH;
+        (format!("{}_joined{first}.{}", self.prefix(slot, column), component(word)), bit)
+    }
+
+    /// What the code at `k` means. For a whole number, a mask and an OR leave it in a mantissa, under the
+    /// exponent that gives its lowest bit the worth of one.
+    fn value(&self, slot: u32, column: u32, k: u32) -> Biased<String> {
+        let ((word, bit), bits) = (self.whole_code(slot, column, k), self.packing.bits);
+        let mask = (1_u32 << bits) - 1;
+        match self.packing.values {
+            Values::Table(_) => (format!("values[({word} >> {bit}u) & {mask}u]"), 0),
+            Values::Fp8 => {
+                (Raw { name: word, bytes: 4, dtype: DType::Fp8 }.exact(self.code, bit / 8), 0)
+            }
+            Values::Whole => {
+                let (word, bit) = match bit + bits > MANTISSA_BITS {
+                    true => (format!("({word} >> 16u)"), bit - 16),
+                    false => (word, bit),
+                };
+                let power = 1 << (MANTISSA_BITS - bit);
+                let exponent = (power as f32).to_bits();
+                (format!("bitcast<f32>(({word} & {:#x}u) | {exponent:#x}u)", mask << bit), power)
+            }
+        }
     }
 }
 
 impl<'a> Input<'a> for Weights<'a> {
     fn load(&self, slot: u32, k: Index<'a>) {
         let (code, name, [left, first_k]) = (self.code, self.codes.name(), self.part.origin);
-        let k = (k + first_k).bind(format!("{name}_from"));
+        let (k, spacing) = ((k + first_k).bind(format!("{name}_from")), self.part.spacing);
         let chunk = k.over(CHUNK).bind(format!("{name}_chunk"));
         for (vector, (field, deep)) in self.vectors().enumerate() {
             let [line, ..] = field.place(k.modulo(CHUNK).plus(deep));
@@ -134,7 +230,7 @@ impl<'a> Input<'a> for Weights<'a> {
                 .bind(format!("{name}_vector{vector}"));
             for column in self.part.rows() {
                 let register = self.vector_register(slot, column, field, deep);
-                wgsl!(code, "{register} = {};", self.codes.load(first.plus(column)));
+                wgsl!(code, "{register} = {};", self.codes.load(first.plus(column * spacing)));
             }
         }
         let words = self.packing.record_words();
@@ -143,16 +239,28 @@ impl<'a> Input<'a> for Weights<'a> {
             let first = (record + self.byte(entry, k).over(4)).bind(format!("{name}_entry{index}"));
             for column in self.part.rows() {
                 let register = self.entry_register(slot, column, entry);
-                wgsl!(code, "{register} = {};", self.records.load(first.plus(column * words)));
+                wgsl!(
+                    code,
+                    "{register} = {};",
+                    self.records.load(first.plus(column * spacing * words))
+                );
             }
         }
     }
 
-    /// In a part that starts within k, the weights past k are zero already. Any other part gets
-    /// scales of zero.
+    /// In a part that starts within k, the weights past k are as finite as the last one, and meet zeros.
+    /// Any other part gets scales of zero.
     fn clear(&self, slot: u32, left: Index<'a>) {
         self.code.block(format!("if {} >= {left}", self.part.origin[1]), || {
             for column in self.part.rows() {
+                // Zero times a NaN would be NaN.
+                for (field, k) in self.vectors().filter(|_| self.packing.values == Values::Fp8) {
+                    wgsl!(
+                        self.code,
+                        "{} = vec4(0u);",
+                        self.vector_register(slot, column, field, k)
+                    );
+                }
                 for entry in self.loaded_entries() {
                     wgsl!(self.code, "{} = 0u;", self.entry_register(slot, column, entry));
                 }
@@ -173,17 +281,28 @@ impl<'a> Input<'a> for Weights<'a> {
         }
         for column in self.part.rows() {
             self.groups().for_each(|first| self.decode_group(slot, column, first, k));
+            if self.packing.needs_joins() {
+                self.join(slot, column);
+            }
         }
     }
 
     fn factor(&self, slot: u32, [column, k]: [u32; 2], to: DType) -> String {
         let (prefix, first) = (self.prefix(slot, column), k - k % self.packing.group);
-        let (fields, powers): (Vec<_>, Vec<_>) =
-            self.packing.fields().map(|field| self.biased_field(slot, column, field, k)).unzip();
-        let singles = formula::of_singles();
+        let (singles, (value, bias)) = (formula::of_singles(), self.value(slot, column, k));
         let group = ['x', 'y'].map(|it| singles.value(format!("{prefix}_group{first}.{it}")));
-        let weight =
-            self.packing.weight((singles.value(fields.join(" + ")), powers.iter().sum()), group);
+        let weight = match (self.unscaled, (singles.value(value), bias)) {
+            (true, value) => self.packing.centred(value, group),
+            (false, value) => self.packing.weight(value, group),
+        };
         if to == DType::F32 { weight.to_string() } else { format!("{to}{weight}") }
+    }
+
+    fn unscaled_depth(&self) -> Option<u32> {
+        self.unscaled.then_some(self.packing.group.min(self.depth))
+    }
+
+    fn scale(&self, slot: u32, [column, k]: [u32; 2]) -> String {
+        format!("{}_group{}.x", self.prefix(slot, column), k - k % self.packing.group)
     }
 }

@@ -13,7 +13,7 @@ use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::Promotion;
 use crate::kernels::site::{Site, Tiles};
-use crate::kernels::weights::Group;
+use crate::kernels::weights::{Group, inverse};
 use crate::ptx::{Address, Type, Value};
 
 const WAVE_ROWS: u32 = FRAGMENT_ROWS / WAVES_PER_GROUP;
@@ -62,6 +62,7 @@ struct Consumer<'b, 'k> {
 }
 
 /// Where `wgmma` finds its A.
+#[derive(Clone, Copy)]
 enum Left<'k> {
     Shared(Descriptor<'k>),
     /// In registers, once it is decoded.
@@ -120,7 +121,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         } else {
             ptx.either(
                 k_tiles.gt(0),
-                || self.mainloop(work, hand_over),
+                || self.mainloop(work, tiles, hand_over),
                 || {
                     clear();
                     hand_over();
@@ -169,8 +170,12 @@ impl<'b, 'k> Consumer<'b, 'k> {
     }
 
     /// One k tile's products are always in flight, so a stage is released an iteration late.
-    fn mainloop(&self, work: &Work<'k>, hand_over: impl Fn()) {
-        let (ptx, ring) = (self.block.ptx, &self.ring);
+    fn mainloop(&self, work: &Work<'k>, tiles: &Tiles<'k>, hand_over: impl Fn()) {
+        let (ptx, ring, mut a) = (self.block.ptx, &self.ring, self.a);
+        if let (Left::Quantised(weights), Some(_)) = (&mut a, self.block.policy.types.fit()) {
+            let first = tiles.site(work.unit.tile).plus(self.in_tile);
+            weights.inverses = [0, 8].map(|ahead| inverse(&first, ahead));
+        }
         // The first product overwrites the sums. Copying from registers that were never written tells
         // ptxas so, at no cost, and frees each of them for the epilogue once it has been read.
         self.sums.iter().flatten().for_each(|sum| sum.set(ptx.register(sum.ty)));
@@ -179,7 +184,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             let started = k_tile.gt(0);
             ring.wait_until_full();
             let fragments = (0..).zip(self.sums.iter().map(Vec::as_slice)).collect();
-            self.multiply(fragments, work.unit.first_k_tile + k_tile, started);
+            self.multiply(a, fragments, work.unit.first_k_tile + k_tile, started);
             ptx.wgmma_wait(1);
             ring.release(previous, started);
             previous.set(ring.stage);
@@ -206,6 +211,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
                 _ => {
                     for (fragment, sums) in (0..).zip(&self.sums) {
                         self.multiply(
+                            self.a,
                             vec![(fragment, &terms)],
                             work.unit.first_k_tile + k_tile,
                             !ptx.always(),
@@ -270,11 +276,17 @@ impl<'b, 'k> Consumer<'b, 'k> {
 
     /// Starts the products of the current stage, which has `k_tile`, for these fragments, each into its
     /// registers. Unless `keep` holds, they replace what the registers held.
-    fn multiply(&self, fragments: Vec<(u32, &[Value<'k>])>, k_tile: Value<'k>, keep: Value<'k>) {
+    fn multiply(
+        &self,
+        a: Left<'k>,
+        fragments: Vec<(u32, &[Value<'k>])>,
+        k_tile: Value<'k>,
+        keep: Value<'k>,
+    ) {
         let (ptx, policy, stage) = (self.block.ptx, self.block.policy, self.ring.stage);
         let offset = stage * policy.smem.size_a();
         // A's operand and its metadata, by row and k.
-        let a: Box<dyn Fn(u32, u32) -> (String, Option<Value<'k>>)> = match self.a {
+        let a: Box<dyn Fn(u32, u32) -> (String, Option<Value<'k>>)> = match a {
             Left::Shared(a) => {
                 let a = a.in_stage(stage);
                 Box::new(move |row, k| (a.at(row, k).to_string(), None))
@@ -303,7 +315,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             if part > 0 {
                 ptx.wgmma_wait(1);
             }
-            let depth = policy.tile.k / parts;
+            let depth = policy.tile.k / self.block.own.pairs / parts;
             let slices = (part * depth..).take(depth as usize).step_by(policy.wave_tile.k as usize);
             let each = slices.flat_map(|k| fragments.iter().map(move |fragment| (k, fragment)));
             self.start(&each.map(product).collect::<Vec<_>>());

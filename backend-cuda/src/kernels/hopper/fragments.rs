@@ -1,6 +1,6 @@
 //! Packed weights, from a stage to the operands that `wgmma` takes for its A.
 //!
-//! A stage holds, for each chunk, its lines of codes and then its records. A vector is a line of
+//! A stage holds, for each chunk, its lines of codes and then its records. A vector is a row to
 //! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
 use anygemm_core::internal::packing::{CHUNK, Entry, Packing, VECTOR_BYTES};
@@ -20,6 +20,8 @@ pub struct Weights<'k> {
     /// In the first stage: the vector whose address the lane gives to `ldmatrix`, and its first record.
     vector: Value<'k>,
     record: Value<'k>,
+    /// Those of the factors of the lane's columns, if the kernel has them.
+    pub inverses: [Option<Value<'k>>; 2],
 }
 
 /// The words that a lane has read from a stage, for each of its columns.
@@ -28,6 +30,7 @@ pub struct Chunk<'k> {
     /// One from each line.
     codes: [Vec<Value<'k>>; 2],
     records: [Vec<Value<'k>>; 2],
+    inverses: [Option<Value<'k>>; 2],
 }
 
 impl<'k> Weights<'k> {
@@ -40,6 +43,7 @@ impl<'k> Weights<'k> {
             columns,
             vector: start + (lane / 16 * columns + first + lane % 16) * VECTOR_BYTES,
             record: start + codes + (first + lane / 4) * (4 * packing.record_words()),
+            inverses: [None; 2],
         }
     }
 
@@ -58,22 +62,30 @@ impl<'k> Weights<'k> {
             first.load_words(packing.record_words(), ptx.always())
         };
         let codes = |half: usize| words[half..].iter().step_by(2).map(|word| word.get()).collect();
-        Chunk { packing, codes: [0, 1].map(codes), records: [0, 8].map(record) }
+        Chunk {
+            packing,
+            codes: [0, 1].map(codes),
+            records: [0, 8].map(record),
+            inverses: self.inverses,
+        }
     }
 }
 
 impl<'k> Chunk<'k> {
     /// The group of `k` in each of the lane's columns.
     pub fn groups(&self, k: u32) -> [Group<'k>; 2] {
-        self.records.each_ref().map(|record| Group::at(self.packing, record, k))
+        [0, 1].map(|it| Group {
+            inverse: self.inverses[it],
+            ..Group::at(self.packing, &self.records[it], k)
+        })
     }
 
     /// The fragment of the 16 k from `k` on, as an operand: its blocks of 8×8, down and then across.
     /// `decode` gives the lane's pair in each.
-    pub fn fragment(&self, k: u32, decode: impl Fn(&Group<'k>, &Codes<'k>) -> Value<'k>) -> String {
+    pub fn fragment(&self, k: u32, decode: impl Fn(&Group<'k>, Codes<'k>) -> Value<'k>) -> String {
         let block = |(column, k): (usize, u32)| {
             let codes = codes_at(&self.packing, k, |line, _| self.codes[column][line as usize]);
-            decode(&self.groups(k)[column], &codes)
+            decode(&self.groups(k)[column], codes)
         };
         ptx::vector(&[(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block))
     }

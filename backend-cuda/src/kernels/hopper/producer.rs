@@ -137,11 +137,11 @@ impl<'k> Part<'k> for Lines<'k> {
     }
 }
 
-/// The packed weights that stand in for A. A stage has one part after another, each a panel of
-/// columns by one staged depth of k: its lines of vectors, and then its records.
+/// The packed weights that stand in for A. A stage has them in parts, each of one panel of columns
+/// and of the k that is staged at a time. A part is its lines of vectors, and then its records.
 struct Packed<'k> {
     packing: Packing,
-    /// The panels and the staged depths of k in a tile, and the blocks that each load one panel for all.
+    /// The parts of a tile along the columns and along k, and the blocks that each load one panel for all.
     panels: u32,
     depths: u32,
     sharers: u32,

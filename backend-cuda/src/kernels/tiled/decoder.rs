@@ -12,7 +12,7 @@ use super::Feed;
 use crate::kernels::global::Planes;
 use crate::kernels::shared::Cursor;
 use crate::kernels::sparse::spread;
-use crate::kernels::weights::{Codes, Group};
+use crate::kernels::weights::{Group, codes_at};
 use crate::ptx::{Address, Ptx, Type, Value, join, split};
 
 /// A thread's part in decoding the weights. Threads stand side by side along the weights' columns, and
@@ -37,9 +37,11 @@ pub struct Decoder<'k> {
 }
 
 impl<'k> Decoder<'k> {
-    /// `planes` start at the block's first column, and its first tile at `k`.
+    /// `planes` start at the block's first column, and its first tile at `k`. `inverse` gives that of a
+    /// column's factor.
     pub fn new(
         planes: Planes<'k>,
+        inverse: impl FnOnce(Value<'k>) -> Option<Value<'k>>,
         k: Value<'k>,
         tile: SmemTile,
         copy: TileCopy,
@@ -47,11 +49,12 @@ impl<'k> Decoder<'k> {
     ) -> Self {
         let (ptx, packing, [_, pack]) = (k.ptx, planes.packing, copy.patch);
         let first = copy.position(ptx.thread());
+        let inverse = inverse(first[0]);
         let places: Vec<_> = copy.places(copy.patch).into_iter().map(|[_, k]| k).collect();
         let registers = |_: &u32| -> Box<dyn Pack<'k> + 'k> {
             match packing.sparse() {
                 Some(dtype) => Box::new(Sparse::new(ptx, dtype, pack)),
-                None => Box::new(Quantised::new(ptx, packing, pack)),
+                None => Box::new(Quantised::new(ptx, packing, pack, inverse)),
             }
         };
         Self {
@@ -120,21 +123,21 @@ struct Quantised<'k> {
 }
 
 impl<'k> Quantised<'k> {
-    fn new(ptx: &'k Ptx, packing: Packing, count: u32) -> Self {
+    fn new(ptx: &'k Ptx, packing: Packing, count: u32, inverse: Option<Value<'k>>) -> Self {
         let word = || ptx.register(Type::U32);
         Self {
             fields: packing
                 .fields()
                 .map(|_| (ptx.registers(Type::U32, count / 2), word()))
                 .collect(),
-            group: Group::new(packing, |_| (word(), 0)),
+            group: Group { inverse, ..Group::new(packing, |_| (word(), 0)) },
         }
     }
 }
 
 impl<'k> Pack<'k> for Quantised<'k> {
     fn load(&self, planes: &Planes<'k>, [chunk, k]: [Value<'k>; 2], fetch: Fetch<'_, 'k>) {
-        let Group { packing, entries } = self.group;
+        let Group { packing, entries, .. } = self.group;
         for (field, (words, first_bit)) in packing.fields().zip(&self.fields) {
             let [line, word, bit] = field.place(k);
             fetch(planes.vector(chunk, line) + (word * 4).wide(), words, 4 * words.len() as u32);
@@ -148,16 +151,19 @@ impl<'k> Pack<'k> for Quantised<'k> {
     }
 
     fn decode(&self, to: DType) -> Vec<Value<'k>> {
-        let Group { packing, entries } = self.group;
+        let Group { packing, entries, .. } = self.group;
         let group =
-            Group { packing, entries: entries.map(|it| it.map(|(word, _)| (word.get(), 0))) };
+            Group { entries: entries.map(|it| it.map(|(word, _)| (word.get(), 0))), ..self.group };
         let decode = |pair: usize| {
             let fields = packing.fields().zip(&self.fields);
-            let codes: Codes<'k> =
-                fields.map(|(field, (words, bit))| (field, words[pair] >> *bit, 0)).collect();
+            let words: Vec<_> =
+                fields.map(|(field, (words, bit))| (field.lowest, words[pair] >> *bit)).collect();
+            let of_line =
+                |line, _| words.iter().find(|it| it.0 == line).expect("a field starts there").1;
+            let codes = codes_at(&packing, 0, of_line);
             match to {
-                DType::F32 => group.singles(&codes).to_vec(),
-                _ => vec![group.pair(&codes, to)],
+                DType::F32 => group.singles(codes).to_vec(),
+                _ => vec![group.pair(codes, to)],
             }
         };
         (0..self.fields[0].0.len()).flat_map(decode).collect()

@@ -22,6 +22,7 @@ use super::epilogue::{Epilogue, Run, finish, map};
 use super::job::{Job, Work};
 use super::promotion::Promotion;
 use super::site::{Site, Tiles};
+use super::weights;
 use crate::ptx::{Ptx, Value};
 
 /// A thread's part in bringing the tiles of one operand to shared memory. `k_left` is the k that is
@@ -100,7 +101,7 @@ struct Mainloop<'m, 'k> {
 
 impl<'m, 'k> Mainloop<'m, 'k> {
     fn new(
-        Site { job, origin }: &Site<'k>,
+        site @ Site { job, origin }: &Site<'k>,
         policy: &'m Policy,
         work: &Work<'k>,
         pipeline: &Pipeline,
@@ -114,7 +115,13 @@ impl<'m, 'k> Mainloop<'m, 'k> {
                 Some(planes) if policy.instruction.sparse => {
                     Box::new(Kept::new(planes, first_k, copy, input.rows))
                 }
-                Some(planes) => Box::new(Decoder::new(planes, first_k, input.stage, copy, slots)),
+                Some(planes) => {
+                    let at = |column| {
+                        [0, 1].map(|axis| if axis == operand { column } else { ptx.u32(0) })
+                    };
+                    let inverse = |column| weights::inverse(&site.plus(at(column)), 0);
+                    Box::new(Decoder::new(planes, inverse, first_k, input.stage, copy, slots))
+                }
                 None => {
                     let matrix = job.input(operand, input.access).from([origin[operand], first_k]);
                     Box::new(Loader::new(matrix, input, copy, slots))

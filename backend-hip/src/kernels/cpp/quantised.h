@@ -17,7 +17,7 @@ struct Codes {
             vectors[field] = load<Array<u32, DEPTH / 2>>(column.vector(line));
             first_bits[field] = bit;
         }
-        group.fetch(column.record(), k % CHUNK);
+        group.fetch(column, k % CHUNK);
     }
 
     template <class To>

@@ -18,4 +18,8 @@ struct Column {
     DEVICE const char* record() const {
         return address(args.records, site, chunk, 0) + column * u64(RECORD_BYTES);
     }
+
+    DEVICE const char* factor(const Matrix& factors) const {
+        return address(factors, site, OPERAND == 0 ? column : 0, OPERAND == 0 ? 0 : column);
+    }
 };

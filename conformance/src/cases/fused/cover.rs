@@ -8,7 +8,6 @@ use anygemm::Precision::{self, *};
 use anygemm::internal::Stored;
 use anygemm::{Activation, DType, Description, Device, PlanOptions, Problem, Schedule, Split};
 
-use crate::blocks::BLOCK_TYPES;
 use crate::cases::cover::{
     Kind, OUTPUTS, SPLITS, able, case, kind, levels, one_of_each_kind, recipe,
 };
@@ -44,15 +43,46 @@ pub static INPUTS: LazyLock<Vec<Vec<Input>>> = LazyLock::new(|| {
             (Bf16, "int8-zeros-bf16"),
             (F16, "int8-g16-zeros"),
         ]),
+        unscaled(&[
+            (Bf16, "q6_k"),
+            (F16, "q6_k"),
+            (F32, "q6_k"),
+            (F16, "q3_k"),
+            (F16, "q5_0"),
+            (Bf16, "tq1_0"),
+        ]),
+        unscaled(&[
+            (Bf16, "q4_k"),
+            (F16, "q4_k"),
+            (F32, "q4_k"),
+            (F16, "q2_k"),
+            (Bf16, "q5_k"),
+            (F16, "q4_1"),
+        ]),
+        unscaled(&[
+            (F16, "iq4_xs"),
+            (Bf16, "iq2_xs"),
+            (F32, "mxfp4"),
+            (F16, "iq1_m"),
+            (Bf16, "nvfp4"),
+            (F16, "nf4"),
+        ]),
+        unscaled(&[
+            (F16, "int4-g32-zeros-sorted"),
+            (Bf16, "fp8"),
+            (F32, "int8-g16-sorted"),
+            (F16, "int4-g32-floatzeros"),
+            (Bf16, "int2-g48-zeros"),
+            (F16, "fp8-column"),
+        ]),
     ];
-    inputs.extend(BLOCK_TYPES.iter().map(|it| unscaled(&[Bf16, F16, F32].map(|a| (a, it.name)))));
     inputs.push(unscaled(&[(Bf16, "sparse"), (F16, "sparse")]));
     inputs.push([None, None, Some(Line)].map(|scales| (I8, "sparse", scales)).into());
     inputs
 });
-/// Places among the [`INPUTS`]. GGUF's block types lie between the two.
+/// Places among the [`INPUTS`]. The other quantised formats lie between the two.
 const INT8: usize = 5;
-const SPARSE: usize = INT8 + 1 + BLOCK_TYPES.len();
+const SPARSE: usize = 10;
 const VARIANTS: usize = 6;
 const BATCHINGS: [Batching; 3] = [Batching::Single, Batching::TWO_AXES, Batching::Grouped(5)];
 pub const BIASES: [Option<Bias>; 4] =

@@ -4,15 +4,14 @@ use std::num::NonZero;
 
 use anygemm::DType::*;
 use anygemm::internal::{Recording, Stored, gapless};
-use anygemm::{Activation, Device, Layout, PlanOptions, Precision, Problem, WeightFormat};
+use anygemm::{Activation, Device, Layout, Precision, Problem, WeightFormat};
 use anyhow::Result;
 use pollster::block_on;
 
 use crate::cases::Case;
-use crate::cases::cover::{able, one_of_each_kind};
 use crate::cases::hard::{PAST_32_BITS, offsets_past_32_bits};
 use crate::flavour::{Flavour, LINEAR, Scales};
-use crate::random::{Columns, Fill};
+use crate::random::Fill;
 use crate::trial::{Grid, Trial, poisoned_workspace};
 
 pub fn cases() -> Vec<Case> {
@@ -33,12 +32,8 @@ pub fn cases() -> Vec<Case> {
         case("grouped/empty-groups", P::Bf16, empty_groups),
         case("grouped/bad-offsets", P::Bf16, bad_offsets),
         case("grouped/replay", P::Bf16, offsets_change_between_replays).alone(),
-        case("quant/reading-past-the-end", P::F16, reading_past_weights),
-        case("quant/large-scales-past-k", P::F16, large_scales_past_k),
-        case("quant/subnormal-scales", P::F32, subnormal_scales),
         case("quant/sparse/planned-without-k", P::F16, planned_without_k),
         case("quant/every-m", P::Bf16, |it| every_m(it, "int4".parse()?)).slow(),
-        case("quant/past-one-binding", P::F32, weights_past_one_binding).slow(),
         case("sparse/tails-of-k/f16", P::F16, |it| sparse_tails(it, P::F16)),
         case("sparse/tails-of-k/i8", P::I8, |it| sparse_tails(it, P::I8)).slow(),
         case("sparse/every-m", P::Bf16, |it| every_m(it, "sparse".parse()?)).slow(),
@@ -46,6 +41,7 @@ pub fn cases() -> Vec<Case> {
         case("quant/block-scaled/blas-rules", P::Bf16, blas_rules_with_scales).slow(),
         case("bias/relu/i8-past-24-bits", P::I8, integer_epilogue).slow(),
     ];
+    cases.extend(super::quantised::cases());
     for &activation in Activation::ALL {
         let sweep = |precision| {
             let name = format!("fused/{activation}/sweep/{precision}");
@@ -68,11 +64,11 @@ fn groups(count: u32) -> Flavour {
     Flavour { groups: NonZero::new(count), ..Flavour::default() }
 }
 
-fn weights(format: WeightFormat) -> Flavour {
+pub(super) fn weights(format: WeightFormat) -> Flavour {
     Flavour { weights: Some(Stored::Packed(format)), ..Flavour::default() }
 }
 
-fn integers(flavour: Flavour, precision: Precision, size: [usize; 3]) -> Result<Trial> {
+pub(super) fn integers(flavour: Flavour, precision: Precision, size: [usize; 3]) -> Result<Trial> {
     Trial::new(flavour.problem(precision, size, LINEAR)?, Fill::Integers)
 }
 
@@ -190,45 +186,6 @@ fn offsets_change_between_replays(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// k ends inside a chunk of the packed form, and NaN follows both the weights and A.
-fn reading_past_weights(device: &Device) -> Result<()> {
-    for (format, m) in
-        [(WeightFormat::Q4_0, 1), (WeightFormat::Q8_0, 1), (WeightFormat::grouped(4, 128)?, 40)]
-    {
-        for k in [32, 576] {
-            let trial = integers(weights(format), Precision::F16, [m, 72, k])?;
-            Trial { poison_after: 1 << 16, ..trial }.run_exact(device)?;
-        }
-    }
-    Ok(())
-}
-
-/// k ends inside a group, where any code but one would overflow f16. Each kind of kernel meets that.
-fn large_scales_past_k(device: &Device) -> Result<()> {
-    let with_zeros = WeightFormat::grouped(4, 128)?.with_zeros()?;
-    for (format, scale) in [(WeightFormat::Q8_0, 600.0), (with_zeros, 16_384.0)] {
-        let (a, b) = (Layout::strided(F16, 16, 132, 144, 1), Layout::weights(format, 132, 72));
-        let problem = Problem::new(a, b, Layout::row_major(F32, 16, 72))?;
-        let trial = Trial::of(problem, Grid::all(1.0), Grid::all(scale.into()));
-        let trial = Trial { weights: Some(Columns::level(format, 132, scale)), ..trial };
-        trial.run_exact(device)?;
-        for kernel in one_of_each_kind(&able(device, &problem, &PlanOptions::new())?) {
-            trial.run_with(device, &kernel.options())?;
-        }
-    }
-    Ok(())
-}
-
-/// Weights of σ = 0.02 have these in Q6_K.
-fn subnormal_scales(device: &Device) -> Result<()> {
-    for (format, m) in [(WeightFormat::Q6_K, 1), (WeightFormat::Q4_K, 40), (WeightFormat::Q8_0, 3)]
-    {
-        let problem = weights(format).problem(Precision::F32, [m, 72, 512], LINEAR)?;
-        Trial::new(problem, Fill::Model)?.run_exact(device)?;
-    }
-    Ok(())
-}
-
 /// Not a launch with no k under a larger plan, but a plan whose own k is 0.
 fn planned_without_k(device: &Device) -> Result<()> {
     [Stored::Packed(WeightFormat::Q4_0), "sparse".parse()?].into_iter().try_for_each(|weights| {
@@ -261,13 +218,6 @@ fn every_m(device: &Device, weights: Stored) -> Result<()> {
     [[1, 2056, 1024], [7, 33, 100], [129, 1, 1]]
         .into_iter()
         .try_for_each(|size| integers(flavour, Precision::Bf16, size)?.run_on(&plan))
-}
-
-/// More than 128 MiB of codes, as in a language model's last layer.
-fn weights_past_one_binding(device: &Device) -> Result<()> {
-    let flavour =
-        Flavour { bias: true, activation: Some(Activation::Relu), ..weights(WeightFormat::Q8_0) };
-    integers(flavour, Precision::F32, [1, 32_771, 4128])?.run_exact(device)
 }
 
 /// With alpha 0 or an empty k, the bias and the activation are still applied.

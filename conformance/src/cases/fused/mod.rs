@@ -3,3 +3,4 @@
 
 pub mod cover;
 pub mod hard;
+mod quantised;

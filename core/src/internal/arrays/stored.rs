@@ -19,10 +19,16 @@ impl Stored {
     }
 
     /// What B holds beside an A of this type. The name `sparse` has no type, so such weights take A's.
+    /// The name `fp8` is a type too, which it means where A can't meet quantised weights.
     pub fn beside(self, a: DType) -> Result<Self> {
         match self {
             Self::Packed(it) if it.sparse_type().is_some() => {
                 WeightFormat::sparse(a).map(Self::Packed)
+            }
+            Self::Packed(WeightFormat::FP8)
+                if !matches!(a, DType::F16 | DType::Bf16 | DType::F32) =>
+            {
+                Ok(Self::Elements(DType::Fp8))
             }
             _ => Ok(self),
         }
@@ -41,7 +47,13 @@ impl std::str::FromStr for Stored {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        text.parse().map(Self::Elements).or_else(|_| WeightFormat::named(text).map(Self::Packed))
+        WeightFormat::named(text).map(Self::Packed).or_else(|error| match (text.parse(), error) {
+            (Ok(dtype), _) => Ok(Self::Elements(dtype)),
+            (_, Error::InvalidArgument(why)) if why.starts_with("unknown") => {
+                Err(Error::InvalidArgument(format!("{why}, or a type such as f16 or bf16")))
+            }
+            (_, error) => Err(error),
+        })
     }
 }
 

@@ -78,6 +78,12 @@ fn map_matrices(
             convert(records, [blocks(K, CHUNK), words(packing.record_words())]),
         ]
     });
+    let unsorted = product.unsorted.zip(types.weights).map(|([whole, order], (_, columns))| {
+        let all_of_k = Follows { axis: K, steps: whole.layout.cols() as u32, per: u32::MAX };
+        let (rows, one) =
+            (along(if columns == Axis::M { N } else { M }), Follows { steps: 1, ..all_of_k });
+        [convert(whole, [rows, all_of_k]), convert(order, [one, along(K)])]
+    });
     let extra = |(slot, &operand): (Slot, &Operand)| match slot.role() {
         Role::Indices => (slot, operand),
         Role::Scale(axis) => (slot, convert(operand, scales[axis as usize])),
@@ -91,6 +97,7 @@ fn map_matrices(
         d: convert(product.d, like_d),
         extras,
         planes,
+        unsorted,
         ..*product
     }
 }
@@ -182,7 +189,7 @@ impl Cutter<'_> {
                     .iter()
                     .zip(strides.as_flattened())
                 {
-                    reach[follows.axis] = follows.reach(piece)
+                    reach[follows.axis] += follows.reach(piece)
                         * stride.unsigned_abs()
                         * u64::from(layout.dtype().size());
                 }

@@ -55,6 +55,9 @@ pub struct Repack {
     pub transposes: bool,
     /// Whether it copies a batch. The vectors of each matrix then follow those of the one before.
     pub batched: bool,
+    /// Whether each column of the copy is the one of the source that a row of indices names. No index
+    /// reaches outside the source's buffer.
+    pub gathers: bool,
 }
 
 impl Repack {
@@ -142,8 +145,11 @@ impl Kernel {
     /// The comment at the head of its source.
     pub fn header(&self, target: &Target) -> String {
         let lines = match self {
-            Self::Repack(Repack { element_bytes, .. }) => {
-                vec![format!("Copies a matrix of {element_bytes}-byte elements into aligned rows.")]
+            Self::Repack(Repack { element_bytes, gathers, .. }) => {
+                let how = if *gathers { ", with its columns in another order" } else { "" };
+                vec![format!(
+                    "Copies a matrix of {element_bytes}-byte elements into aligned rows{how}."
+                )]
             }
             Self::Reduce(Reduce { tile: [rows, cols], .. }) => {
                 vec![format!("Adds up partial sums of {rows}×{cols} tiles, in order.")]
@@ -186,8 +192,8 @@ impl Kernel {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every launch an allocation")]
 pub enum Task {
-    /// For a [`Repack`]: two matrices or batches of one shape, the second row-major and in the workspace.
-    Copy { from: Operand, to: Operand },
+    /// For a [`Repack`]: two matrices or batches, the second row-major and in the workspace, and any indices.
+    Copy { from: Operand, to: Operand, order: Option<Operand> },
     /// For a product kernel, and for the [`Reduce`] that follows it.
     Multiply(Tiled),
 }

@@ -4,7 +4,7 @@ use crate::internal::batch::Groups;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::operands::{Extras, Role, Slot};
 use crate::internal::order::TileOrder;
-use crate::internal::packing::{CHUNK, Packing};
+use crate::internal::packing::Packing;
 use crate::internal::policy::{Access, Placed};
 use crate::internal::smem::VECTOR_BYTES;
 use crate::{Layout, Problem};
@@ -35,10 +35,14 @@ pub struct Product {
     pub c: Option<Operand>,
     pub d: Operand,
     /// The bias, and scales that the epilogue applies, have D's shape and strides of zero. Block
-    /// scales have their own shapes. The offsets are one row.
+    /// scales have their own shapes. The offsets are one row. The scale of quantised weights is their
+    /// factors, which not every kernel takes.
     pub extras: Extras<Operand>,
     /// The codes and the records of the operand that is quantised. Swapping leaves them as they are.
     pub planes: Option<[Operand; 2]>,
+    /// Where the weights are sorted: all the k of the matrix that meets them, as rows by k, and their
+    /// order. Swapping leaves these as they are too.
+    pub unsorted: Option<[Operand; 2]>,
     /// The products along the outer and the inner axis.
     pub batches: [u32; 2],
     /// The groups, and the axis that they share out.
@@ -61,13 +65,22 @@ impl Product {
             Role::Indices if layout.rows() > 1 => Some(operand(slot, layout.transposed())),
             Role::Indices => Some(operand(slot, layout)),
         };
-        let extras: Extras<_> =
+        let mut extras: Extras<_> =
             problem.layouts().iter().filter_map(extra).map(|it| (it.slot, it)).collect();
         if no_sum {
             a = Layout::row_major(a.dtype(), m, 0);
             b = Layout::col_major(problem.types().b, 0, n);
         }
-        let planes = b.format().map(|format| Packing::of(format).planes_of(&b));
+        let (mut planes, mut unsorted) = (None, None);
+        if let Some(packing) = b.format().map(Packing::of) {
+            let [codes, records, factors, order] =
+                packing.planes_of(&b).map(|it| operand(Slot::B, it));
+            if packing.sparse().is_none() {
+                extras.set(Slot::ScaleB, Some(operand(Slot::B, broadcast(factors.layout, [m, n]))));
+            }
+            planes = Some([codes, records]);
+            unsorted = packing.sorted.then_some([operand(Slot::A, a), order]);
+        }
         let d = operand(Slot::D, problem.d());
         let c = problem.c().map(|c| if c_is_d { d } else { operand(Slot::C, c) });
         let batches = problem.batches().map(|count| count as u32);
@@ -78,7 +91,8 @@ impl Product {
             c: c.filter(|_| beta != 0.0),
             d,
             extras,
-            planes: planes.map(|planes| planes.map(|plane| operand(Slot::B, plane))),
+            planes,
+            unsorted,
             batches,
             groups: extras.get(Slot::Offsets).map(|_| (groups, Axis::M)),
             alpha: if no_sum { 0.0 } else { alpha },
@@ -147,7 +161,7 @@ impl Product {
         let (count, size) = self.typical();
         let bytes = |Operand { layout, .. }: Operand, rows: u32, cols: u32| {
             let per_element = match layout.format().map(Packing::of) {
-                Some(packing) => packing.bytes(CHUNK, 4) as f64 / f64::from(4 * CHUNK),
+                Some(packing) => packing.bytes_per_weight(),
                 None => layout.dtype().size().into(),
             };
             // What a batch shares comes from the cache.

@@ -9,7 +9,7 @@ mod wgsl;
 use super::batch::Batching;
 use super::index::Axis;
 use super::launch::Launch;
-use super::plan::lower::Lowering;
+use super::plan::lower::{Lowering, in_aligned_rows};
 use super::plan::{Choice, Kernel, Pass, Product, Task};
 use super::policy::{Access, Placed, Policy};
 use super::target::{Arch, Target};
@@ -37,6 +37,10 @@ impl Operands {
         if types.weights.is_some() {
             // A product with no k has let go of its weights, but its kernels are still theirs.
             product.b.layout = problem.b();
+        }
+        if product.unsorted.is_some() {
+            // Kernels meet the sorted copy.
+            product.a.layout = in_aligned_rows(product.a.layout).0;
         }
         if swapped {
             (product, types) = (product.swapped(), types.swapped());
@@ -85,10 +89,15 @@ fn catalogue(target: &Target) -> &dyn Catalogue {
     }
 }
 
+fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
+    catalogue(target).policies(target, operands).into_iter().map(Policy::with_factors).collect()
+}
+
 /// The choice that serves any launch of `problem`'s types.
 pub fn general(target: &Target, problem: &Problem) -> Result<Choice> {
     let swapped = Placed::output(problem.d()).major() == Axis::M;
-    let policy = catalogue(target).general(target, &Operands::new(problem, swapped))?;
+    let policy =
+        catalogue(target).general(target, &Operands::new(problem, swapped))?.with_factors();
     Ok(Choice { policy, swapped, split: Split::None })
 }
 
@@ -96,7 +105,7 @@ pub fn general(target: &Target, problem: &Problem) -> Result<Choice> {
 /// layouts, and not split. It is swapped only if the kernel takes quantised weights in no other way.
 pub fn kernels(target: &Target, problem: &Problem) -> Result<Vec<Policy>> {
     general(target, problem)?;
-    let oriented = |swapped| catalogue(target).policies(target, &Operands::new(problem, swapped));
+    let oriented = |swapped| policies(target, &Operands::new(problem, swapped));
     let mut policies = oriented(false);
     if problem.b().format().is_some() {
         policies.extend(oriented(true));
@@ -148,7 +157,7 @@ fn ranked(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<V
     let mut scored = Vec::new();
     for swapped in [natural, !natural].into_iter().filter(|&it| options.swapped != Some(!it)) {
         let operands = Operands::new(problem, swapped);
-        for policy in catalogue(target).policies(target, &operands) {
+        for policy in policies(target, &operands) {
             let wanted = options.schedule.is_none_or(|schedule| schedule == policy.schedule)
                 && options.kernel.as_ref().is_none_or(|name| *name == policy.name());
             if !wanted {

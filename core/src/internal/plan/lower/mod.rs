@@ -65,7 +65,12 @@ impl<'a> Lowering<'a> {
         allowed: u64,
     ) -> Self {
         let product = Product::new(&launch.problem, launch.alpha, launch.beta, launch.c_is_d());
-        let product = if choice.swapped { product.swapped() } else { product };
+        let mut product = if choice.swapped { product.swapped() } else { product };
+        if let Some((_, along)) = choice.policy.types.weights
+            && !choice.policy.types.takes(Slot::scale(along))
+        {
+            product.extras.set(Slot::scale(along), None);
+        }
         let allowed = target.limits.map_or(allowed, |limits| allowed.min(limits.binding_bytes));
         Self {
             target,
@@ -93,6 +98,10 @@ impl<'a> Lowering<'a> {
         policy: Policy,
         place: Place,
     ) -> Result<(), Refusal> {
+        if let Some([from, order]) = product.unsorted.take() {
+            let sorted = self.copy(from, Some(order), false)?;
+            if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
+        }
         self.input(&mut product.a, Placed::a, policy.a)?;
         self.input(&mut product.b, Placed::b, policy.b)?;
         product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
@@ -154,16 +163,32 @@ impl<'a> Lowering<'a> {
         if operand.layout.format().is_some() || self.reaches(operand, &placed, access) {
             return Ok(());
         }
-        let from = Operand { slot: operand.slot, layout: placed.lines(access.along).repeated(1) };
-        let to = self.reserve_like(from.layout)?;
-        let packed = Operand { layout: to.layout.repeated(operand.layout.repeat()), ..to };
+        let from = Operand { layout: placed.lines(access.along), ..*operand };
+        let packed = self.copy(from, None, placed.major() != access.along)?;
         let packed = if access.along == placed.axes[1] { packed } else { packed.transposed() };
         if !place(packed.layout).allows(access, 0) {
             return Err(Refusal::Layout(operand.slot));
         }
-        let element_bytes = operand.layout.dtype().size();
-        let batched = self.choice.policy.types.batching != Batching::Single;
-        let repack = Repack { element_bytes, transposes: placed.major() != access.along, batched };
+        *operand = packed;
+        Ok(())
+    }
+
+    /// Copies a matrix into aligned rows of the workspace: all its columns, or those that `order` names.
+    fn copy(
+        &mut self,
+        source: Operand,
+        order: Option<Operand>,
+        transposes: bool,
+    ) -> Result<Operand, Refusal> {
+        let from = Operand { layout: source.layout.repeated(1), ..source };
+        let shape = [from.layout.rows(), order.unwrap_or(from).layout.cols()];
+        let to = self.reserve_like(from.layout.reshaped(shape, [0, 0]))?;
+        let repack = Repack {
+            element_bytes: from.layout.dtype().size(),
+            transposes,
+            batched: self.choice.policy.types.batching != Batching::Single,
+            gathers: order.is_some(),
+        };
         // Either direction takes any strides, so a plan makes do with the one that it holds.
         let lacks = self.planned && !self.kernels.contains(&Kernel::Repack(repack));
         let repack = Repack { transposes: repack.transposes != lacks, ..repack };
@@ -171,9 +196,8 @@ impl<'a> Lowering<'a> {
         let vectors = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
         let vectors = i32::try_from(vectors).map_err(|_| Refusal::TooLarge)? as u64;
         let blocks = vectors.div_ceil((Repack::THREADS * Repack::VECTORS_PER_THREAD).into());
-        self.push(Kernel::Repack(repack), blocks, || Task::Copy { from, to })?;
-        *operand = packed;
-        Ok(())
+        self.push(Kernel::Repack(repack), blocks, || Task::Copy { from, to, order })?;
+        Ok(Operand { layout: to.layout.repeated(source.layout.repeat()), ..to })
     }
 
     fn reaches(&self, operand: &Operand, placed: &Placed, access: Access) -> bool {
@@ -256,7 +280,7 @@ impl<'a> Lowering<'a> {
 }
 
 /// A matrix or a batch of this type and shape in aligned rows, and its bytes.
-fn in_aligned_rows(like: Layout) -> (Layout, u64) {
+pub fn in_aligned_rows(like: Layout) -> (Layout, u64) {
     let size = u64::from(like.dtype().size());
     let row_bytes = like.cols() as u64 * size;
     let long = row_bytes >= 4 * CACHE_LINE_BYTES;

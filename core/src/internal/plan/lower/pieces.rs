@@ -123,9 +123,9 @@ fn piece_limits(
 /// buffer that is larger than one.
 fn sharers(limits: &DispatchLimits, launch: &Launch<Region>) -> u64 {
     let alignment = u64::from(limits.binding_alignment);
-    // Quantised weights have two bindings.
+    // Quantised weights have up to three bindings.
     let planes = launch.matrices().filter(|(_, layout, _)| layout.format().is_some());
-    let windows = (launch.matrices().chain(planes))
+    let windows = (launch.matrices().chain(planes.clone()).chain(planes))
         .filter(|&(slot, _, region)| {
             region.bytes > limits.binding_bytes && !(slot == Slot::C && launch.c_is_d())
         })

@@ -4,6 +4,7 @@ use super::{instruction, packed_stage, vectors};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::operands::Slot;
+use crate::internal::packing::{Packing, Shift};
 use crate::internal::policy::{Access, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, Smem, SmemTile, VECTOR_BYTES};
@@ -109,9 +110,10 @@ fn policy(
     let wave_tile =
         Shape::new(if schedule == Schedule::Cooperative { m / 2 } else { m }, n, wgmma.shape.k);
     // The narrowest tiles have so few sums that those are cheaper to scale than the weights are.
-    let promotes = wgmma.sums_short() || pairs > 1;
+    let promotes =
+        wgmma.sums_short() || (pairs > 1 && packing.is_some_and(|it| scales_sums(it, wgmma)));
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
-    let holds = schedule == Schedule::Cooperative && !promotes;
+    let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };
     let own = Specialised { cluster: [1, 1], pairs, promotes, held_registers };
     // `wgmma` transposes only 16-bit types.
@@ -158,6 +160,14 @@ fn policy(
         mainloop: Mainloop::Specialised(own),
     };
     (policy, own)
+}
+
+/// Whether a group's products can be summed unscaled: it is whole instructions, and its zero and any
+/// min are whole numbers, which 16-bit floats hold.
+fn scales_sums(packing: Packing, wgmma: Instruction) -> bool {
+    let has_floats =
+        matches!(packing.shift, Shift::Min | Shift::FloatZero) && !packing.has_two_levels();
+    packing.group >= wgmma.shape.k && !has_floats
 }
 
 /// What a consumer's thread has left, beside its sums, its epilogue's loads and any decoded weights.

@@ -11,7 +11,7 @@ use crate::internal::instruction::Instruction;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::share::RUN;
-use crate::internal::smem::VECTOR_BYTES;
+use crate::internal::smem::{Smem, VECTOR_BYTES};
 use crate::internal::target::{Target, Wgsl};
 use crate::internal::types::Types;
 use crate::{DType, Error, Result};
@@ -54,6 +54,12 @@ fn thread_instruction(types: &Types) -> Instruction {
         DType::I32 => Instruction::DOT4,
         accumulator => Instruction::fma(accumulator),
     }
+}
+
+/// WGSL can't pick bytes out of registers, so any table of the weights lies in shared memory.
+fn with_table(smem: Smem, types: &Types) -> Smem {
+    let table = types.weights.and_then(|(packing, _)| packing.table());
+    Smem { table: table.map_or(0, |it| it.values().len() as u32), ..smem }
 }
 
 /// Loads of about `elements` along the operand's contiguous axis, whether or not it allows them.

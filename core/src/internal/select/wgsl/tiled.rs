@@ -1,6 +1,6 @@
 //! The kernels that follow a list of steps, and multiply in threads or with cooperative matrices.
 
-use super::{direct, is_grouped, output, thread_instruction, vectors};
+use super::{direct, is_grouped, output, thread_instruction, vectors, with_table};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Mainloop, Placed, Policy};
@@ -153,10 +153,8 @@ fn policy(
     let [wave_m, wave_n] =
         if by_waves { row.part } else { [USUAL_WAVE / across * rows, across * cols] };
     let wave_tile = Shape::new(wave_m, wave_n, instruction.shape.k);
-    let smem = |layout| match by_waves {
-        true => wave_smem(instruction, row, layout, [a, b]),
-        false => thread_smem(instruction, row, layout, [a, b]),
-    };
+    let stages = if by_waves { wave_smem } else { thread_smem };
+    let smem = |layout| with_table(stages(instruction, row, layout, [a, b]), &operands.types);
     let (padded, thread_tile) = (smem(SmemLayout::Padded), (!by_waves).then_some(row.part));
     Policy {
         schedule: row.schedule,

@@ -1,6 +1,6 @@
 //! The kernels for few rows, which stream B from global memory straight into their products.
 
-use super::{direct, output, thread_instruction, vectors};
+use super::{direct, output, thread_instruction, vectors, with_table};
 use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::policy::{Access, Mainloop, Policy};
@@ -54,7 +54,7 @@ fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32) -> Policy {
         wave_tile: Shape { k: depth, ..tile },
         threads: THREADS,
         blocks_per_unit: 1,
-        smem: Smem::unstaged([types.accumulator; 2], RUN, staging),
+        smem: with_table(Smem::unstaged([types.accumulator; 2], RUN, staging), &types),
         a,
         b: if types.weights.is_some() { b.packed(depth) } else { b },
         c: output(&operands.types, operands.c),

@@ -9,7 +9,6 @@ mod hopper;
 
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::packing::Scales;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Mainloop, Placed, Policy};
 use crate::internal::target::{Sm, Target};
@@ -123,8 +122,10 @@ impl Job<'_> {
         let Some((packing, along)) = types.weights.filter(|_| !instruction.sparse) else {
             return 0.0;
         };
-        let in_pairs =
-            instruction.a.size() == 2 && packing.bits <= 4 && packing.scales != Scales::TwoLevel;
+        let in_pairs = instruction.a.size() == 2
+            && packing.bits <= 4
+            && !packing.has_two_levels()
+            && packing.table().is_none();
         let instructions = if in_pairs { 3.0 } else { 5.5 };
         f64::from(tile.along(along) * tile.k) * instructions / 128.0
     }

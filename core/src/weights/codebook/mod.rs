@@ -1,0 +1,44 @@
+//! The codebooks of GGUF's IQ types. They are ggml's data, under the licence beside this file.
+//!
+//! A file has 16 little-endian bits for each entry: eight digits of 2 bits, or for IQ3 four of 4, the first
+//! lowest. A digit counts the sizes that the type's weights have, from the least.
+
+use std::sync::OnceLock;
+
+/// The entries that the indices of one or two types name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each has the name of its type")]
+pub enum Codebook {
+    Iq1,
+    Iq2Xxs,
+    Iq2Xs,
+    Iq2S,
+    Iq3Xxs,
+    Iq3S,
+}
+
+impl Codebook {
+    /// The digits of each entry, a byte each.
+    #[inline]
+    pub fn entries<const COUNT: usize>(self) -> &'static [u64; COUNT] {
+        static BOOKS: [OnceLock<Vec<u64>>; 6] = [const { OnceLock::new() }; 6];
+        BOOKS[self as usize].get_or_init(|| self.read())[..]
+            .try_into()
+            .expect("it has so many entries")
+    }
+
+    fn read(self) -> Vec<u64> {
+        let (file, bits): (&[u8], u32) = match self {
+            Self::Iq1 => (include_bytes!("iq1.bin"), 2),
+            Self::Iq2Xxs => (include_bytes!("iq2_xxs.bin"), 2),
+            Self::Iq2Xs => (include_bytes!("iq2_xs.bin"), 2),
+            Self::Iq2S => (include_bytes!("iq2_s.bin"), 2),
+            Self::Iq3Xxs => (include_bytes!("iq3_xxs.bin"), 4),
+            Self::Iq3S => (include_bytes!("iq3_s.bin"), 4),
+        };
+        let digit =
+            |entry: u16, at: u32| u64::from(entry >> (at * bits) & ((1 << bits) - 1)) << (8 * at);
+        let entries = file.as_chunks().0.iter().map(|&it| u16::from_le_bytes(it));
+        entries.map(|entry| (0..16 / bits).map(|at| digit(entry, at)).sum()).collect()
+    }
+}

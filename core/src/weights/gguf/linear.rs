@@ -1,0 +1,145 @@
+//! The readers of the types whose codes are whole numbers.
+
+use std::array::from_fn;
+
+use super::{BITS_AS_BYTES, Scaling, take, unfold, upper};
+
+const SIGN: u8 = 0x80;
+
+/// An f16 scale, and 16 bytes of nibbles.
+pub fn q4_0(block: &[u8; 18], codes: &mut [u8; 32]) -> Scaling<2> {
+    unfold(&block[2..], 4, 0, codes);
+    Scaling([0; 4], take(block, 0), [])
+}
+
+/// An f16 scale, an f16 min, and 16 bytes of nibbles.
+pub fn q4_1(block: &[u8; 20], codes: &mut [u8; 32]) -> Scaling<2, 2> {
+    unfold(&block[4..], 4, 0, codes);
+    Scaling([0; 4], take(block, 0), take(block, 2))
+}
+
+/// An f16 scale, and the codes.
+pub fn q5_0(block: &[u8; 22], codes: &mut [u8; 32]) -> Scaling<2> {
+    five_bits(&block[2..], codes);
+    Scaling([0; 4], take(block, 0), [])
+}
+
+/// An f16 scale, an f16 min, and the codes.
+pub fn q5_1(block: &[u8; 24], codes: &mut [u8; 32]) -> Scaling<2, 2> {
+    five_bits(&block[4..], codes);
+    Scaling([0; 4], take(block, 0), take(block, 2))
+}
+
+/// A word with the top bit of each code, and 16 bytes of nibbles.
+#[inline(always)]
+fn five_bits(bytes: &[u8], codes: &mut [u8; 32]) {
+    unfold(&bytes[4..], 4, 0, codes);
+    for (codes, &tops) in codes.as_chunks_mut().0.iter_mut().zip(bytes) {
+        *codes = (u64::from_le_bytes(*codes) | BITS_AS_BYTES[usize::from(tops)] << 4).to_le_bytes();
+    }
+}
+
+/// An f16 scale, and 32 signed bytes.
+pub fn q8_0(block: &[u8; 34], codes: &mut [u8; 32]) -> Scaling<2> {
+    *codes = from_fn(|at| block[2 + at] ^ SIGN);
+    Scaling([0; 4], take(block, 0), [])
+}
+
+/// 16 bytes that each have a scale and a min, pairs of bits, and the two f16 of the upper level.
+pub fn q2_k(block: &[u8; 84], codes: &mut [u8; 256]) -> Scaling<16> {
+    two_bits(&block[16..80], 0, codes);
+    Scaling(scale_and_min(block, 80), take(block, 0), [])
+}
+
+/// The top bits, the pairs of low bits, 16 scales of 6 bits that straddle 32, and an f16.
+pub fn q3_k(block: &[u8; 110], codes: &mut [u8; 256]) -> Scaling<16> {
+    two_bits(&block[32..96], 0, codes);
+    unfold(&block[..32], 1, 2, codes);
+    let mut scales = [0; 16];
+    unfold(&block[96..104], 4, 0, &mut scales);
+    unfold(&block[104..108], 2, 4, &mut scales);
+    Scaling(upper(block, 108, 1.0), scales.map(|it| it.wrapping_sub(32)), [])
+}
+
+/// Two f16, 12 bytes of scales and mins, and nibbles.
+pub fn q4_k(block: &[u8; 144], codes: &mut [u8; 256]) -> Scaling<8, 8> {
+    nibbles::<32>(&block[16..], codes);
+    six_bit_scales(block)
+}
+
+/// As Q4_K, with the top bits before the nibbles.
+pub fn q5_k(block: &[u8; 176], codes: &mut [u8; 256]) -> Scaling<8, 8> {
+    nibbles::<32>(&block[48..], codes);
+    unfold(&block[16..48], 1, 4, codes);
+    six_bit_scales(block)
+}
+
+/// The low nibbles, the pairs of high bits, 16 signed scales and an f16.
+pub fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> Scaling<16> {
+    nibbles::<64>(&block[..128], codes);
+    two_bits(&block[128..192], 4, codes);
+    Scaling(upper(block, 208, 1.0), take(block, 192), [])
+}
+
+/// 48 bytes that are each a fraction of five digits in base 3, four of four digits, and an f16.
+pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<2> {
+    #[inline(always)]
+    fn digits<const BYTES: usize>(mut fractions: [u8; BYTES], codes: &mut [u8]) {
+        for codes in codes.as_chunks_mut::<BYTES>().0 {
+            *codes = fractions.map(|it| u8::from(it > 85) + u8::from(it > 170));
+            fractions = fractions.map(|it| it.wrapping_mul(3));
+        }
+    }
+    digits::<32>(take(block, 0), &mut codes[..160]);
+    digits::<16>(take(block, 32), &mut codes[160..240]);
+    digits::<4>(take(block, 48), &mut codes[240..]);
+    ternary(take(block, 52), codes)
+}
+
+/// Pairs of bits, and an f16.
+pub fn tq2_0(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<2> {
+    two_bits(&block[..64], 0, codes);
+    ternary(take(block, 64), codes)
+}
+
+/// The zero of ternary digits is 1. Turning both them and the scale round makes it the middle code.
+#[inline(always)]
+fn ternary([low, high]: [u8; 2], codes: &mut [u8; 256]) -> Scaling<2> {
+    codes.iter_mut().for_each(|code| *code ^= 3);
+    Scaling([0; 4], [low, high ^ SIGN], [])
+}
+
+/// Each `BYTES` have twice as many codes.
+#[inline(always)]
+pub fn nibbles<const BYTES: usize>(bytes: &[u8], codes: &mut [u8]) {
+    for (bytes, codes) in bytes.chunks_exact(BYTES).zip(codes.chunks_exact_mut(2 * BYTES)) {
+        unfold(bytes, 4, 0, codes);
+    }
+}
+
+/// Each 32 bytes have two bits of 128 codes.
+#[inline(always)]
+fn two_bits(bytes: &[u8], lowest: usize, codes: &mut [u8; 256]) {
+    for (bytes, codes) in bytes.chunks_exact(32).zip(codes.chunks_exact_mut(128)) {
+        unfold(bytes, 2, lowest, codes);
+    }
+}
+
+/// ggml subtracts the min, and the packed form adds it.
+#[inline(always)]
+fn scale_and_min(block: &[u8], at: usize) -> [u8; 4] {
+    [block[at], block[at + 1], block[at + 2], block[at + 3] ^ SIGN]
+}
+
+/// A word of scales and one of mins have the first four groups. The last four have their low bits in
+/// a third word, and their high ones above those of the first four.
+#[inline(always)]
+fn six_bit_scales(block: &[u8]) -> Scaling<8, 8> {
+    const EACH: u32 = 0x0101_0101;
+    let [scales, mins, lows] = [4, 8, 12].map(|at| u32::from_le_bytes(take(block, at)));
+    let join = |early: u32, lows: u32| {
+        let late = lows & (15 * EACH) | early >> 2 & (48 * EACH);
+        (u64::from(early & (63 * EACH)) | u64::from(late) << 32).to_le_bytes()
+    };
+    Scaling(scale_and_min(block, 0), join(scales, lows), join(mins, lows >> 4))
+}

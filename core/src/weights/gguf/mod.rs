@@ -1,0 +1,172 @@
+//! GGUF's quantised types. Each is a format, a row of [`GGUF`], and a reader of one block.
+
+mod indexed;
+mod linear;
+
+use self::indexed::*;
+use self::linear::*;
+use super::column::Column;
+use crate::internal::packing::{SUPER_GROUP, Scales, Shift};
+use crate::internal::table::Table;
+use crate::{DType, WeightFormat};
+
+/// GGUF's types. Those that end in K, and those that begin with IQ but `IQ4_NL`, need a k that is a
+/// multiple of 256.
+impl WeightFormat {
+    /// 4-bit codes in groups of 32, with f16 scales.
+    pub const Q4_0: Self = Self::plain(4, 32);
+    /// 4-bit codes in groups of 32, with f16 scales and mins.
+    pub const Q4_1: Self = Self { shift: Shift::Min, ..Self::Q4_0 };
+    /// 5-bit codes in groups of 32, with f16 scales.
+    pub const Q5_0: Self = Self::plain(5, 32);
+    /// 5-bit codes in groups of 32, with f16 scales and mins.
+    pub const Q5_1: Self = Self { shift: Shift::Min, ..Self::Q5_0 };
+    /// 8-bit codes in groups of 32, with f16 scales.
+    pub const Q8_0: Self = Self::plain(8, 32);
+    /// 2-bit codes in groups of 16, with scales and mins of two levels.
+    pub const Q2_K: Self =
+        Self { scales: Scales::Nibbles, shift: Shift::Min, ..Self::plain(2, 16) };
+    /// 3-bit codes in groups of 16, with scales of two levels.
+    pub const Q3_K: Self = Self::plain(3, 16).in_two_levels();
+    /// 4-bit codes in groups of 32, with scales and mins of two levels.
+    pub const Q4_K: Self = Self::Q4_1.in_two_levels();
+    /// 5-bit codes in groups of 32, with scales and mins of two levels.
+    pub const Q5_K: Self = Self::Q5_1.in_two_levels();
+    /// 6-bit codes in groups of 16, with scales of two levels.
+    pub const Q6_K: Self = Self::plain(6, 16).in_two_levels();
+    /// Ternary weights, five to a byte, with an f16 scale for each 256.
+    pub const TQ1_0: Self = Self { twin: 1, ..Self::plain(2, 256) };
+    /// Ternary weights, four to a byte, with an f16 scale for each 256.
+    pub const TQ2_0: Self = Self { twin: 2, ..Self::TQ1_0 };
+    /// E2M1 floats in groups of 32, whose scales are powers of two.
+    pub const MXFP4: Self =
+        Self { scales: Scales::Plain(DType::Bf16), ..Self::table(Table::Fp4, 32) };
+    /// E2M1 floats in groups of 16, with E4M3 scales, and an [outer scale](crate::Import::with_outer_scales).
+    pub const NVFP4: Self = Self { outer: true, ..Self::table(Table::Fp4, 16) };
+    /// A codebook, at 1.56 bits a weight.
+    pub const IQ1_S: Self = Self::table(Table::Iq1, 32).in_two_levels();
+    /// A codebook, at 1.75 bits a weight.
+    pub const IQ1_M: Self = Self::table(Table::Iq1, 8).in_two_levels();
+    /// A codebook, at 2.06 bits a weight.
+    pub const IQ2_XXS: Self = Self::table(Table::Iq2, 32).in_two_levels();
+    /// A codebook, at 2.31 bits a weight.
+    pub const IQ2_XS: Self = Self::table(Table::Iq2, 16).in_two_levels();
+    /// A codebook, at 2.56 bits a weight.
+    pub const IQ2_S: Self = Self { twin: 1, ..Self::IQ2_XS };
+    /// A codebook, at 3.06 bits a weight.
+    pub const IQ3_XXS: Self = Self::table(Table::Iq3Xxs, 32).in_two_levels();
+    /// A codebook, at 3.44 bits a weight.
+    pub const IQ3_S: Self = Self::table(Table::Iq3S, 32).in_two_levels();
+    /// A table of 16 values, in groups of 32 with f16 scales.
+    pub const IQ4_NL: Self = Self::table(Table::Iq4, 32);
+    /// A table of 16 values, in groups of 32 with scales of two levels.
+    pub const IQ4_XS: Self = Self::IQ4_NL.in_two_levels();
+
+    const fn in_two_levels(self) -> Self {
+        Self { scales: Scales::TwoLevel, ..self }
+    }
+
+    /// Its row, if this is one of GGUF's types.
+    #[doc(hidden)]
+    pub fn gguf(self) -> Option<&'static Gguf> {
+        GGUF.iter().find(|it| it.format == self)
+    }
+}
+
+/// One of GGUF's quantised types.
+pub struct Gguf {
+    /// As ggml has it, in lower case.
+    pub name: &'static str,
+    /// What its blocks become.
+    pub format: WeightFormat,
+    /// The weights and the bytes of a block.
+    pub block: (usize, usize),
+    /// Reads the blocks of one column.
+    pub(super) read: fn(&[u8], &mut Column),
+}
+
+/// The rows of the types whose blocks these functions read, and which have those functions' names.
+macro_rules! rows {
+    ($($read:ident: $format:ident),+ $(,)?) => {
+        &[$(Gguf {
+            name: stringify!($read),
+            format: WeightFormat::$format,
+            block: sizes($read),
+            read: |blocks, to| read_column($read, blocks, to),
+        }),+]
+    };
+}
+
+/// Every type that can be imported.
+#[rustfmt::skip]
+pub const GGUF: &[Gguf] = rows![
+    q4_0: Q4_0, q4_1: Q4_1, q5_0: Q5_0, q5_1: Q5_1, q8_0: Q8_0,
+    q2_k: Q2_K, q3_k: Q3_K, q4_k: Q4_K, q5_k: Q5_K, q6_k: Q6_K,
+    tq1_0: TQ1_0, tq2_0: TQ2_0, mxfp4: MXFP4, nvfp4: NVFP4,
+    iq1_s: IQ1_S, iq1_m: IQ1_M, iq2_xxs: IQ2_XXS, iq2_xs: IQ2_XS, iq2_s: IQ2_S,
+    iq3_xxs: IQ3_XXS, iq3_s: IQ3_S, iq4_nl: IQ4_NL, iq4_xs: IQ4_XS,
+];
+
+/// What a reader gives beside a block's codes, as a [`Column`] has it: the word of any upper level, and the
+/// bytes of the scales and of the mins.
+struct Scaling<const SCALES: usize, const MINS: usize = 0>([u8; 4], [u8; SCALES], [u8; MINS]);
+
+const fn sizes<const BYTES: usize, const WEIGHTS: usize, R>(
+    _: fn(&[u8; BYTES], &mut [u8; WEIGHTS]) -> R,
+) -> (usize, usize) {
+    (WEIGHTS, BYTES)
+}
+
+fn read_column<const BYTES: usize, const WEIGHTS: usize, const SCALES: usize, const MINS: usize>(
+    read: impl Fn(&[u8; BYTES], &mut [u8; WEIGHTS]) -> Scaling<SCALES, MINS>,
+    blocks: &[u8],
+    to: &mut Column,
+) {
+    let Column { codes, scales, shifts, uppers, .. } = to;
+    let blocks =
+        blocks.as_chunks().0.iter().zip(codes.as_chunks_mut().0).zip(scales.as_chunks_mut().0);
+    for (index, ((block, codes), scales)) in blocks.enumerate() {
+        let Scaling(upper, own, mins) = read(block, codes);
+        *scales = own;
+        if MINS > 0 {
+            shifts[index * MINS..][..MINS].copy_from_slice(&mins);
+        }
+        if WEIGHTS == SUPER_GROUP as usize {
+            uppers[index] = upper;
+        }
+    }
+}
+
+/// The bytes of a block from `at` on.
+#[inline(always)]
+fn take<const COUNT: usize>(block: &[u8], at: usize) -> [u8; COUNT] {
+    block[at..at + COUNT].try_into().expect("the range has that length")
+}
+
+/// An upper scale as an f32: the f16 at `at`, times a power of two.
+#[inline(always)]
+fn upper(block: &[u8], at: usize, power: f32) -> [u8; 4] {
+    (half::f16::from_le_bytes(take(block, at)).to_f32() * power).to_le_bytes()
+}
+
+/// ggml's usual order: the lowest `bits` of the bytes belong to the first codes, the next to those that
+/// follow, and so on. They become the bits of the codes from `lowest` up.
+#[inline(always)]
+fn unfold(bytes: &[u8], bits: usize, lowest: usize, codes: &mut [u8]) {
+    for (turn, codes) in codes.chunks_exact_mut(bytes.len()).enumerate() {
+        for (code, byte) in codes.iter_mut().zip(bytes) {
+            let part = (byte >> (turn * bits) & u8::MAX >> (8 - bits)) << lowest;
+            *code = if lowest == 0 { part } else { *code | part };
+        }
+    }
+}
+
+/// For each byte, its bits as eight bytes.
+static BITS_AS_BYTES: [u64; 256] = {
+    let (mut table, mut byte) = ([0; 256], 1);
+    while byte < 256 {
+        table[byte] = table[byte / 2] << 8 | byte as u64 & 1;
+        byte += 1;
+    }
+    table
+};
