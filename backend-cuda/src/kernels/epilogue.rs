@@ -46,45 +46,60 @@ pub struct Epilogue<'k> {
 }
 
 impl<'k> Epilogue<'k> {
-    /// The results of `sums`, in the epilogue's type. All their loads come first, so those overlap.
+    /// The results of `sums`, in the epilogue's type.
     pub fn apply(&self, sums: &[Run<'k>]) -> Vec<Run<'k>> {
         let (job, types) = (&self.first.job, self.first.job.types);
-        let terms: Slots<_> =
-            types.terms().map(|term| (term.slot, self.load(term, sums))).collect();
-        map(sums, |at, sum| {
-            let sum = sum.widen(types.accumulator, types.epilogue());
-            types.result(sum, job.scalars(), |slot| terms[slot](at))
-        })
+        let (ptx, [alpha, beta]) = (job.ptx, job.scalars());
+        let (c, others): (Vec<_>, Vec<_>) = types.terms().partition(|term| term.slot == Slot::C);
+        let load = |term: Term| (term.slot, self.load(term, sums, job.has(term.slot)));
+        let terms: Slots<_> = others.into_iter().map(load).collect();
+        let runs = map(sums, |at, sum| {
+            let value =
+                types.before_c(sum.widen(types.accumulator, types.epilogue()), alpha, |slot| {
+                    terms[slot](at)
+                });
+            if c.is_empty() { value } else { ptx.variable(value) }
+        });
+        // The branch keeps ptxas from moving C's loads ahead of earlier runs, which would spill.
+        for c in c {
+            ptx.when(job.has(Slot::C), || {
+                for run in &runs {
+                    let c = self.load(c, std::slice::from_ref(run), ptx.always());
+                    run.places()
+                        .zip(&run.values)
+                        .for_each(|(at, value)| value.accumulate(c(at), beta));
+                }
+            });
+        }
+        map(&runs, |_, value| types.after_c(value))
     }
 
-    /// Loads what `runs` need of a term, and gives its value at each of their places.
-    fn load(&self, term: Term, runs: &[Run<'k>]) -> impl Fn([u32; 2]) -> Value<'k> + use<'k> {
+    /// Loads what `runs` need of a term if the launch `has_it`, and gives its value at each of their places.
+    fn load(
+        &self,
+        term: Term,
+        runs: &[Run<'k>],
+        has_it: Value<'k>,
+    ) -> impl Fn([u32; 2]) -> Value<'k> + use<'k> {
         let (Term { slot, dtype, along }, job) = (term, &self.first.job);
         let access = if slot == Slot::C { self.c } else { Access::elements(Axis::N) };
         let place = move |[row, col]: [u32; 2]| {
             [(row, Axis::M), (col, Axis::N)]
                 .map(|(index, axis)| if term.varies(axis) { index } else { 0 })
         };
-        let (ptx, pack, to) = (job.ptx, access.pack(dtype), job.types.epilogue());
+        let (pack, to) = (access.pack(dtype), job.types.epilogue());
+        let matrix = job.term(term).reached_by(access, Axis::N, dtype).from(self.first.origin);
         let mut vectors = BTreeMap::new();
         for (at, _) in runs.iter().flat_map(|run| run.vectors(access, dtype)) {
-            let count = (pack * dtype.size()).div_ceil(Type::of(dtype).bytes());
-            vectors.entry(place(at)).or_insert_with(|| ptx.zeros(Type::of(dtype), count));
-        }
-        let load = |has_it: Value<'k>| {
-            let matrix = job.term(term).reached_by(access, Axis::N, dtype).from(self.first.origin);
-            for (&at @ [row, col], words) in &vectors {
+            let at @ [row, col] = place(at);
+            vectors.entry(at).or_insert_with(|| {
                 let inside = along
                     .map_or_else(|| matrix.has(at), |it| matrix.extents[it as usize].gt(row + col));
-                matrix.at(at).load_into(words, pack * dtype.size(), inside & has_it);
-            }
-        };
-        // The branch keeps ptxas from moving C's loads ahead of earlier runs, which would spill.
-        match slot {
-            Slot::C => ptx.when(job.has(slot), || load(ptx.always())),
-            _ => load(job.has(slot)),
+                let words =
+                    matrix.at(at).load(Type::of(dtype), pack * dtype.size(), inside & has_it);
+                words.into_iter().map(Value::get).collect::<Vec<_>>()
+            });
         }
-        vectors.values_mut().flatten().for_each(|word| *word = word.get());
         move |at| {
             let [row, col] = place(at);
             element(&vectors[&[row, col - col % pack]], dtype, col % pack).widen(dtype, to)

@@ -39,10 +39,21 @@ impl Types {
     /// `read` gives the value of each of the [`terms`](Self::terms).
     #[inline]
     pub fn result<R: Real>(&self, sum: R, [alpha, beta]: [R; 2], read: impl Fn(Slot) -> R) -> R {
+        let value = self.before_c(sum, alpha, &read);
+        self.after_c(self.c.map_or(value, |_| read(Slot::C).mul_add(beta, value)))
+    }
+
+    /// The steps of [`result`](Self::result) before C's, for an emitter that adds C under a branch.
+    #[inline]
+    pub fn before_c<R: Real>(&self, sum: R, alpha: R, read: impl Fn(Slot) -> R) -> R {
         let line = |slot| self.lines.has(slot).then(|| read(slot));
         let factor = [Slot::ScaleA, Slot::ScaleB].into_iter().filter_map(line).fold(alpha, R::mul);
-        let value = line(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias));
-        let value = self.c.map_or(value, |_| read(Slot::C).mul_add(beta, value));
+        line(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias))
+    }
+
+    /// The steps after C's.
+    #[inline]
+    pub fn after_c<R: Real>(&self, value: R) -> R {
         self.activation.map_or(value, |activation| activation.apply(value))
     }
 }
