@@ -167,7 +167,10 @@ impl<'j, 'a> Part<'j, 'a> {
         for step in 0..self.k.div_ceil(depth) {
             let slice = part(&(0..self.k), depth, step);
             self.reading(&[Slot::A, Slot::B], |inputs| {
-                a.fill(inputs[Slot::A], rows, &slice);
+                match inputs[Slot::B].order() {
+                    Some(order) => a.gather(inputs[Slot::A], rows, &slice, order),
+                    None => a.fill(inputs[Slot::A], rows, &slice),
+                }
                 b.fill(inputs[Slot::B], &slice, cols);
             });
             a.times(&b, &mut partial)?;

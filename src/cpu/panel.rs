@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use anygemm_core::internal::packing::Packing;
 use anygemm_core::internal::weights::dequantize_block;
 
 use crate::{DType, Error, Layout, Result};
@@ -18,6 +19,12 @@ impl Elements<'_> {
     pub fn at(&self, row: usize, col: usize) -> f64 {
         let (row, col) = (row.min(self.layout.rows() - 1), col.min(self.layout.cols() - 1));
         self.layout.dtype().load(self.bytes, self.layout.index(row, col))
+    }
+
+    /// If these are sorted weights: for each k, the column of A that it meets.
+    pub fn order(&self) -> Option<Self> {
+        let packing = self.layout.format().map(Packing::of).filter(|it| it.sorted)?;
+        Some(Self { layout: packing.planes_of(&self.layout)[3], ..*self })
     }
 }
 
@@ -48,6 +55,15 @@ impl<T: Real> Panel<T> {
             self.widen(bytes, layout.transposed(), cols, rows);
         } else {
             self.widen(bytes, layout, rows, cols);
+        }
+    }
+
+    /// Becomes the block of A that meets some `k` of sorted weights.
+    pub fn gather(&mut self, a: Elements, rows: &Range<usize>, k: &Range<usize>, order: Elements) {
+        (self.shape, self.strides) = ([rows.len(), k.len()], [k.len() as isize, 1]);
+        self.values.clear();
+        for row in rows.clone() {
+            self.values.extend(k.clone().map(|k| T::narrow(a.at(row, order.at(0, k) as usize))));
         }
     }
 
