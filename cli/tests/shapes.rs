@@ -30,6 +30,19 @@ fn files_as_spreadsheets_save_them_read_alike() {
 }
 
 #[test]
+fn a_word_alone_makes_no_row_a_summary() {
+    for file in [
+        "m,n,k,mode\n8,8,8,max",
+        "name,m,n,k\nmean,8,8,8\nx,16,8,8",
+        "name,m,n,k\nTotal,8,8,8",
+        "name,m,n,k\nx,4,8,8\ntotal loss head,8,8,8\nsum,9,9,9",
+        "m,n,k,pool\n8,8,8,avg\n8,8,8,avg\n16,8,4,max\n4,4,4,avg",
+    ] {
+        assert_eq!(listed(file.as_bytes(), 0)[0].lines().count(), file.lines().count() - 1);
+    }
+}
+
+#[test]
 fn bad_files_name_the_cause() {
     for (file, cause) in [
         ("1,2,3\n", "no line names the columns"),
@@ -46,6 +59,9 @@ fn bad_files_name_the_cause() {
         ("set,m,n,k,a_t,b_t\nx,1,2,3,0,0\nTotal,4355,8537,8416,1,1", "line 3: the row \"Total\""),
         ("set,m,n,k\nx,1,2,3\nx Total,1,2,3\ny,4,5,6", "line 3: the row \"x Total\""),
         ("m,n,k,note\n1,2,3,\n1,2,3,AVERAGE:", "line 3: the row \"AVERAGE:\""),
+        ("x,m,n,k\na,1,2,3\nb,4,5,6\nSum of rows,5,7,9", "line 4: the row \"Sum of rows\""),
+        ("x,m,n,k\na,1,2,3\nb,4,5,6\nMean,2.5,3.5,4.5", "line 4: the row \"Mean\""),
+        ("x,m,n,k\na,1,5,3\nb,4,2,6\nMax,4,5,6", "line 4: the row \"Max\""),
         ("m,n,k,a_t\n1,2,3,1\n", "both a_t and b_t"),
         ("m,n,k,a_t,b_t\n1,2,3,2,0\n", "a_t is \"2\""),
     ] {

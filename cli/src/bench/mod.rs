@@ -11,6 +11,7 @@ mod session;
 mod shapes;
 mod suites;
 mod timing;
+mod totals;
 mod tune;
 
 use std::time::Instant;

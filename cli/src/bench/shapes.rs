@@ -7,40 +7,12 @@ use anygemm_conformance::flavour::{LINEAR, Orders};
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
 
+use super::totals::find_summary;
+
 const COLUMNS: [&str; 5] = ["m", "n", "k", "a_t", "b_t"];
 /// Columns that would change a product, if they were read.
 const FLAGS: [(&str, &str); 3] =
     [("batch", "--batch"), ("precision", "--precision"), ("dtype", "--precision")];
-
-/// What spreadsheets call a row that sums up the others, in a few languages.
-const SUMMARIES: [&str; 26] = [
-    "total",
-    "totals",
-    "subtotal",
-    "grandtotal",
-    "sum",
-    "average",
-    "avg",
-    "mean",
-    "geomean",
-    "median",
-    "min",
-    "minimum",
-    "max",
-    "maximum",
-    "count",
-    "summe",
-    "gesamt",
-    "gesamtergebnis",
-    "mittelwert",
-    "somme",
-    "moyenne",
-    "totale",
-    "totaal",
-    "итого",
-    "合计",
-    "合計",
-];
 
 pub fn read(path: &Path) -> Result<Vec<([usize; 3], Orders)>> {
     let shapes = std::fs::read(path).map_err(Into::into).and_then(|bytes| parse(&bytes));
@@ -80,6 +52,15 @@ fn parse(bytes: &[u8]) -> Result<Vec<([usize; 3], Orders)>> {
         let shape = |record| {
             shape(record, header.len(), columns).with_context(|| format!("line {}", line(record)))
         };
+        let cells = |record: &StringRecord| {
+            [0, 1, 2].map(|axis| record.get(columns[axis].unwrap_or(0)).and_then(decimal))
+        };
+        if let Some((row, label)) = find_summary(&rows, cells) {
+            bail!(
+                "line {}: the row {label:?} sums up others, and is no shape: delete it, or rename it if it is one",
+                line(row)
+            );
+        }
         let shapes = rows.iter().map(shape).collect::<Result<Vec<_>>>()?;
         let ((last, _), others) = shapes.split_last().context("no shape follows the header")?;
         let sum = |axis: usize| others.iter().map(|it| it.0[axis] as u64).sum::<u64>();
@@ -94,13 +75,6 @@ fn parse(bytes: &[u8]) -> Result<Vec<([usize; 3], Orders)>> {
 
 fn line(record: &StringRecord) -> u64 {
     record.position().map_or(0, |position| position.line())
-}
-
-/// Whether a cell is the label of a row of totals, such as `Sum:` or `Inference Total`.
-fn is_summary(cell: &str) -> bool {
-    let mut words = cell.split_whitespace();
-    let mut ends = [words.next(), words.next_back()].into_iter().flatten();
-    SUMMARIES.iter().any(|name| is_named(cell, name)) || ends.any(|it| is_named(it, "total"))
 }
 
 /// Case, spaces and punctuation don't count: `A T` is `a_t`.
@@ -121,11 +95,6 @@ fn shape(
     columns: [Option<usize>; 5],
 ) -> Result<([usize; 3], Orders)> {
     ensure!(record.iter().skip(width).all(str::is_empty), "it has more cells than the header");
-    if let Some(label) = record.iter().find(|cell| is_summary(cell)) {
-        bail!(
-            "the row {label:?} sums up others, and is no shape: delete it, or rename it if it is one"
-        );
-    }
     let cell = |index: usize| columns[index].map(|column| record.get(column).unwrap_or(""));
     let size = |index: usize| {
         let (name, text, most) = (COLUMNS[index], cell(index).unwrap_or(""), Layout::MAX_EXTENT);
@@ -153,6 +122,11 @@ fn shape(
     // In BLAS every matrix is column-major, so a transposed one is row-major.
     let orders = if cell(3).is_some() { [!transposed(3)?, !transposed(4)?, true] } else { LINEAR };
     Ok((size, orders))
+}
+
+/// A size, or a mean of sizes.
+fn decimal(text: &str) -> Option<f64> {
+    whole_number(text).map(|it| it as f64).or_else(|| text.replacen(',', ".", 1).parse().ok())
 }
 
 fn is_ambiguous(text: &str) -> bool {
