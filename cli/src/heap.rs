@@ -19,6 +19,7 @@ fn checked(pointer: *mut u8, bytes: usize) -> *mut u8 {
             std::io::stderr(),
             "error: out of memory: the host can't allocate {bytes} more bytes"
         );
+        crate::run::draft::abandon();
         std::process::exit(1);
     }
     pointer

@@ -109,7 +109,7 @@ fn signal_during_output(folder: &Folder, prelude: &str, signal: i32) -> Option<i
 #[test]
 fn a_signal_leaves_no_draft() {
     let folder = Folder::new();
-    for signal in [libc::SIGTERM, libc::SIGUSR1] {
+    for signal in [libc::SIGTERM, libc::SIGUSR1, libc::SIGVTALRM] {
         assert_eq!(signal_during_output(&folder, "", signal), Some(signal));
         assert_eq!(folder.files(), usize::from(folder.path("d.npy").exists()));
     }

@@ -14,6 +14,14 @@ fn pending() -> MutexGuard<'static, Option<TempPath>> {
     PENDING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Removes any draft, before an exit that runs no destructors. It doesn't wait for the lock, which the
+/// calling thread may hold.
+pub fn abandon() {
+    if let Ok(mut pending) = PENDING.try_lock() {
+        *pending = None;
+    }
+}
+
 pub struct Draft {
     pub file: File,
 }
@@ -58,7 +66,10 @@ fn watch_signals() -> io::Result<()> {
     if WATCHING.swap(true, Ordering::Relaxed) {
         return Ok(());
     }
-    let fatal = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ];
+    let fatal = [
+        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGVTALRM, SIGPROF, SIGUSR1, SIGUSR2, SIGXCPU,
+        SIGXFSZ,
+    ];
     let mut signals = signal_hook::iterator::Signals::new(fatal.into_iter().filter(has_default))?;
     let watch = move || {
         // The write that passes the limit on a file's size fails, and reports that itself.

@@ -1,7 +1,7 @@
 //! `anygemm run`: one product, of files or of random matrices.
 
 mod compute;
-mod draft;
+pub mod draft;
 mod operands;
 mod output;
 mod summary;
