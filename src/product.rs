@@ -5,7 +5,9 @@ use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan as CorePlan;
 use anygemm_core::internal::select;
 
-use crate::{Args, Backend, Device, DeviceMatrix, Error, Plan, PlanOptions, Problem, Result};
+use crate::{
+    Args, Backend, Device, DeviceMatrix, Error, Import, Plan, PlanOptions, Problem, Result,
+};
 
 /// A product whose inputs are bytes on the host. D is gapless and row-major.
 #[derive(Clone, Copy)]
@@ -60,15 +62,34 @@ impl HostProduct<'_> {
             crate::plan::check_cpu_options(options)?;
             return crate::cpu::compute(self, d).map(|()| None);
         }
-        let uploaded = self.upload(device, options).await?;
-        uploaded.plan.launch(uploaded.args())?;
-        uploaded.matrices[Slot::D].buffer().read_async(0, d).await?;
-        Ok(Some(uploaded))
+        self.compute_uploaded(device, options, None, d).await.map(Some)
     }
 
-    async fn upload(&self, device: &Device, options: &PlanOptions) -> Result<Uploaded> {
-        let place = |(slot, &layout)| match slot {
-            Slot::D => Ok((slot, device.blank(layout)?)),
+    /// Fills `d` from buffers of the device. Given `weights`, B's bytes are packed from those instead.
+    pub async fn compute_uploaded(
+        &self,
+        device: &Device,
+        options: &PlanOptions,
+        weights: Option<&Import<'_>>,
+        d: &mut [u8],
+    ) -> Result<Uploaded> {
+        let uploaded = self.upload(device, options, weights).await?;
+        uploaded.plan.launch(uploaded.args())?;
+        uploaded.matrices[Slot::D].buffer().read_async(0, d).await?;
+        Ok(uploaded)
+    }
+
+    async fn upload(
+        &self,
+        device: &Device,
+        options: &PlanOptions,
+        weights: Option<&Import<'_>>,
+    ) -> Result<Uploaded> {
+        let place = |(slot, &layout)| match (slot, weights) {
+            (Slot::D, _) => Ok((slot, device.blank(layout)?)),
+            (Slot::B, Some(weights)) => {
+                Ok((slot, DeviceMatrix::new(device.import(weights)?.buffer(), layout)?))
+            }
             _ => Ok((slot, device.upload_bytes(self.inputs[slot], layout)?)),
         };
         let matrices: Slots<_> = self.problem.matrices().map(place).collect::<Result<_>>()?;
