@@ -114,7 +114,39 @@ def gguf_tensors_keep_their_values():
         check(found, weights if weights.ndim == 1 else weights.mT, name)
 
 
+def gguf_shards_share_their_tensors_and_scales():
+    blocks, scales = random_blocks(Type.NVFP4, (3, 5, 128)), np.float32([0.5, 4, 2**-20])
+    writer = gguf.GGUFWriter(Path(folder.name, "split.gguf"), "llama", split_max_tensors=1)
+    writer.add_tensor("x", np.eye(128, dtype=np.float32))
+    writer.add_tensor("experts.weight", blocks, raw_dtype=Type.NVFP4)
+    writer.add_tensor("experts.scale", scales)
+    writer.add_tensor("experts.input_scale", scales)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    expected = gguf.dequantize(blocks, Type.NVFP4).mT * scales[:, None, None]
+    for shard in ["split-00001-of-00004.gguf", "split-00002-of-00004.gguf"]:
+        check(run("split-00004-of-00004.gguf:x", f"{shard}:experts.weight", "--trans-b"), expected, shard)
+    Path(folder.name, shard).rename(Path(folder.name, "renamed.gguf"))
+    listed = subprocess.run([ANYGEMM, "tensors", "renamed.gguf"], cwd=folder.name, capture_output=True, text=True)
+    assert "may have a scale in another shard" in listed.stdout, listed
+
+
+def archives_and_whole_numbers_are_read():
+    a, b = integers((4, 5), "F"), integers((5, 600))
+    for save in [np.savez, np.savez_compressed]:
+        save(Path(folder.name, "m.npz"), a=a.astype(">f4"), b=b, words=np.array(["x"]), things=np.array([{}]))
+        check(run("m.npz:a", "m.npz:b"), a @ b, save)
+    for dtype in [np.int64, ">i8", np.int16, np.uint8, np.uint64, bool]:
+        x, v = (abs(it) if np.dtype(dtype).kind == "u" else it for it in [a, b[0]])
+        x, v = x.astype(dtype), v.astype(dtype)
+        found = run("x.npy", "m.npz:b", "--bias", "v.npy", "--precision", "f32", x=x, v=v)
+        check(found, np.float32(x @ b + v), dtype)
+
+
 tests = [shapes_follow_matmul, c_and_the_bias_broadcast, gguf_tensors_keep_their_values]
+tests += [gguf_shards_share_their_tensors_and_scales, archives_and_whole_numbers_are_read]
 tests = [test for test in tests if all(word in test.__name__ for word in sys.argv[3:])]
 assert tests, "no test matches"
 for test in tests:

@@ -171,7 +171,7 @@ impl FlavourArgs {
 fn weights_help() -> String {
     let gguf: String = GGUF.iter().map(|it| format!("{}, ", it.name)).collect();
     format!(
-        "B's own type or format: f16, bf16, sparse, {gguf}or int4 or int8 with perhaps -g32 (the group, or \
+        "B's own type or format: f16, bf16, sparse, {gguf}nf4, fp8, or int2, int4 or int8 with perhaps -g32 (the group, or \
          -column; the default is 128), -zeros and -bf16 or -f32 (the scales)"
     )
 }

@@ -13,6 +13,7 @@ mod heap;
 mod kernels;
 mod report;
 mod run;
+mod tensors;
 mod verify;
 
 use std::io::{ErrorKind, Write};
@@ -27,6 +28,7 @@ use clap::Parser;
 enum Command {
     Devices(devices::Devices),
     Run(run::Run),
+    Tensors(tensors::Tensors),
     Kernels(kernels::Kernels),
     Emit(kernels::Emit),
     Verify(verify::Verify),
@@ -41,6 +43,7 @@ impl Command {
         match self {
             Self::Devices(command) => command.run(),
             Self::Run(command) => command.run(),
+            Self::Tensors(command) => command.run(),
             Self::Kernels(command) => command.run(),
             Self::Emit(command) => command.run(),
             Self::Verify(command) => command.run(),

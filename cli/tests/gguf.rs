@@ -31,12 +31,13 @@ fn a_quantised_tensor_is_b_transposed() {
 }
 
 #[test]
-fn a_bias_of_numpys_default_type_is_told_the_way_out() {
+fn a_bias_of_numpys_default_type_is_rounded_and_so_is_c() {
     let folder = Folder::new();
     let tensors =
         [tensor("x", &[32], 0, 0), tensor("w", &[32, 1], 8, 128), tensor("v", &[1], 28, 0)];
     folder.write("m.gguf", file(&[], &tensors));
     let biased = format!("{PRODUCT} --bias m.gguf:v");
-    folder.fails(&biased, 1, "no bias of f64: --precision f32 rounds it");
+    folder.run(&biased, 0);
+    folder.run(&format!("{PRODUCT} --beta 1 --c m.gguf:v"), 0);
     folder.run(&format!("{biased} --precision f32"), 0);
 }

@@ -77,6 +77,13 @@ fn every_order_byte_order_and_version_reads_alike() {
 }
 
 #[test]
+fn python_2_wrote_long_extents() {
+    let folder = folder();
+    folder.write("a.npy", f32_npy("(2L, 3L)", &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]));
+    assert_result(&folder, "a.npy b.npy", "<f4", &[2, 2], &A_B);
+}
+
+#[test]
 fn shapes_follow_numpy() {
     let folder = folder();
     assert_result(&folder, "a.npy v.npy", "<f4", &[2], &[9.0, 21.0]);
@@ -143,6 +150,7 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
         ("stub.npy", a[..20].to_vec()),
         ("magic.npy", a[..7].to_vec()),
         ("quad.npy", npy(1, "<f16", "False", "(1,)", &[0; 16])),
+        ("complex.npy", npy(1, "<c8", "False", "(1,)", &[0; 8])),
         ("empty.npy", Vec::new()),
         ("text.npy", b"1,2,3\n4,5,6\n".to_vec()),
         ("long.npy", npy(1, "<i8", "False", "(1,)", &[0; 8])),
@@ -164,10 +172,11 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
         ("stub.npy b.npy", 1, "truncated in its header"),
         ("magic.npy b.npy", 1, "truncated in its header"),
         ("quad.npy b.npy", 1, "float128 is unsupported"),
+        ("complex.npy b.npy --precision f32", 1, "complex isn't supported"),
         ("empty.npy b.npy", 1, "the file is empty"),
-        ("text.npy b.npy", 1, "not a .npy, safetensors or GGUF file"),
+        ("text.npy b.npy", 1, "not a .npy, .npz, safetensors or GGUF file"),
         ("absent.npy b.npy", 1, "absent.npy: "),
-        ("long.npy b.npy", 1, "int64 is unsupported"),
+        ("long.npy b.npy", 1, "i64 is unsupported as it is: --precision f32"),
         ("two.npy three.npy", 1, "batch axes don't broadcast"),
         ("a.npy b.npy --bias v.npy", 1, "the bias is (3,), which doesn't broadcast"),
         ("a.npy b.npy --bias full.npy --beta 1 --c full.npy", 1, "beside --c, the bias"),
@@ -182,7 +191,7 @@ fn bad_input_names_the_cause_and_leaves_the_output() {
             "no tensor named \"weight\"; its 2 tensors include [\"layer:0.weight\"",
         ),
         ("a.npy w.safetensors", 1, "name a tensor"),
-        ("a.npy w.safetensors:counts", 1, "U16 is unsupported"),
+        ("a.npy w.safetensors:counts", 1, "u16 is unsupported"),
         ("a.npy short.safetensors:counts", 1, "truncated"),
         ("a.npy b.npy --schedule basic", 1, "the CPU has no kernels"),
         ("a.npy", 2, "give two operands or one size"),

@@ -2,31 +2,25 @@
 //!
 //! Nothing is allocated or looped over for a size that the file can't hold.
 
-use std::borrow::Cow;
-
 use anygemm_core::internal::arrays::Stored;
-use anygemm_core::internal::weights::GGUF;
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::Header;
-use crate::names::find;
+use crate::raw::{Bytes, Kind, Raw};
 
 /// The headers of real models, which are mostly their vocabularies, take a tenth of this.
 const MOST_HEADER_BYTES: usize = 128 << 20;
-const MOST_TENSORS: u64 = 1 << 16;
-/// The format allows 64, which some writers exceed.
-const MOST_NAME_BYTES: usize = 256;
-const MOST_AXES: u32 = 4;
+const MOST_TENSORS: u64 = 1 << 20;
 const MOST_NESTED_ARRAYS: u32 = 8;
 const DEFAULT_ALIGNMENT: u64 = 32;
 
 // The types of metadata that aren't just skipped by their size.
 const U32: u32 = 4;
+const I32: u32 = 5;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
-/// The tensor that has this name. A file's only tensor needs none.
-pub(crate) fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
+/// The file's tensors and, if it is a shard, how many the whole model has.
+pub fn read(file: &Bytes) -> Result<(Vec<(String, Raw)>, Option<u64>)> {
     let mut reader = Reader { file, at: b"GGUF".len() };
     match reader.u32()? {
         2 | 3 => {}
@@ -37,29 +31,17 @@ pub(crate) fn header(file: &[u8], name: Option<&str>) -> Result<Header> {
     }
     let (tensors, entries) = (reader.u64()?, reader.u64()?);
     ensure!(tensors <= MOST_TENSORS, "its header is damaged: it claims {tensors} tensors");
-    let alignment = reader.metadata(entries)?;
+    let (alignment, expected) = reader.metadata(entries)?;
     let tensors = (0..tensors).map(|_| reader.tensor()).collect::<Result<Vec<_>>>()?;
 
     let data = (reader.at as u64).next_multiple_of(alignment);
-    for tensor in &tensors {
-        tensor.check(alignment, (file.len() as u64).saturating_sub(data))?;
-    }
-    let names: Vec<&str> = tensors.iter().map(|it| &*it.name).collect();
-    let tensor = &tensors[find(&names, name, "gguf")?];
-    let stored = stored(tensor.kind).with_context(|| {
-        let quantised: String = GGUF.iter().map(|it| it.name.to_uppercase() + ", ").collect();
-        format!(
-            "the tensor's type {} is unsupported: use {quantised}F32, F16 or BF16",
-            type_name(tensor.kind)
-        )
-    })?;
-    let shape = tensor.extents.iter().rev().map(|&it| it.try_into()).collect::<Result<_, _>>()?;
-    let start = (data + tensor.offset).min(file.len() as u64) as usize;
-    Ok(Header { stored, shape, col_major: false, big_endian: false, start })
+    let data = file.part(data.try_into()?, usize::MAX);
+    let found = tensors.into_iter().map(|it| it.raw(alignment, &data).map(|raw| (it.name, raw)));
+    Ok((found.collect::<Result<_>>()?, expected))
 }
 
-struct TensorInfo<'a> {
-    name: Cow<'a, str>,
+struct TensorInfo {
+    name: String,
     /// The contiguous axis is the first.
     extents: Vec<u64>,
     /// A `ggml_type`.
@@ -68,16 +50,17 @@ struct TensorInfo<'a> {
     offset: u64,
 }
 
-impl TensorInfo<'_> {
-    /// Checks that the tensor lies in data of this size. Of a type that isn't read, only its start.
-    fn check(&self, alignment: u64, data_bytes: u64) -> Result<()> {
-        let Self { name, extents, kind, offset } = self;
+impl TensorInfo {
+    /// Checks that the tensor lies in the data. Of one that can't be read, only its start.
+    fn raw(&self, alignment: u64, data: &Bytes) -> Result<Raw> {
+        let (Self { name, extents, kind: number, offset }, data_bytes) = (self, data.len() as u64);
         let damaged = |why: &str| format!("its header is damaged: tensor {name:?} {why}");
         ensure!(offset.is_multiple_of(alignment), damaged("isn't aligned"));
-        let (values, bytes) =
-            stored(*kind).and_then(Stored::block).map_or((1, 0), |it| (it.0 as u64, it.1 as u64));
-        let row = extents.first().copied().unwrap_or(1);
-        ensure!(row.is_multiple_of(values), damaged("has rows that aren't whole blocks"));
+        let (mut kind, row) = (kind(*number), extents.first().copied().unwrap_or(1));
+        if kind.block().is_ok_and(|it| !row.is_multiple_of(it.0 as u64)) {
+            kind = Kind::Refused(kind.to_string(), damaged("has rows that aren't whole blocks"));
+        }
+        let (values, bytes) = kind.block().map_or((1, 0), |it| (it.0 as u64, it.1 as u64));
         let count = extents.iter().try_fold(1_u64, |count, &extent| count.checked_mul(extent));
         let end = count.and_then(|it| (it / values).checked_mul(bytes)?.checked_add(*offset));
         let end = end.with_context(|| damaged("is impossibly large"))?;
@@ -86,7 +69,8 @@ impl TensorInfo<'_> {
             "the file is truncated or damaged: tensor {name:?} reaches byte {end} of the data, \
              and {data_bytes} follow the header"
         );
-        Ok(())
+        let shape = extents.iter().rev().map(|&it| it.try_into()).collect::<Result<_, _>>()?;
+        Ok(Raw::new(kind, shape, data.part(*offset as usize, usize::MAX)))
     }
 }
 
@@ -97,16 +81,19 @@ const TYPES: &[(u32, &str)] = &[
     (10, "Q2_K"), (11, "Q3_K"), (12, "Q4_K"), (13, "Q5_K"), (14, "Q6_K"), (15, "Q8_K"), (16, "IQ2_XXS"),
     (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"),
     (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"), (29, "IQ1_M"),
-    (30, "BF16"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"), (41, "Q1_0"),
+    (30, "BF16"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"), (41, "Q1_0"), (42, "Q2_0"),
 ];
 
-fn type_name(kind: u32) -> String {
-    TYPES.iter().find(|it| it.0 == kind).map_or(format!("number {kind}"), |it| it.1.into())
-}
-
-/// What a `ggml_type` is, if core has a type or a format of that name.
-fn stored(kind: u32) -> Option<Stored> {
-    type_name(kind).to_lowercase().parse().ok()
+/// What a `ggml_type` is. Core has most of them under their names.
+fn kind(number: u32) -> Kind {
+    let name =
+        TYPES.iter().find(|it| it.0 == number).map_or(format!("number {number}"), |it| it.1.into());
+    match (&name[..], name.to_lowercase().parse::<Stored>()) {
+        (_, Ok(stored)) => Kind::Stored(stored),
+        ("I16", _) => Kind::int(true, 2),
+        ("I64", _) => Kind::int(true, 8),
+        _ => Kind::Refused(name.to_lowercase(), format!("the tensor's type {name} is unsupported")),
+    }
 }
 
 struct Reader<'a> {
@@ -150,11 +137,11 @@ impl<'a> Reader<'a> {
         self.take(length, 1)
     }
 
-    /// Passes over the keys and values, and gives the alignment of the data.
-    fn metadata(&mut self, entries: u64) -> Result<u64> {
+    /// Passes over the keys and values, and gives the alignment of the data and the tensors of all shards.
+    fn metadata(&mut self, entries: u64) -> Result<(u64, Option<u64>)> {
         // The length of a key, a type and a byte.
         self.expect(entries, 13)?;
-        let mut alignment = DEFAULT_ALIGNMENT;
+        let (mut alignment, mut tensors) = (DEFAULT_ALIGNMENT, None);
         for _ in 0..entries {
             match (self.string()?, self.u32()?) {
                 (b"general.alignment", kind) => {
@@ -162,10 +149,11 @@ impl<'a> Reader<'a> {
                     let sound = kind == U32 && alignment.is_power_of_two();
                     ensure!(sound, "its header is damaged: the alignment isn't a power of two");
                 }
+                (b"split.tensors.count", U32 | I32) => tensors = Some(self.u32()?.into()),
                 (_, kind) => self.skip(kind, 1, 0)?,
             }
         }
-        Ok(alignment)
+        Ok((alignment, tensors))
     }
 
     /// Passes over `count` values of one type, inside `depth` arrays.
@@ -190,15 +178,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn tensor(&mut self) -> Result<TensorInfo<'a>> {
+    fn tensor(&mut self) -> Result<TensorInfo> {
         let (name, axes) = (self.string()?, self.u32()?);
-        ensure!(
-            name.len() <= MOST_NAME_BYTES && axes <= MOST_AXES,
-            "its header is damaged: a tensor has a name of {} bytes, and {axes} axes",
-            name.len()
-        );
+        self.expect(axes.into(), 8)?;
         let extents = (0..axes).map(|_| self.u64()).collect::<Result<_>>()?;
-        let name = String::from_utf8_lossy(name);
+        let name = String::from_utf8_lossy(name).into_owned();
         Ok(TensorInfo { name, extents, kind: self.u32()?, offset: self.u64()? })
     }
 }

@@ -1,24 +1,30 @@
-//! Finding a tensor by its name.
+//! What to do about a name that no tensor has.
 
 use anyhow::{Result, bail};
 
 /// So many names are shown when the one that was given isn't there.
 const SUGGESTIONS: usize = 5;
+/// Comparing names takes quadratic time.
+const MOST_COMPARED_BYTES: usize = 256;
 
-/// Which of a file's tensors has this name. Its only tensor needs none.
-pub fn find(names: &[impl AsRef<str>], name: Option<&str>, extension: &str) -> Result<usize> {
-    let mut names: Vec<_> = names.iter().map(AsRef::as_ref).enumerate().collect();
-    let wanted = name.or(names.first().filter(|_| names.len() == 1).map(|it| it.1));
-    match names.iter().filter(|it| Some(it.1) == wanted).collect::<Vec<_>>()[..] {
-        [&(index, _)] => return Ok(index),
-        [&(_, name), ..] => bail!("its header is damaged: several tensors are named {name:?}"),
-        [] => {}
+/// The only one of `names`, if none was `given`. The error has the nearest.
+pub fn only(mut names: Vec<String>, given: Option<&str>, extension: &str) -> Result<String> {
+    if given.is_none() && names.len() == 1 {
+        return Ok(names.remove(0));
     }
-    let unlike = |it: &str| strsim::levenshtein(it, name.unwrap_or(it));
-    names.sort_by_cached_key(|(_, it)| (!it.contains(name.unwrap_or("")), unlike(it)));
-    let missing = name.map_or(format!("name a tensor, as in file.{extension}:tensor"), |name| {
+    let unlike = |it: &str| match given {
+        Some(given) if it.len().max(given.len()) <= MOST_COMPARED_BYTES => {
+            strsim::levenshtein(it, given)
+        }
+        _ => usize::MAX,
+    };
+    names.sort_by_cached_key(|it| (!it.contains(given.unwrap_or("")), unlike(it)));
+    let missing = given.map_or(format!("name a tensor, as in file.{extension}:tensor"), |name| {
         format!("it has no tensor named {name:?}")
     });
-    let nearest: Vec<_> = names.iter().take(SUGGESTIONS).map(|it| it.1).collect();
-    bail!("{missing}; its {} tensors include {nearest:?}", names.len())
+    bail!(
+        "{missing}; its {} tensors include {:?}",
+        names.len(),
+        &names[..names.len().min(SUGGESTIONS)]
+    )
 }

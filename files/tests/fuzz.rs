@@ -34,7 +34,10 @@ fn multiply(device: &Device, tensors: &Slots<Tensor>) -> Result<()> {
 
 /// The tensor `a` is A, and `other` is B, C or the bias. Only the product with that B must succeed.
 fn multiplies(device: &Device, file: &Path, [a, other]: [&str; 2]) -> bool {
-    let open = |tensor| Tensor::open(Path::new(&format!("{}{tensor}", file.display())));
+    let open = |tensor| {
+        let mut tensor = Tensor::open(Path::new(&format!("{}{tensor}", file.display())), None)?;
+        tensor.pack().map(|()| tensor)
+    };
     let pair = |a, b| Slots::default().with(Slot::A, a).with(Slot::B, b);
     let narrow = || open(a)?.converted(DType::F16);
     let with = |slot| multiply(device, &pair(open(a)?, open(a)?).with(slot, open(other)?));
@@ -71,6 +74,31 @@ fn npy() {
     };
     fuzz_files(&headers.map(Vec::from), ["", ""], file);
     fuzz_files(&headers.map(|it| file(it.as_bytes())), ["", ""], <[u8]>::to_vec);
+}
+
+#[test]
+fn npz() {
+    use std::io::Write;
+
+    let mut array = Vec::new();
+    anygemm_files::npy::write(&mut array, DType::F16, &[2, 2], &[60; 8]).unwrap();
+    let mut file = Vec::new();
+    let mut archive = rawzip::ZipArchiveWriter::new(&mut file);
+    let (mut entry, config) = archive.new_file("x.npy").start().unwrap();
+    let mut stored = config.wrap(&mut entry);
+    stored.write_all(&array).unwrap();
+    let descriptor = stored.finish().unwrap().1;
+    entry.finish(descriptor).unwrap();
+    let method = rawzip::CompressionMethod::DEFLATE;
+    let (mut entry, config) = archive.new_file("w.npy").compression_method(method).start().unwrap();
+    let mut deflated =
+        config.wrap(flate2::write::DeflateEncoder::new(&mut entry, Default::default()));
+    deflated.write_all(&array).unwrap();
+    let (encoder, descriptor) = deflated.finish().unwrap();
+    encoder.finish().unwrap();
+    entry.finish(descriptor).unwrap();
+    archive.finish().unwrap();
+    fuzz_files(&[file], [":x", ":w"], <[u8]>::to_vec);
 }
 
 #[test]

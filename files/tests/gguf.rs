@@ -11,7 +11,7 @@ fn open(bytes: &[u8]) -> anyhow::Result<()> {
     std::fs::write(folder.path().join("m.gguf"), bytes)?;
     ["m.gguf:x", "m.gguf:w"]
         .iter()
-        .try_for_each(|it| Tensor::open(&folder.path().join(it)).map(drop))
+        .try_for_each(|it| Tensor::open(&folder.path().join(it), None).map(drop))
 }
 
 fn fails(bytes: &[u8], cause: &str) {
@@ -41,7 +41,6 @@ fn damage_is_named_whatever_the_header_claims() {
         (with_entry(9, &array(9, 1).repeat(100_000)), "nest too deeply"),
         (with_entry(9, &array(13, most)), "unknown type 13"),
         (file(&[entry("general.alignment", 4, &[0; 4])], &[x()]), "isn't a power of two"),
-        (with_w(&[32; 5], 8, 128), "5 axes"),
         (with_w(&[1 << 40, 1 << 40], 8, 128), "impossibly large"),
         (with_w(&[0, 1 << 62, 1 << 62], 8, 128), "impossibly large"),
         (with_w(&[32, 1 << 40], 8, 128), "truncated or damaged: tensor \"w\""),
@@ -54,6 +53,17 @@ fn damage_is_named_whatever_the_header_claims() {
     ] {
         fails(&bytes, cause);
     }
+}
+
+#[test]
+fn what_nobody_asked_for_is_no_obstacle() {
+    let (x, w) = (tensor("x", &[32], 0, 0), tensor("w", &[32, 1], 8, 128));
+    let odd = [
+        tensor("video", &[2; 5], 0, 0),
+        tensor(&"long".repeat(99), &[1], 0, 0),
+        tensor("ragged", &[7], 13, 0),
+    ];
+    open(&file(&[], &[&[x, w][..], &odd].concat())).unwrap();
 }
 
 #[test]

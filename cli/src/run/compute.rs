@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anygemm::internal::{HostProduct, Recording, Slot, Uploaded, zeroed};
-use anygemm::{Description, Device, Error, PlanOptions};
+use anygemm::{Backend, Description, Device, Error, PlanOptions};
 use anygemm_conformance::judge::Judge;
 use anygemm_conformance::reference::index;
 use anyhow::Result;
@@ -19,12 +19,27 @@ pub struct Computed {
     pub kernel: Option<Description>,
 }
 
-pub fn compute(operands: &Operands, device: &Device, options: &PlanOptions) -> Result<Computed> {
+pub fn compute(
+    operands: &mut Operands,
+    device: &Device,
+    options: &PlanOptions,
+) -> Result<Computed> {
+    // One launch on a GPU needs no copy of quantised weights on the host.
+    let is_whole = operands.launches.count() == 1 && !operands.launches.result().is_empty();
+    if device.backend() == Backend::Cpu || !is_whole {
+        operands.pack()?;
+    }
+    let weights = operands.weights()?;
     let (product, launches) = (operands.product(), &operands.launches);
     let (mut d, mut seconds, mut kernel) = (zeroed(launches.result().span()?.end)?, 0.0, None);
     let mut launch = |product: &HostProduct<'_>, d: &mut [u8]| {
         let start = Instant::now();
-        let uploaded = block_on(product.compute(device, options, d))?;
+        let uploaded = match &weights {
+            Some(weights) => {
+                Some(block_on(product.compute_uploaded(device, options, Some(weights), d))?)
+            }
+            None => block_on(product.compute(device, options, d))?,
+        };
         seconds += uploaded.as_ref().map_or(Ok(start.elapsed().as_secs_f64()), time)?;
         kernel = kernel.take().or_else(|| uploaded?.plan.description().cloned());
         anyhow::Ok(())

@@ -23,9 +23,9 @@ use crate::report;
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Run {
-    /// file.npy, file.safetensors:tensor or file.gguf:tensor; or MxNxK alone, for random inputs and a checked result
+    /// file.npy or MODEL:tensor; or MxNxK alone, for random inputs and a checked result
     a: PathBuf,
-    /// file.npy, file.safetensors:tensor or file.gguf:tensor
+    /// file.npy or MODEL:tensor, where MODEL is a safetensors, GGUF or .npz file, a shard, an index or a folder
     b: Option<PathBuf>,
     /// Save D. bf16 and the 8-bit floats are widened to f32
     #[arg(short, long, value_name = "D.npy")]
@@ -71,16 +71,16 @@ pub struct Run {
 
 impl Run {
     pub fn run(&self) -> Result<()> {
-        let operands = self.operands()?;
+        let mut operands = self.operands()?;
         let output = self.output.as_deref().map(Output::new).transpose()?;
         let device = block_on(operands.product().device(&self.device.open()?))?;
-        let (problem, options) = (&operands.problem, self.kernel.options());
-        let candidates = self.explain.then(|| device.candidates(problem, &options)).transpose()?;
+        let (problem, options) = (operands.problem, self.kernel.options());
+        let candidates = self.explain.then(|| device.candidates(&problem, &options)).transpose()?;
         if let Some(candidates) = candidates.as_ref().filter(|_| !self.json) {
             explain(&device, candidates)?;
         }
 
-        let Computed { d, seconds, kernel } = compute(&operands, &device, &options)?;
+        let Computed { d, seconds, kernel } = compute(&mut operands, &device, &options)?;
         let (shape, dtype, checked) = (&operands.shape, problem.d().dtype(), self.b.is_none());
         if checked {
             check(&operands.product(), &d).context("the result is wrong")?;

@@ -2,7 +2,7 @@
 
 use anygemm::internal::arrays::{Array, Launches, Rules, Stacks, broadcast_shapes};
 use anygemm::internal::{HostProduct, Slot, Slots, zeroed};
-use anygemm::{DType, Layout, Precision, Problem};
+use anygemm::{DType, Import, Layout, Precision, Problem};
 use anygemm_conformance::random::random_bytes;
 use anygemm_files::Tensor;
 use anyhow::{Context, Result, bail, ensure};
@@ -29,6 +29,19 @@ impl Operands {
     pub fn product(&self) -> HostProduct<'_> {
         let Self { problem, alpha, beta, .. } = *self;
         HostProduct { problem, alpha, beta, inputs: self.tensors.map(Tensor::bytes) }
+    }
+
+    /// B, if it is quantised and hasn't been [packed](Self::pack).
+    pub fn weights(&self) -> Result<Option<Import<'_>>> {
+        self.tensors[Slot::B].import()
+    }
+
+    /// Gives a quantised B its bytes.
+    pub fn pack(&mut self) -> Result<()> {
+        let mut b = self.tensors.set(Slot::B, None).expect("a product has a B");
+        let packed = b.pack();
+        self.tensors.set(Slot::B, Some(b));
+        packed
     }
 }
 
@@ -57,18 +70,26 @@ impl Run {
 
     fn tensors(&self) -> Result<Slots<Tensor>> {
         let [a, b] = self.factors()?;
+        let is_quantised = b.array.stored.format().is_some();
         let mut tensors = Slots::default().with(Slot::A, a).with(Slot::B, b);
-        if let Some(c) = &self.c {
-            tensors = tensors.with(Slot::C, Tensor::open(c)?);
+        let whole_numbers = self.precision.map(|it| match it {
+            Precision::F64 => DType::F64,
+            Precision::I8 => DType::I32,
+            _ => DType::F32,
+        });
+        for (slot, path) in [(Slot::C, &self.c), (Slot::Bias, &self.bias)] {
+            let Some(path) = path else { continue };
+            let mut term = Tensor::open_or_convert(path, whole_numbers)?;
+            // NumPy's default type would take the whole product to f64, against --precision. Quantised
+            // weights have no such product.
+            let narrow =
+                slot == Slot::Bias && self.precision.is_some_and(|it| it != Precision::F64);
+            if (narrow || is_quantised) && term.array.stored.dtype() == Some(DType::F64) {
+                term = term.converted(DType::F32).context(slot)?;
+            }
+            tensors = tensors.with(slot, term);
         }
-        let Some(bias) = &self.bias else { return Ok(tensors) };
-        let mut bias = Tensor::open(bias)?;
-        // NumPy's default type would take the whole product to f64, against --precision.
-        let narrow = self.precision.is_some_and(|it| it != Precision::F64);
-        if narrow && bias.array.stored.dtype() == Some(DType::F64) {
-            bias = bias.converted(DType::F32).context("the bias")?;
-        }
-        Ok(tensors.with(Slot::Bias, bias))
+        Ok(tensors)
     }
 
     fn factors(&self) -> Result<[Tensor; 2]> {
@@ -83,9 +104,8 @@ impl Run {
             let a = random(types.a, if self.trans_a { [k, m] } else { [m, k] }, 1)?;
             return Ok([a, random(types.b, if self.trans_b { [n, k] } else { [k, n] }, 2)?]);
         };
-        let (a, b) = (Tensor::open(&self.a)?, Tensor::open(b)?);
-        let Some(types) = self.precision.map(Precision::types) else { return Ok([a, b]) };
-        Ok([a.converted(types.a).context("A")?, b.converted(types.b).context("B")?])
+        let types = self.precision.map(Precision::types);
+        Ok([Tensor::open(&self.a, types.map(|it| it.a))?, Tensor::open(b, types.map(|it| it.b))?])
     }
 
     /// The arrays, with A and B as the flags transpose them. A mismatch of those two is
@@ -132,11 +152,6 @@ impl Run {
         ensure!(
             b.format().is_none() || a.dtype() != DType::F64,
             "quantised weights take an A of f32, f16 or bf16, not f64: --precision f32 rounds it"
-        );
-        let wide_bias = layouts.get(Slot::Bias).is_some_and(|it| it.dtype() == DType::F64);
-        ensure!(
-            b.format().is_none() || !wide_bias,
-            "quantised weights take no bias of f64: --precision f32 rounds it"
         );
         let problem = Problem::of(*layouts, false)?;
         let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;

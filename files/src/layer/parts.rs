@@ -1,0 +1,174 @@
+//! The tensors that belong to one layer, by what follows the layer's name.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::raw::{Kind, Raw};
+
+/// Where a layer's codes may be. Each but the first takes the place of the float model's tensor.
+const MAINS: [&str; 4] = ["weight", "qweight", "weight_packed", "weight_blocks"];
+
+/// A part with one of these in its name may say what the weights mean.
+const TELLING: [&str; 9] =
+    ["scale", "zero", "absmax", "quant", "g_idx", "SCB", "packed", "codebook", "lut"];
+/// But not if it has one of these, which are of activations or of the cache. We round neither.
+const OF_OTHERS: [&str; 12] = [
+    "input_",
+    "output_",
+    "_input",
+    "activation_",
+    "qscale_act",
+    "k_scale",
+    "v_scale",
+    "q_scale",
+    "kv_scale",
+    "k_zero",
+    "v_zero",
+    "prob_scale",
+];
+
+pub struct Parts<'a> {
+    /// Of `up.weight`, the key `qzeros` is `up.qzeros`. Of a name such as `experts.up`, which has no
+    /// `weight`, the key `weight` is that tensor, and `weight_scales` is `experts.up_scales`.
+    found: BTreeMap<String, (&'a str, &'a Raw)>,
+    /// Whether the name ends in `weight`, as that of a linear layer's does.
+    pub is_linear: bool,
+}
+
+/// The float model's name for a tensor that holds its codes under another.
+pub fn name_of(tensor: &str, all: &BTreeMap<String, Raw>) -> Option<String> {
+    let last = tensor.rsplit('.').next()?;
+    if MAINS[1..].contains(&last) {
+        return Some(format!("{}weight", &tensor[..tensor.len() - last.len()]));
+    }
+    let stem = tensor.strip_suffix("_blocks").or(tensor.strip_suffix(".blocks"))?;
+    matches!(all[tensor].kind, Kind::U8 | Kind::Refused(..)).then(|| stem.into())
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(all: &'a BTreeMap<String, Raw>, name: &str, has_companions: bool) -> Self {
+        let is_linear = name.rsplit('.').next() == Some("weight");
+        let mut found = BTreeMap::new();
+        found
+            .extend(all.get_key_value(name).map(|(name, raw)| ("weight".into(), (&name[..], raw))));
+        let starts = match name.strip_suffix("weight").filter(|_| is_linear) {
+            _ if !has_companions => vec![],
+            Some(module) => vec![module.to_owned()],
+            None => vec![format!("{name}_"), format!("{name}.")],
+        };
+        for start in starts {
+            for (name, raw) in all.range(start.clone()..).take_while(|it| it.0.starts_with(&start))
+            {
+                let rest = &name[start.len()..];
+                // Any other dot leads into a module of its own.
+                if !rest.contains('.') || (is_linear && rest.starts_with("weight.")) {
+                    let key = if is_linear { rest.into() } else { format!("weight_{rest}") };
+                    found.insert(key, (&name[..], raw));
+                }
+            }
+        }
+        Self { found, is_linear }
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.found.contains_key(key)
+    }
+
+    /// The tensor that has the codes or the elements.
+    pub fn main(&self) -> Option<&'a Raw> {
+        self.main_key().map(|key| self.found[key].1)
+    }
+
+    pub fn main_key(&self) -> Option<&'static str> {
+        let is_main = |key: &&str| match self.found.get(*key) {
+            Some((_, raw)) if *key == "weight_blocks" => {
+                matches!(raw.kind, Kind::U8 | Kind::Refused(..))
+            }
+            found => found.is_some() && (self.is_linear || *key == "weight"),
+        };
+        MAINS.into_iter().find(is_main)
+    }
+
+    /// A part whose bytes are all there.
+    pub fn get(&self, key: &str) -> Result<&'a Raw> {
+        let &(name, raw) =
+            self.found.get(key).with_context(|| format!("its companion {key} is missing"))?;
+        let whole = raw.length().map(|_| raw);
+        if key == "weight" { whole } else { whole.with_context(|| name.to_owned()) }
+    }
+
+    pub fn optional(&self, key: &str) -> Result<Option<&'a Raw>> {
+        self.has(key).then(|| self.get(key)).transpose()
+    }
+
+    /// A part that must have this type and shape.
+    pub fn exactly(&self, key: &str, kind: Kind, shape: &[usize]) -> Result<&'a Raw> {
+        let raw = self.get(key)?;
+        let wanted = Raw { kind, shape: shape.into(), ..raw.clone() };
+        ensure!(
+            (&raw.kind, &raw.shape) == (&wanted.kind, &wanted.shape),
+            "{}, where its other parts call for {}",
+            self.shown(key),
+            wanted.shown()
+        );
+        Ok(raw)
+    }
+
+    /// Such as `up.scales is (2, 8) of f16`, for a part that is there.
+    pub fn shown(&self, key: &str) -> String {
+        format!("{} is {}", self.found[key].0, self.found[key].1.shown())
+    }
+
+    /// The companions that may say what the weights mean. Beside a float, which means something
+    /// by itself, fewer do.
+    pub fn telling(&self) -> impl Iterator<Item = &str> {
+        let main = self.main().filter(|it| it.kind.is_wide_float());
+        let tells = move |key: &&str| match main {
+            _ if !TELLING.iter().any(|it| key.contains(it)) || is_of_others(key) => false,
+            Some(raw) => {
+                self.is_linear
+                    && (key.contains("weight") || raw.shape.len() > 1 && key.starts_with("scale"))
+            }
+            None => true,
+        };
+        self.found.keys().map(String::as_str).filter(tells)
+    }
+
+    /// Those companions that are the layer's alone.
+    fn own(&self) -> impl Iterator<Item = (&str, &'a str)> {
+        let telling: Vec<_> = self.telling().collect();
+        let is_own = move |key: &str| {
+            let is_neighbour = !self.is_linear && !telling.contains(&key) && key != "weight_blocks";
+            !(key == "weight" || key == "bias" || is_of_others(key) || is_neighbour)
+        };
+        self.found.iter().map(|(key, part)| (&key[..], part.0)).filter(move |it| is_own(it.0))
+    }
+
+    /// Refuses a layer that has more parts than these, since nobody knows what they would change.
+    pub fn only(&self, known: &[&str]) -> Result<()> {
+        let twin = self.found.get("weight").filter(|_| !known.contains(&"weight")).map(|it| it.0);
+        match self.own().find(|it| !known.contains(&it.0)).map(|it| it.1).or(twin) {
+            Some(name) => bail!(
+                "its values may depend on {name}, which belongs to no method that anygemm knows"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// The names that a list of the model leaves out, as the layer stands for them.
+    pub fn folded(&self) -> Vec<&'a str> {
+        let is_layer =
+            self.main_key().is_some_and(|it| it != "weight" || self.telling().count() > 0);
+        let is_float =
+            self.main().is_some_and(|it| it.kind.is_wide_float()) && !self.has("weight.absmax");
+        self.own().filter(|_| is_layer && !is_float).map(|it| it.1).collect()
+    }
+}
+
+fn is_of_others(key: &str) -> bool {
+    let key = key.strip_prefix("weight_").unwrap_or(key);
+    OF_OTHERS
+        .iter()
+        .any(|it| if it.starts_with('_') { key.ends_with(it) } else { key.starts_with(it) })
+}

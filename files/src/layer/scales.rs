@@ -1,0 +1,210 @@
+//! Which weights share a scale, and the scales' way into columns.
+
+use anygemm_core::internal::weights::Column;
+use anygemm_core::{DType, WeightFormat};
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::raw::{Bytes, Kind};
+
+/// A format's groups are multiples of the first, up to the second.
+const GROUPS: [usize; 2] = [16, 256];
+
+pub struct Scales {
+    values: Values,
+    pub grid: Grid,
+    /// The k of one of the format's groups. A wider block has its scale repeated.
+    group: usize,
+}
+
+pub enum Values {
+    /// Floats of a type that a format's scales may have.
+    Floats(Bytes, DType),
+    /// Bytes, and for each of their values the bits of a scale of this type.
+    Coded(Bytes, Box<[u16; 256]>, DType),
+    /// bitsandbytes' double quantisation: `table[byte] · outer[index / block] + offset`.
+    Nested { bytes: Bytes, table: Box<[f32; 256]>, outer: Bytes, block: usize, offset: f32 },
+}
+
+/// The blocks of weights that have one scale each.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    /// Of a matrix.
+    pub n: usize,
+    pub k: usize,
+    /// The extents of a block along n and along k.
+    pub block: [usize; 2],
+    /// From the scale of a block to that of its neighbour in the next matrix, along n and along k. Without
+    /// them, blocks run on from the end of a column into the next.
+    pub strides: Option<[usize; 3]>,
+}
+
+impl Values {
+    pub fn floats(bytes: Bytes, kind: &Kind) -> Result<Self> {
+        match kind.dtype() {
+            Some(dtype @ (DType::F16 | DType::Bf16 | DType::F32)) => Ok(Self::Floats(bytes, dtype)),
+            _ => bail!("its scales are {kind}, not f16, bf16 or f32"),
+        }
+    }
+
+    /// Scales of one byte, times `unit`. The 16-bit `dtype` holds them exactly.
+    pub fn coded(bytes: Bytes, kind: &Kind, unit: f64, dtype: DType) -> Self {
+        let table =
+            std::array::from_fn(|byte| dtype.encode(unit * kind.load(&[byte as u8], 0)) as u16);
+        Self::Coded(bytes, Box::new(table), dtype)
+    }
+}
+
+/// The extent of a block, if `count` of them cover `extent` and the last may be short. config.json may have
+/// `stated` some.
+pub fn block_extent(extent: usize, count: usize, stated: &[usize]) -> Result<usize> {
+    let fits = |size: &usize| extent.div_ceil(*size) == count;
+    ensure!((1..=extent).contains(&count), "it has {count} scales along an axis of {extent}");
+    let even = extent.is_multiple_of(count).then_some(extent / count);
+    let mut sizes: Vec<_> = match count {
+        _ if count == 1 || count == extent => even.into_iter().collect(),
+        _ if stated.is_empty() => {
+            even.into_iter().chain([extent.div_ceil(count).next_power_of_two()]).collect()
+        }
+        _ => stated.into(),
+    };
+    sizes.retain(fits);
+    sizes.dedup();
+    match sizes[..] {
+        [size] => Ok(size),
+        [] if !stated.is_empty() => {
+            bail!(
+                "it has {count} scales along an axis of {extent}, which config.json's groups don't fit"
+            )
+        }
+        _ => bail!(
+            "it has {count} scales along an axis of {extent}, and no config.json says which weights each has"
+        ),
+    }
+}
+
+impl Grid {
+    /// The scales of this shape, beside weights of that one, which has n and k last. `blocks` are config.json's.
+    pub fn of(scales: &[usize], weights: &[usize], blocks: &[Vec<usize>; 2]) -> Result<Self> {
+        let &[ref batches @ .., n, k] = weights else { bail!("it isn't a matrix") };
+        let [rows, cols] = match scales.strip_prefix(batches) {
+            _ if scales.iter().all(|&it| it == 1) => {
+                return Ok(Self { n, k, block: [n, k], strides: Some([0; 3]) });
+            }
+            Some([] | [1]) => [1, 1],
+            Some(&[rows]) if rows == n => [n, 1],
+            // ModelOpt keeps the blocks' own axes.
+            Some(&[rows, cols] | &[rows, 1, cols, 1]) => [rows, cols],
+            _ => bail!("its scales are neither for the tensor, for each column nor for blocks"),
+        };
+        let block = [block_extent(n, rows, &blocks[0])?, block_extent(k, cols, &blocks[1])?];
+        Ok(Self { n, k, block, strides: Some([rows * cols, cols, 1]) })
+    }
+}
+
+impl Scales {
+    pub fn new(values: Values, grid: Grid) -> Result<Self> {
+        let Grid { k, block: [_, depth], strides, .. } = grid;
+        let stays_inside = |group: &usize| {
+            depth.is_multiple_of(*group) && (strides.is_some() || k.is_multiple_of(*group))
+        };
+        let group = if strides.is_some() && depth >= k {
+            k
+        } else {
+            (GROUPS[0]..=GROUPS[1]).rev().step_by(GROUPS[0]).find(stays_inside).with_context(|| {
+                format!("it has a scale for each {depth} weights of columns of {k}, and groups must be multiples of 16")
+            })?
+        };
+        Ok(Self { values, grid, group })
+    }
+
+    /// `format` with these groups, and this type of scales.
+    pub fn fitted(&self, format: WeightFormat) -> Result<WeightFormat> {
+        let dtype = match self.values {
+            Values::Floats(_, dtype) | Values::Coded(.., dtype) => dtype,
+            Values::Nested { .. } => DType::F32,
+        };
+        if (format.group(), format.scale_type()) == (Some(self.group), dtype) {
+            return Ok(format);
+        }
+        Ok(format
+            .with_group(Some(self.group).filter(|&it| it < self.grid.k))?
+            .with_scale_type(dtype)?)
+    }
+
+    /// From the block of each k to its group of the format.
+    pub fn narrowed(&self, mut indices: Vec<i32>) -> Result<Vec<i32>> {
+        let (k, depth) = (self.grid.k, self.grid.block[1]);
+        let mut members = vec![0; k.div_ceil(depth)];
+        for index in &mut indices {
+            let block = *index as usize;
+            let count = members
+                .get_mut(block)
+                .with_context(|| format!("it names the group {index}, which has no scale"))?;
+            ensure!(
+                *count < depth.min(k - block * depth),
+                "its group {block} has too many members"
+            );
+            *index = ((block * depth + *count) / self.group) as i32;
+            *count += 1;
+        }
+        Ok(indices)
+    }
+
+    /// Fills in the entry of each of the format's groups of a column. `of_block` gives that of the column's nth block.
+    #[inline(always)]
+    pub fn spread<T: Copy>(&self, column: usize, to: &mut [T], of_block: impl Fn(usize) -> T) {
+        let Grid { k, block: [_, depth], strides, .. } = self.grid;
+        let to = &mut to[..k.div_ceil(self.group)];
+        if depth == self.group {
+            to.iter_mut().enumerate().for_each(|(block, to)| *to = of_block(block));
+        } else {
+            let (mut inside, mut block) =
+                (if strides.is_some() { 0 } else { column * k % depth }, 0);
+            for to in to {
+                (*to, inside) = (of_block(block), inside + self.group);
+                if inside >= depth {
+                    (inside, block) = (0, block + 1);
+                }
+            }
+        }
+    }
+
+    /// The index of a column's first scale, and the step to its next.
+    pub fn place(&self, column: usize) -> [usize; 2] {
+        let Grid { n, k, block, strides } = self.grid;
+        match strides {
+            Some([matrix, down, along]) => {
+                [column / n * matrix + column % n / block[0] * down, along]
+            }
+            None => [column * k / block[1], 1],
+        }
+    }
+
+    pub fn fill(&self, first: usize, columns: &mut [Column]) {
+        #[inline(always)]
+        fn copy<const SIZE: usize>(scales: &Scales, from: &[u8], column: usize, to: &mut [u8]) {
+            let ([start, step], from) = (scales.place(column), from.as_chunks::<SIZE>().0);
+            scales.spread(column, to.as_chunks_mut().0, |block| from[start + block * step]);
+        }
+        for (column, to) in (first..).zip(columns) {
+            let ([start, step], to) = (self.place(column), &mut to.scales[..]);
+            match &self.values {
+                Values::Floats(bytes, DType::F32) => copy::<4>(self, bytes, column, to),
+                Values::Floats(bytes, _) => copy::<2>(self, bytes, column, to),
+                Values::Coded(bytes, table, _) => {
+                    let bytes = &bytes[start..];
+                    self.spread(column, to.as_chunks_mut().0, |block| {
+                        table[usize::from(bytes[block * step])].to_le_bytes()
+                    });
+                }
+                Values::Nested { bytes, table, outer, block, offset } => {
+                    let (bytes, outer, shift) = (&bytes[..], outer.as_chunks().0, block.ilog2());
+                    self.spread(column, to.as_chunks_mut().0, |nth| {
+                        let outer = f32::from_le_bytes(outer[(start + nth) >> shift]);
+                        (table[usize::from(bytes[start + nth])] * outer + offset).to_le_bytes()
+                    });
+                }
+            }
+        }
+    }
+}
