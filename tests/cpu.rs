@@ -1,11 +1,11 @@
-//! The CPU as one queue for many threads.
+//! The CPU's threads: its own, and those that share it as one queue.
 
 #![cfg(feature = "cpu")]
 
 use std::sync::Barrier;
 use std::thread;
 
-use anygemm::{Args, Backend, DType, Device, DeviceMatrix, MatrixView};
+use anygemm::{Args, Backend, DType, Device, DeviceMatrix, MatrixView, WeightFormat};
 use rayon::prelude::*;
 
 fn filled(device: &Device, value: f32, rows: usize, cols: usize) -> DeviceMatrix {
@@ -44,13 +44,13 @@ fn threads_that_accumulate_into_one_matrix_lose_nothing() {
 fn the_tasks_of_the_callers_rayon_may_share_a_matrix() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
     let device = pool.install(|| Device::new(Backend::Cpu)).unwrap();
-    let (a, d) = (filled(&device, 1.0, 600, 1), filled(&device, 0.0, 600, 1));
-    let one = filled(&device, 1.0, 1, 1);
+    let (a, d) = (filled(&device, 1.0, 128, 1), filled(&device, 0.0, 128, 1100));
+    let one = filled(&device, 1.0, 1, 1100);
     let args = Args::new(&a, &one, &d).c(&d);
     let plan = device.plan(&args.problem().unwrap()).unwrap();
-    let add = || (0..500).into_par_iter().try_for_each(|_| plan.launch(args)).unwrap();
+    let add = || (0..100).into_par_iter().try_for_each(|_| plan.launch(args)).unwrap();
     side_by_side(1, [&|| pool.install(add), &add]);
-    assert_eq!(values(&d), [1000.0; 600]);
+    assert_eq!(values(&d), vec![200.0; 128 * 1100]);
 }
 
 #[test]
@@ -74,11 +74,36 @@ fn a_strided_write_is_seen_whole_or_not_at_all() {
 
 #[test]
 fn inputs_may_lie_in_the_buffer_of_a_result_of_many_tiles() {
-    let whole = filled(&Device::new(Backend::Cpu).unwrap(), 2.0, 300, 606);
-    let [a, b, d] = [0..3, 3..6, 6..606].map(|cols| whole.block(0..300, cols).unwrap());
-    let (b, d) = (b.transposed(), d.block(0..300, 0..300).unwrap());
+    let whole = filled(&Device::new(Backend::Cpu).unwrap(), 2.0, 400, 606);
+    let [a, b, d] = [0..3, 3..6, 6..606].map(|cols| whole.block(0..400, cols).unwrap());
+    let (b, d) = (b.transposed(), d.block(0..400, 0..400).unwrap());
     let args = Args::new(&a, &b, &d).c(&d);
     whole.buffer().device().plan(&args.problem().unwrap()).unwrap().launch(args).unwrap();
-    let row = [[2.0; 6].as_slice(), &[14.0; 300], &[2.0; 300]].concat();
-    assert_eq!(values(&whole), row.repeat(300));
+    let row = [[2.0; 6].as_slice(), &[14.0; 400], &[2.0; 200]].concat();
+    assert_eq!(values(&whole), row.repeat(400));
+}
+
+#[test]
+fn the_bits_do_not_depend_on_the_number_of_threads() {
+    let (mut rng, n, k) = (fastrand::Rng::with_seed(1), 1101, 1300);
+    let random: Vec<_> = (0..n * k).map(|_| rng.f32() - 0.5).collect();
+    let by_rows = MatrixView::row_major(&random, k, n).unwrap();
+    let by_columns = MatrixView::col_major(&random, k, n).unwrap();
+    let weights = by_columns.quantize(WeightFormat::grouped(4, 32).unwrap()).unwrap();
+    let products = |threads: usize| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let device = pool.install(|| Device::new(Backend::Cpu)).unwrap();
+        let all =
+            [device.upload(by_rows), device.upload(by_columns), device.upload_weights(&weights)];
+        let product = |m: usize, b: &DeviceMatrix| {
+            let a = device.upload(MatrixView::row_major(&random[..m * k], m, k).unwrap()).unwrap();
+            let d = device.zeros(DType::F32, m, n).unwrap();
+            let args = Args::new(&a, b, &d);
+            device.plan(&args.problem().unwrap()).unwrap().launch(args).unwrap();
+            values(&d)
+        };
+        all.map(Result::unwrap).map(|b| [1, 7, 35].map(|m| product(m, &b)))
+    };
+    let alone = products(1);
+    assert!([2, 3, 16].into_iter().all(|threads| products(threads) == alone));
 }

@@ -101,6 +101,8 @@ fn a_tall_product_needs_no_memory_beyond_its_result() {
 #[test]
 fn under_any_cap_there_is_a_result_or_an_error() {
     let ((_turn, _, device), ones) = (alone(), vec![1.0_f32; 256 * 512]);
+    // How much two threads need at once depends on their timing.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
     let a = MatrixView::row_major(&ones, 256, 512).unwrap();
     let capped = |step: usize| match with_spare(step * 65_000, || device.matmul(a, a.transposed()))
     {
@@ -108,7 +110,7 @@ fn under_any_cap_there_is_a_result_or_an_error() {
         Err(Error::OutOfMemory(_)) => None,
         Err(error) => panic!("{error}"),
     };
-    let mut outcomes: Vec<_> = (1..64).map(capped).collect();
+    let mut outcomes: Vec<_> = (1..64).map(|step| pool.install(|| capped(step))).collect();
     outcomes.dedup();
     assert_eq!(outcomes, [None, Some(512.0)]);
 }

@@ -1,8 +1,12 @@
 //! The CPU as a device. A call runs when it is made, and returns when it is done.
 
+mod elements;
+mod epilogue;
+mod job;
+mod mainloop;
 mod memory;
-mod multiply;
-mod panel;
+mod scratch;
+mod tile;
 mod workers;
 
 use std::time::Instant;
@@ -13,8 +17,8 @@ use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::runner::Runs;
 use anygemm_core::internal::target::Target;
 
+use self::job::Job;
 use self::memory::{Memory, hold};
-use self::multiply::Job;
 use self::workers::Workers;
 use crate::engine::{Engine, Handle, Pending, Recorded, Timing, downcast};
 use crate::host::copy_elements;
@@ -125,7 +129,8 @@ pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
     };
     let buffers: Slots<_> = inputs.with(Slot::D, d).iter().map(region).collect();
     Launch { problem, alpha, beta, buffers, workspace: None }.validate(&problem, 0)?;
-    Job::new(*product, d)?.in_parallel()
+    let job = Job::new(*product, d)?;
+    if job.is_worth_sharing() { job.in_parallel() } else { job.in_turn() }
 }
 
 /// Copies the elements of a matrix on the host to those that have `layout` in a buffer of the CPU.

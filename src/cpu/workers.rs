@@ -8,12 +8,12 @@ use std::thread;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::multiply::Job;
+use super::job::Job;
 use crate::Result;
 
 pub(super) struct Workers {
     pub threads: usize,
-    /// Started for the first launch of several tiles. `None` where threads can't be had.
+    /// Started for the first launch that is worth sharing. `None` where threads can't be had.
     pool: OnceLock<Option<ThreadPool>>,
 }
 
@@ -25,7 +25,7 @@ impl Workers {
 
     pub fn compute(&self, job: &Job<'_>) -> Result<()> {
         let start = || ThreadPoolBuilder::new().num_threads(self.threads).build().ok();
-        let shares = self.threads > 1 && job.has_several_tiles();
+        let shares = self.threads > 1 && job.is_worth_sharing();
         let Some(pool) = shares.then(|| self.pool.get_or_init(start).as_ref()).flatten() else {
             return job.in_turn();
         };

@@ -1,0 +1,200 @@
+//! The mainloop whose lanes are columns. It sums outer products in registers.
+//!
+//! For each k tile it stages A's rows, and then a few panels of B at a time, widened or decoded. A
+//! panel stays in the L1 cache while all the rows pass it.
+
+use std::ops::Range;
+
+use anygemm_core::internal::packing::CHUNK;
+use fearless_simd::prelude::*;
+
+use super::dense::{Stage, gather, panel_width};
+use super::vectors::{Float, Vector, prefetch};
+use super::weights::Reader;
+use super::{
+    MOST_LANES, MOST_PANEL_WIDTH, MOST_REGISTER_ROWS, Mainloop, PANEL_VECTORS, Stages,
+    has_many_registers,
+};
+use crate::Result;
+use crate::cpu::elements::{Elements, cut};
+
+/// The most k of a k tile.
+const DEPTH: usize = CHUNK as usize;
+/// From one staged row of A to the next. The padding spreads the rows over the sets of the cache.
+const A_PITCH: usize = DEPTH + MOST_LANES;
+/// Up to so many rows, a product is bound by reading B.
+const FEW_ROWS: usize = 32;
+
+/// The k and the columns of B that are staged at a time.
+fn block_of_b(mainloop: &Mainloop<'_>, panel_width: usize) -> [usize; 2] {
+    let rows_are_lines = mainloop.decoder.is_none() && mainloop.b.layout.col_stride() == 1;
+    match (rows_are_lines, mainloop.rows.len()) {
+        // Each line is a stream, and a prefetcher follows only so many.
+        (true, ..=FEW_ROWS) => [16, 128],
+        (true, _) => [DEPTH, 256],
+        (false, _) => [DEPTH, panel_width],
+    }
+}
+
+#[inline(always)]
+pub fn add<T: Float, S: Simd>(
+    simd: S,
+    mainloop: &Mainloop<'_>,
+    sums: &mut [T],
+    stages: &mut Stages,
+) -> Result<()> {
+    let Mainloop { a, b, decoder, ref rows, ref cols, ref k, pitch } = *mainloop;
+    let width = panel_width::<T, S>();
+    let [depth, block_width] = block_of_b(mainloop, width);
+    let panel_pitch = (depth.min(k.len()).next_multiple_of(MOST_LANES) + 1) * width;
+    let panels = block_width.min(cols.len().next_multiple_of(MOST_PANEL_WIDTH)) / width;
+    let staged_a = stages.a.take(rows.len().next_multiple_of(MOST_LANES) * A_PITCH)?;
+    let staged_b = stages.b.take(panels * panel_pitch)?;
+    let mut reader = decoder.map(|decoder| Reader::new(simd, decoder, b));
+    let order = decoder.and_then(|decoder| decoder.order(b));
+    for k in cut(k, depth) {
+        match order {
+            Some(order) => {
+                let a = a.block(rows, &(0..a.layout.cols()));
+                gather(a, order.block(&(0..1), &k), staged_a, A_PITCH);
+            }
+            None => Stage::rows::<S>(staged_a, A_PITCH).fill(simd, a.block(rows, &k)),
+        }
+        let staged_a = &staged_a.as_chunks().0[..rows.len()];
+        for block in cut(cols, block_width) {
+            match &mut reader {
+                // Packed weights are summed in f32.
+                Some(reader) => reader.decode(&k, &block, bytemuck::cast_slice_mut(staged_b)),
+                None => Stage::panels::<S>(staged_b, panel_pitch).fill(simd, b.block(&k, &block)),
+            }
+            let (next_k, next_col) =
+                if block.end < cols.end { (k.start, block.end) } else { (k.end, cols.start) };
+            // The hardware prefetches the few lines of a shallow block by itself.
+            let next_k =
+                next_k..if depth < DEPTH { next_k } else { mainloop.k.end.min(next_k + depth) };
+            for index in 0..block.len().div_ceil(width) {
+                let panel = &staged_b[index * panel_pitch..][..k.len() * width];
+                let sums = &mut sums[block.start - cols.start + index * width..];
+                let next_col = next_col + index * width;
+
+                let next = b.block(&next_k, &(next_col..cols.end.min(next_col + width)));
+
+                multiply(simd, staged_a, panel, sums, pitch, Upcoming::new(next, rows.len()));
+            }
+        }
+    }
+    Ok(())
+}
+
+const fn register_rows<S: Simd>() -> usize {
+    if has_many_registers::<S>() { MOST_REGISTER_ROWS } else { MOST_REGISTER_ROWS / 2 }
+}
+
+/// The lines of a panel of B that will be staged next. They are too short for the hardware to
+/// prefetch, so each row of A asks for some while the panel before is multiplied.
+struct Upcoming<'a> {
+    lines: Elements<'a>,
+    left: Range<usize>,
+    per_row: usize,
+}
+
+impl<'a> Upcoming<'a> {
+    #[inline]
+    fn new(panel: Elements<'a>, rows: usize) -> Self {
+        let lines = if panel.layout.col_stride() == 1 { panel } else { panel.transposed() };
+        let has_lines = lines.layout.col_stride() == 1
+            && lines.layout.format().is_none()
+            && !lines.layout.is_empty();
+        let count = if has_lines { lines.layout.rows() } else { 0 };
+        Self { lines, left: 0..count, per_row: count.div_ceil(rows) }
+    }
+
+    #[inline(always)]
+    fn prefetch<S: Simd>(&mut self, simd: S, rows: usize) {
+        let Self { lines, left, per_row } = self;
+        let length = lines.layout.cols() * lines.layout.dtype().size() as usize;
+        for line in left.take(rows * *per_row) {
+            prefetch(simd, &lines.bytes[lines.byte(line, 0)..][..length]);
+        }
+    }
+}
+
+/// Adds all the rows times one panel to the sums.
+#[inline(always)]
+fn multiply<T: Float, S: Simd>(
+    simd: S,
+    a: &[[T; A_PITCH]],
+    panel: &[T],
+    sums: &mut [T],
+    pitch: usize,
+    mut upcoming: Upcoming<'_>,
+) {
+    let mut row = 0;
+    while row < a.len() {
+        upcoming.prefetch(simd, register_rows::<S>());
+        let (a, sums) = (&a[row..], &mut sums[row * pitch..]);
+        row += match a.len() {
+            12.. if const { has_many_registers::<S>() } => {
+                in_registers::<T, S, 12, 1>(simd, a, panel, sums, pitch)
+            }
+            6.. => in_registers::<T, S, 6, 1>(simd, a, panel, sums, pitch),
+            4.. => in_registers::<T, S, 4, 1>(simd, a, panel, sums, pitch),
+            2.. => in_registers::<T, S, 2, 2>(simd, a, panel, sums, pitch),
+            _ => in_registers::<T, S, 1, 4>(simd, a, panel, sums, pitch),
+        };
+    }
+}
+
+/// Adds the first `ROWS` rows times a panel to the sums, and gives `ROWS`. It takes eight sums to hide
+/// a multiply-add's latency, so fewer rows keep several `WAYS` of sums, which take turns along k.
+#[inline(always)]
+fn in_registers<T: Float, S: Simd, const ROWS: usize, const WAYS: usize>(
+    simd: S,
+    a: &[[T; A_PITCH]],
+    panel: &[T],
+    sums: &mut [T],
+    pitch: usize,
+) -> usize {
+    const { assert!(ROWS <= MOST_REGISTER_ROWS) };
+    let (lanes, width) = (Vector::<T, S>::LEN, panel_width::<T, S>());
+    let (a, depth) = (&a[..ROWS], DEPTH.min(panel.len() / width));
+    let mut held = [[[Vector::<T, S>::splat(simd, T::default()); PANEL_VECTORS]; ROWS]; WAYS];
+    for (turn, panel) in (0..depth / WAYS).zip(panel.chunks_exact(WAYS * width)) {
+        unroll!(way < WAYS => {
+            outer_product::<T, S, ROWS>(simd, a, turn * WAYS + way, &panel[way * width..], &mut held[way]);
+        }; 0 1 2 3);
+    }
+    if const { WAYS > 1 } {
+        for k in depth - depth % WAYS..depth {
+            outer_product::<T, S, ROWS>(simd, a, k, &panel[k * width..], &mut held[0]);
+        }
+    }
+    unroll!(row < ROWS => {
+        let sums = &mut sums[row * pitch..][..width];
+        unroll!(side < PANEL_VECTORS => {
+            let sums = &mut sums[side * lanes..][..lanes];
+            let mut sum = Vector::<T, S>::from_slice(simd, sums);
+            unroll!(way < WAYS => sum += held[way][row][side]; 0 1 2 3);
+            sum.store_slice(sums);
+        }; 0 1)
+    });
+    ROWS
+}
+
+/// Adds column `k` of A times a row of a panel to what the registers hold.
+#[inline(always)]
+fn outer_product<T: Float, S: Simd, const ROWS: usize>(
+    simd: S,
+    a: &[[T; A_PITCH]],
+    k: usize,
+    b: &[T],
+    held: &mut [[Vector<T, S>; PANEL_VECTORS]; ROWS],
+) {
+    let lanes = Vector::<T, S>::LEN;
+    let left = Vector::<T, S>::from_slice(simd, &b[..lanes]);
+    let right = Vector::<T, S>::from_slice(simd, &b[lanes..2 * lanes]);
+    unroll!(row < ROWS => {
+        let a = Vector::<T, S>::splat(simd, a[row][k]);
+        held[row] = [a.mul_add(left, held[row][0]), a.mul_add(right, held[row][1])];
+    });
+}

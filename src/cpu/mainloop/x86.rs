@@ -1,0 +1,77 @@
+//! Faster spellings of [`vectors`](super::vectors), for AVX2 and AVX-512. Without those they give `None`.
+
+use std::arch::x86_64::*;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, f32x8, f32x16, kernel, u8x16, u8x32, u32x8, u32x16};
+
+#[inline(always)]
+pub fn load_f16<S: Simd>(simd: S, bytes: &[u8]) -> Option<S::f32s> {
+    kernel!(
+        #[inline(always)]
+        fn eight(avx2: Avx2, bytes: &[u8]) -> f32x8<fearless_simd::Avx2> {
+            _mm256_cvtph_ps(u8x16::from_slice(avx2, bytes).into()).simd_into(avx2)
+        }
+    );
+    kernel!(
+        #[inline(always)]
+        fn sixteen(avx512: Avx512, bytes: &[u8]) -> f32x16<fearless_simd::Avx512> {
+            _mm512_cvtph_ps(u8x32::from_slice(avx512, bytes).into()).simd_into(avx512)
+        }
+    );
+    match simd.level() {
+        Level::Avx2(it) => Some(S::f32s::from_slice(simd, eight(it, &bytes[..16]).as_slice())),
+        Level::Avx512(it) => Some(S::f32s::from_slice(simd, sixteen(it, &bytes[..32]).as_slice())),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], codes: S::u32s) -> Option<S::f32s> {
+    kernel!(
+        #[inline(always)]
+        fn eight(avx2: Avx2, table: &[f32; 16], codes: &[u32]) -> f32x8<fearless_simd::Avx2> {
+            let codes = u32x8::from_slice(avx2, codes).into();
+            let (low, high) = f32x16::from_slice(avx2, table).split();
+            let low = _mm256_permutevar8x32_ps(low.into(), codes);
+            let high = _mm256_permutevar8x32_ps(high.into(), codes);
+            // A blend follows the sign, to which a code's fourth bit moves.
+            let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes));
+            _mm256_blendv_ps(low, high, is_high).simd_into(avx2)
+        }
+    );
+    kernel!(
+        #[inline(always)]
+        fn sixteen(
+            avx512: Avx512,
+            table: &[f32; 16],
+            codes: &[u32],
+        ) -> f32x16<fearless_simd::Avx512> {
+            let codes = u32x16::from_slice(avx512, codes).into();
+            _mm512_permutexvar_ps(codes, f32x16::from_slice(avx512, table).into()).simd_into(avx512)
+        }
+    );
+    let codes = codes.as_slice();
+    match simd.level() {
+        Level::Avx2(it) => Some(S::f32s::from_slice(simd, eight(it, table, codes).as_slice())),
+        Level::Avx512(it) => Some(S::f32s::from_slice(simd, sixteen(it, table, codes).as_slice())),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn prefetch<S: Simd>(simd: S, bytes: &[u8]) {
+    const CACHE_LINE: usize = 64;
+    kernel!(
+        #[inline(always)]
+        fn to_l2(_sse2: Sse2, byte: &u8) {
+            _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(byte).cast());
+        }
+    );
+    if let (Some(sse2), Some(last)) = (simd.level().as_sse2(), bytes.last()) {
+        for line in bytes.chunks(CACHE_LINE) {
+            to_l2(sse2, &line[0]);
+        }
+        to_l2(sse2, last);
+    }
+}
