@@ -21,8 +21,8 @@ pub struct Tensors {
 impl Tensors {
     pub fn run(&self) -> Result<()> {
         let model = Model::open(&self.model).with_context(|| self.model.display().to_string())?;
-        if let Some(gap) = model.gap() {
-            log::warn!("{gap}");
+        if let Some(caveat) = model.caveat() {
+            log::warn!("{caveat}");
         }
         let entries = model.entries();
         if self.json {

@@ -58,9 +58,13 @@ impl Model {
         Ok(Self { shards, config })
     }
 
-    /// Why the list may lack some of the model's tensors.
-    pub fn gap(&self) -> Option<&str> {
-        self.shards.gap.as_deref()
+    /// Why the list may lack some of the model's layers.
+    pub fn caveat(&self) -> Option<String> {
+        let method = self.config.as_ref().ok().and_then(|it| it.method.as_deref());
+        let unknown = method.filter(|it| !layer::METHODS.contains(it));
+        let unknown =
+            unknown.map(|it| format!("the model is quantised by {it}, which anygemm doesn't know"));
+        self.shards.gap.clone().or(unknown)
     }
 
     /// The tensors in the order of their names, without those that are parts of quantised layers.
@@ -73,13 +77,14 @@ impl Model {
     pub fn tensor(&self, name: Option<&str>, dtype: Option<DType>) -> Result<Tensor> {
         let container = self.shards.container;
         ensure!(container != Container::Npy || name.is_none(), "a .npy file has no named tensors");
-        let name = match name.filter(|it| self.parts(it).main().is_some()) {
+        let wanted = name.or(self.shards.sole.as_deref());
+        let name = match wanted.filter(|it| self.parts(it).main().is_some()) {
             Some(name) => name.into(),
             None => {
                 names::only(self.names(), name, container.extension()).map_err(|why| match self
-                    .gap()
+                    .caveat()
                 {
-                    Some(gap) => anyhow::anyhow!("{why}; {gap}"),
+                    Some(caveat) => anyhow::anyhow!("{why}; {caveat}"),
                     None => why,
                 })?
             }
@@ -111,10 +116,10 @@ impl Model {
     }
 
     fn find(&self, name: &str) -> Result<Found<'_>> {
-        let parts = self.parts(name);
+        let (parts, gap) = (self.parts(name), self.shards.gap.as_deref());
         let layer = match self.shards.container {
-            Container::Gguf => layer::of_gguf(&parts, self.gap())?,
-            Container::Safetensors => layer::of_safetensors(&parts, &self.config, self.gap())?,
+            Container::Gguf => layer::of_gguf(&parts, gap)?,
+            Container::Safetensors => layer::of_safetensors(&parts, &self.config, gap)?,
             Container::Npy | Container::Npz => None,
         };
         Ok(match layer {

@@ -36,6 +36,8 @@ pub struct Shards {
     pub gap: Option<String>,
     /// A method of quantisation that a file itself names.
     pub method: Option<&'static str>,
+    /// The only tensor of the file that was named, if it has just one.
+    pub sole: Option<String>,
     /// The tensors of the whole model, if a file says.
     expected: Option<u64>,
 }
@@ -48,12 +50,13 @@ impl Shards {
             return Ok(Self::indexed(folder::parent(path), &folder::index(path)?));
         }
         let mut own = Self::one(path)?;
+        own.sole = own.tensors.keys().next().filter(|_| own.tensors.len() == 1).cloned();
         if own.container == Container::Safetensors
             && let Some(index) = folder::index_of(path)
         {
             let mut all = Self::indexed(folder::parent(path), &index);
             all.tensors.extend(own.tensors);
-            return Ok(all);
+            return Ok(Self { sole: own.sole, method: own.method.or(all.method), ..all });
         }
         if matches!(own.container, Container::Safetensors | Container::Gguf) {
             own.add_others(path);
@@ -62,7 +65,14 @@ impl Shards {
     }
 
     fn empty(container: Container) -> Self {
-        Self { container, tensors: BTreeMap::new(), gap: None, method: None, expected: None }
+        Self {
+            container,
+            tensors: BTreeMap::new(),
+            gap: None,
+            method: None,
+            sole: None,
+            expected: None,
+        }
     }
 
     fn one(path: &Path) -> Result<Self> {

@@ -76,6 +76,32 @@ fn gptqmodel_borrows_between_zero_points() {
 }
 
 #[test]
+fn symmetric_zero_points_betray_a_wrong_version() {
+    let mut sample = named("gptq 4 bits g128");
+    sample.config["sym"] = true.into();
+    for (byte, format, is_sound) in [
+        (0x77, "gptq", true),
+        (0x88, "gptq", false),
+        (0x77, "gptq_v2", false),
+        (0x88, "gptq_v2", true),
+    ] {
+        sample.parts[1].bytes.fill(byte);
+        sample.config["checkpoint_format"] = format.into();
+        assert_eq!(read(&sample).is_ok(), is_sound, "{byte:x} {format}");
+    }
+}
+
+#[test]
+fn a_layer_may_have_no_name_of_its_own() {
+    for mut sample in samples::all([16, 256]).filter(|it| it.name == "up.weight") {
+        sample.parts.iter_mut().for_each(|it| drop(it.name.drain(..3)));
+        sample.parts.push(random("x", "F32", &[256]));
+        sample.name = "weight";
+        assert!(is_right(&sample, &read(&sample).unwrap(), [16, 256]), "{}", sample.label);
+    }
+}
+
+#[test]
 fn no_part_may_be_missing_misshapen_or_unknown() {
     for mut sample in samples::all([16, 256]) {
         let (sound, label) = (sample.parts.clone(), sample.label.clone());
@@ -139,6 +165,7 @@ fn a_scale_is_applied_refused_or_someone_elses() {
             .tensor(Some("up.weight"), Some(anygemm_core::DType::F64))
             .is_ok()
     };
+    assert!(!usable("F8_E4M3", random("up.input_scale", "F32", &[32])));
     for (dtype, name) in [
         ("I8", "up.SCB"),
         ("U8", "up.weight_scale"),

@@ -37,6 +37,7 @@ pub fn read(parts: &Parts<'_>, config: &Config) -> Result<Layer> {
     let bits = format.bits() as usize;
     let zeros =
         Zeros { bytes: parts.exactly("qzeros", WORDS, &[groups, across])?.bytes()?, bits, order };
+    check_symmetric(config, &zeros)?;
     let (k, codes) = if is_awq {
         ensure!(n.is_multiple_of(8), "{}, whose columns don't fill words", parts.shown("scales"));
         (rows, Codes::Awq(parts.exactly("qweight", WORDS, &[rows, across])?.bytes()?))
@@ -51,19 +52,29 @@ pub fn read(parts: &Parts<'_>, config: &Config) -> Result<Layer> {
     };
 
     let depth = block_extent(k, groups, &config.blocks()[1])?;
-    let by_exception = config.get("dynamic").is_object();
     ensure!(
         is_awq
             || groups == 1
             || parts.has("g_idx")
             || config.get("desc_act") != true
-            || by_exception
             || config.get("static_groups") == true,
         "config.json says desc_act, but its companion g_idx is missing"
     );
     let grid = Grid { n, k, block: [1, depth], strides: Some([0, 1, n]) };
     let scales = Scales::new(Values::floats(scales.bytes()?, &scales.kind)?, grid)?;
     Layer::new(format, &[n, k], codes, scales, Some(zeros))?.with_groups(parts, "g_idx")
+}
+
+/// Symmetric weights have the middle code as every zero point, which gives away a wrong version.
+fn check_symmetric(config: &Config, zeros: &Zeros) -> Result<()> {
+    let Order::Gptq(offset) = zeros.order else { return Ok(()) };
+    let field = (1 << (zeros.bits - 1)) - u8::from(matches!(offset, Offset::Nothing));
+    let byte = u8::MAX / (u8::MAX >> (8 - zeros.bits)) * field;
+    ensure!(
+        config.get("sym") != true || zeros.bytes.iter().any(|&it| it != byte),
+        "config.json says sym, but its zero points are those of GPTQ's other version: see its checkpoint_format"
+    );
+    Ok(())
 }
 
 fn check_gemm(config: &Config) -> Result<()> {

@@ -43,6 +43,10 @@ enum Body {
     },
 }
 
+/// The methods that config.json may name. The first four have weights of 8 bits with scales.
+pub const METHODS: [&str; 8] =
+    ["fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "gptq", "awq", "mxfp4", "bitsandbytes"];
+
 /// Reads a layer of one method.
 type Reader = fn(&Parts<'_>, &Config) -> Result<Layer>;
 
@@ -52,7 +56,6 @@ pub fn of_safetensors(
     config: &Result<Config>,
     gap: Option<&str>,
 ) -> Result<Option<Layer>> {
-    const EIGHT_BIT: &[&str] = &["fp8", "fbgemm_fp8", "compressed-tensors", "modelopt"];
     let key = parts.main_key().context("it has no weights")?;
     let (main, has_companions) = (parts.get(key)?, parts.telling().count() > 0);
     // Small numbers in a linear layer are codes, if anything says that the model has such.
@@ -70,7 +73,7 @@ pub fn of_safetensors(
         "weight_blocks" => (fp4::blocks, &["mxfp4"]),
         _ if parts.has("weight.absmax") => (bitsandbytes::read, &["bitsandbytes"]),
         _ if parts.has("weight_scale_2") => (fp4::modelopt, &["modelopt"]),
-        _ if has_companions => (eight_bit::read, EIGHT_BIT),
+        _ if has_companions => (eight_bit::read, &METHODS[..4]),
         _ => match &config.method {
             Some(method) => bail!(
                 "the model is quantised by {method}, and this has no scale that anygemm knows"
@@ -137,7 +140,10 @@ impl Layer {
                 parts.shown(key)
             );
             let indices: Vec<_> = raw.values()?.into_iter().map(|it| it as i32).collect();
-            *groups = Some(scales.narrowed(indices).with_context(|| parts.shown(key))?);
+            // compressed-tensors leaves −1 in a layer that it hasn't reordered.
+            if indices.iter().any(|&it| it != -1) {
+                *groups = Some(scales.narrowed(indices).with_context(|| parts.shown(key))?);
+            }
         }
         Ok(self)
     }

@@ -10,23 +10,15 @@ use crate::raw::{Kind, Raw};
 const MAINS: [&str; 4] = ["weight", "qweight", "weight_packed", "weight_blocks"];
 
 /// A part with one of these in its name may say what the weights mean.
-const TELLING: [&str; 9] =
-    ["scale", "zero", "absmax", "quant", "g_idx", "SCB", "packed", "codebook", "lut"];
-/// But not if it has one of these, which are of activations or of the cache. We round neither.
-const OF_OTHERS: [&str; 12] = [
-    "input_",
-    "output_",
-    "_input",
-    "activation_",
-    "qscale_act",
-    "k_scale",
-    "v_scale",
-    "q_scale",
-    "kv_scale",
-    "k_zero",
-    "v_zero",
-    "prob_scale",
-];
+const TELLING: [&str; 8] =
+    ["scale", "zero", "absmax", "quant", "g_idx", "SCB", "packed", "codebook"];
+/// But not if it starts with one of these. They are for rounding the cache or a layer's output, which we don't.
+const OF_OUTPUTS: [&str; 8] =
+    ["output_", "k_scale", "v_scale", "q_scale", "kv_scale", "k_zero", "v_zero", "prob_scale"];
+/// Likewise for rounding its input, unless there is one for each k, which would smooth it.
+const OF_INPUTS: [&str; 5] = ["input_", "activation_", "act_scale", "scale_input", "qscale_act"];
+/// Fewer scales than this aren't one for each k.
+const LEAST_K: usize = 16;
 
 pub struct Parts<'a> {
     /// Of `up.weight`, the key `qzeros` is `up.qzeros`. Of a name such as `experts.up`, which has no
@@ -34,6 +26,8 @@ pub struct Parts<'a> {
     found: BTreeMap<String, (&'a str, &'a Raw)>,
     /// Whether the name ends in `weight`, as that of a linear layer's does.
     pub is_linear: bool,
+    /// Whether the name is that of a module's `weight`, so that all else in the module is the layer's.
+    has_module: bool,
 }
 
 /// The float model's name for a tensor that holds its codes under another.
@@ -68,7 +62,7 @@ impl<'a> Parts<'a> {
                 }
             }
         }
-        Self { found, is_linear }
+        Self { found, is_linear, has_module: name.ends_with(".weight") }
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -125,7 +119,7 @@ impl<'a> Parts<'a> {
     pub fn telling(&self) -> impl Iterator<Item = &str> {
         let main = self.main().filter(|it| it.kind.is_wide_float());
         let tells = move |key: &&str| match main {
-            _ if !TELLING.iter().any(|it| key.contains(it)) || is_of_others(key) => false,
+            _ if !TELLING.iter().any(|it| key.contains(it)) || self.is_of_activations(key) => false,
             Some(raw) => {
                 self.is_linear
                     && (key.contains("weight") || raw.shape.len() > 1 && key.starts_with("scale"))
@@ -135,12 +129,23 @@ impl<'a> Parts<'a> {
         self.found.keys().map(String::as_str).filter(tells)
     }
 
+    fn is_of_activations(&self, key: &str) -> bool {
+        let role = key.strip_prefix("weight_").filter(|_| !self.is_linear).unwrap_or(key);
+        let is_among = |starts: &[&str]| starts.iter().any(|it| role.starts_with(it));
+        let has_experts = self.main().is_some_and(|it| it.shape.len() > 2);
+        is_among(&OF_OUTPUTS)
+            || (is_among(&OF_INPUTS) && (has_experts || self.found[key].1.count() < LEAST_K))
+    }
+
     /// Those companions that are the layer's alone.
     fn own(&self) -> impl Iterator<Item = (&str, &'a str)> {
         let telling: Vec<_> = self.telling().collect();
         let is_own = move |key: &str| {
-            let is_neighbour = !self.is_linear && !telling.contains(&key) && key != "weight_blocks";
-            !(key == "weight" || key == "bias" || is_of_others(key) || is_neighbour)
+            let is_part = self.has_module
+                || telling.contains(&key)
+                || MAINS.contains(&key)
+                || key == "weight_shape";
+            is_part && !(key == "weight" || key == "bias" || self.is_of_activations(key))
         };
         self.found.iter().map(|(key, part)| (&key[..], part.0)).filter(move |it| is_own(it.0))
     }
@@ -164,11 +169,4 @@ impl<'a> Parts<'a> {
             self.main().is_some_and(|it| it.kind.is_wide_float()) && !self.has("weight.absmax");
         self.own().filter(|_| is_layer && !is_float).map(|it| it.1).collect()
     }
-}
-
-fn is_of_others(key: &str) -> bool {
-    let key = key.strip_prefix("weight_").unwrap_or(key);
-    OF_OTHERS
-        .iter()
-        .any(|it| if it.starts_with('_') { key.ends_with(it) } else { key.starts_with(it) })
 }

@@ -92,6 +92,11 @@ impl Grid {
             }
             Some([] | [1]) => [1, 1],
             Some(&[rows]) if rows == n => [n, 1],
+            Some(&[1, cols]) if cols == n && blocks[0].is_empty() => {
+                bail!(
+                    "its scales may be for each column or for blocks, and no config.json says which"
+                )
+            }
             // ModelOpt keeps the blocks' own axes.
             Some(&[rows, cols] | &[rows, 1, cols, 1]) => [rows, cols],
             _ => bail!("its scales are neither for the tensor, for each column nor for blocks"),
