@@ -23,6 +23,9 @@ pub struct Column {
     pub uppers: Vec<[u8; 4]>,
     /// A reader gives the outer scale here, if the format has one.
     pub factor: f32,
+    /// Room for a reader, which finds it unchanged when the next panel of the same thread uses this column.
+    /// It suits a file whose cache lines hold more columns than a panel: the first of those, and their words.
+    pub ahead: (usize, Vec<u32>),
     pub(super) packing: Packing,
     /// The k of one of the format's groups, and of the column.
     pub(super) group: usize,
@@ -40,6 +43,7 @@ impl Column {
             shifts: zeroed(shifts as u64)?,
             uppers: zeroed(depth as u64 / u64::from(SUPER_GROUP))?,
             factor: 1.0,
+            ahead: Default::default(),
             packing,
             group: format.group().unwrap_or(depth),
             k,
