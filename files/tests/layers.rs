@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use samples::{Part, Sample, filled, random};
 use serde_json::{Value, json};
 
-/// Neither is whole panels, blocks or groups of the largest size.
-const SIZE: [usize; 2] = [136, 640];
+/// Neither is whole panels, strips, tiles, blocks or groups of the largest size.
+const SIZE: [usize; 2] = [296, 640];
 
 fn weights(folder: &Path, name: &str) -> Result<Vec<f32>> {
     let tensor = Model::open(folder)?.tensor(Some(name), None)?;
