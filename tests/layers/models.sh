@@ -26,7 +26,7 @@ need_quantisers() {
 
 layer_ruff() {
     need_ruff || exit $not_run
-    "$tools/ruff/bin/ruff" check --no-cache --line-length 120 tests/against_quantisers.py tests/smollm2.py
+    "$tools/ruff/bin/ruff" check --no-cache --line-length 120 tests/peers/openblas.py tests/against_quantisers.py tests/smollm2.py
 }
 
 layer_quantisers() {

@@ -48,6 +48,9 @@ layer_unit() {
 layer_cpu() {
     # It has no kernels to tune.
     EXCUSED=2 verify --backend cpu
+    for older in avx2 baseline; do
+        ANYGEMM_SIMD=$older EXCUSED=2 verify --backend cpu
+    done
     for example in one_call resident quantized experts; do
         ANYGEMM_BACKEND=cpu program examples/$example
     done

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use anygemm_core::internal::packing::CHUNK;
 use fearless_simd::prelude::*;
 
 use super::vectors::{Float, LINES, Lines, Vector};
 use super::{MOST_LANES, PANEL_VECTORS};
-use crate::DType;
 use crate::cpu::elements::Elements;
 
 /// Where a block goes. It has room for whole panels, and for a multiple of [`MOST_LANES`] rows.
@@ -157,18 +157,18 @@ pub fn lines<'a>(block: &Elements<'a>, first: usize, length: usize) -> Lines<'a>
     lines
 }
 
-/// Stages the columns of `a` that `order` names, in rows that are `pitch` apart. The order is device
-/// data, so a column that A hasn't is taken as its last.
+/// Stages the columns of `a` that a chunk's `order` names, in rows that are `pitch` apart. The order
+/// is device data, so a column that A hasn't is taken as its last.
 pub fn gather<T: Float>(a: Elements<'_>, order: Elements<'_>, to: &mut [T], pitch: usize) {
     let Elements { bytes, layout } = a;
-    for k in 0..order.layout.cols() {
-        let col = (order.at(0, k) as usize).min(layout.cols() - 1);
-        for row in 0..layout.rows() {
-            let index = layout.index(row, col);
-            to[row * pitch + k] = T::from_f64(match layout.dtype() {
-                DType::F32 => DType::F32.load(bytes, index),
-                dtype => dtype.load(bytes, index),
-            });
+    let mut cols = [0; CHUNK as usize];
+    let cols = &mut cols[..order.layout.cols()];
+    for (k, col) in cols.iter_mut().enumerate() {
+        *col = (order.at(0, k) as usize).min(layout.cols() - 1);
+    }
+    for (row, to) in to.chunks_mut(pitch).take(layout.rows()).enumerate() {
+        for (to, &col) in to.iter_mut().zip(&*cols) {
+            *to = T::from_f64(layout.dtype().load(bytes, layout.index(row, col)));
         }
     }
 }

@@ -7,7 +7,7 @@
 //! `S::vectorize` may use them, hence all the `#[inline(always)]`.
 
 /// Repeats a body for each index below a constant of at most 16. Arrays that it indexes then stay in
-/// registers, however little the build optimises.
+/// registers, however little the build optimises. Listing the indices that can occur saves compile time.
 macro_rules! unroll {
     ($index:ident < $count:expr => $body:expr) => {
         unroll!($index < $count => $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)

@@ -67,23 +67,33 @@ pub fn add<T: Float, S: Simd>(
                 Some(reader) => reader.decode(&k, &block, bytemuck::cast_slice_mut(staged_b)),
                 None => Stage::panels::<S>(staged_b, panel_pitch).fill(simd, b.block(&k, &block)),
             }
-            let (next_k, next_col) =
-                if block.end < cols.end { (k.start, block.end) } else { (k.end, cols.start) };
-            // The hardware prefetches the few lines of a shallow block by itself.
-            let next_k =
-                next_k..if depth < DEPTH { next_k } else { mainloop.k.end.min(next_k + depth) };
+            let [next_k, next_cols] = next_block(mainloop, &k, &block, [depth, block_width]);
+            let mut next_panels = cut(&next_cols, width);
             for index in 0..block.len().div_ceil(width) {
                 let panel = &staged_b[index * panel_pitch..][..k.len() * width];
                 let sums = &mut sums[block.start - cols.start + index * width..];
-                let next_col = next_col + index * width;
-
-                let next = b.block(&next_k, &(next_col..cols.end.min(next_col + width)));
-
+                let next = b.block(&next_k, &next_panels.next().unwrap_or_default());
                 multiply(simd, staged_a, panel, sums, pitch, Upcoming::new(next, rows.len()));
             }
         }
     }
     Ok(())
+}
+
+/// The k and the columns to prefetch while a block is multiplied: those of the block after it. The
+/// hardware follows the few lines of a shallow block by itself.
+#[inline]
+fn next_block(
+    mainloop: &Mainloop<'_>,
+    k: &Range<usize>,
+    cols: &Range<usize>,
+    [depth, width]: [usize; 2],
+) -> [Range<usize>; 2] {
+    let Mainloop { k: all_k, cols: all_cols, .. } = mainloop;
+    let [k, col] =
+        if cols.end < all_cols.end { [k.start, cols.end] } else { [k.end, all_cols.start] };
+    let depth = if depth < DEPTH { 0 } else { depth };
+    [k..all_k.end.min(k + depth), col..all_cols.end.min(col + width)]
 }
 
 const fn register_rows<S: Simd>() -> usize {
@@ -110,11 +120,14 @@ impl<'a> Upcoming<'a> {
     }
 
     #[inline(always)]
-    fn prefetch<S: Simd>(&mut self, simd: S, rows: usize) {
+    fn prefetch(&mut self, rows: usize) {
         let Self { lines, left, per_row } = self;
         let length = lines.layout.cols() * lines.layout.dtype().size() as usize;
         for line in left.take(rows * *per_row) {
-            prefetch(simd, &lines.bytes[lines.byte(line, 0)..][..length]);
+            let bytes = &lines.bytes[lines.byte(line, 0)..][..length];
+            // A line that isn't aligned ends in one more line of the cache.
+            prefetch(bytes);
+            prefetch(&bytes[length - 1..]);
         }
     }
 }
@@ -131,7 +144,7 @@ fn multiply<T: Float, S: Simd>(
 ) {
     let mut row = 0;
     while row < a.len() {
-        upcoming.prefetch(simd, register_rows::<S>());
+        upcoming.prefetch(register_rows::<S>());
         let (a, sums) = (&a[row..], &mut sums[row * pitch..]);
         row += match a.len() {
             12.. if const { has_many_registers::<S>() } => {

@@ -67,8 +67,9 @@ impl<T: Float, S: Simd> FewRows<'_, T, S> {
         for k in (0..whole_depth).step_by(LINES) {
             let lines = lines(b, k, whole_width);
             for row in 0..count {
+                let a = &a[row * a_pitch + k..][..LINES];
                 let mut factors = [Vector::<T, S>::splat(simd, T::default()); LINES];
-                unroll!(line < LINES => factors[line] = Vector::<T, S>::splat(simd, a[row * a_pitch + k + line]); 0 1 2 3);
+                unroll!(at < LINES => factors[at] = Vector::<T, S>::splat(simd, a[at]); 0 1 2 3);
                 let sums = sums[row * pitch..][..whole_width].chunks_exact_mut(lanes);
                 for (index, sums) in sums.enumerate() {
                     let b = T::load_lines(simd, b.layout.dtype(), lines, index);

@@ -189,10 +189,12 @@ pub fn look_up<S: Simd>(simd: S, table: &[f32; MOST_LANES], codes: S::u32s) -> S
     S::f32s::from_fn(simd, |lane| table[codes[lane] as usize % MOST_LANES])
 }
 
-/// Asks for the cache lines of some bytes, where Rust has a way to.
+/// Asks for some bytes to be brought into the cache, where stable Rust has a way to.
 #[inline(always)]
-pub fn prefetch<S: Simd>(simd: S, bytes: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    x86::prefetch(simd, bytes);
-    let _ = (simd, bytes);
+pub fn prefetch(bytes: &[u8]) {
+    const CACHE_LINE: usize = 64;
+    for _at in (0..bytes.len().div_ceil(CACHE_LINE)).map(|it| it * CACHE_LINE) {
+        #[cfg(target_arch = "x86_64")]
+        x86::prefetch(&bytes[_at]);
+    }
 }

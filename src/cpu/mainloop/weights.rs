@@ -15,8 +15,8 @@ use crate::DType;
 use crate::cpu::elements::{Elements, cut};
 
 const ENTRIES: usize = Entry::ALL.len();
-/// How many columns ahead the codes are prefetched.
-const AHEAD: usize = 64;
+/// How many bytes ahead in a line the codes are prefetched.
+const AHEAD: usize = 1024;
 const WORDS: usize = VECTOR_WORDS as usize;
 /// Of a chunk: the lines of 8-bit codes, and the words of a record with two f32 for each octet.
 const MOST_LINES: usize = 8;
@@ -67,17 +67,17 @@ impl<'a, S: Simd> Reader<'a, S> {
         let records = &records[..cols.len() * words];
         for (word, vector) in self.record[..words].iter_mut().enumerate() {
             let (lanes, last) = (vector.as_mut_slice(), records.len() - 1);
-            unroll!(lane < S::u32s::LEN => lanes[lane] = u32::from_le_bytes(records[last.min(lane * words + word)]));
+            unroll!(lane < S::u32s::LEN => {
+                lanes[lane] = u32::from_le_bytes(records[last.min(lane * words + word)]);
+            });
         }
         let (simd, size) = (self.simd, S::u8s::LEN);
         let per_chunk = self.decoder.packing.lines_per_chunk() as usize;
         let lines = chunk * per_chunk..self.codes.layout.rows().min((chunk + 1) * per_chunk);
         for (line, to) in lines.zip(&mut self.lines) {
             let mut bytes = &self.codes.bytes[self.codes.byte(line, cols.start * WORDS)..];
-            if let Some(ahead) = bytes
-                .get(AHEAD * VECTOR_BYTES as usize..AHEAD * VECTOR_BYTES as usize + WORDS * size)
-            {
-                prefetch(simd, ahead);
+            if let Some(ahead) = bytes.get(AHEAD..AHEAD + WORDS * size) {
+                prefetch(ahead);
             }
             let mut padded;
             if cols.len() < S::u32s::LEN {
@@ -95,25 +95,27 @@ impl<'a, S: Simd> Reader<'a, S> {
         }
     }
 
-    /// Each arm gives one loop a constant, which takes a question out of it.
+    /// Each arm compiles the one loop with constants, which take its questions out of it.
     #[inline(always)]
     fn decode_side(&self, octets: usize, to: &mut [f32]) {
-        let packing @ Packing { values, shift, .. } = self.decoder.packing;
-        match (packing.sparse(), values, shift) {
-            (Some(dtype), ..) => self.expand(dtype, octets, to),
-            (_, Values::Whole, Shift::Middle) => {
-                self.dequantize(Values::Whole, Shift::Middle, octets, to)
-            }
-            (_, Values::Whole, Shift::Min) => {
-                self.dequantize(Values::Whole, Shift::Min, octets, to)
-            }
-            (_, Values::Table(it), Shift::Middle) => {
-                self.dequantize(Values::Table(it), Shift::Middle, octets, to)
-            }
-            _ => self.dequantize(values, shift, octets, to),
+        use {Shift::*, Values::*};
+        let packing = &self.decoder.packing;
+        if let Some(dtype) = packing.sparse() {
+            return self.expand(dtype, octets, to);
+        }
+        match (packing.values, packing.shift) {
+            (Whole, Middle) => self.dequantize(Whole, Middle, octets, to),
+            (Whole, Zero) => self.dequantize(Whole, Zero, octets, to),
+            (Whole, FloatZero) => self.dequantize(Whole, FloatZero, octets, to),
+            (Whole, Min) => self.dequantize(Whole, Min, octets, to),
+            (Table(table), Middle) => self.dequantize(Table(table), Middle, octets, to),
+            (Fp8, Middle) => self.dequantize(Fp8, Middle, octets, to),
+            (Table(_) | Fp8, _) => unreachable!("only whole codes are shifted"),
         }
     }
 
+    /// Core's decode runs on one lane's f32 at a time, and the compiler makes vectors of those loops.
+    /// Given vectors, it would be too large to be inlined, and so couldn't use their instructions.
     #[inline(always)]
     fn dequantize(&self, values: Values, shift: Shift, octets: usize, to: &mut [f32]) {
         // Scales of one level get an upper level of 1, so that no lane asks which they are.

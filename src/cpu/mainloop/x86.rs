@@ -1,4 +1,4 @@
-//! Faster spellings of [`vectors`](super::vectors), for AVX2 and AVX-512. Without those they give `None`.
+//! Faster spellings of [`vectors`](super::vectors), for x86-64. Those that need AVX2 give `None` without it.
 
 use std::arch::x86_64::*;
 
@@ -59,19 +59,10 @@ pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], codes: S::u32s) -> Option<S:
     }
 }
 
+/// Asks for a byte's line of the cache to be brought to L2.
 #[inline(always)]
-pub fn prefetch<S: Simd>(simd: S, bytes: &[u8]) {
-    const CACHE_LINE: usize = 64;
-    kernel!(
-        #[inline(always)]
-        fn to_l2(_sse2: Sse2, byte: &u8) {
-            _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(byte).cast());
-        }
-    );
-    if let (Some(sse2), Some(last)) = (simd.level().as_sse2(), bytes.last()) {
-        for line in bytes.chunks(CACHE_LINE) {
-            to_l2(sse2, &line[0]);
-        }
-        to_l2(sse2, last);
-    }
+#[allow(unused_unsafe, reason = "the intrinsic is safe only in later releases of Rust")]
+pub fn prefetch(byte: &u8) {
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch is only a hint.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(byte).cast()) }
 }
