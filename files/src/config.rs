@@ -13,6 +13,9 @@ use crate::raw::Bytes;
 const OWN_FILES: [(&str, &str); 2] =
     [("quantize_config.json", "gptq"), ("quant_config.json", "awq")];
 
+/// The size that stands for the −1 of a whole column.
+const WHOLE: usize = usize::MAX;
+
 /// A `quantization_config`.
 #[derive(Default)]
 pub struct Config {
@@ -82,6 +85,9 @@ impl Config {
     /// The widths of codes that it states.
     pub fn bits(&self) -> Vec<usize> {
         self.sizes(&["/bits", "/w_bit", "/num_bits"])
+            .into_iter()
+            .map(|it| if it == WHOLE { 0 } else { it })
+            .collect()
     }
 
     /// The extents along n and along k that it gives the weights of one scale.
@@ -97,12 +103,11 @@ impl Config {
         ]
     }
 
-    /// The −1 of a whole column is the greatest size.
     fn sizes(&self, pointers: &[&str]) -> Vec<usize> {
         let size = |it: &Value| it.as_f64().or_else(|| it.as_str()?.trim().parse().ok());
         let schemes = self.schemes().into_iter();
         let stated = schemes.flat_map(|scheme| pointers.iter().filter_map(|it| scheme.pointer(it)));
-        let size = |it| size(it).map(|it: f64| if it < 1.0 { usize::MAX } else { it as usize });
+        let size = |it| size(it).map(|it: f64| if it < 1.0 { WHOLE } else { it as usize });
         let mut sizes: Vec<_> = stated.filter_map(size).collect();
         sizes.sort_unstable();
         sizes.dedup();

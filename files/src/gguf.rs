@@ -5,7 +5,7 @@
 use anygemm_core::internal::arrays::Stored;
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::raw::{Bytes, Kind, Raw};
+use crate::raw::{Bytes, Contents, Kind, Raw};
 
 /// The headers of real models, which are mostly their vocabularies, take a tenth of this.
 const MOST_HEADER_BYTES: usize = 128 << 20;
@@ -20,7 +20,7 @@ const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 /// The file's tensors and, if it is a shard, how many the whole model has.
-pub fn read(file: &Bytes) -> Result<(Vec<(String, Raw)>, Option<u64>)> {
+pub fn read(file: &Bytes) -> Result<(Contents, Option<u64>)> {
     let mut reader = Reader { file, at: b"GGUF".len() };
     match reader.u32()? {
         2 | 3 => {}

@@ -8,7 +8,7 @@ use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, ZipArchive};
 
 use crate::npy;
-use crate::raw::{Bytes, Raw, Source};
+use crate::raw::{Bytes, Contents, Raw, Source};
 
 /// Deflate can't shrink anything by more.
 const MOST_RATIO: usize = 1032;
@@ -23,7 +23,7 @@ pub struct Member {
     checksum: u32,
 }
 
-pub fn read(file: &Bytes) -> Result<Vec<(String, Raw)>> {
+pub fn read(file: &Bytes) -> Result<Contents> {
     const DAMAGED: &str = "the archive is truncated or damaged";
     let (archive, mut arrays) = (ZipArchive::from_slice(&file[..]).context(DAMAGED)?, Vec::new());
     for entry in archive.entries() {

@@ -133,6 +133,9 @@ impl std::fmt::Display for Kind {
     }
 }
 
+/// The tensors of one file, with their names.
+pub type Contents = Vec<(String, Raw)>;
+
 #[derive(Clone)]
 pub struct Raw {
     pub kind: Kind,

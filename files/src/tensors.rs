@@ -4,13 +4,13 @@ use anygemm_core::DType;
 use anyhow::{Result, bail};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
-use crate::raw::{Bytes, Kind, Raw};
+use crate::raw::{Bytes, Contents, Kind, Raw};
 
 /// Where ComfyUI describes its layouts, which share their tensors' names with others.
 const COMFY: &str = "_quantization_metadata";
 
 /// The tensors, and any method of quantisation that the file itself names.
-pub fn read(file: &Bytes) -> Result<(Vec<(String, Raw)>, Option<&'static str>)> {
+pub fn read(file: &Bytes) -> Result<(Contents, Option<&'static str>)> {
     let (header_bytes, metadata) =
         SafeTensors::read_metadata(file).or_else(|error| match error {
             SafeTensorError::MetadataIncompleteBuffer | SafeTensorError::InvalidHeaderLength => {

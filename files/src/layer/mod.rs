@@ -31,6 +31,7 @@ pub struct Layer {
     outer: Option<Vec<f32>>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a layer is boxed as a whole")]
 enum Body {
     /// GGUF's, which hold their scales.
     Blocks(Bytes),
