@@ -24,6 +24,7 @@ mod global;
 mod input;
 mod interface;
 mod matrices;
+mod products;
 mod reduce;
 mod repack;
 mod stage;

@@ -59,11 +59,8 @@ pub(crate) fn mainloop<'a>(
         let destination = stages.offset(row, k).bind(format!("{name}_destination"));
         let loads = copy.places(policy.input(operand).load());
         let origin = [work.origin[operand] + row, k];
-        let input = input::open(
-            code,
-            policy,
-            Part { operand, origin, loads, spacing: 1, slots: pipeline.slots },
-        );
+        let input =
+            input::open(code, policy, Part { operand, origin, loads, slots: pipeline.slots });
         Feed { input, stages, copy, destination }
     });
 
@@ -79,7 +76,8 @@ pub(crate) fn mainloop<'a>(
         }
         Step::Decode { ahead, slot } => {
             let k = k(ahead).bind(format!("k_in_slot{slot}"));
-            input::decode(code, inputs, slot, [k, work.k_end], policy.tile.k);
+            input::clear(code, inputs, slot, [k, work.k_end], policy.tile.k);
+            inputs.iter().for_each(|input| input.decode(slot, k));
         }
         Step::StoreShared { ahead, slot } => {
             for Feed { input, stages, copy, destination } in &feeds {

@@ -1,21 +1,24 @@
 //! The kernel for few rows. Each thread sums some columns over its slice of each k tile, straight
 //! from global memory. Then the slices are added up, in a fixed order.
 
-use std::ops::Range;
-
 use anygemm_core::internal::index::Int;
+use anygemm_core::internal::packing::CHUNK;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::{RUN, grid};
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::target::Target;
 use anygemm_core::{DType, Schedule};
 
-use crate::code::{Code, Index, list, wgsl};
+use crate::code::{Code, Index, wgsl};
 use crate::epilogue;
 use crate::input::{self, Part};
 use crate::interface;
+use crate::products::Products;
 use crate::threads::Sums;
 use crate::work::Work;
+
+/// The k of A that a thread holds at once. A is in the cache, and is loaded as it is needed.
+const MOST_OF_A: u32 = 32;
 
 pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
     interface::product_header(code, target, policy);
@@ -67,56 +70,36 @@ fn mainloop<'a>(
     [slice, col]: [Index<'a>; 2],
     sums: &Sums,
 ) {
-    let (depth, to) = (policy.wave_tile.k, policy.instruction.a);
-    let first_k = slice.times(depth).bind("first_k");
-    let spacing = [1, policy.column_spacing()];
-    let own = if spacing[1] > 1 { col.over(policy.thread_tile()[1]) } else { col };
-    let rows = [work.origin[0], work.origin[1] + own];
+    let depths = [policy.wave_tile.k.min(MOST_OF_A), policy.wave_tile.k];
+    let first_k = slice.times(depths[1]).bind("first_k");
+    let rows = [work.origin[0], work.origin[1] + col];
     let [a, b] = [0, 1].map(|operand| {
         let loads =
-            grid([policy.thread_tile()[operand], depth], policy.input(operand).load()).collect();
+            grid([policy.thread_tile()[operand], depths[operand]], policy.input(operand).load())
+                .collect();
         input::open(
             code,
             policy,
-            Part {
-                operand,
-                origin: [rows[operand], first_k],
-                loads,
-                spacing: spacing[operand],
-                slots: 1,
-            },
+            Part { operand, origin: [rows[operand], first_k], loads, slots: 1 },
         )
     });
     let (Work { k_begin, k_end, .. }, step) = (work, policy.tile.k);
-    code.block(format!("\nfor (var k = {k_begin}; k < {k_end}; k += {step}u)"), || {
-        let k = code.named("k");
+    // Only weights that are whole chunks have parts of a chunk. One that starts within k needs no clearing.
+    let (k, is_whole) = (code.named("k"), depths[1] == CHUNK);
+    let start = if is_whole { k + first_k } else { k };
+    code.block(format!("\nfor (var k = {k_begin}; {start} < {k_end}; k += {step}u)"), || {
         a.load(0, k);
         b.load(0, k);
-        input::decode(code, [&*a, &*b], 0, [k, *k_end], step);
-        let run = [RUN, policy.factor_depth()];
-        let multiply = |sums: &Sums, ks: Range<u32>| {
-            for k in ks.step_by(run[1] as usize) {
-                for col in (0..policy.thread_tile()[1]).step_by(RUN as usize) {
-                    wgsl!(code, "let cols{k}_{col} = {};", b.run(0, [col, k], run, to));
-                }
-                sums.add(|row| a.factor(0, [row, k], to), |col| format!("cols{k}_{col}"));
+        if !is_whole {
+            input::clear(code, [&*a, &*b], 0, [k, *k_end], step);
+        }
+        b.decode(0, k);
+        for first in (0..depths[1]).step_by(depths[0] as usize) {
+            if first > 0 {
+                code.block("", || a.load(0, k.plus(first)));
             }
-        };
-        let Some(group) = b.unscaled_depth() else { return multiply(sums, 0..depth) };
-        for first in (0..depth).step_by(group as usize) {
-            code.block("", || {
-                let terms = Sums::named(code, policy, "term");
-                multiply(&terms, first..first + group);
-                for at @ [_, col] in sums.runs() {
-                    let scales = list((col..col + RUN).map(|col| b.scale(0, [col, first])));
-                    wgsl!(
-                        code,
-                        "{0} = fma({1}, vec4({scales}), {0});",
-                        sums.name(at),
-                        terms.name(at)
-                    );
-                }
-            });
+            a.decode(0, k.plus(first));
+            Products { code, policy, a: &*a, b: &*b, first }.add(sums, first..first + depths[0]);
         }
     });
 }
@@ -150,30 +133,15 @@ fn add_up<'a>(
 ) {
     let (runs, threads) = (runs(tile), policy.threads);
     code.block(format!("for (var run = thread; run < {runs}u; run += {threads}u)"), || {
-        let element = code.named("run").times(RUN);
-        let at = [element.over(tile.pitch()), element.modulo(tile.pitch())];
-        let (spacing, cols) = (policy.column_spacing(), policy.thread_tile()[1]);
-        let staged = |buffer: Index<'a>| {
-            let first = buffer.times(runs);
-            let single = |nth: u32| {
-                let col = at[1].plus(nth);
-                let held = tile.offset(at[0], col.modulo(spacing).times(cols) + col.over(spacing));
-                format!("staging[{}][{}]", first + held.over(RUN), held.modulo(RUN))
-            };
-            match spacing {
-                1 => format!("staging[{}]", first + code.named("run")),
-                _ => format!("vec4({})", list((0..RUN).map(single))),
-            }
-        };
         wgsl!(
             code,
-            "var total = {};
+            "var total = staging[run];
             for (var buffer = 1u; buffer < {buffers}; buffer++) {{
-                total += {};
-            }}",
-            staged(code.constant(0)),
-            staged(code.named("buffer"))
+                total += staging[buffer * {runs}u + run];
+            }}"
         );
+        let element = code.named("run").times(RUN);
+        let at = [element.over(tile.pitch()), element.modulo(tile.pitch())];
         epilogue::store(code, policy, work, at, "total");
     });
 }

@@ -54,5 +54,5 @@ fn selector(Codes { word, bit }: Codes<'_>) -> Value<'_> {
 /// From the first two words of `table`.
 fn pick<'k>(table: &[u32], selector: Value<'k>) -> Value<'k> {
     let ptx = selector.ptx;
-    ptx.compute(Type::U32, "prmt.b32", &[ptx.u32(table[0]), ptx.u32(table[1]), selector])
+    ptx.compute(Type::U32, "prmt.b32", &[ptx.resident(table[0]), ptx.u32(table[1]), selector])
 }

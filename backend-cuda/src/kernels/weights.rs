@@ -216,7 +216,10 @@ impl<'k> Wholes<'k> {
         let power = 1 << if in_bytes { 23 } else { 23 - bit };
         let exponent = word.ptx.f32(power as f32).cast(Type::U32);
         let single = |half: u32| match in_bytes {
-            true => word.permute(exponent, [2 * half + bit / 8, 5, 6, 7]),
+            true => word.permute(
+                word.ptx.resident((power as f32).to_bits()),
+                [2 * half + bit / 8, 5, 6, 7],
+            ),
             false => (word >> (16 * half)).and_or(((1 << bits) - 1) << bit, exponent),
         };
         [0, 1].map(|half| (single(half).cast(Type::F32), power + bias))
@@ -228,7 +231,9 @@ impl<'k> Wholes<'k> {
         let kept = if bit % 8 + bits <= mantissa_bits(to) { bit % 8 } else { 0 };
         let power = f64::from(1 << (mantissa_bits(to) - kept));
         let biased = match in_bytes {
-            true => word.permute(twice(ptx, to, power), [bit / 8, 5, bit / 8 + 2, 5]),
+            true => {
+                word.permute(ptx.resident(to.encode(power) as u32), [bit / 8, 5, bit / 8 + 2, 5])
+            }
             false => (word >> (bit - kept))
                 .and_or((((1 << bits) - 1) << kept) * BOTH_HALVES, twice(ptx, to, power)),
         };

@@ -122,6 +122,12 @@ impl Ptx {
         self.constant(Type::F32, value.to_bits().into())
     }
 
+    /// A constant that stays in a register. An instruction has room for one constant, and ptxas would
+    /// move a second into a register anew before each use. It can't know that a grid has one row.
+    pub fn resident(&self, value: u32) -> Value<'_> {
+        (self.lane() & self.named(Type::U32, "%ctaid.y")) | value
+    }
+
     /// The guard that always holds.
     pub fn always(&self) -> Value<'_> {
         self.constant(Type::Pred, 1)

@@ -142,13 +142,6 @@ impl Policy {
         [slice, wave.times(self.wave_tile.n) + column.times(cols)]
     }
 
-    /// Under WGSL's `vector` schedule: how far apart a thread's columns lie. Each column of quantised weights
-    /// is a load of its own, so neighbouring threads take neighbouring columns, and a wave reads whole lines.
-    pub fn column_spacing(&self) -> u32 {
-        let is_quantised = self.types.weights.is_some() && self.types.sparse().is_none();
-        if is_quantised { self.tile.n / self.thread_tile()[1] } else { 1 }
-    }
-
     /// The elements of k in a factor.
     pub fn factor_depth(&self) -> u32 {
         if self.instruction.family == Family::Dot4 { self.instruction.shape.k } else { 1 }

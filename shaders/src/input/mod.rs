@@ -36,14 +36,9 @@ pub(crate) trait Input<'a> {
     /// The factor that starts at an element of the part. Integer factors are four bytes of k.
     fn factor(&self, slot: u32, at: [u32; 2], to: DType) -> String;
 
-    /// If the factors are left unscaled: the k that share a scale, by which their sum is to be multiplied.
-    fn unscaled_depth(&self) -> Option<u32> {
+    /// The groups, if the factors are left unscaled.
+    fn unscaled(&self) -> Option<&dyn Unscaled> {
         None
-    }
-
-    /// That scale, for an element of the part.
-    fn scale(&self, _slot: u32, _at: [u32; 2]) -> String {
-        unreachable!("the factors are scaled")
     }
 
     /// A run of factors, if it lies in a register as it is.
@@ -66,6 +61,20 @@ pub(crate) trait Input<'a> {
     }
 }
 
+/// Weights whose products are summed group by group, and then scaled. Their part has one slot.
+pub(crate) trait Unscaled {
+    /// The k of the part that share a scale.
+    fn depth(&self) -> u32;
+
+    fn has_mins(&self) -> bool;
+
+    /// The name of the scale and the min of the group that has this element.
+    fn group(&self, at: [u32; 2]) -> String;
+
+    /// How much larger the factors at `k` are than what they stand for.
+    fn bias(&self, k: u32) -> u32;
+}
+
 /// A thread's part of A, which is operand 0, or of B.
 pub(crate) struct Part<'a> {
     pub operand: usize,
@@ -73,8 +82,6 @@ pub(crate) struct Part<'a> {
     pub origin: [Index<'a>; 2],
     /// Where each of its loads starts, in rows and in k from that element.
     pub loads: Vec<[u32; 2]>,
-    /// How far apart in the matrix the rows are that count as neighbours here. Only weights have gaps.
-    pub spacing: u32,
     pub slots: u32,
 }
 
@@ -153,9 +160,9 @@ pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
     }
 }
 
-/// Decodes the tile that was loaded from `k`, and clears what lies at or past `end`. Only the last tile
+/// Clears what lies at or past `end` of the tile that was loaded from `k`. Only the last tile
 /// pays for that, and only when it is used: a check beside each load would wait for that load.
-pub(crate) fn decode<'a>(
+pub(crate) fn clear<'a>(
     code: &Code,
     inputs: [&dyn Input<'a>; 2],
     slot: u32,
@@ -166,7 +173,6 @@ pub(crate) fn decode<'a>(
         let left = end.beyond(k).bind("k_left");
         inputs.iter().for_each(|input| input.clear(slot, left));
     });
-    inputs.iter().for_each(|input| input.decode(slot, k));
 }
 
 /// The WGSL type of factors of `dtype`.

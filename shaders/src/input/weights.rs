@@ -11,7 +11,7 @@ use anygemm_core::internal::packing::{
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::{DType, Schedule};
 
-use super::{Input, Part, matrices};
+use super::{Input, Part, Unscaled, matrices};
 use crate::code::{Code, Index, component, list, wgsl};
 use crate::convert::Raw;
 use crate::formula;
@@ -19,6 +19,8 @@ use crate::global::{Global, Memory};
 use crate::interface::Binding;
 
 const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+/// The bit at which the top eight of a mantissa start.
+const TOP_BYTE: u32 = MANTISSA_BITS - 8;
 /// The k of a pair from each word of a vector.
 const PAIRS_DEPTH: u32 = 2 * VECTOR_WORDS;
 
@@ -38,6 +40,16 @@ pub(super) fn declare_table(code: &Code, policy: &Policy) {
     }
 }
 
+/// Some `bits` of a word as an f32, plus a power of two. A mask and an OR leave them where they are, under
+/// the exponent that gives the lowest the worth of one.
+fn in_mantissa(word: &str, lowest: u32, bits: u32) -> Biased<String> {
+    let (mask, power) = (((1_u32 << bits) - 1) << lowest, 1 << (MANTISSA_BITS - lowest));
+    (
+        format!("bitcast<f32>(({word} & {mask:#x}u) | ({:#x}u + zero))", (power as f32).to_bits()),
+        power,
+    )
+}
+
 pub(super) struct Weights<'a> {
     code: &'a Code,
     packing: Packing,
@@ -47,8 +59,11 @@ pub(super) struct Weights<'a> {
     depth: u32,
     /// Whether scales are divided by their column's factor.
     fits: bool,
-    /// Whether a group's sum takes its scale, and not each weight. A min would need the sum of A.
+    /// Whether a group's sum takes its scale, and not each weight.
     unscaled: bool,
+    /// Whether codes keep a bias, which the sum of A cancels. A shift then brings each byte of them to
+    /// the top of the mantissa, where biases are at most 256.
+    biased: bool,
 }
 
 impl<'a> Weights<'a> {
@@ -56,12 +71,29 @@ impl<'a> Weights<'a> {
         let ((codes, records), [_, depth]) =
             (matrices(code, policy, part.operand), policy.input(part.operand).load());
         let (records, factors) = (records.expect("weights have records"), factors(code, policy));
-        let unscaled = policy.schedule == Schedule::Vector && packing.shift != Shift::Min;
-        let weights =
-            Self { code, packing, codes, records, part, depth, fits: factors.is_some(), unscaled };
+        // Where the terms of a min cancel, what is left is exact enough only for an A of 16 bits.
+        let has_min = packing.shift == Shift::Min;
+        let unscaled =
+            policy.schedule == Schedule::Vector && (!has_min || policy.types.a.size() == 2);
+        let biased = unscaled && has_min && depth == CHUNK;
+        let weights = Self {
+            code,
+            packing,
+            codes,
+            records,
+            part,
+            depth,
+            fits: factors.is_some(),
+            unscaled,
+            biased,
+        };
         if let Some(table) = packing.table() {
             let values = list(table.values().iter().map(|it| format!("{it:?}")));
             wgsl!(code, "if thread == 0u {{ values = array({values}); }}\nworkgroupBarrier();");
+        }
+        if packing.values == Values::Whole {
+            code.lines("// NVIDIA masks and ORs in one instruction only if the second operand isn't a constant.");
+            code.lines("let zero = params.k >> 31u;");
         }
         for column in weights.part.rows() {
             factors.iter().for_each(|factors| weights.load_inverse(factors, column));
@@ -83,7 +115,7 @@ impl<'a> Weights<'a> {
 
     fn load_inverse(&self, factors: &Global<'a>, column: u32) {
         let (code, mut at) = (self.code, [self.code.constant(0); 2]);
-        at[self.part.operand] = self.part.origin[0].plus(column * self.part.spacing);
+        at[self.part.operand] = self.part.origin[0].plus(column);
         let factor = factors.raw(factors.load(factors.item(at[0], at[1]))).exact(code, 0);
         let inverse = inverse_of_factor(code.named(format!("bitcast<u32>({factor})")));
         wgsl!(code, "let inverse{column} = bitcast<f32>({inverse});");
@@ -138,10 +170,20 @@ impl<'a> Weights<'a> {
         let read = |entry| {
             let (word, dtype) =
                 (self.entry_register(slot, column, (entry, first)), self.packing.entry_type(entry));
-            let word = match dtype.size() {
-                4 => word,
-                _ => format!("({word} >> ({}))", self.byte((entry, first), k).modulo(4).times(8)),
+            // Where the part's entries fill whole words, each lies at the same bit in every part.
+            let is_fixed = self.depth.div_ceil(self.packing.group) * dtype.size() >= 4;
+            let bit = |first, k| self.byte((entry, first), k).modulo(4).times(8);
+            let shifts = match is_fixed {
+                true => vec![bit(first, code.constant(0))],
+                false => vec![bit(0, k), bit(first, code.constant(0)) - bit(0, code.constant(0))],
             };
+            let shifts = shifts.iter().map(Index::to_string).filter(|it| it != "0u");
+            let word = shifts.fold(word, |word, by| format!("({word} >> ({by}))"));
+            if self.packing.scales == Scales::Nibbles && dtype == DType::I8 {
+                let (value, power) =
+                    in_mantissa(&word, if entry == Entry::Shift { 4 } else { 0 }, 4);
+                return singles.value(format!("({value} - {power}.0)"));
+            }
             let name = format!("({})", self.packing.entry_bits(entry, code.named(word)));
             singles.value(Raw { name, bytes: 4, dtype }.exact(code, 0))
         };
@@ -193,8 +235,7 @@ impl<'a> Weights<'a> {
         (format!("{}_joined{first}.{}", self.prefix(slot, column), component(word)), bit)
     }
 
-    /// What the code at `k` means. For a whole number, a mask and an OR leave it in a mantissa, under the
-    /// exponent that gives its lowest bit the worth of one.
+    /// What the code at `k` means.
     fn value(&self, slot: u32, column: u32, k: u32) -> Biased<String> {
         let ((word, bit), bits) = (self.whole_code(slot, column, k), self.packing.bits);
         let mask = (1_u32 << bits) - 1;
@@ -204,13 +245,17 @@ impl<'a> Weights<'a> {
                 (Raw { name: word, bytes: 4, dtype: DType::Fp8 }.exact(self.code, bit / 8), 0)
             }
             Values::Whole => {
-                let (word, bit) = match bit + bits > MANTISSA_BITS {
-                    true => (format!("({word} >> 16u)"), bit - 16),
-                    false => (word, bit),
+                let (word, bit) = match bit / 8 * 8 {
+                    byte @ ..=TOP_BYTE if self.biased => {
+                        (format!("({word} << {}u)", TOP_BYTE - byte), TOP_BYTE + bit % 8)
+                    }
+                    byte if self.biased => {
+                        (format!("({word} >> {}u)", byte - TOP_BYTE), TOP_BYTE + bit % 8)
+                    }
+                    _ if bit + bits > MANTISSA_BITS => (format!("({word} >> 16u)"), bit - 16),
+                    _ => (word, bit),
                 };
-                let power = 1 << (MANTISSA_BITS - bit);
-                let exponent = (power as f32).to_bits();
-                (format!("bitcast<f32>(({word} & {:#x}u) | {exponent:#x}u)", mask << bit), power)
+                in_mantissa(&word, bit, bits)
             }
         }
     }
@@ -219,7 +264,7 @@ impl<'a> Weights<'a> {
 impl<'a> Input<'a> for Weights<'a> {
     fn load(&self, slot: u32, k: Index<'a>) {
         let (code, name, [left, first_k]) = (self.code, self.codes.name(), self.part.origin);
-        let (k, spacing) = ((k + first_k).bind(format!("{name}_from")), self.part.spacing);
+        let k = (k + first_k).bind(format!("{name}_from"));
         let chunk = k.over(CHUNK).bind(format!("{name}_chunk"));
         for (vector, (field, deep)) in self.vectors().enumerate() {
             let [line, ..] = field.place(k.modulo(CHUNK).plus(deep));
@@ -230,7 +275,7 @@ impl<'a> Input<'a> for Weights<'a> {
                 .bind(format!("{name}_vector{vector}"));
             for column in self.part.rows() {
                 let register = self.vector_register(slot, column, field, deep);
-                wgsl!(code, "{register} = {};", self.codes.load(first.plus(column * spacing)));
+                wgsl!(code, "{register} = {};", self.codes.load(first.plus(column)));
             }
         }
         let words = self.packing.record_words();
@@ -239,22 +284,18 @@ impl<'a> Input<'a> for Weights<'a> {
             let first = (record + self.byte(entry, k).over(4)).bind(format!("{name}_entry{index}"));
             for column in self.part.rows() {
                 let register = self.entry_register(slot, column, entry);
-                wgsl!(
-                    code,
-                    "{register} = {};",
-                    self.records.load(first.plus(column * spacing * words))
-                );
+                wgsl!(code, "{register} = {};", self.records.load(first.plus(column * words)));
             }
         }
     }
 
     /// In a part that starts within k, the weights past k are as finite as the last one, and meet zeros.
-    /// Any other part gets scales of zero.
+    /// Any other part gets codes and scales of zero.
     fn clear(&self, slot: u32, left: Index<'a>) {
         self.code.block(format!("if {} >= {left}", self.part.origin[1]), || {
             for column in self.part.rows() {
-                // Zero times a NaN would be NaN.
-                for (field, k) in self.vectors().filter(|_| self.packing.values == Values::Fp8) {
+                // Codes may be NaN. And a load that this branch didn't need would be moved past it.
+                for (field, k) in self.vectors() {
                     wgsl!(
                         self.code,
                         "{} = vec4(0u);",
@@ -292,17 +333,32 @@ impl<'a> Input<'a> for Weights<'a> {
         let (singles, (value, bias)) = (formula::of_singles(), self.value(slot, column, k));
         let group = ['x', 'y'].map(|it| singles.value(format!("{prefix}_group{first}.{it}")));
         let weight = match (self.unscaled, (singles.value(value), bias)) {
+            (true, (value, _)) if self.biased => value,
             (true, value) => self.packing.centred(value, group),
             (false, value) => self.packing.weight(value, group),
         };
         if to == DType::F32 { weight.to_string() } else { format!("{to}{weight}") }
     }
 
-    fn unscaled_depth(&self) -> Option<u32> {
-        self.unscaled.then_some(self.packing.group.min(self.depth))
+    fn unscaled(&self) -> Option<&dyn Unscaled> {
+        self.unscaled.then_some(self)
+    }
+}
+
+impl Unscaled for Weights<'_> {
+    fn depth(&self) -> u32 {
+        self.packing.group.min(self.depth)
     }
 
-    fn scale(&self, slot: u32, [column, k]: [u32; 2]) -> String {
-        format!("{}_group{}.x", self.prefix(slot, column), k - k % self.packing.group)
+    fn has_mins(&self) -> bool {
+        self.packing.shift == Shift::Min
+    }
+
+    fn group(&self, [column, k]: [u32; 2]) -> String {
+        format!("{}_group{}", self.prefix(0, column), k - k % self.packing.group)
+    }
+
+    fn bias(&self, k: u32) -> u32 {
+        if self.biased { self.value(0, 0, k).1 } else { 0 }
     }
 }

@@ -1,6 +1,6 @@
 //! Hard cases of quantised weights, and every format's decoder.
 
-use anygemm::DType::*;
+use anygemm::DType::{self, *};
 use anygemm::internal::GGUF;
 use anygemm::{
     Activation, Device, Layout, PlanOptions, Precision, Problem, Schedule, WeightFormat,
@@ -68,11 +68,11 @@ fn on_each_kind(device: &Device, trial: &Trial) -> Result<()> {
 
 /// Few rows and many may take different spellings of one format.
 fn decoder(device: &Device, name: &str, precision: Precision) -> Result<()> {
-    let flavour = weights(WeightFormat::named(name)?);
-    let trial = |m, fill| Trial::new(flavour.problem(precision, [m, 136, 768], LINEAR)?, fill);
-    on_each_kind(device, &trial(16, Fill::Integers)?)?;
-    on_each_kind(device, &trial(16, Fill::Model)?)?;
-    trial(150, Fill::Random)?.run_exact(device)?;
+    let (format, a) = (WeightFormat::named(name)?, precision.types().a);
+    for fill in [Fill::Integers, Fill::Model] {
+        on_each_kind(device, &Trial::new(into_f32(a, format, [16, 136, 768])?, fill)?)?;
+    }
+    Trial::new(into_f32(a, format, [150, 136, 768])?, Fill::Random)?.run_exact(device)?;
     if precision == Precision::F16 { outside_f16(device, name) } else { Ok(()) }
 }
 
@@ -86,8 +86,15 @@ fn outside_f16(device: &Device, name: &str) -> Result<()> {
         _ => [40, 0, -40],
     };
     let size = |col: usize| 2_f64.powi(exponents[col % 3]);
-    let columns = Columns::sized(format, [512, 21], Fill::Integers, &mut Rng::with_seed(1), size);
-    on_each_kind(device, &into_f32(format, [40, 72, 512])?.with_weights(columns, 21))
+    let columns = Columns::sized(format, [768, 21], Fill::Integers, &mut Rng::with_seed(1), size);
+    let trial = |m| {
+        anyhow::Ok(
+            Trial::new(into_f32(F16, format, [m, 136, 768])?, Fill::Integers)?
+                .with_weights(columns.clone(), 21),
+        )
+    };
+    on_each_kind(device, &trial(16)?)?;
+    trial(150)?.run_exact(device)
 }
 
 /// The first group is 2²⁴ times the rest of its column. Or it is all zeros, whose scale means nothing.
@@ -99,17 +106,15 @@ fn wide_columns(device: &Device) -> Result<()> {
         let code = |row: usize| if row < 32 { first } else { row as i32 % 5 - 1 };
         let columns = Columns::of(format, 256, code, |group| scales[group.min(1)]);
         let a = Grid::new(1, 256, |_, col| if col < 32 { 0.0 } else { 1.0 });
-        on_each_kind(
-            device,
-            &Trial { a, ..into_f32(format, [16, 72, 256])? }.with_weights(columns, 1),
-        )?;
+        let trial = Trial::of(into_f32(F16, format, [150, 72, 256])?, a, Grid::all(0.0));
+        on_each_kind(device, &trial.with_weights(columns, 1))?;
     }
     Ok(())
 }
 
-fn into_f32(format: WeightFormat, [m, n, k]: [usize; 3]) -> Result<Trial> {
-    let (a, d) = (Layout::row_major(F16, m, k), Layout::row_major(F32, m, n));
-    Trial::new(Problem::new(a, Layout::weights(format, k, n), d)?, Fill::Integers)
+fn into_f32(a: DType, format: WeightFormat, [m, n, k]: [usize; 3]) -> Result<Problem> {
+    let (a, d) = (Layout::row_major(a, m, k), Layout::row_major(F32, m, n));
+    Ok(Problem::new(a, Layout::weights(format, k, n), d)?)
 }
 
 /// Each piece of k gathers from all of A.

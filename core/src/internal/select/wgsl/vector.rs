@@ -3,6 +3,7 @@
 use super::{direct, output, thread_instruction, vectors, with_table};
 use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
+use crate::internal::packing::CHUNK;
 use crate::internal::policy::{Access, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
@@ -20,19 +21,28 @@ const WEIGHT_ROWS: &[([u32; 2], u32)] = &[([1, 4], 2), ([1, 4], 4), ([1, 4], 8),
 /// The k that a thread takes of quantised weights: a vector of 4-bit codes.
 const WEIGHT_DEPTH: u32 = 32;
 
-pub(super) fn policies(operands: &Operands) -> impl Iterator<Item = Policy> {
-    let rows = match operands.types.weights {
-        None => ROWS,
-        Some((_, Axis::N)) => WEIGHT_ROWS,
+/// Codes of 2 bits are so small that a part's scales and addresses cost as much as its products. So
+/// these also come with a whole chunk for a part.
+const CHUNK_ROWS: &[([u32; 2], u32)] = &[([1, 4], 4), ([1, 4], 8)];
+
+pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
+    let types = operands.types;
+    let families: &[_] = match types.weights {
+        None => &[(ROWS, VECTOR_BYTES / types.precision().types().b.size())],
+        Some((packing, Axis::N)) if packing.bits <= 2 && packing.has_two_levels() => {
+            &[(WEIGHT_ROWS, WEIGHT_DEPTH), (CHUNK_ROWS, CHUNK)]
+        }
+        Some((_, Axis::N)) => &[(WEIGHT_ROWS, WEIGHT_DEPTH)],
         Some(_) => &[],
     };
-    rows.iter().map(|&(thread_tile, across)| policy(operands, thread_tile, across))
+    let family = |&(rows, depth): &(&'static [_], u32)| {
+        rows.iter().map(move |&(thread_tile, across)| policy(operands, thread_tile, across, depth))
+    };
+    families.iter().flat_map(family).collect()
 }
 
-fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32) -> Policy {
+fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32, depth: u32) -> Policy {
     let (types, instruction) = (operands.types, thread_instruction(&operands.types));
-    let depth =
-        types.weights.map_or(VECTOR_BYTES / types.precision().types().b.size(), |_| WEIGHT_DEPTH);
     let slices = THREADS / across;
     let tile = Shape::new(rows, cols * across, depth * slices);
 
