@@ -27,3 +27,4 @@ const compressed = gzipSync(readFileSync("wasm/planner_bg.wasm"), { level: 9 });
 writeFileSync("wasm/binary.js", `export default "${compressed.toString("base64")}";\n`);
 writeFileSync("wasm/binary.d.ts", "declare const base64: string;\nexport default base64;\n");
 for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../${licence}`, licence);
+copyFileSync("../core/src/weights/codebook/LICENSE", "LICENSE-GGML");

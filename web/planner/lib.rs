@@ -156,11 +156,23 @@ pub fn probe(device: &str) -> Answer {
     Ok(print(&probe.map(trial).transpose()?))
 }
 
-/// Quantises, compresses or imports weights, and gives their packed form.
+/// Quantises, compresses or imports weights, and gives the name of their format and their packed form.
 #[wasm_bindgen]
-pub fn pack(source: &str, data: &[u8], scales: &[f32], zeros: &[u8]) -> Answer<js::Bytes> {
-    let weights = parse::<weights::Unpacked>(source)?.pack(data, scales, zeros)?;
-    Ok(js::Bytes::copy(weights.bytes()))
+pub fn pack(
+    source: &str,
+    data: &[u8],
+    scales: Option<Vec<f32>>,
+    zeros: Option<Vec<u8>>,
+    float_zeros: Option<Vec<f32>>,
+    group_indices: Option<Vec<i32>>,
+    outer_scales: Option<Vec<f32>>,
+) -> Answer<Vec<JsValue>> {
+    let (scales, zeros) = (scales.unwrap_or_default(), zeros.unwrap_or_default());
+    let companions =
+        weights::Companions { scales, zeros, float_zeros, group_indices, outer_scales };
+    let weights = parse::<weights::Unpacked>(source)?.pack(data, &companions)?;
+    let name = weights.layout().format().map(|it| it.name());
+    Ok(vec![name.into(), js::Bytes::copy(weights.bytes()).into()])
 }
 
 mod js {

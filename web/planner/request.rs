@@ -91,6 +91,11 @@ impl Request {
         let wanted: Option<DType> = self.out_type.as_deref().map(str::parse).transpose()?;
         let Stacks { arrays, result } =
             Stacks::new(&given.collect::<Result<_>>()?, wanted, Rules::Web)?;
+        // A vector's missing axis can push a fourth one out of a layout.
+        let is_too_deep = |it: &Array| it.batches().iter().rev().skip(2).any(|&count| count != 1);
+        if let Some((slot, _)) = arrays.iter().find(|(_, it)| is_too_deep(it)) {
+            return Err(Error::Shape(format!("{slot} has more axes than the result")));
+        }
         let layouts = arrays.map(Array::layout);
         let d = layouts[Slot::D];
         if let Some(it) = wanted.filter(|&it| it != d.dtype()) {

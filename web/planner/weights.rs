@@ -1,7 +1,7 @@
 //! Quantised and sparse weights: their formats by name, and what they are made from.
 
 use anygemm_core::internal::arrays::Array;
-use anygemm_core::{DType, Result, WeightFormat, Weights};
+use anygemm_core::{DType, Import, Result, WeightFormat, Weights};
 use serde::Deserialize;
 
 use crate::view::Given;
@@ -33,6 +33,15 @@ pub struct Unpacked {
     format: Format,
 }
 
+/// What may come with codes or blocks.
+pub struct Companions {
+    pub scales: Vec<f32>,
+    pub zeros: Vec<u8>,
+    pub float_zeros: Option<Vec<f32>>,
+    pub group_indices: Option<Vec<i32>>,
+    pub outer_scales: Option<Vec<f32>>,
+}
+
 impl Format {
     /// Sparse weights keep the type of their `values`.
     fn resolve(&self, values: DType) -> Result<WeightFormat> {
@@ -60,19 +69,29 @@ impl Format {
 }
 
 impl Unpacked {
-    pub fn pack(&self, data: &[u8], scales: &[f32], zeros: &[u8]) -> Result<Weights> {
+    pub fn pack(&self, data: &[u8], with: &Companions) -> Result<Weights> {
         let values = self.layout.array()?;
         // This refuses a shape that weights can't have.
         self.format.array(&values)?;
         let (layout, format) = (values.layout(), self.format.resolve(values.layout().dtype())?);
         let [outer, inner] = layout.batches();
         let shape = [outer.saturating_mul(inner), layout.rows(), layout.cols()];
-        match (&self.kind, self.format.name.as_deref()) {
-            (Kind::Values, Some("sparse")) => Weights::compress(data, layout),
-            (Kind::Values, Some("pruned")) => Weights::prune(data, layout),
-            (Kind::Values, _) => Weights::quantize(format, data, layout),
-            (Kind::Blocks, _) => Weights::from_gguf(format, shape, data),
-            (Kind::Codes, _) => Weights::from_codes(format, shape, data, scales, zeros),
+        let mut import = match (&self.kind, self.format.name.as_deref(), &with.float_zeros) {
+            (Kind::Values, Some("sparse"), _) => return Weights::compress(data, layout),
+            (Kind::Values, Some("pruned"), _) => return Weights::prune(data, layout),
+            (Kind::Values, ..) => return Weights::quantize(format, data, layout),
+            (Kind::Blocks, ..) => Import::gguf(format, shape, data),
+            (Kind::Codes, _, None) => Import::codes(format, shape, data, &with.scales, &with.zeros),
+            (Kind::Codes, _, Some(zeros)) => {
+                Import::codes_with_float_zeros(format, shape, data, &with.scales, zeros)
+            }
+        }?;
+        if let Some(indices) = &with.group_indices {
+            import = import.with_group_indices(indices)?;
         }
+        if let Some(scales) = &with.outer_scales {
+            import = import.with_outer_scales(scales)?;
+        }
+        import.pack()
     }
 }

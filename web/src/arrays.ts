@@ -1,7 +1,7 @@
 /// <reference lib="esnext.float16" preserve="true" />
 
 import { AnygemmError } from "./errors.js";
-import { ANY, fieldsOf, kindOf } from "./fields.js";
+import { ANY, fieldsOf, kindOf, LABELS } from "./fields.js";
 
 /** The typed array that holds each type. bf16 and the 8-bit floats are held as their bits. */
 export interface Arrays {
@@ -88,7 +88,7 @@ function layoutOf(array: Layout & { readonly transposed?: unknown }): Layout {
 export function askedLayout(given: Layout & { readonly dtype?: DType }): Layout & { readonly dtype?: DType } {
   const asked = Object(given) as typeof given;
   const layout = { ...layoutOf(asked), dtype: asked.dtype };
-  if (!("data" in asked || "storage" in asked)) fieldsOf(given, "a layout", { shape: ANY, strides: ANY, offset: ANY, dtype: ANY });
+  if (!("data" in asked || "storage" in asked)) fieldsOf(given, "a layout", { shape: ANY, strides: ANY, offset: ANY, dtype: ANY, ...LABELS });
   return layout;
 }
 

@@ -14,9 +14,16 @@ export const STRING: Rule = ["a string", (value) => typeof value === "string"];
 /** For a field that has a check of its own. */
 export const ANY: Rule = ["anything", () => true];
 
-/** The same, where `null` also means that there is none. */
+/** What a loader's record may have beside its data, and which changes nothing. */
+export const LABELS = { name: ANY, label: ANY };
+
+/** A rule under which `null` also means that there is none. */
 export function nullable([expected, holds]: Rule): Rule {
   return [expected, (value) => value === null || holds(value)];
+}
+
+export function either(first: Rule, second: Rule): Rule {
+  return [`${first[0]} or ${second[0]}`, (value) => first[1](value) || second[1](value)];
 }
 
 /** The name of a value's class, which is right for values from other frames too. */

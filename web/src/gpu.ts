@@ -8,7 +8,7 @@ import type { Kernel } from "./kernel.js";
 import type { Plan } from "./plan.js";
 import * as planner from "./planner.js";
 import { trusted } from "./probe.js";
-import { describeProduct, type Input, type Options, type OptionsArgument, type OutputOf } from "./product.js";
+import { describeProduct, type Input, type KnownOptions, type Options, type OutputOf } from "./product.js";
 import { Runner } from "./runner.js";
 import { DISPOSE, Storage, Tensor } from "./tensor.js";
 import { uploadWeights, type Weights, type WeightsSource } from "./weights.js";
@@ -70,7 +70,7 @@ export class Gpu {
   async matmul<A extends Input, const O extends Options = Record<never, never>>(
     a: A,
     b: Input | Weights,
-    ...[options]: OptionsArgument<O>
+    options?: KnownOptions<O>,
   ): Promise<ResultOf<A, O>> {
     const product = describeProduct(this.#context, a, b, options);
     const [tensor, accepted] = this.#runner.run(product);
@@ -88,7 +88,7 @@ export class Gpu {
   async plan<A extends Input, const O extends Options = Record<never, never>>(
     a: A,
     b: Input | Weights,
-    ...[options]: OptionsArgument<O>
+    options?: KnownOptions<O>,
   ): Promise<Plan<OutputOf<A, O>>> {
     return (await this.#runner.plan(describeProduct(this.#context, a, b, options))) as Plan<OutputOf<A, O>>;
   }

@@ -6,4 +6,4 @@ export type { Kernel, Schedule } from "./kernel.js";
 export type { Plan } from "./plan.js";
 export type { Input, Options, OutputOf } from "./product.js";
 export { Tensor } from "./tensor.js";
-export type { CodeFormat, GgufFormat, Weights, WeightsSource } from "./weights.js";
+export type { AnyCodeFormat, CodeFormat, FloatFormat, GgufFormat, GgufType, Weights, WeightsSource } from "./weights.js";

@@ -123,6 +123,17 @@ export function features(device: DeviceFacts): { f16: boolean; subgroups: boolea
   return JSON.parse(call(() => wasm.features(print(device))));
 }
 
-export function pack(source: object, data: Uint8Array, scales?: Float32Array, zeros?: Uint8Array): Uint8Array {
-  return call(() => wasm.pack(print(source), data, scales ?? new Float32Array(), zeros ?? new Uint8Array()));
+/** Rust's `Companions`. */
+export interface Companions {
+  readonly scales: Float32Array | undefined;
+  readonly zeros?: Uint8Array;
+  readonly floatZeros?: Float32Array;
+  readonly groupIndices: Int32Array | undefined;
+  readonly outerScales: Float32Array | undefined;
+}
+
+/** The name of the weights' format, and their packed form. */
+export function pack(source: object, data: Uint8Array, companions: Companions): [string, Uint8Array] {
+  const { scales, zeros, floatZeros, groupIndices, outerScales } = companions;
+  return call(() => wasm.pack(print(source), data, scales, zeros, floatZeros, groupIndices, outerScales)) as [string, Uint8Array];
 }

@@ -45,7 +45,7 @@ export interface Options {
  * Options of the type `O`. TypeScript lets a literal have unknown fields where it infers the literal's type,
  * so one that has any is held against `Options` itself.
  */
-export type OptionsArgument<O> = [keyof O] extends [keyof Options] ? [options?: O] : [options?: Options];
+export type KnownOptions<O> = [keyof O] extends [keyof Options] ? O : Options;
 
 type DefaultOutput<T> = T extends "fp8" | "bf8" ? "bf16" : T extends "i8" ? "i32" | "f32" : T;
 

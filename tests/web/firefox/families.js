@@ -60,6 +60,15 @@ export const families = {
   q5_0: quantised("q5_0", 5),
   q6_k: quantised("q6_k", 6),
 
+  "a table of values": {
+    shows: [...kernelsOf("f16"), /var<workgroup> values/],
+    async run(gpu) {
+      const [a, values] = [random("f16", 4, 64), array("f32", [64, 8], (index) => ((index >> 3) % 2 ? 1 : -1))];
+      const source = { codes: new Uint8Array(256).fill(0xf0), scales: new Float32Array(8).fill(1), format: "nf4", shape: [64, 8] };
+      for (const d of await bothWays(gpu, a, await gpu.uploadWeights(source))) check(d, times(a, values));
+    },
+  },
+
   "sparse weights": {
     shows: [/2:4 sparse/],
     async run(gpu) {

@@ -115,6 +115,33 @@ export const products = {
     check(await gpu.matmul(a, b, { groups: new Int32Array([0, 2, 2, 7]) }), [...first.slice(0, 8), ...last.slice(8)]);
   },
 
+  async "weights that are looked up, sorted, or have zeros that are floats"(gpu) {
+    const [a, codes, shape] = [random("f32", 2, 64), range(64, () => draw(16)), [64, 1]];
+    const nibbles = Uint8Array.from(range(32, (index) => codes[2 * index] | (codes[2 * index + 1] << 4)));
+    const holds = async (source, weight) =>
+      check(await gpu.matmul(a, await gpu.uploadWeights({ shape, ...source })), product([2, 1, 64], elements(a), weight));
+    const e2m1 = (code) => [0, 0.5, 1, 1.5, 2, 3, 4, 6][code % 8] * (code < 8 ? 1 : -1);
+    const [two, four] = [Float32Array.of(2, 0.5), Float32Array.of(1, 2, 3, 4)];
+
+    await holds({ codes: nibbles, scales: two, format: "mxfp4" }, (k) => two[k >> 5] * e2m1(codes[k]));
+    await holds({ codes: nibbles, scales: four, format: "nvfp4", outerScale: 0.25 }, (k) => (four[k >> 4] * e2m1(codes[k])) / 4);
+    await holds({ codes: new Uint8Array(32).fill(0xf0), scales: two, format: "nf4-g32" }, (k) => two[k >> 5] * (k % 2 ? 1 : -1));
+    await holds({ codes: new Uint8Array(64).fill(0x3c), scales: Float32Array.of(2), format: "fp8" }, () => 3);
+    const format = { bits: 4, group: 32, zeros: true };
+    await holds({ codes: nibbles, scales: two, zeros: Float32Array.of(7.5, -1), format }, (k) => two[k >> 5] * (codes[k] - [7.5, -1][k >> 5]));
+    const groupIndices = Int32Array.from(range(64, (k) => k % 2));
+    await holds({ codes: nibbles, scales: two, zeros: Uint8Array.of(3, 9), format, groupIndices }, (k) => two[k % 2] * (codes[k] - [3, 9][k % 2]));
+    await holds({ codes: new Uint8Array(16).fill(0xe4), scales: Float32Array.of(1), format: { bits: 2 } }, (k) => (k % 4) - 2);
+
+    // The first entry of IQ2_XXS's codebook is all eights, and a scale of zero stands for an eighth.
+    const blocks = Uint8Array.from(range(66, (index) => (index === 1 ? 0x3c : 0)));
+    const weights = await gpu.uploadWeights({ blocks, format: "iq2_xxs", shape: [256, 1] });
+    check(await gpu.matmul(new Float32Array(256).fill(1), weights), [256]);
+    await fails(() => gpu.uploadWeights({ values: a, format: "nf4" }), "invalid-argument", /imported/);
+    const bias = random("f32", 2, 1, 1, 2);
+    await fails(() => gpu.matmul(new Float32Array(2), random("f32", 2, 2), { bias }), "shape", /bias/);
+  },
+
   async "weights from codes, from GGUF's blocks and from floats"(gpu) {
     const [a, codes] = [random("f32", 2, 64), range(3 * 64, () => draw(16))];
     const scales = Float32Array.from(range(6, (index) => index + 1));
@@ -262,7 +289,7 @@ export const errors = {
     await fails(() => wanted(null), "no-adapter", /no adapter/);
     await fails(() => gpu.matmul(a, a, { kernel: "*/ fast" }), "invalid-argument", /no kernel named/);
     await fails(() => gpu.matmul(a, a, { schedule: "pingpong" }), "unsupported", /no pingpong schedule/);
-    await fails(() => gpu.uploadWeights({ values: a, format: "q5_k" }), "invalid-argument", /q4_k/);
+    await fails(() => gpu.uploadWeights({ values: a, format: "q7_k" }), "invalid-argument", /q4_k/);
     await fails(() => gpu.wrap({}, { dtype: "f32", shape: [1] }), "invalid-argument", /STORAGE/);
     await fails(() => openGpu({}), "invalid-argument", /GPUDevice/);
     const other = await openGpu();

@@ -44,6 +44,14 @@ async function arrays(gpu: Gpu): Promise<void> {
   const labelled = { ...a, name: "w", size: 4 };
   holds(await gpu.matmul(labelled, f32([2, 2, 1], 1, 0, 0, 1)), [1, 3, 2, 4]);
 
+  const spied: Gpu["matmul"] = (x, y, options) => gpu.matmul(x, y, options);
+  const planned: Gpu["plan"] = async (x, y, options) => gpu.plan(x, y, options);
+  holds(await spied(a, a), SQUARE);
+  same((await planned(a, a)).out.shape, [2, 2]);
+  const blockBytes: Record<GgufFormat, number> = { q4_0: 18, q8_0: 34, q4_k: 144, q6_k: 210 };
+  const record = { name: "blk.0.w", blocks: new Uint8Array(blockBytes.q4_0), format: "q4_0" as const, shape: [32, 1] };
+  same((await gpu.uploadWeights(record)).shape, [32, 1]);
+
   const half: Arrays["f16"] = (await gpu.matmul(Float16Array.of(1.5, 2), Float16Array.of(2, 4))).data;
   const whole = await gpu.matmul(Int8Array.of(100, -100), Int8Array.of(100, 50));
   same([half instanceof Float16Array, [...half], whole.dtype, [...whole.data]], [true, [11], "i32", [5000]]);
