@@ -136,6 +136,21 @@ fn b_may_be_narrower_or_quantised() {
 }
 
 #[test]
+fn an_import_reaches_the_device_part_by_part() {
+    let (k, n) = (2048, 9001);
+    let mut blocks = vec![0; k * n / 32 * 34];
+    fastrand::Rng::with_seed(1).fill(&mut blocks);
+    blocks.chunks_mut(34).for_each(|block| block[1] = 0x20);
+    let import = anygemm::Import::gguf(WeightFormat::Q8_0, [1, k, n], &blocks).unwrap();
+    let packed = import.pack().unwrap();
+    for device in devices() {
+        let (weights, mut found) = (device.import(&import).unwrap(), vec![0; packed.bytes().len()]);
+        weights.buffer().read(0, &mut found).unwrap();
+        assert!(found == packed.bytes() && weights.layout() == packed.layout(), "{device}");
+    }
+}
+
+#[test]
 fn a_launch_brings_the_extras_of_its_plan() {
     for device in devices() {
         let (a, d) = (device.upload(six()).unwrap(), device.zeros(DType::F32, 2, 2).unwrap());

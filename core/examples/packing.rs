@@ -1,4 +1,4 @@
-//! Prints, for each of GGUF's types, its packed size and the CPU time that packing it takes.
+//! Prints, for each of GGUF's types or those that are named, its packed size and the CPU time that packing it takes.
 
 use anygemm_core::internal::weights::{GGUF, Gguf};
 use anygemm_core::{Import, Result, Weights};
@@ -9,7 +9,10 @@ const ROUNDS: usize = 9;
 
 fn main() -> Result<()> {
     println!("type     packed / file  CPU-seconds / GB of file");
-    for gguf @ Gguf { name, format, block: (weights, _), .. } in GGUF {
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let types =
+        GGUF.iter().filter(|it| wanted.is_empty() || wanted.iter().any(|name| name == it.name));
+    for gguf @ Gguf { name, format, block: (weights, _), .. } in types {
         let blocks = ordinary_blocks(gguf)?;
         let blocks = blocks.iter().cycle().take(SHAPE[1] * SHAPE[2] / weights);
         let file = blocks.flatten().copied().collect::<Vec<_>>();

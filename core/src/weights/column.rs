@@ -3,6 +3,7 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use super::vectors::{self, Vector};
 use super::zeroed;
 use crate::internal::packing::{CHUNK, Entry, Packing, SUPER_GROUP, Scales, Shift};
 use crate::{DType, Result, WeightFormat};
@@ -26,6 +27,9 @@ pub struct Column {
     /// Room for a reader, which finds it unchanged when the next panel of the same thread uses this column.
     /// It suits a file whose cache lines hold more columns than a panel: the first of those, and their words.
     pub ahead: (usize, Vec<u32>),
+    /// The vector of each line, and whether a reader makes them itself and leaves the codes alone.
+    pub(super) lines: Vec<Vector>,
+    pub(super) has_lines: bool,
     pub(super) packing: Packing,
     /// The k of one of the format's groups, and of the column.
     pub(super) group: usize,
@@ -44,6 +48,10 @@ impl Column {
             uppers: zeroed(depth as u64 / u64::from(SUPER_GROUP))?,
             factor: 1.0,
             ahead: Default::default(),
+            lines: zeroed(u64::from(
+                packing.lines(k.next_multiple_of(SUPER_GROUP as usize) as u32),
+            ))?,
+            has_lines: false,
             packing,
             group: format.group().unwrap_or(depth),
             k,
@@ -103,11 +111,37 @@ impl Column {
         Ok(())
     }
 
-    /// Completes quantised weights that a reader has filled in: afterwards each group of a record has
-    /// its entries, and the column its factor.
+    /// Takes the codes back from any lines that a reader has made.
+    pub(super) fn keep_codes(&mut self) {
+        if std::mem::take(&mut self.has_lines) {
+            for (codes, lines) in self
+                .codes
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(self.lines.chunks(self.packing.bits as usize))
+            {
+                *codes = vectors::codes_of(&self.packing, lines);
+            }
+        }
+    }
+
+    /// Completes what a reader has filled in: afterwards the column has its lines, each group of a record
+    /// its entries, and quantised weights their factor.
     pub(super) fn finish(&mut self) {
-        let (packing, last) = (self.packing, self.codes[self.k - 1]);
-        self.codes[self.k..].fill(last);
+        let packing = self.packing;
+        if packing.sparse().is_some() {
+            return self
+                .lines
+                .iter_mut()
+                .zip(self.codes.as_chunks().0)
+                .for_each(|(line, kept)| *line = *kept);
+        }
+        if !self.has_lines {
+            let last = self.codes[self.k - 1];
+            self.codes[self.k..].fill(last);
+            vectors::pack_all(packing.bits, &self.codes, &mut self.lines);
+        }
         let (own, groups) = (packing.group as usize, self.k.div_ceil(packing.group as usize));
         if self.group != own {
             let sizes = Self::bytes_per_chunk(&packing).map(|it| it / packing.groups() as usize);

@@ -2,6 +2,7 @@
 
 use super::column::Column;
 use super::unpack::decode_chunk;
+use super::vectors;
 use crate::DType;
 use crate::internal::packing::{CHUNK, Entry, Scales, Shift, Values};
 
@@ -49,13 +50,15 @@ impl Column {
     fn largest(&mut self) -> f32 {
         let (packing, mut largest) = (self.packing, 0.0_f32);
         let [scale_bytes, shift_bytes] = Self::bytes_per_chunk(&packing);
-        for (chunk, codes) in self.codes.as_chunks().0.iter().enumerate() {
+        let chunks = self.lines.chunks(packing.bits as usize).take(self.k.div_ceil(CHUNK as usize));
+        for (chunk, lines) in chunks.enumerate() {
+            let codes = vectors::codes_of(&packing, lines);
             let upper = self.uppers.get(chunk / 2).filter(|_| packing.has_two_levels());
             let scales = &mut self.scales[chunk * scale_bytes..][..scale_bytes];
             let shifts = &mut self.shifts[chunk * shift_bytes..][..shift_bytes];
             let record = [upper.map_or(&[][..], |it| it), scales, shifts, &[0; 4]].concat();
             let mut weights = [0.0_f32; CHUNK as usize];
-            decode_chunk(&packing, codes, &record, &mut weights);
+            decode_chunk(&packing, &codes, &record, &mut weights);
             let groups = packing.groups() as usize;
             for (group, weights) in weights.chunks(packing.group as usize).enumerate() {
                 let sizes = weights.iter().filter(|it| it.is_finite()).map(|it| it.abs());

@@ -156,6 +156,7 @@ impl<'a> Import<'a> {
             unsorted(first, columns)?;
             let mut codes = zeroed(columns[0].codes.len() as u64)?;
             for column in columns {
+                column.keep_codes();
                 codes.iter_mut().zip(&rows).for_each(|(to, &row)| *to = column.codes[row as usize]);
                 std::mem::swap(&mut codes, &mut column.codes);
             }
@@ -168,6 +169,11 @@ impl<'a> Import<'a> {
     #[doc(hidden)]
     pub fn order_of(&self, indices: &[i32]) -> Result<Option<Vec<u32>>> {
         let (k, format) = (self.layout.rows(), self.format());
+        if !self.order.is_sorted() {
+            return Err(Error::InvalidArgument(
+                "the weights have their group indices already".into(),
+            ));
+        }
         if indices.len() != k {
             return Err(Error::Shape(format!(
                 "k is {k}, but {} group indices were given",

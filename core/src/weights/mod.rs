@@ -9,6 +9,7 @@ mod pack;
 mod quantize;
 mod sparse;
 mod unpack;
+mod vectors;
 
 pub use self::codebook::Codebook;
 pub use self::column::{Column, PANEL};

@@ -3,17 +3,20 @@
 use std::ops::Range;
 
 use super::column::{Column, PANEL};
-use crate::internal::packing::{CHUNK, Field, Packing, VECTOR_BYTES};
+use crate::internal::packing::Packing;
 use crate::{Layout, Result, WeightFormat};
 
 /// Fills in some neighbouring columns of one matrix, given the number of the first among those of
 /// all the matrices.
 pub(super) type Fill<'a> = dyn Fn(usize, &mut [Column]) -> Result<()> + Send + Sync + 'a;
 
-pub(super) type Vector = [u8; VECTOR_BYTES as usize];
-
+/// The columns that are written together. Short runs of a row would each wait for memory.
+const WIDTH: usize = 4 * PANEL;
 /// About the weights that a thread packs at a time.
 const TASK_WEIGHTS: usize = 1 << 21;
+
+/// The tasks that are listed at a time, however many matrices there are.
+const MOST_TASKS: usize = 1024;
 
 /// Some neighbouring columns of one matrix.
 struct Task<'b> {
@@ -33,30 +36,36 @@ pub(super) fn pack(
 ) -> Result<()> {
     let packing = Packing::of(format);
     let (planes, size) = (packing.planes(k as u32, n as u32), packing.bytes(k as u32, n as u32));
-    let width = (TASK_WEIGHTS / k).next_multiple_of(PANEL).max(4 * PANEL);
-    let run = |task: Task<'_>| task.run(format, k, fill);
-    let matrix = |(index, bytes)| {
-        let first = first + index * n;
-        each(tasks(&planes, first..first + n, width, bytes), k * n, run)
-    };
-    let weights = bytes.len() / size as usize * k * n;
-    each(bytes.chunks_mut(size as usize).enumerate().collect(), weights, matrix)
+    let width = (TASK_WEIGHTS / k).max(1).next_multiple_of(WIDTH);
+    let matrices = (first..).step_by(n).zip(bytes.chunks_mut(size as usize));
+    let tasks = matrices.flat_map(|(first, bytes)| tasks(&planes, first..first + n, width, bytes));
+    let (mut tasks, mut batch) = (tasks.peekable(), Vec::new());
+    while tasks.peek().is_some() {
+        batch.extend(tasks.by_ref().take(MOST_TASKS));
+        let weights = batch.iter().map(|task| k * task.columns.len()).sum();
+        each(std::mem::take(&mut batch), weights, |columns, task| {
+            task.run(format, k, fill, columns)
+        })?;
+    }
+    Ok(())
 }
 
-/// Gives the error of the first item that has one.
+/// Gives the error of the first item that has one. A thread keeps its columns from item to item.
 fn each<T: Send>(
     items: Vec<T>,
     weights: usize,
-    run: impl Fn(T) -> Result<()> + Sync,
+    run: impl Fn(&mut Vec<Column>, T) -> Result<()> + Send + Sync,
 ) -> Result<()> {
     if items.len() > 1 && weights > TASK_WEIGHTS {
         #[cfg(not(target_family = "wasm"))]
         {
             use rayon::prelude::*;
-            return items.into_par_iter().map(&run).find_first(Result::is_err).unwrap_or(Ok(()));
+            let results = items.into_par_iter().map_init(Vec::new, run);
+            return results.find_first(Result::is_err).unwrap_or(Ok(()));
         }
     }
-    items.into_iter().try_for_each(run)
+    let mut columns = Vec::new();
+    items.into_iter().try_for_each(|item| run(&mut columns, item))
 }
 
 /// Shares one matrix out, `width` columns at a time.
@@ -87,24 +96,34 @@ fn tasks<'b>(
 }
 
 impl Task<'_> {
-    fn run(mut self, format: WeightFormat, k: usize, fill: &Fill<'_>) -> Result<()> {
+    fn run(
+        mut self,
+        format: WeightFormat,
+        k: usize,
+        fill: &Fill<'_>,
+        columns: &mut Vec<Column>,
+    ) -> Result<()> {
         let (packing, count) = (Packing::of(format), self.columns.len());
-        let columns = (0..count.min(PANEL)).map(|_| Column::new(format, k));
-        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        while columns.len() < count.min(WIDTH) {
+            columns.push(Column::new(format, k)?);
+        }
         let [lines, records, factors] = &mut self.planes;
-        for done in (0..count).step_by(PANEL) {
-            let columns = &mut columns[..PANEL.min(count - done)];
-            fill(self.columns.start + done, columns)?;
-            if let [factors] = &mut factors[..] {
-                for (at, column) in (done as u64..).zip(&mut *columns) {
-                    column.finish();
-                    packing.factor_type().store(factors, at, column.factor.into());
-                }
+        let record_bytes = 4 * packing.record_words() as usize;
+        for done in (0..count).step_by(WIDTH) {
+            let columns = &mut columns[..WIDTH.min(count - done)];
+            for (first, panel) in
+                (self.columns.start + done..).step_by(PANEL).zip(columns.chunks_mut(PANEL))
+            {
+                fill(first, panel)?;
+                panel.iter_mut().for_each(Column::finish);
             }
-            for (index, line) in lines.iter_mut().enumerate() {
-                write_line(&packing, index, columns, &mut line.as_chunks_mut().0[done..]);
+            let own: Vec<_> = columns.iter().map(|column| &column.lines[..]).collect();
+            for (line, row) in lines.iter_mut().enumerate() {
+                row.as_chunks_mut().0[done..]
+                    .iter_mut()
+                    .zip(&own)
+                    .for_each(|(to, lines)| *to = lines[line]);
             }
-            let record_bytes = 4 * packing.record_words() as usize;
             for (chunk, row) in records.iter_mut().enumerate() {
                 write_records(
                     &packing,
@@ -114,52 +133,14 @@ impl Task<'_> {
                     record_bytes,
                 );
             }
+            if let [factors] = &mut factors[..] {
+                for (at, column) in (done as u64..).zip(&*columns) {
+                    packing.factor_type().store(factors, at, column.factor.into());
+                }
+            }
         }
         Ok(())
     }
-}
-
-fn write_line(packing: &Packing, index: usize, columns: &[Column], to: &mut [Vector]) {
-    fn each<const DEPTH: usize>(
-        columns: &[Column],
-        at: usize,
-        to: &mut [Vector],
-        make: impl Fn(&[u8; DEPTH]) -> Vector,
-    ) {
-        for (column, to) in columns.iter().zip(to) {
-            *to = make(&column.codes.as_chunks().0[at]);
-        }
-    }
-    if packing.sparse().is_some() {
-        return each(columns, index, to, |kept| *kept);
-    }
-    let (chunk, line) = (index / packing.bits as usize, index as u32 % packing.bits);
-    let Field { bits, lowest } = packing.field_of(line);
-    let at = chunk * bits as usize + (line - lowest) as usize;
-    match bits {
-        8 => each(columns, at, to, |codes: &[u8; 16]| interleave(codes)),
-        4 => each::<32>(columns, at, to, |codes| narrow_vector(codes, lowest)),
-        2 => each::<64>(columns, at, to, |codes| narrow_vector(codes, lowest)),
-        _ => each::<128>(columns, at, to, |codes| narrow_vector(codes, lowest)),
-    }
-}
-
-/// The bytes of the first half and of the second, in turn.
-#[inline(always)]
-fn interleave(bytes: &Vector) -> Vector {
-    std::array::from_fn(|at| bytes[at / 2 + at % 2 * 8])
-}
-
-/// The vector of a field of at most 4 bits, as [`Field::place`] has it.
-#[inline(always)]
-fn narrow_vector<const DEPTH: usize>(codes: &[u8; DEPTH], lowest: u32) -> Vector {
-    let bits = CHUNK as usize / DEPTH;
-    let (mask, mut nibbles) = (u64::MAX / 255 * ((1 << bits) - 1), [0; 4]);
-    for (at, codes) in codes.as_chunks().0.iter().enumerate() {
-        nibbles[at % 4] |= (u64::from_le_bytes(*codes) >> lowest & mask) << (at / 4 * bits);
-    }
-    let halves = [nibbles[0] | nibbles[1] << 4, nibbles[2] | nibbles[3] << 4];
-    interleave(&bytemuck::cast(halves.map(u64::to_le_bytes)))
 }
 
 fn write_records(packing: &Packing, chunk: usize, columns: &[Column], row: &mut [u8], size: usize) {

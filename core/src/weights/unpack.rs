@@ -3,12 +3,10 @@
 use std::ops::Range;
 
 use super::column::PANEL;
-use super::pack::Vector;
 use super::sparse;
-use crate::internal::packing::{CHUNK, Entry, Field, Packing, VECTOR_BYTES, VECTOR_WORDS, Values};
+use super::vectors::{self, Codes};
+use crate::internal::packing::{CHUNK, Entry, Packing, VECTOR_WORDS, Values};
 use crate::{DType, Layout};
-
-type Codes = [u8; CHUNK as usize];
 
 /// Fills `to`, column after column, with a block of the first matrix of valid `weights` that lie
 /// in `bytes`. The rows start at a multiple of [`CHUNK`]. Sorted weights stay sorted.
@@ -27,7 +25,11 @@ pub fn dequantize_block<T: From<f32>>(
         let first = chunk * packing.bits as usize;
         for line in first..lines.rows().min(first + packing.bits as usize) {
             let vector = &bytes[4 * lines.index(line, col * VECTOR_WORDS as usize) as usize..];
-            unpack_vector(&packing, (line - first) as u32, &vector.as_chunks().0[0], &mut codes);
+            let (line, vector) = (line - first, &vector.as_chunks().0[0]);
+            match packing.sparse() {
+                Some(_) => codes.as_chunks_mut().0[line] = *vector,
+                None => vectors::unpack(&packing, line as u32, vector, &mut codes),
+            }
         }
         let record = &bytes[4 * records.index(chunk, col * words) as usize..][..4 * words];
         match packing.sparse() {
@@ -47,24 +49,6 @@ pub fn dequantize_block<T: From<f32>>(
                 column[k..].iter_mut().zip(&weights).for_each(|(to, &weight)| *to = weight.into());
             }
         }
-    }
-}
-
-/// Adds what one line of a chunk has of its codes. Sparse weights have bytes as they are.
-#[inline]
-fn unpack_vector(packing: &Packing, line: u32, vector: &Vector, codes: &mut Codes) {
-    if packing.sparse().is_some() {
-        codes.as_chunks_mut().0[line as usize] = *vector;
-        return;
-    }
-    let (field @ Field { bits, lowest }, first) = (packing.field_of(line), packing.first_k(line));
-    let halves: Vector = std::array::from_fn(|at| vector[at % 8 * 2 + at / 8]);
-    let (halves, mask) = (halves.as_chunks().0, u64::MAX / 255 * ((1 << bits) - 1));
-    let eights = codes[first as usize..][..field.depth() as usize].as_chunks_mut().0;
-    for (k, codes) in (0..).step_by(VECTOR_BYTES as usize / 2).zip(eights) {
-        let [.., bit] = field.place::<u32>(k);
-        let part = (u64::from_le_bytes(halves[bit as usize / 8]) >> (bit % 8) & mask) << lowest;
-        *codes = (u64::from_le_bytes(*codes) | part).to_le_bytes();
     }
 }
 

@@ -5,18 +5,22 @@
 
 use std::array::from_fn;
 
+use bytemuck::cast;
 use half::f16;
+use wide::{u8x16, u64x2};
 
 use super::linear::{nibbles, q4_0};
-use super::{BITS_AS_BYTES, Scaling, take, unfold, upper};
+use super::{BITS_AS_BYTES, EACH_BYTE, Scaling, take, unfold, upper};
 use crate::weights::Codebook;
 
 /// As Q4_0.
+#[inline(always)]
 pub fn iq4_nl(block: &[u8; 18], codes: &mut [u8; 32]) -> Scaling<2> {
     q4_0(block, codes)
 }
 
 /// An f16, the high and then the low bits of 8 scales that straddle 32, and nibbles.
+#[inline(always)]
 pub fn iq4_xs(block: &[u8; 136], codes: &mut [u8; 256]) -> Scaling<8> {
     nibbles::<16>(&block[8..], codes);
     let scale = |at: usize| nibble(&block[4..], at) | (block[2 + at / 4] >> (at % 4 * 2) & 3) << 4;
@@ -24,6 +28,7 @@ pub fn iq4_xs(block: &[u8; 136], codes: &mut [u8; 256]) -> Scaling<8> {
 }
 
 /// The exponent of a power of two, and 16 bytes of nibbles. The scale is half that power, as a bf16.
+#[inline(always)]
 pub fn mxfp4(block: &[u8; 17], codes: &mut [u8; 32]) -> Scaling<2> {
     unfold(&block[1..], 4, 0, codes);
     let exponent = u16::from(block[0]);
@@ -32,6 +37,7 @@ pub fn mxfp4(block: &[u8; 17], codes: &mut [u8; 32]) -> Scaling<2> {
 }
 
 /// Four E4M3 scales, and 8 bytes of nibbles for each.
+#[inline(always)]
 pub fn nvfp4(block: &[u8; 36], codes: &mut [u8; 64]) -> Scaling<8> {
     /// Half of each, as an f16. ggml ignores the sign, and takes one of the two NaN for zero.
     static HALVES: [[u8; 2]; 256] = {
@@ -45,11 +51,15 @@ pub fn nvfp4(block: &[u8; 36], codes: &mut [u8; 64]) -> Scaling<8> {
         }
         table
     };
-    nibbles::<8>(&block[4..], codes);
-    Scaling([0; 4], bytemuck::cast(take::<4>(block, 0).map(|it| HALVES[usize::from(it)])), [])
+    for (bytes, codes) in block[4..].as_chunks().0.iter().zip(codes.as_chunks_mut::<16>().0) {
+        let bytes = u64::from_le_bytes(*bytes);
+        *codes = cast(cast::<_, u64x2>([bytes, bytes >> 4]) & u64x2::splat(15 * EACH_BYTE));
+    }
+    Scaling([0; 4], cast(take::<4>(block, 0).map(|it| HALVES[usize::from(it)])), [])
 }
 
 /// An f16, and for each 32 weights four indices and a word of signs and a scale.
+#[inline(always)]
 pub fn iq2_xxs(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<8> {
     let book = Codebook::Iq2Xxs.entries::<256>();
     eights(codes, |group, at| {
@@ -60,6 +70,7 @@ pub fn iq2_xxs(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<8> {
 }
 
 /// An f16, 16 bits of an index and signs for each 8 weights, and 16 scales.
+#[inline(always)]
 pub fn iq2_xs(block: &[u8; 74], codes: &mut [u8; 256]) -> Scaling<16> {
     let book = Codebook::Iq2Xs.entries::<512>();
     eights(codes, |group, at| {
@@ -70,6 +81,7 @@ pub fn iq2_xs(block: &[u8; 74], codes: &mut [u8; 256]) -> Scaling<16> {
 }
 
 /// An f16, the low bytes of 32 indices, their signs, their high bits, and 16 scales.
+#[inline(always)]
 pub fn iq2_s(block: &[u8; 82], codes: &mut [u8; 256]) -> Scaling<16> {
     let book = Codebook::Iq2S.entries::<1024>();
     eights(codes, |group, at| {
@@ -81,6 +93,7 @@ pub fn iq2_s(block: &[u8; 82], codes: &mut [u8; 256]) -> Scaling<16> {
 }
 
 /// An f16, an index for each 4 weights, and for each 32 a word of signs and a scale.
+#[inline(always)]
 pub fn iq3_xxs(block: &[u8; 98], codes: &mut [u8; 256]) -> Scaling<8> {
     let book = Codebook::Iq3Xxs.entries::<256>();
     eights(codes, |group, at| {
@@ -91,6 +104,7 @@ pub fn iq3_xxs(block: &[u8; 98], codes: &mut [u8; 256]) -> Scaling<8> {
 }
 
 /// An f16, the low bytes of 64 indices, their high bits, the signs, and 8 scales.
+#[inline(always)]
 pub fn iq3_s(block: &[u8; 110], codes: &mut [u8; 256]) -> Scaling<8> {
     let book = Codebook::Iq3S.entries::<512>();
     eights(codes, |group, at| {
@@ -105,6 +119,7 @@ pub fn iq3_s(block: &[u8; 110], codes: &mut [u8; 256]) -> Scaling<8> {
 
 /// An f16, the low bytes of 32 indices, and for each 32 weights 16 bits: four times the high bits of an
 /// index, a scale, and whether the weights lie an eighth below the entries, and not above.
+#[inline(always)]
 pub fn iq1_s(block: &[u8; 50], codes: &mut [u8; 256]) -> Scaling<8> {
     let book = Codebook::Iq1.entries::<2048>();
     let rest = |group: usize| usize::from(u16::from_le_bytes(take(block, 34 + 2 * group)));
@@ -118,19 +133,29 @@ pub fn iq1_s(block: &[u8; 50], codes: &mut [u8; 256]) -> Scaling<8> {
 
 /// The low bytes of 32 indices, a nibble for each with its high bits and the side of its eighth, and four
 /// times 16 bits: four scales, and a nibble of the f16.
+#[inline(always)]
 pub fn iq1_m(block: &[u8; 56], codes: &mut [u8; 256]) -> Scaling<32> {
     let book = Codebook::Iq1.entries::<2048>();
     let words: [u16; 4] = from_fn(|at| u16::from_le_bytes(take(block, 48 + 2 * at)));
-    let rests: [u8; 32] = from_fn(|at| nibble(&block[32..], at));
+    let rests = [32, 40].map(|at| spread_nibbles(&block[at..at + 8]));
+    let (below, rests) = (
+        rests.map(|it| (it & u8x16::splat(8)).simd_eq(u8x16::splat(8))),
+        cast::<_, [u8; 32]>(rests),
+    );
     eights(codes, |group, at| {
         let [low, rest] = [block[4 * group + at], rests[4 * group + at]].map(usize::from);
         mirrored(book[low | (rest & 7) << 8], rest >= 8)
     });
-    let sizes: [u8; 32] = from_fn(|at| (words[at / 8] >> (at % 8 / 2 * 3) & 7) as u8);
+    // Four scales of 3 bits become two bytes each.
+    let sizes = words.map(|it| {
+        (0..4).map(|nth| u64::from(it >> (3 * nth) & 7) << (16 * nth)).sum::<u64>() * 0x202
+            + EACH_BYTE
+    });
+    let sizes: [u8x16; 2] = cast(sizes);
     let half = words.iter().rev().fold(0_u16, |half, word| half << 4 | word >> 12);
     Scaling(
         upper(&half.to_le_bytes(), 0, 0.125),
-        from_fn(|at| signed(odd(sizes[at]), rests[at] >= 8)),
+        cast([0, 1].map(|nth| (sizes[nth] ^ below[nth]) - below[nth])),
         [],
     )
 }
@@ -162,7 +187,7 @@ fn even_signs(bits: u32) -> u64 {
 /// An entry less an eighth is the negative of the opposite entry plus an eighth, and the table has only those.
 #[inline(always)]
 fn mirrored(digits: u64, is_below: bool) -> u64 {
-    std::hint::select_unpredictable(is_below, u64::MAX / 255 * 2 - digits, digits)
+    std::hint::select_unpredictable(is_below, 2 * EACH_BYTE - digits, digits)
 }
 
 #[inline(always)]
@@ -178,7 +203,17 @@ fn odd(nth: u8) -> u8 {
 
 #[inline(always)]
 fn odd_nibbles<const COUNT: usize>(bytes: &[u8]) -> [u8; COUNT] {
-    from_fn(|at| odd(nibble(bytes, at)))
+    let nth = spread_nibbles(&bytes[..COUNT / 2]);
+    take(&cast::<_, [u8; 16]>(nth + nth + u8x16::splat(1)), 0)
+}
+
+/// A byte for each nibble of up to eight bytes.
+#[inline(always)]
+fn spread_nibbles(bytes: &[u8]) -> u8x16 {
+    let mut all = [0; 16];
+    all[..bytes.len()].copy_from_slice(bytes);
+    let all: u64x2 = cast(all);
+    u8x16::unpack_low(cast(all), cast(all >> 4_u32)) & u8x16::splat(15)
 }
 
 #[inline(always)]

@@ -1,30 +1,35 @@
 //! The readers of the types whose codes are whole numbers.
 
-use std::array::from_fn;
+use bytemuck::cast;
+use wide::{i8x16, u8x16, u64x2};
 
-use super::{BITS_AS_BYTES, Scaling, take, unfold, upper};
+use super::{BITS_AS_BYTES, EACH_BYTE, Scaling, take, unfold, upper};
 
 const SIGN: u8 = 0x80;
 
 /// An f16 scale, and 16 bytes of nibbles.
+#[inline(always)]
 pub fn q4_0(block: &[u8; 18], codes: &mut [u8; 32]) -> Scaling<2> {
     unfold(&block[2..], 4, 0, codes);
     Scaling([0; 4], take(block, 0), [])
 }
 
 /// An f16 scale, an f16 min, and 16 bytes of nibbles.
+#[inline(always)]
 pub fn q4_1(block: &[u8; 20], codes: &mut [u8; 32]) -> Scaling<2, 2> {
     unfold(&block[4..], 4, 0, codes);
     Scaling([0; 4], take(block, 0), take(block, 2))
 }
 
 /// An f16 scale, and the codes.
+#[inline(always)]
 pub fn q5_0(block: &[u8; 22], codes: &mut [u8; 32]) -> Scaling<2> {
     five_bits(&block[2..], codes);
     Scaling([0; 4], take(block, 0), [])
 }
 
 /// An f16 scale, an f16 min, and the codes.
+#[inline(always)]
 pub fn q5_1(block: &[u8; 24], codes: &mut [u8; 32]) -> Scaling<2, 2> {
     five_bits(&block[4..], codes);
     Scaling([0; 4], take(block, 0), take(block, 2))
@@ -34,40 +39,50 @@ pub fn q5_1(block: &[u8; 24], codes: &mut [u8; 32]) -> Scaling<2, 2> {
 #[inline(always)]
 fn five_bits(bytes: &[u8], codes: &mut [u8; 32]) {
     unfold(&bytes[4..], 4, 0, codes);
-    for (codes, &tops) in codes.as_chunks_mut().0.iter_mut().zip(bytes) {
-        *codes = (u64::from_le_bytes(*codes) | BITS_AS_BYTES[usize::from(tops)] << 4).to_le_bytes();
+    for (codes, tops) in codes.as_chunks_mut::<16>().0.iter_mut().zip(bytes.as_chunks::<2>().0) {
+        let tops: u64x2 = cast(tops.map(|it| BITS_AS_BYTES[usize::from(it)]));
+        *codes = cast(cast::<_, u64x2>(*codes) | tops << 4_u32);
     }
 }
 
 /// An f16 scale, and 32 signed bytes.
+#[inline(always)]
 pub fn q8_0(block: &[u8; 34], codes: &mut [u8; 32]) -> Scaling<2> {
-    *codes = from_fn(|at| block[2 + at] ^ SIGN);
+    *codes = take(block, 2);
+    flip(codes, SIGN);
     Scaling([0; 4], take(block, 0), [])
 }
 
 /// 16 bytes that each have a scale and a min, pairs of bits, and the two f16 of the upper level.
+#[inline(always)]
 pub fn q2_k(block: &[u8; 84], codes: &mut [u8; 256]) -> Scaling<16> {
     two_bits(&block[16..80], 0, codes);
     Scaling(scale_and_min(block, 80), take(block, 0), [])
 }
 
 /// The top bits, the pairs of low bits, 16 scales of 6 bits that straddle 32, and an f16.
+#[inline(always)]
 pub fn q3_k(block: &[u8; 110], codes: &mut [u8; 256]) -> Scaling<16> {
     two_bits(&block[32..96], 0, codes);
     unfold(&block[..32], 1, 2, codes);
-    let mut scales = [0; 16];
-    unfold(&block[96..104], 4, 0, &mut scales);
-    unfold(&block[104..108], 2, 4, &mut scales);
-    Scaling(upper(block, 108, 1.0), scales.map(|it| it.wrapping_sub(32)), [])
+    let (lows, highs) = (u64::from_le_bytes(take(block, 96)), u32::from_le_bytes(take(block, 104)));
+    let half = |nth: u32| {
+        let highs = u64::from(highs >> (4 * nth)) | u64::from(highs >> (4 * nth + 2)) << 32;
+        (lows >> (4 * nth) & (15 * EACH_BYTE) | (highs & (3 * EACH_BYTE)) << 4).to_le_bytes()
+    };
+    let scales: u8x16 = cast([half(0), half(1)]);
+    Scaling(upper(block, 108, 1.0), cast(scales - u8x16::splat(32)), [])
 }
 
 /// Two f16, 12 bytes of scales and mins, and nibbles.
+#[inline(always)]
 pub fn q4_k(block: &[u8; 144], codes: &mut [u8; 256]) -> Scaling<8, 8> {
     nibbles::<32>(&block[16..], codes);
     six_bit_scales(block)
 }
 
 /// As Q4_K, with the top bits before the nibbles.
+#[inline(always)]
 pub fn q5_k(block: &[u8; 176], codes: &mut [u8; 256]) -> Scaling<8, 8> {
     nibbles::<32>(&block[48..], codes);
     unfold(&block[16..48], 1, 4, codes);
@@ -75,6 +90,7 @@ pub fn q5_k(block: &[u8; 176], codes: &mut [u8; 256]) -> Scaling<8, 8> {
 }
 
 /// The low nibbles, the pairs of high bits, 16 signed scales and an f16.
+#[inline(always)]
 pub fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> Scaling<16> {
     nibbles::<64>(&block[..128], codes);
     two_bits(&block[128..192], 4, codes);
@@ -82,21 +98,29 @@ pub fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> Scaling<16> {
 }
 
 /// 48 bytes that are each a fraction of five digits in base 3, four of four digits, and an f16.
+#[inline(always)]
 pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<2> {
-    #[inline(always)]
-    fn digits<const BYTES: usize>(mut fractions: [u8; BYTES], codes: &mut [u8]) {
-        for codes in codes.as_chunks_mut::<BYTES>().0 {
-            *codes = fractions.map(|it| u8::from(it > 85) + u8::from(it > 170));
-            fractions = fractions.map(|it| it.wrapping_mul(3));
+    let digits = |fractions: u8x16| -> [u8; 16] {
+        let signed: i8x16 = cast(fractions ^ u8x16::splat(SIGN));
+        let [first, second] =
+            [85, 170].map(|third: u8| signed.simd_gt(i8x16::splat((third ^ SIGN) as i8)));
+        cast(i8x16::splat(0) - first - second)
+    };
+    let sixteens = codes.as_chunks_mut::<16>().0;
+    for (byte, first, step) in [(0, 0, 2), (16, 1, 2), (32, 10, 1)] {
+        let mut fractions: u8x16 = cast(take::<16>(block, byte));
+        for place in 0..5 {
+            (sixteens[first + place * step], fractions) =
+                (digits(fractions), fractions + fractions + fractions);
         }
     }
-    digits::<32>(take(block, 0), &mut codes[..160]);
-    digits::<16>(take(block, 32), &mut codes[160..240]);
-    digits::<4>(take(block, 48), &mut codes[240..]);
+    let last = [1, 3, 9, 27].map(|power| take::<4>(block, 48).map(|it| it.wrapping_mul(power)));
+    sixteens[15] = digits(cast(last));
     ternary(take(block, 52), codes)
 }
 
 /// Pairs of bits, and an f16.
+#[inline(always)]
 pub fn tq2_0(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<2> {
     two_bits(&block[..64], 0, codes);
     ternary(take(block, 64), codes)
@@ -105,8 +129,17 @@ pub fn tq2_0(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<2> {
 /// The zero of ternary digits is 1. Turning both them and the scale round makes it the middle code.
 #[inline(always)]
 fn ternary([low, high]: [u8; 2], codes: &mut [u8; 256]) -> Scaling<2> {
-    codes.iter_mut().for_each(|code| *code ^= 3);
+    flip(codes, 3);
     Scaling([0; 4], [low, high ^ SIGN], [])
+}
+
+#[inline(always)]
+fn flip(codes: &mut [u8], bits: u8) {
+    codes
+        .as_chunks_mut::<16>()
+        .0
+        .iter_mut()
+        .for_each(|it| *it = cast(cast::<_, u8x16>(*it) ^ u8x16::splat(bits)));
 }
 
 /// Each `BYTES` have twice as many codes.

@@ -3,9 +3,13 @@
 mod indexed;
 mod linear;
 
+use bytemuck::cast;
+use wide::u64x2;
+
 use self::indexed::*;
 use self::linear::*;
 use super::column::Column;
+use super::vectors;
 use crate::internal::packing::{SUPER_GROUP, Scales, Shift};
 use crate::internal::table::Table;
 use crate::{DType, WeightFormat};
@@ -92,7 +96,7 @@ macro_rules! rows {
             name: stringify!($read),
             format: WeightFormat::$format,
             block: sizes($read),
-            read: |blocks, to| read_column($read, blocks, to),
+            read: |blocks, to| read_column::<{ WeightFormat::$format.bits as usize }, _, _, _, _>($read, blocks, to),
         }),+]
     };
 }
@@ -117,24 +121,42 @@ const fn sizes<const BYTES: usize, const WEIGHTS: usize, R>(
     (WEIGHTS, BYTES)
 }
 
-fn read_column<const BYTES: usize, const WEIGHTS: usize, const SCALES: usize, const MINS: usize>(
+/// A block's codes are packed as soon as they are read, while they are in registers or the nearest cache.
+fn read_column<
+    const BITS: usize,
+    const BYTES: usize,
+    const WEIGHTS: usize,
+    const SCALES: usize,
+    const MINS: usize,
+>(
     read: impl Fn(&[u8; BYTES], &mut [u8; WEIGHTS]) -> Scaling<SCALES, MINS>,
     blocks: &[u8],
     to: &mut Column,
 ) {
-    let Column { codes, scales, shifts, uppers, .. } = to;
-    let blocks =
-        blocks.as_chunks().0.iter().zip(codes.as_chunks_mut().0).zip(scales.as_chunks_mut().0);
-    for (index, ((block, codes), scales)) in blocks.enumerate() {
-        let Scaling(upper, own, mins) = read(block, codes);
-        *scales = own;
-        if MINS > 0 {
-            shifts[index * MINS..][..MINS].copy_from_slice(&mins);
+    let Column { lines, scales, shifts, uppers, has_lines, .. } = to;
+    let (each, mut codes) = (SUPER_GROUP as usize / WEIGHTS, [0; SUPER_GROUP as usize]);
+    let lines = lines.as_chunks_mut::<BITS>().0.as_chunks_mut().0;
+    for (turn, (blocks, [first, second])) in
+        blocks.as_chunks().0.chunks(each).zip(lines).enumerate()
+    {
+        for (nth, (block, codes)) in blocks.iter().zip(codes.as_chunks_mut().0).enumerate() {
+            let (Scaling(upper, own, mins), index) = (read(block, codes), turn * each + nth);
+            scales.as_chunks_mut().0[index] = own;
+            if MINS > 0 {
+                shifts[index * MINS..][..MINS].copy_from_slice(&mins);
+            }
+            if each == 1 {
+                uppers[turn] = upper;
+            }
         }
-        if WEIGHTS == SUPER_GROUP as usize {
-            uppers[index] = upper;
+        if each > 1 && blocks.len() < each {
+            let last = codes[blocks.len() * WEIGHTS - 1];
+            codes[blocks.len() * WEIGHTS..].fill(last);
         }
+        vectors::pack(&codes.as_chunks().0[0], first);
+        vectors::pack(&codes.as_chunks().0[1], second);
     }
+    *has_lines = true;
 }
 
 /// The bytes of a block from `at` on.
@@ -150,16 +172,21 @@ fn upper(block: &[u8], at: usize, power: f32) -> [u8; 4] {
 }
 
 /// ggml's usual order: the lowest `bits` of the bytes belong to the first codes, the next to those that
-/// follow, and so on. They become the bits of the codes from `lowest` up.
+/// follow, and so on. They become the bits of the codes from `lowest` up. The bytes are a multiple of 16.
 #[inline(always)]
 fn unfold(bytes: &[u8], bits: usize, lowest: usize, codes: &mut [u8]) {
-    for (turn, codes) in codes.chunks_exact_mut(bytes.len()).enumerate() {
-        for (code, byte) in codes.iter_mut().zip(bytes) {
-            let part = (byte >> (turn * bits) & u8::MAX >> (8 - bits)) << lowest;
-            *code = if lowest == 0 { part } else { *code | part };
-        }
+    let mask = u64x2::splat(EACH_BYTE * ((1 << bits) - 1));
+    let sixteens = bytes.as_chunks::<16>().0;
+    for (nth, codes) in codes.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+        let (turn, bytes) =
+            (nth / sixteens.len(), cast::<_, u64x2>(sixteens[nth % sixteens.len()]));
+        let part = ((bytes >> (turn * bits) as u32) & mask) << lowest as u32;
+        *codes = cast(if lowest == 0 { part } else { part | cast::<_, u64x2>(*codes) });
     }
 }
+
+/// A byte times this is in every byte.
+const EACH_BYTE: u64 = u64::MAX / 255;
 
 /// For each byte, its bits as eight bytes.
 static BITS_AS_BYTES: [u64; 256] = {
