@@ -24,7 +24,7 @@ pub struct Column {
     pub uppers: Vec<[u8; 4]>,
     /// A reader gives the outer scale here, if the format has one.
     pub factor: f32,
-    /// Room for a reader, which finds it unchanged when the next panel of the same thread uses this column.
+    /// In a panel's first column, room for a reader, which may find it unchanged in the next panel's.
     /// It suits a file whose cache lines hold more columns than a panel: the first of those, and their words.
     pub ahead: (usize, Vec<u32>),
     /// The vector of each line, and whether a reader makes them itself and leaves the codes alone.

@@ -109,12 +109,15 @@ impl Task<'_> {
         }
         let [lines, records, factors] = &mut self.planes;
         let record_bytes = 4 * packing.record_words() as usize;
+        let mut ahead = Default::default();
         for done in (0..count).step_by(WIDTH) {
             let columns = &mut columns[..WIDTH.min(count - done)];
             for (first, panel) in
                 (self.columns.start + done..).step_by(PANEL).zip(columns.chunks_mut(PANEL))
             {
+                panel[0].ahead = std::mem::take(&mut ahead);
                 fill(first, panel)?;
+                ahead = std::mem::take(&mut panel[0].ahead);
                 panel.iter_mut().for_each(Column::finish);
             }
             let own: Vec<_> = columns.iter().map(|column| &column.lines[..]).collect();
