@@ -66,7 +66,8 @@ impl Float for f32 {
     }
 
     fn loads(dtype: DType) -> bool {
-        !matches!(dtype, DType::F64 | DType::I32)
+        use DType::*;
+        matches!(dtype, F32 | F16 | Bf16 | Fp8 | Bf8 | I8)
     }
 
     #[inline(always)]

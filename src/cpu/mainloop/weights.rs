@@ -139,7 +139,7 @@ impl<'a, S: Simd> Reader<'a, S> {
             for octet in octets {
                 let (pairs, to) = (self.pairs(octet), Self::octet_of(to, octet));
                 unroll!(k < OCTET => {
-                    let code = if k % 2 == 0 { pairs[k / 2] & 0xffff } else { pairs[k / 2] >> 16 };
+                    let code = if k.is_multiple_of(2) { pairs[k / 2] & 0xffff } else { pairs[k / 2] >> 16 };
                     let mut weights: S::f32s = match values {
                         Values::Whole => code.cast_signed().to_float(),
                         Values::Table(_) => look_up(self.simd, &table, code),
