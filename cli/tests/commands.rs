@@ -130,7 +130,7 @@ fn bench_times_every_kind_of_product() {
     assert_eq!(list.lines().count(), 15);
     assert!(list.contains("bf16 32x4096x2048 rcr 32-grouped\n"), "{list}");
     folder.fails("bench --suite large --bias", 2, "give sizes or --shapes");
-    folder.fails("bench 1x1x1 --weights int5", 2, "4 or 8 bits");
+    folder.fails("bench 1x1x1 --weights int5", 2, "int2, int4, int8");
     folder.fails("bench 1x1x1 --weights q4_k", 1, "multiple of 256");
 }
 
