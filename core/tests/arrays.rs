@@ -23,7 +23,7 @@ fn each_interface_keeps_its_default_output() {
         (Bf16, "q4_k", false, [Bf16; 3]),
         (I8, "i8", false, [I32; 3]),
         (I8, "sparse", false, [I32; 3]),
-        (I8, "fp8", false, [I32, Bf16, F32]),
+        (I8, "bf8", false, [I32, Bf16, F32]),
         (I8, "i8", true, [I32, I32, F32]),
     ] {
         let mut inputs =
