@@ -234,7 +234,7 @@ fn iq3_s(block: &[u8], at: usize) -> f32 {
 }
 
 fn iq1(upper: f32, scale: usize, index: usize, below: usize, at: usize) -> f32 {
-    let entry = digit::<2048>(Codebook::Iq1, index, at % 8) as f32 - 1.0;
+    let entry = digit::<4096>(Codebook::Iq1, index, at % 8) as f32 - 1.0;
     upper * (2 * scale + 1) as f32 * (entry + [0.125, -0.125][below])
 }
 

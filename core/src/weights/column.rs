@@ -3,6 +3,7 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use super::factor::value_sizes;
 use super::vectors::{self, Vector};
 use super::zeroed;
 use crate::internal::packing::{CHUNK, Entry, Packing, SUPER_GROUP, Scales, Shift};
@@ -31,6 +32,7 @@ pub struct Column {
     pub(super) lines: Vec<Vector>,
     pub(super) has_lines: bool,
     pub(super) packing: Packing,
+    pub(super) value_sizes: [f64; 2],
     /// The k of one of the format's groups, and of the column.
     pub(super) group: usize,
     pub(super) k: usize,
@@ -53,6 +55,7 @@ impl Column {
             ))?,
             has_lines: false,
             packing,
+            value_sizes: value_sizes(&packing),
             group: format.group().unwrap_or(depth),
             k,
         })
@@ -146,13 +149,13 @@ impl Column {
         if self.group != own {
             let sizes = Self::bytes_per_chunk(&packing).map(|it| it / packing.groups() as usize);
             for (bytes, size) in [&mut self.scales, &mut self.shifts].into_iter().zip(sizes) {
-                let each = self.group / own;
-                for wide in (0..groups.div_ceil(each)).rev() {
-                    for to in (wide * each..groups.min(wide * each + each)).rev() {
-                        (0..size)
-                            .for_each(|byte| bytes[to * size + byte] = bytes[wide * size + byte]);
-                    }
-                }
+                let repeat = match size {
+                    0 => continue,
+                    1 => repeat::<1>,
+                    2 => repeat::<2>,
+                    _ => repeat::<4>,
+                };
+                repeat(&mut bytes[..groups * size], self.group / own);
             }
         }
         if packing.shift == Shift::Zero {
@@ -162,6 +165,16 @@ impl Column {
         if !packing.outer {
             self.factor = self.fit();
         }
+    }
+}
+
+/// Fills `bytes` with their first entries, `each` times in a row.
+fn repeat<const SIZE: usize>(bytes: &mut [u8], each: usize) {
+    let entries = bytes.as_chunks_mut::<SIZE>().0;
+    let mut from = entries.len().div_ceil(each) - 1;
+    for to in (0..entries.len()).rev() {
+        from -= usize::from(to < from * each);
+        entries[to] = entries[from];
     }
 }
 

@@ -4,7 +4,7 @@ use super::column::Column;
 use super::unpack::decode_chunk;
 use super::vectors;
 use crate::DType;
-use crate::internal::packing::{CHUNK, Entry, Scales, Shift, Values};
+use crate::internal::packing::{CHUNK, Entry, Packing, Scales, Shift, Values};
 
 /// The exponent of what a column's largest weight may become. Rounding can't make that overflow.
 const LARGEST: i32 = 15;
@@ -24,12 +24,7 @@ impl Column {
 
     /// No weight is smaller than the first but zero and what a min cancels, and none is larger than the second.
     fn bounds(&self) -> [f64; 2] {
-        let packing = &self.packing;
-        let [least_value, most_value] = match packing.values {
-            Values::Whole => [1.0, f64::from(1 << packing.bits)],
-            Values::Table(table) => table.sizes().map(f64::from),
-            Values::Fp8 => [1, 0x7e].map(|bits| DType::Fp8.decode(bits)),
-        };
+        let (packing, [least_value, most_value]) = (&self.packing, self.value_sizes);
         if packing.has_two_levels() {
             let [least, most] =
                 sizes(self.uppers.as_flattened(), packing.entry_type(Entry::UpperScale));
@@ -73,6 +68,15 @@ impl Column {
             }
         }
         largest
+    }
+}
+
+/// The least size of what a code means, but for zero, and the greatest.
+pub fn value_sizes(packing: &Packing) -> [f64; 2] {
+    match packing.values {
+        Values::Whole => [1.0, f64::from(1 << packing.bits)],
+        Values::Table(table) => table.sizes().map(f64::from),
+        Values::Fp8 => [1, 0x7e].map(|bits| DType::Fp8.decode(bits)),
     }
 }
 

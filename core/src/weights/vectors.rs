@@ -46,7 +46,32 @@ fn pack_field<const BITS: usize, const WIDTH: usize>(codes: &Codes, lines: &mut 
     }
 }
 
-/// The same for whole chunks of any codes.
+/// A line of a field of `WIDTH` bits, 2 or 4, from a byte for each field of each 8 k.
+#[inline(always)]
+pub fn line_of_eights<const WIDTH: usize>(eight: impl Fn(usize) -> u64) -> Vector {
+    let mut halves = [0_u64; 2];
+    for (half, bytes) in halves.iter_mut().enumerate() {
+        for place in (0..8 / WIDTH).rev() {
+            let [nibble, turn] = [place / (4 / WIDTH), place % (4 / WIDTH)];
+            // Shifts would be regrouped into one for each eight, which then needs a load of its own.
+            *bytes = bytes.rotate_left(WIDTH as u32) + eight(4 * turn + 2 * half + nibble);
+        }
+    }
+    cast(u8x16::unpack_low(cast([halves[0], 0]), cast([halves[1], 0])))
+}
+
+/// A line of a field of one bit, from a byte for each 8 k.
+#[inline(always)]
+pub fn line_of_bits(bytes: u8x16) -> Vector {
+    let riffle = |it: u8x16| u8x16::unpack_low(it, cast([cast::<_, [u64; 2]>(it)[1], 0]));
+    let (bytes, mut halves): (u64x2, _) = (cast(riffle(riffle(bytes))), [0_u16; 8]);
+    for (bit, half) in (0_u32..).zip(&mut halves) {
+        *half = cast::<_, u8x16>(bytes << (7 - bit)).to_bitmask() as u16;
+    }
+    cast(halves)
+}
+
+/// [`pack`] for whole chunks of any codes.
 pub fn pack_all(bits: u32, codes: &[u8], lines: &mut [Vector]) {
     fn each<const BITS: usize>(codes: &[u8], lines: &mut [Vector]) {
         let chunks = codes.as_chunks().0.iter().zip(lines.as_chunks_mut().0);

@@ -18,7 +18,8 @@ pub enum Codebook {
 }
 
 impl Codebook {
-    /// The digits of each entry, a byte each.
+    /// The digits of each entry, a byte each. IQ1 has its entries twice, the second time negated: an entry
+    /// less an eighth is the negative of the opposite entry plus an eighth.
     #[inline]
     pub fn entries<const COUNT: usize>(self) -> &'static [u64; COUNT] {
         static BOOKS: [OnceLock<Vec<u64>>; 6] = [const { OnceLock::new() }; 6];
@@ -39,6 +40,10 @@ impl Codebook {
         let digit =
             |entry: u16, at: u32| u64::from(entry >> (at * bits) & ((1 << bits) - 1)) << (8 * at);
         let entries = file.as_chunks().0.iter().map(|&it| u16::from_le_bytes(it));
-        entries.map(|entry| (0..16 / bits).map(|at| digit(entry, at)).sum()).collect()
+        let opposites = entries.clone().filter(|_| self == Self::Iq1).map(|entry| 0xaaaa - entry);
+        entries
+            .chain(opposites)
+            .map(|entry| (0..16 / bits).map(|at| digit(entry, at)).sum())
+            .collect()
     }
 }

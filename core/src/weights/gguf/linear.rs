@@ -1,7 +1,7 @@
 //! The readers of the types whose codes are whole numbers.
 
 use bytemuck::cast;
-use wide::{i8x16, u8x16, u64x2};
+use wide::{i8x16, i16x8, u8x16, u64x2};
 
 use super::{BITS_AS_BYTES, EACH_BYTE, Scaling, take, unfold, upper};
 
@@ -100,36 +100,40 @@ pub fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> Scaling<16> {
 /// 48 bytes that are each a fraction of five digits in base 3, four of four digits, and an f16.
 #[inline(always)]
 pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<2> {
-    let digits = |fractions: u8x16| -> [u8; 16] {
-        let signed: i8x16 = cast(fractions ^ u8x16::splat(SIGN));
-        let [first, second] =
-            [85, 170].map(|third: u8| signed.simd_gt(i8x16::splat((third ^ SIGN) as i8)));
-        cast(i8x16::splat(0) - first - second)
+    // SSE2 compares only signed bytes. Three times a fraction less a half is another, modulo 1.
+    let signed =
+        |fractions: [u8; 16]| cast::<_, i8x16>(cast::<_, u8x16>(fractions) ^ u8x16::splat(SIGN));
+    let code = |fractions: i8x16| -> [u8; 16] {
+        let is_past = |third: u8| fractions.simd_gt(i8x16::splat((third ^ SIGN) as i8));
+        cast(i8x16::splat(3) + is_past(85) + is_past(170))
     };
     let sixteens = codes.as_chunks_mut::<16>().0;
     for (byte, first, step) in [(0, 0, 2), (16, 1, 2), (32, 10, 1)] {
-        let mut fractions: u8x16 = cast(take::<16>(block, byte));
+        let mut fractions = signed(take(block, byte));
         for place in 0..5 {
             (sixteens[first + place * step], fractions) =
-                (digits(fractions), fractions + fractions + fractions);
+                (code(fractions), fractions + fractions + fractions);
         }
     }
-    let last = [1, 3, 9, 27].map(|power| take::<4>(block, 48).map(|it| it.wrapping_mul(power)));
-    sixteens[15] = digits(cast(last));
-    ternary(take(block, 52), codes)
+    let last = u8x16::unpack_low(cast([take::<4>(block, 48); 4]), u8x16::splat(0));
+    let times = |first, second| {
+        cast::<_, i16x8>(last) * cast::<_, i16x8>([[first; 4], [second; 4]]) & i16x8::splat(255)
+    };
+    sixteens[15] = code(signed(cast(u8x16::narrow_i16x8(times(1_i16, 3), times(9, 27)))));
+    ternary_scale(take(block, 52))
 }
 
 /// Pairs of bits, and an f16.
 #[inline(always)]
 pub fn tq2_0(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<2> {
     two_bits(&block[..64], 0, codes);
-    ternary(take(block, 64), codes)
+    flip(codes, 3);
+    ternary_scale(take(block, 64))
 }
 
-/// The zero of ternary digits is 1. Turning both them and the scale round makes it the middle code.
+/// The zero of ternary digits is 1. A code is 3 less its digit, and the scale negated, to make it the middle code.
 #[inline(always)]
-fn ternary([low, high]: [u8; 2], codes: &mut [u8; 256]) -> Scaling<2> {
-    flip(codes, 3);
+fn ternary_scale([low, high]: [u8; 2]) -> Scaling<2> {
     Scaling([0; 4], [low, high ^ SIGN], [])
 }
 

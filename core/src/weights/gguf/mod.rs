@@ -1,15 +1,18 @@
 //! GGUF's quantised types. Each is a format, a row of [`GGUF`], and a reader of one block.
 
+mod books;
 mod indexed;
 mod linear;
 
 use bytemuck::cast;
 use wide::u64x2;
 
+use self::books::*;
 use self::indexed::*;
 use self::linear::*;
+use super::Codebook;
 use super::column::Column;
-use super::vectors;
+use super::vectors::{self, Vector};
 use crate::internal::packing::{SUPER_GROUP, Scales, Shift};
 use crate::internal::table::Table;
 use crate::{DType, WeightFormat};
@@ -91,25 +94,38 @@ pub struct Gguf {
 
 /// The rows of the types whose blocks these functions read, and which have those functions' names.
 macro_rules! rows {
-    ($($read:ident: $format:ident),+ $(,)?) => {
+    (codes: [$($codes:ident: $format:ident),+ $(,)?], lines: [$($lines:ident: $coded:ident in $book:ident),+ $(,)?],) => {
         &[$(Gguf {
-            name: stringify!($read),
+            name: stringify!($codes),
             format: WeightFormat::$format,
-            block: sizes($read),
-            read: |blocks, to| read_column::<{ WeightFormat::$format.bits as usize }, _, _, _, _>($read, blocks, to),
+            block: sizes($codes),
+            read: |blocks, to| read_codes::<{ WeightFormat::$format.bits as usize }, _, _, _, _>($codes, blocks, to),
+        },)+ $(Gguf {
+            name: stringify!($lines),
+            format: WeightFormat::$coded,
+            block: (SUPER_GROUP as usize, bytes($lines)),
+            read: |blocks, to| read_lines($lines, Codebook::$book.entries(), blocks, to),
         }),+]
     };
 }
 
-/// Every type that can be imported.
+/// Every type that can be imported, by what its reader makes.
 #[rustfmt::skip]
-pub const GGUF: &[Gguf] = rows![
-    q4_0: Q4_0, q4_1: Q4_1, q5_0: Q5_0, q5_1: Q5_1, q8_0: Q8_0,
-    q2_k: Q2_K, q3_k: Q3_K, q4_k: Q4_K, q5_k: Q5_K, q6_k: Q6_K,
-    tq1_0: TQ1_0, tq2_0: TQ2_0, mxfp4: MXFP4, nvfp4: NVFP4,
-    iq1_s: IQ1_S, iq1_m: IQ1_M, iq2_xxs: IQ2_XXS, iq2_xs: IQ2_XS, iq2_s: IQ2_S,
-    iq3_xxs: IQ3_XXS, iq3_s: IQ3_S, iq4_nl: IQ4_NL, iq4_xs: IQ4_XS,
-];
+pub const GGUF: &[Gguf] = rows! {
+    codes: [
+        q4_0: Q4_0, q4_1: Q4_1, q5_0: Q5_0, q5_1: Q5_1, q8_0: Q8_0,
+        q2_k: Q2_K, q3_k: Q3_K, q4_k: Q4_K, q5_k: Q5_K, q6_k: Q6_K,
+        tq1_0: TQ1_0, tq2_0: TQ2_0, mxfp4: MXFP4, nvfp4: NVFP4, iq4_nl: IQ4_NL, iq4_xs: IQ4_XS,
+    ],
+    lines: [
+        iq1_s: IQ1_S in Iq1, iq1_m: IQ1_M in Iq1,
+        iq2_xxs: IQ2_XXS in Iq2Xxs, iq2_xs: IQ2_XS in Iq2Xs, iq2_s: IQ2_S in Iq2S,
+        iq3_xxs: IQ3_XXS in Iq3Xxs, iq3_s: IQ3_S in Iq3S,
+    ],
+};
+
+/// The lines of a block of two chunks.
+type Lines<const BITS: usize> = [[Vector; BITS]; 2];
 
 /// What a reader gives beside a block's codes, as a [`Column`] has it: the word of any upper level, and the
 /// bytes of the scales and of the mins.
@@ -121,8 +137,26 @@ const fn sizes<const BYTES: usize, const WEIGHTS: usize, R>(
     (WEIGHTS, BYTES)
 }
 
+const fn bytes<const BYTES: usize, B, L, R>(_: fn(&[u8; BYTES], &B, &mut L) -> R) -> usize {
+    BYTES
+}
+
+fn read_lines<const BITS: usize, const BYTES: usize, const SCALES: usize, B>(
+    read: impl Fn(&[u8; BYTES], &B, &mut Lines<BITS>) -> Scaling<SCALES>,
+    book: &B,
+    blocks: &[u8],
+    to: &mut Column,
+) {
+    let lines = to.lines.as_chunks_mut().0.as_chunks_mut().0;
+    let scaling = to.uppers.iter_mut().zip(to.scales.as_chunks_mut().0);
+    for ((block, lines), (upper, scales)) in blocks.as_chunks().0.iter().zip(lines).zip(scaling) {
+        Scaling(*upper, *scales, []) = read(block, book, lines);
+    }
+    to.has_lines = true;
+}
+
 /// A block's codes are packed as soon as they are read, while they are in registers or the nearest cache.
-fn read_column<
+fn read_codes<
     const BITS: usize,
     const BYTES: usize,
     const WEIGHTS: usize,
@@ -168,7 +202,7 @@ fn take<const COUNT: usize>(block: &[u8], at: usize) -> [u8; COUNT] {
 /// An upper scale as an f32: the f16 at `at`, times a power of two.
 #[inline(always)]
 fn upper(block: &[u8], at: usize, power: f32) -> [u8; 4] {
-    (half::f16::from_le_bytes(take(block, at)).to_f32() * power).to_le_bytes()
+    (half::f16::from_le_bytes(take(block, at)).to_f32_const() * power).to_le_bytes()
 }
 
 /// ggml's usual order: the lowest `bits` of the bytes belong to the first codes, the next to those that

@@ -1,0 +1,204 @@
+//! The readers of the types whose indices name several weights in a codebook.
+//!
+//! A codebook's entries have few distinct sizes. So each weight becomes a code of its own: which size
+//! it has, and above that its sign. These types have the fewest bytes for each weight, so their readers
+//! make the lines themselves, and work out all of a block's indices at once.
+
+use std::array::from_fn;
+
+use bytemuck::cast;
+use wide::{i16x8, u8x16, u16x8, u32x4, u64x2};
+
+use super::{BITS_AS_BYTES, Lines, Scaling, take, upper};
+use crate::weights::vectors::{line_of_bits, line_of_eights};
+
+/// A byte for each 8 weights of a block.
+type Eights = [u8x16; 2];
+
+/// An f16, and for each 32 weights four indices and a word of signs and a scale.
+#[inline(always)]
+pub fn iq2_xxs(block: &[u8; 66], book: &[u64; 256], lines: &mut Lines<3>) -> Scaling<8> {
+    let words: [u32; 16] = cast(take::<64>(block, 2));
+    let words = cast(from_fn::<_, 8, _>(|group| words[2 * group + 1]));
+    sizes(lines, |eight| book[usize::from(block[2 + eight / 4 * 8 + eight % 4])]);
+    signs(lines, even_signs(sevens(words)));
+    Scaling(upper(block, 0, 0.125), odd_tops(words), [])
+}
+
+/// An f16, 16 bits of an index and signs for each 8 weights, and 16 scales.
+#[inline(always)]
+pub fn iq2_xs(block: &[u8; 74], book: &[u64; 512], lines: &mut Lines<3>) -> Scaling<16> {
+    let both = |eight: usize| u16::from_le_bytes(take(block, 2 + 2 * eight));
+    sizes(lines, |eight| book[usize::from(both(eight) % 512)]);
+    let seven = |nth: usize| cast(cast::<_, u16x8>(take::<16>(block, 2 + 16 * nth)) >> 9_u32);
+    signs(
+        lines,
+        even_signs(pair(|half| u8x16::narrow_i16x8(seven(2 * half), seven(2 * half + 1)))),
+    );
+    Scaling(upper(block, 0, 0.125), odd_nibbles(&block[66..]), [])
+}
+
+/// An f16, the low bytes of 32 indices, their signs, their high bits, and 16 scales.
+#[inline(always)]
+pub fn iq2_s(block: &[u8; 82], book: &[u64; 1024], lines: &mut Lines<3>) -> Scaling<16> {
+    let highs = halve::<2>(halve::<4>(vector(&block[66..74]))[0]);
+    let indices = join(&block[2..], highs);
+    sizes(lines, |eight| book[usize::from(indices[eight] % 1024)]);
+    signs(lines, cast(take::<32>(block, 34)));
+    Scaling(upper(block, 0, 0.125), odd_nibbles(&block[74..]), [])
+}
+
+/// An f16, an index for each 4 weights, and for each 32 a word of signs and a scale.
+#[inline(always)]
+pub fn iq3_xxs(block: &[u8; 98], book: &[u64; 256], lines: &mut Lines<4>) -> Scaling<8> {
+    let words = cast(take::<32>(block, 66));
+    fours(lines, cast(even_signs(sevens(words))), |four| book[usize::from(block[2 + four])]);
+    Scaling(upper(block, 0, 0.25), odd_tops(words), [])
+}
+
+/// An f16, the low bytes of 64 indices, their high bits, the signs, and 8 scales.
+#[inline(always)]
+pub fn iq3_s(block: &[u8; 110], book: &[u64; 512], lines: &mut Lines<4>) -> Scaling<8> {
+    let pairs = halve::<2>(halve::<4>(vector(&block[66..74]))[0]);
+    let indices: [u16; 64] =
+        cast(pair(|half| join(&block[2 + 32 * half..], halve::<1>(pairs[half]))));
+    fours(lines, take(block, 74), |four| book[usize::from(indices[four] % 512)]);
+    Scaling(upper(block, 0, 1.0), odd_nibbles(&block[106..]), [])
+}
+
+/// An f16, the low bytes of 32 indices, and for each 32 weights 16 bits: four times the high bits of an
+/// index, a scale, and whether the weights lie an eighth below the entries, and not above.
+#[inline(always)]
+pub fn iq1_s(block: &[u8; 50], book: &[u64; 4096], lines: &mut Lines<2>) -> Scaling<8> {
+    let rests: u16x8 = cast(take::<16>(block, 34));
+    let below: u16x8 = cast(cast::<_, i16x8>(rests) >> 15_u32);
+    let nibbles = threes(rests) | below & u16x8::splat(0x8888);
+    ternary(lines, book, &block[2..], halve::<4>(cast(nibbles)));
+    let sizes = rests >> 11_u32 & u16x8::splat(14) | u16x8::splat(1);
+    let scales: i16x8 = cast(((sizes ^ below) - below) & u16x8::splat(255));
+    Scaling(upper(block, 0, 0.125), take(u8x16::narrow_i16x8(scales, scales).as_array(), 0), [])
+}
+
+/// The low bytes of 32 indices, a nibble for each with its high bits and the side of its eighth, and four
+/// times 16 bits: four scales, and a nibble of the f16.
+#[inline(always)]
+pub fn iq1_m(block: &[u8; 56], book: &[u64; 4096], lines: &mut Lines<2>) -> Scaling<32> {
+    let highs = halve::<4>(vector(&block[32..48]));
+    ternary(lines, book, block, highs);
+    let sizes: u8x16 =
+        cast(odd_nibbles::<16>(&cast::<_, [u8; 16]>(threes(cast(vector(&block[48..]))))));
+    let sizes = [u8x16::unpack_low(sizes, sizes), u8x16::unpack_high(sizes, sizes)];
+    let scales = pair(|half| {
+        let below = (highs[half] & u8x16::splat(8)).simd_eq(u8x16::splat(8));
+        (sizes[half] ^ below) - below
+    });
+    let half = (0..4).map(|nth| u16::from(block[49 + 2 * nth] >> 4) << (4 * nth)).sum::<u16>();
+    Scaling(upper(&half.to_le_bytes(), 0, 0.125), cast(scales), [])
+}
+
+/// The lines of IQ1, from the low bytes of its indices and the four bits above them.
+#[inline(always)]
+fn ternary(lines: &mut Lines<2>, book: &[u64; 4096], lows: &[u8], highs: Eights) {
+    let indices = join(lows, highs);
+    sizes(lines, |eight| book[usize::from(indices[eight] % 4096)]);
+}
+
+/// The lines of a field of two bits, from the entry of each 8 weights.
+#[inline(always)]
+fn sizes<const BITS: usize>(lines: &mut Lines<BITS>, entry: impl Fn(usize) -> u64) {
+    for (chunk, lines) in lines.iter_mut().enumerate() {
+        lines[0] = line_of_eights::<2>(|eight| entry(16 * chunk + eight));
+        lines[1] = line_of_eights::<2>(|eight| entry(16 * chunk + 8 + eight));
+    }
+}
+
+/// The lines of the signs above those.
+#[inline(always)]
+fn signs(lines: &mut Lines<3>, signs: Eights) {
+    [lines[0][2], lines[1][2]] = pair(|chunk| line_of_bits(signs[chunk]));
+}
+
+/// The lines of IQ3, from the entry of each 4 weights.
+#[inline(always)]
+fn fours(lines: &mut Lines<4>, signs: [u8; 32], entry: impl Fn(usize) -> u64) {
+    let codes = |eight: usize| {
+        entry(2 * eight)
+            | entry(2 * eight + 1) << 32
+            | BITS_AS_BYTES[usize::from(signs[eight])] << 3
+    };
+    for (group, line) in lines.as_flattened_mut().iter_mut().enumerate() {
+        *line = line_of_eights::<4>(|eight| codes(4 * group + eight));
+    }
+}
+
+/// Indices of 16 bits, from their low and their high bytes.
+#[inline(always)]
+fn join(lows: &[u8], highs: Eights) -> [u16; 32] {
+    cast(pair(|half| {
+        let lows = vector(&lows[16 * half..][..16]);
+        [u8x16::unpack_low(lows, highs[half]), u8x16::unpack_high(lows, highs[half])]
+    }))
+}
+
+/// Two bytes for each, which have its lowest `BITS` and the next.
+#[inline(always)]
+fn halve<const BITS: u32>(bytes: u8x16) -> [u8x16; 2] {
+    let [low, high] = pair(|nth| {
+        cast::<_, u8x16>(cast::<_, u64x2>(bytes) >> (nth as u32 * BITS))
+            & u8x16::splat((1 << BITS) - 1)
+    });
+    [u8x16::unpack_low(low, high), u8x16::unpack_high(low, high)]
+}
+
+/// A nibble for each of the lowest four fields of three bits.
+#[inline(always)]
+fn threes(fields: u16x8) -> u16x8 {
+    let sixes = fields & u16x8::splat(0x003f) | fields << 2_u32 & u16x8::splat(0x3f00);
+    sixes & u16x8::splat(0x0707) | sixes << 1_u32 & u16x8::splat(0x7070)
+}
+
+/// A byte for each of the lowest four fields of seven bits.
+#[inline(always)]
+fn sevens(words: [u32x4; 2]) -> Eights {
+    pair(|half| {
+        let pairs =
+            words[half] & u32x4::splat(0x3fff) | words[half] << 2_u32 & u32x4::splat(0x3fff_0000);
+        cast(pairs & u32x4::splat(0x007f_007f) | pairs << 1_u32 & u32x4::splat(0x7f00_7f00))
+    })
+}
+
+/// Gives seven signs an eighth that makes the count of ones even.
+#[inline(always)]
+fn even_signs(sevens: Eights) -> Eights {
+    pair(|half| {
+        let sum = [4_u32, 2, 1].iter().fold(cast(sevens[half]), |sum: u64x2, &by| sum ^ sum << by);
+        sevens[half] | cast::<_, u8x16>(sum) & u8x16::splat(0x80)
+    })
+}
+
+/// The scales of codebooks count odd numbers. These are the top nibbles of the words.
+#[inline(always)]
+fn odd_tops(words: [u32x4; 2]) -> [u8; 8] {
+    let odd: [u32; 8] = cast(pair(|half| words[half] >> 27_u32 | u32x4::splat(1)));
+    from_fn(|group| odd[group] as u8)
+}
+
+#[inline(always)]
+fn odd_nibbles<const COUNT: usize>(bytes: &[u8]) -> [u8; COUNT] {
+    let [nth, _] = halve::<4>(vector(&bytes[..COUNT / 2]));
+    take((nth + nth + u8x16::splat(1)).as_array(), 0)
+}
+
+/// Up to 16 bytes, and then zeros.
+#[inline(always)]
+fn vector(bytes: &[u8]) -> u8x16 {
+    let mut all = [0; 16];
+    all[..bytes.len()].copy_from_slice(bytes);
+    cast(all)
+}
+
+/// Unlike `array::map`, it is always inlined.
+#[inline(always)]
+fn pair<T>(nth: impl Fn(usize) -> T) -> [T; 2] {
+    [nth(0), nth(1)]
+}
