@@ -10,8 +10,8 @@ use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use super::{COMPILER, wgpu};
 
-/// The PCI vendors of mobile GPUs: Imagination, Arm, Broadcom and Qualcomm.
-const MOBILE_VENDORS: [u32; 4] = [0x1010, 0x13b5, 0x14e4, 0x5143];
+/// The PCI vendors of mobile GPUs: Imagination, Arm, Samsung, Broadcom and Qualcomm.
+const MOBILE_VENDORS: [u32; 5] = [0x1010, 0x13b5, 0x144d, 0x14e4, 0x5143];
 
 /// How to open a device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

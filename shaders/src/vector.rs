@@ -133,11 +133,12 @@ fn add_up<'a>(
 ) {
     let (runs, threads) = (runs(tile), policy.threads);
     code.block(format!("for (var run = thread; run < {runs}u; run += {threads}u)"), || {
+        let start = code.named("buffer").times(runs);
         wgsl!(
             code,
             "var total = staging[run];
             for (var buffer = 1u; buffer < {buffers}; buffer++) {{
-                total += staging[buffer * {runs}u + run];
+                total += staging[{start} + run];
             }}"
         );
         let element = code.named("run").times(RUN);
