@@ -2,7 +2,9 @@
 
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::target::Target;
-use anygemm_core::{DType, Error, Layout, PlanOptions, Precision, Problem, Schedule, Split};
+use anygemm_core::{
+    DType, Error, Layout, PlanOptions, Precision, Problem, Schedule, Split, WeightFormat,
+};
 
 fn plan(target: &str, problem: Problem, options: PlanOptions) -> Result<Plan, Error> {
     Plan::exact(&Target::named(target).unwrap(), &problem, &options)
@@ -85,5 +87,17 @@ fn the_kernels_of_an_amd_target_have_the_same_names_in_every_layout() {
         let flipped = Problem::new(even.a().transposed(), even.b().transposed(), even.d()).unwrap();
         assert_eq!(names(odd), names(even));
         assert_eq!(names(flipped.with_tf32(even.tf32())), names(even));
+    }
+}
+
+#[test]
+fn sorted_weights_are_split_only_without_bindings_at_any_size() {
+    let format = WeightFormat::named("int4-g32-sorted").unwrap();
+    for k in [8, 1 << 14] {
+        let [a, d] = [k, 8].map(|cols| Layout::row_major(DType::F16, 1, cols));
+        let problem = Problem::new(a, Layout::weights(format, k, 8), d).unwrap();
+        let split = |target| plan(target, problem, PlanOptions::new().split(Split::Slices(3)));
+        assert!(split("sm_80").is_ok() && plan("wgsl", problem, PlanOptions::new()).is_ok());
+        assert!(split("wgsl").unwrap_err().to_string().contains("sorted copy"));
     }
 }

@@ -214,6 +214,11 @@ fn score(
     if policy.partials && !can_split(policy) {
         return Err("it can't split k".into());
     }
+    // A kernel with bindings can't read the buffer that it writes.
+    let is_sorted = problem.b().format().is_some_and(|it| it.is_sorted());
+    if is_sorted && target.limits.is_some() && choice.split != Split::None {
+        return Err("it can't split k, as it reads A's sorted copy from the workspace".into());
+    }
     if choice.split == Split::Stream && policy.workers(target).is_none() {
         return Err("stream-K needs a persistent schedule".into());
     }
