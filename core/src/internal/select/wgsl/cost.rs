@@ -30,6 +30,14 @@ const UNIT_THREADS: u32 = 1024;
 /// Instructions that turn a code into a weight, and how many of them a unit issues a cycle.
 const DECODING: f64 = 3.5;
 const ISSUE_RATE: f64 = 128.0;
+/// A kernel that streams weights scales sums instead. Its instructions for each code, and for a column's
+/// scales and addresses in each part, were fitted to six formats in nine shapes.
+const STREAMED_DECODING: [f64; 2] = [1.5, 32.0];
+
+fn streams_weights(policy: &Policy) -> bool {
+    let is_quantised = policy.types.weights.is_some_and(|(it, _)| it.sparse().is_none());
+    policy.schedule == Schedule::Vector && is_quantised
+}
 
 /// An estimate of a thread's 32-bit registers: its sums, its loads, and its addresses.
 fn registers(policy: &Policy) -> u32 {
@@ -119,7 +127,8 @@ fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
     let units = if partition.tail() > 0 { partition.units } else { tiled.tiles() as u32 };
     let blocks = units.div_ceil(target.units);
     // Without shared memory, only the rows of one tile of A stay in the first cache.
-    let streams_both = policy.schedule == Schedule::Vector && tiled.order.tiles_m > 1;
+    let streams_both =
+        policy.schedule == Schedule::Vector && tiled.order.tiles_m > 1 && !streams_weights(policy);
     let busy = step(policy) * if streams_both { 2.0 } else { 1.0 };
     let wait = match policy.schedule {
         Schedule::Basic | Schedule::Vector => LATENCY,
@@ -130,6 +139,11 @@ fn product(target: &Target, policy: &Policy, tiled: &Tiled) -> f64 {
         let (blocks, steps) = (f64::from(blocks), f64::from(steps));
         steps * (blocks * busy).max(busy + wait) + blocks * epilogue + LATENCY
     };
+    if streams_weights(policy) {
+        // Such blocks drift apart, and the next starts as soon as one ends.
+        let resident = blocks.clamp(1, policy.blocks_per_unit);
+        return round(resident) * f64::from(blocks) / f64::from(resident);
+    }
     let (full, rest) = (blocks / policy.blocks_per_unit, blocks % policy.blocks_per_unit);
     f64::from(full) * round(policy.blocks_per_unit) + if rest > 0 { round(rest) } else { 0.0 }
 }
@@ -158,7 +172,11 @@ fn step(policy: &Policy) -> f64 {
         if let Some(packing) = types.packings()[operand] {
             // A tile that is shallower than a vector fetches all of it.
             let bytes = (tile.k * packing.bits / 8).max(4 * VECTOR_WORDS);
-            return (elements * DECODING / ISSUE_RATE, f64::from(rows * bytes));
+            let ([per_code, per_part], depth) =
+                (STREAMED_DECODING, f64::from(access.extent(dtype)[1]));
+            let decoding =
+                if streams_weights(policy) { per_code + per_part / depth } else { DECODING };
+            return (elements * decoding / ISSUE_RATE, f64::from(rows * bytes));
         }
         let conflicts = access.along == Axis::K && layout == SmemLayout::Plain && smem.stages > 0;
         // Memory moves 32 bytes at a time, however few of them a line of the tile has.
