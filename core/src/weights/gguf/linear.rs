@@ -117,7 +117,7 @@ pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<2> {
     }
     let last = u8x16::unpack_low(cast([take::<4>(block, 48); 4]), u8x16::splat(0));
     let times = |first, second| {
-        cast::<_, i16x8>(last) * cast::<_, i16x8>([[first; 4], [second; 4]]) & i16x8::splat(255)
+        (cast::<_, i16x8>(last) * cast::<_, i16x8>([[first; 4], [second; 4]])) & i16x8::splat(255)
     };
     sixteens[15] = code(signed(cast(u8x16::narrow_i16x8(times(1_i16, 3), times(9, 27)))));
     ternary_scale(take(block, 52))
