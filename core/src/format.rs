@@ -219,9 +219,15 @@ impl WeightFormat {
 
     /// One of GGUF's types, `sparse` for bf16, or the like of `nf4`, `int4-g64-zeros-f32` and `int8-column`.
     pub fn named(name: &str) -> Result<Self> {
+        Self::named_or(name, &[])
+    }
+
+    /// An unknown name's error also lists these `others`.
+    pub(crate) fn named_or(name: &str, others: &[&'static str]) -> Result<Self> {
         let unknown = || {
             let names = GGUF.iter().map(|it| it.name).chain(Self::STEMS.map(|it| it.0));
-            Error::unknown("format", name, names.chain(["sparse", "the like of int4-g64-zeros"]))
+            let names = names.chain(["sparse", "the like of int4-g64-zeros"]);
+            Error::unknown("format", name, names.chain(others.iter().copied()))
         };
         let lower = name.to_ascii_lowercase();
         let mut words = lower.split('-');

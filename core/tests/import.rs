@@ -110,19 +110,6 @@ fn group_indices_choose_each_scale_and_zero() {
 }
 
 #[test]
-fn group_indices_apply_to_blocks_too() {
-    let block = |scale: u8, code: u8| [&[0, scale][..], &[code; 16]].concat();
-    let (blocks, indices) =
-        ([block(0x3c, 0x99), block(0x40, 0xbb)].concat(), [[1; 32], [0; 32]].concat());
-    let import =
-        Import::gguf(WeightFormat::Q4_0, [1, 64, 1], &blocks).unwrap().with_group_indices(&indices);
-    assert_eq!(
-        import.unwrap().pack().unwrap().dequantize().unwrap(),
-        [[2.0; 32], [3.0; 32]].concat()
-    );
-}
-
-#[test]
 fn codes_mean_what_their_formats_define() {
     let values = |import: Result<Import<'_>>| import.unwrap().pack().unwrap().dequantize().unwrap();
     let two_bits = WeightFormat::grouped(2, 16).unwrap();
@@ -167,6 +154,24 @@ fn scales_of_any_range_keep_their_values() {
 }
 
 #[test]
+fn no_scale_or_min_overflows_f16_once_the_factor_divides_it() {
+    let block = |scale: f64, min: f64, codes: u8| {
+        let halves = [scale, min].map(|it| (DType::F16.encode(it) as u16).to_le_bytes());
+        [halves.as_flattened(), &[codes; 16]].concat()
+    };
+    let tiny = block(2_f64.powi(-24), 0.0, 0x11);
+    for (first, weight) in [(block(8.0, 0.25, 0), 0.25), (block(8.0, -7.75, 0x11), 0.25)] {
+        let weights =
+            Weights::from_gguf(WeightFormat::Q4_1, [1, 64, 1], &[first, tiny.clone()].concat())
+                .unwrap();
+        assert_eq!(weights.dequantize().unwrap()[0], weight);
+        // Two lines, a record of four scales and four mins, and the factor.
+        let (record, factor) = (&weights.bytes()[32..], DType::Bf8.load(weights.bytes(), 48));
+        assert!((0..8).all(|at| DType::F16.load(record, at).abs() / factor <= 65_504.0));
+    }
+}
+
+#[test]
 fn every_format_has_a_name_of_its_own() {
     let others = [
         "nf4",
@@ -204,6 +209,15 @@ fn mistakes_name_their_cause() {
             "already",
         ),
         (indexed(2, &turned), "can't be a batch"),
+        (
+            Import::gguf(WeightFormat::Q4_0, [1, 64, 1], &[0; 36])
+                .and_then(|it| it.with_group_indices(&[[1; 32], [0; 32]].concat())?.pack()),
+            "take no group indices",
+        ),
+        (
+            Weights::from_codes(WeightFormat::NVFP4, [1, 16, 1], &codes[..8], &[16_384.0], &[]),
+            "E4M3",
+        ),
         (nvfp4().and_then(|it| it.with_outer_scales(&[])?.pack()), "0 outer scales"),
         (plain(1).and_then(|it| it.with_outer_scales(&[1.0])?.pack()), "has no outer scale"),
         (plain(1).and_then(|it| it.pack_into(&mut [0; 8]).and(it.pack())), "8 were given"),

@@ -36,5 +36,7 @@ pub mod target;
 pub mod types;
 
 pub mod weights {
-    pub use crate::weights::{Codebook, Column, GGUF, Gguf, PANEL, dequantize_block, zeroed};
+    pub use crate::weights::{
+        Codebook, Column, GGUF, Gguf, PANEL, ReadAhead, dequantize_block, zeroed,
+    };
 }

@@ -3,7 +3,7 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::factor::value_sizes;
+use super::strip::Strip;
 use super::vectors::{self, Vector};
 use super::zeroed;
 use crate::internal::packing::{CHUNK, Entry, Packing, SUPER_GROUP, Scales, Shift};
@@ -11,6 +11,19 @@ use crate::{DType, Result, WeightFormat};
 
 /// Columns that are worked on together, so that whole cache lines of the planes are.
 pub const PANEL: usize = 16;
+
+/// Fills in some neighbouring columns of one matrix, given the number of the first among those of
+/// all the matrices.
+pub(super) type Fill<'a> = dyn Fn(usize, &mut [Column]) -> Result<()> + Send + Sync + 'a;
+
+/// What a reader has read for later panels, where a file's cache lines hold more columns than one panel.
+#[derive(Default)]
+pub struct ReadAhead {
+    /// The first of those columns.
+    pub first: usize,
+    /// Their codes, in an order of the reader's choice.
+    pub words: Vec<u32>,
+}
 
 /// One column, with room for whole chunks. A reader fills in what its format has, for the k that there are.
 pub struct Column {
@@ -23,16 +36,11 @@ pub struct Column {
     pub shifts: Vec<u8>,
     /// For each [`SUPER_GROUP`], the word of the upper level.
     pub uppers: Vec<[u8; 4]>,
-    /// A reader gives the outer scale here, if the format has one.
-    pub factor: f32,
-    /// In a panel's first column, room for a reader, which may find it unchanged in the next panel's.
-    /// It suits a file whose cache lines hold more columns than a panel: the first of those, and their words.
-    pub ahead: (usize, Vec<u32>),
-    /// The vector of each line, and whether a reader makes them itself and leaves the codes alone.
-    pub(super) lines: Vec<Vector>,
-    pub(super) has_lines: bool,
+    /// A reader finds this in a panel's first column as it left it in the last panel's, or empty.
+    pub ahead: ReadAhead,
+    /// The vector of each line.
+    lines: Vec<Vector>,
     pub(super) packing: Packing,
-    pub(super) value_sizes: [f64; 2],
     /// The k of one of the format's groups, and of the column.
     pub(super) group: usize,
     pub(super) k: usize,
@@ -48,14 +56,9 @@ impl Column {
             scales: zeroed(scales as u64)?,
             shifts: zeroed(shifts as u64)?,
             uppers: zeroed(depth as u64 / u64::from(SUPER_GROUP))?,
-            factor: 1.0,
             ahead: Default::default(),
-            lines: zeroed(u64::from(
-                packing.lines(k.next_multiple_of(SUPER_GROUP as usize) as u32),
-            ))?,
-            has_lines: false,
+            lines: zeroed(packing.lines(depth as u32).into())?,
             packing,
-            value_sizes: value_sizes(&packing),
             group: format.group().unwrap_or(depth),
             k,
         })
@@ -114,24 +117,9 @@ impl Column {
         Ok(())
     }
 
-    /// Takes the codes back from any lines that a reader has made.
-    pub(super) fn keep_codes(&mut self) {
-        if std::mem::take(&mut self.has_lines) {
-            for (codes, lines) in self
-                .codes
-                .as_chunks_mut()
-                .0
-                .iter_mut()
-                .zip(self.lines.chunks(self.packing.bits as usize))
-            {
-                *codes = vectors::codes_of(&self.packing, lines);
-            }
-        }
-    }
-
-    /// Completes what a reader has filled in: afterwards the column has its lines, each group of a record
-    /// its entries, and quantised weights their factor.
-    pub(super) fn finish(&mut self) {
+    /// Completes what a reader has filled in: afterwards the column has its lines, and each group of a record
+    /// its entries.
+    fn finish(&mut self) {
         let packing = self.packing;
         if packing.sparse().is_some() {
             return self
@@ -140,11 +128,9 @@ impl Column {
                 .zip(self.codes.as_chunks().0)
                 .for_each(|(line, kept)| *line = *kept);
         }
-        if !self.has_lines {
-            let last = self.codes[self.k - 1];
-            self.codes[self.k..].fill(last);
-            vectors::pack_all(packing.bits, &self.codes, &mut self.lines);
-        }
+        let last = self.codes[self.k - 1];
+        self.codes[self.k..].fill(last);
+        vectors::pack_all(packing.bits, &self.codes, &mut self.lines);
         let (own, groups) = (packing.group as usize, self.k.div_ceil(packing.group as usize));
         if self.group != own {
             let sizes = Self::bytes_per_chunk(&packing).map(|it| it / packing.groups() as usize);
@@ -162,10 +148,71 @@ impl Column {
             let middle = packing.middle() as u8;
             self.shifts[..groups].iter_mut().for_each(|zero| *zero = zero.wrapping_sub(middle));
         }
-        if !packing.outer {
-            self.factor = self.fit();
+    }
+}
+
+/// Writes the lines and the records of a strip through as many `columns`. `ahead` is kept from strip to strip.
+pub(super) fn write(
+    fill: &Fill<'_>,
+    columns: &mut [Column],
+    ahead: &mut ReadAhead,
+    strip: &mut Strip<'_>,
+) -> Result<()> {
+    let (columns, record_bytes) = (&mut columns[..strip.columns.len()], strip.record_bytes());
+    for (first, panel) in strip.columns.clone().step_by(PANEL).zip(columns.chunks_mut(PANEL)) {
+        std::mem::swap(ahead, &mut panel[0].ahead);
+        fill(first, panel)?;
+        std::mem::swap(ahead, &mut panel[0].ahead);
+        panel.iter_mut().for_each(Column::finish);
+    }
+    let own: Vec<_> = columns.iter().map(|column| &column.lines[..]).collect();
+    for (line, row) in strip.lines.iter_mut().enumerate() {
+        row.iter_mut().zip(&own).for_each(|(to, lines)| *to = lines[line]);
+    }
+    for (chunk, row) in strip.records.iter_mut().enumerate() {
+        write_records(&strip.packing, chunk, columns, row, record_bytes);
+    }
+    Ok(())
+}
+
+fn write_records(packing: &Packing, chunk: usize, columns: &[Column], row: &mut [u8], size: usize) {
+    /// A copy of a length that the compiler knows needs no call.
+    #[inline(always)]
+    fn copy<'c, const LENGTH: usize>(
+        from: impl Iterator<Item = &'c [u8]>,
+        nth: usize,
+        to: &mut [u8],
+        size: usize,
+    ) {
+        for (col, bytes) in from.enumerate() {
+            to[col * size..][..LENGTH].copy_from_slice(&bytes.as_chunks::<LENGTH>().0[nth]);
         }
     }
+    #[inline(always)]
+    fn place<'c>(
+        from: impl Iterator<Item = &'c [u8]>,
+        [nth, length]: [usize; 2],
+        to: &mut [u8],
+        size: usize,
+    ) {
+        match length {
+            0 => {}
+            1 => copy::<1>(from, nth, to, size),
+            2 => copy::<2>(from, nth, to, size),
+            4 => copy::<4>(from, nth, to, size),
+            8 => copy::<8>(from, nth, to, size),
+            16 => copy::<16>(from, nth, to, size),
+            _ => copy::<32>(from, nth, to, size),
+        }
+    }
+    let ([scales, shifts], columns) = (Column::bytes_per_chunk(packing), columns.iter());
+    let upper = if packing.has_two_levels() { 4 } else { 0 };
+    if upper + scales + shifts < size {
+        row.fill(0);
+    }
+    place(columns.clone().map(|it| it.uppers.as_flattened()), [chunk / 2, upper], row, size);
+    place(columns.clone().map(|it| &it.scales[..]), [chunk, scales], &mut row[upper..], size);
+    place(columns.map(|it| &it.shifts[..]), [chunk, shifts], &mut row[upper + scales..], size);
 }
 
 /// Fills `bytes` with their first entries, `each` times in a row.

@@ -2,12 +2,12 @@
 
 use super::column::{Column, PANEL};
 use super::gguf::Gguf;
-use super::pack::{Fill, pack};
+use super::pack::{Reader, Source};
 use super::{Weights, check_dense, zeroed};
 use crate::internal::packing::{Entry, Packing, Shift, Values};
 use crate::internal::runner::Runs;
 use crate::internal::table::Table;
-use crate::{Error, Layout, Result, WeightFormat};
+use crate::{DType, Error, Layout, Result, WeightFormat};
 
 /// Quantised weights of k×n, or a batch of them, that are borrowed and not yet packed.
 ///
@@ -15,7 +15,7 @@ use crate::{Error, Layout, Result, WeightFormat};
 /// mapped file needs no copy on the host. Each shape is `[count, k, n]`, for `count` matrices.
 pub struct Import<'a> {
     layout: Layout,
-    fill: Box<Fill<'a>>,
+    source: Source<'a>,
     /// Of sorted weights: for each k, the row that it was.
     order: Vec<u32>,
 }
@@ -25,20 +25,14 @@ impl<'a> Import<'a> {
     /// its extents as k, n and `count`.
     pub fn gguf(format: WeightFormat, shape: [usize; 3], blocks: &'a [u8]) -> Result<Self> {
         let not_gguf = || Error::InvalidArgument(format!("{format} isn't one of GGUF's types"));
-        let ([count, k, n], &Gguf { block: (values, bytes), read, .. }) =
+        let ([count, k, n], gguf @ &Gguf { block: (values, bytes), .. }) =
             (shape, format.gguf().ok_or_else(not_gguf)?);
         if !k.is_multiple_of(values) {
             return Err(Error::Shape(format!("k is {k}, but GGUF's blocks have {values} weights")));
         }
         let each = (k / values).saturating_mul(bytes);
         check_length("bytes of blocks", blocks.len(), each, shape)?;
-        Self::by_columns(format, [1, count], [k, n], move |first, columns| {
-            blocks[first * each..]
-                .chunks(each)
-                .zip(columns)
-                .for_each(|(blocks, to)| read(blocks, to));
-            Ok(())
-        })
+        Self::new(format, [1, count], [k, n], Reader::Blocks(gguf, blocks))
     }
 
     /// Weights that are `scale · (code − zero)`. Each slice has one column of k after another, as a
@@ -47,7 +41,7 @@ impl<'a> Import<'a> {
     /// - `codes` are unsigned. Those of 2 or 4 bits share a byte, with the first k in its lowest bits,
     ///   and each column starts a byte. For signed codes, flip the top bit of each. The codes of `NF4`,
     ///   `FP8`, `MXFP4` and `NVFP4` stand for the values that those formats define.
-    /// - `scales` has an entry for each group, which the format's scale type must hold exactly.
+    /// - `scales` has an entry for each group, which the format's scale type must hold exactly. `NVFP4`'s are E4M3.
     /// - `zeros` has a byte for each group if the format has zero points, and is empty otherwise.
     pub fn codes(
         format: WeightFormat,
@@ -108,6 +102,16 @@ impl<'a> Import<'a> {
         check_length("bytes of codes", codes.len(), bytes, shape)?;
         check_length("scales", scales.len(), groups, shape)?;
         check_length("zero points", zeros.len(), zeros_each, shape)?;
+        // Larger scales would make weights that overflow f16, and the outer scale leaves no room for a factor.
+        let is_fp8 =
+            |scale: f32| DType::Fp8.decode(DType::Fp8.encode(scale.into())) == scale.into();
+        if format.outer
+            && let Some(scale) = scales.iter().find(|it| !is_fp8(**it) && !it.is_nan())
+        {
+            return Err(Error::InvalidArgument(format!(
+                "{format}'s scales are E4M3, which can't hold {scale}: round it, or move part of it into the outer scale"
+            )));
+        }
         let unit = if format.values == Values::Table(Table::Fp4) { 0.5 } else { 1.0 };
         let inexact = move |what: &str, value: f32| {
             let advice = if format.with_group(None).is_ok() {
@@ -140,29 +144,41 @@ impl<'a> Import<'a> {
         [k, n]: [usize; 2],
         fill: impl Fn(usize, &mut [Column]) -> Result<()> + Send + Sync + 'a,
     ) -> Result<Self> {
-        let layout = gapless(format, batches, [k, n])?;
-        let order = if format.sorted && n > 0 { (0..k as u32).collect() } else { Vec::new() };
-        Ok(Self { layout, fill: Box::new(fill), order })
+        Self::new(format, batches, [k, n], Reader::Columns(Box::new(fill)))
     }
 
-    /// For one matrix whose groups aren't neighbours along k, as under GPTQ's act-order: `indices` has the
+    fn new(
+        format: WeightFormat,
+        batches: [usize; 2],
+        [k, n]: [usize; 2],
+        reader: Reader<'a>,
+    ) -> Result<Self> {
+        let layout = gapless(format, batches, [k, n])?;
+        let order = if format.sorted && n > 0 { (0..k as u32).collect() } else { Vec::new() };
+        let source = Source { format, shape: [k, n], reader, outer_scales: vec![1.0] };
+        Ok(Self { layout, source, order })
+    }
+
+    /// For one matrix of codes whose groups aren't neighbours along k, as under GPTQ's act-order: `indices` has the
     /// group of each k. Each group must have the format's size, but for a short last one.
     ///
     /// The weights are then sorted by group, and each product first copies A into that order, in its workspace.
-    pub fn with_group_indices(self, indices: &[i32]) -> Result<Self> {
+    pub fn with_group_indices(mut self, indices: &[i32]) -> Result<Self> {
         let Some(order) = self.order_of(indices)? else { return Ok(self) };
-        let (unsorted, rows) = (self.fill, order.clone());
+        let (Reader::Columns(unsorted), rows) = (self.source.reader, order.clone()) else {
+            return Err(Error::InvalidArgument("GGUF's blocks take no group indices".into()));
+        };
         let fill = move |first, columns: &mut [Column]| {
             unsorted(first, columns)?;
             let mut codes = zeroed(columns[0].codes.len() as u64)?;
             for column in columns {
-                column.keep_codes();
                 codes.iter_mut().zip(&rows).for_each(|(to, &row)| *to = column.codes[row as usize]);
                 std::mem::swap(&mut codes, &mut column.codes);
             }
             Ok(())
         };
-        Self { fill: Box::new(fill), ..self }.sorted(order)
+        self.source.reader = Reader::Columns(Box::new(fill));
+        self.sorted(order)
     }
 
     /// The rows in the order of their groups, unless they are in it already.
@@ -201,13 +217,12 @@ impl<'a> Import<'a> {
         format.with_group(format.group())?;
         let format = WeightFormat { sorted: true, ..format };
         let layout = gapless(format, layout.batches(), [layout.rows(), layout.cols()])?;
-        Ok(Self { layout, order, ..self })
+        Ok(Self { layout, order, source: Source { format, ..self.source } })
     }
 
     /// Multiplies each matrix of `NVFP4` weights by its outer scale. One scale may serve them all.
-    pub fn with_outer_scales(self, scales: &[f32]) -> Result<Self> {
-        let (format, n, count) =
-            (self.format(), self.layout.cols(), self.layout.batches().iter().product());
+    pub fn with_outer_scales(mut self, scales: &[f32]) -> Result<Self> {
+        let (format, count) = (self.format(), self.layout.batches().iter().product());
         if !format.outer {
             return Err(Error::InvalidArgument(format!("{format} has no outer scale")));
         }
@@ -217,13 +232,8 @@ impl<'a> Import<'a> {
                 scales.len()
             )));
         }
-        let (inner, scales) = (self.fill, scales.to_vec());
-        let fill = move |first, columns: &mut [Column]| {
-            inner(first, columns)?;
-            columns.iter_mut().for_each(|column| column.factor = scales[first / n % scales.len()]);
-            Ok(())
-        };
-        Ok(Self { fill: Box::new(fill), ..self })
+        self.source.outer_scales = scales.to_vec();
+        Ok(self)
     }
 
     /// What [`Weights::layout`] will be. The end of its [`span`](Layout::span) is the size of the packed form.
@@ -251,7 +261,7 @@ impl<'a> Import<'a> {
         }
         let (bytes, order) = (&mut bytes[..end as usize], self.order_bytes());
         bytes[end as usize - order.len()..].copy_from_slice(&order);
-        pack(self.format(), [self.layout.rows(), self.layout.cols()], 0, &*self.fill, bytes)
+        self.source.pack(0, self.layout.cols(), bytes)
     }
 
     /// Packs about `most` bytes at a time, and gives `write` the runs of the packed form that they are.
@@ -273,7 +283,7 @@ impl<'a> Import<'a> {
                 let length = (all - start).min(part.len() as u64) as usize;
                 let (bytes, order) = (&mut part[..length], self.order_bytes());
                 bytes[length - order.len()..].copy_from_slice(&order);
-                pack(format, [k, n], (start / size(n)) as usize * n, &*self.fill, bytes)?;
+                self.source.pack((start / size(n)) as usize * n, n, bytes)?;
                 write(&mut [(start, &*bytes)].into_iter())?;
             }
             return Ok(());
@@ -285,7 +295,7 @@ impl<'a> Import<'a> {
         {
             let cols = width.min(n - first);
             let bytes = &mut part[..size(cols) as usize];
-            pack(format, [k, cols], matrix as usize * n + first, &*self.fill, bytes)?;
+            self.source.pack(matrix as usize * n + first, cols, bytes)?;
             let (bytes, own) = (&*bytes, packing.planes(k as u32, cols as u32));
             let mut runs = own.into_iter().zip(whole).take(3).flat_map(|(own, whole)| {
                 let (unit, start) = (u64::from(own.dtype().size()), whole.cols() / n * first);
@@ -300,8 +310,8 @@ impl<'a> Import<'a> {
         write(&mut [(all - order.len() as u64, &order[..])].into_iter().filter(|_| format.sorted))
     }
 
-    fn format(&self) -> WeightFormat {
-        self.layout.format().expect("the layout is of weights")
+    const fn format(&self) -> WeightFormat {
+        self.source.format
     }
 
     /// The last plane, with its gap.

@@ -8,11 +8,12 @@ mod import;
 mod pack;
 mod quantize;
 mod sparse;
+mod strip;
 mod unpack;
 mod vectors;
 
 pub use self::codebook::Codebook;
-pub use self::column::{Column, PANEL};
+pub use self::column::{Column, PANEL, ReadAhead};
 pub use self::gguf::{GGUF, Gguf};
 pub use self::import::Import;
 pub use self::unpack::dequantize_block;

@@ -1,5 +1,7 @@
 //! The vectors of a chunk, from a byte for each code and back, as [`Field::place`] has them.
 
+use std::hint::black_box;
+
 use bytemuck::cast;
 use wide::{u8x16, u64x2};
 
@@ -13,8 +15,7 @@ pub type Codes = [u8; CHUNK as usize];
 pub fn pack<const BITS: usize>(codes: &Codes, lines: &mut [Vector; BITS]) {
     if BITS == 8 {
         for (line, &codes) in lines.iter_mut().zip(codes.as_chunks::<16>().0) {
-            let [first, second]: [u64; 2] = cast(codes);
-            *line = cast(u8x16::unpack_low(cast([first, 0]), cast([second, 0])));
+            *line = line_of_halves(cast(codes));
         }
     }
     pack_field::<BITS, 4>(codes, lines);
@@ -46,29 +47,44 @@ fn pack_field<const BITS: usize, const WIDTH: usize>(codes: &Codes, lines: &mut 
     }
 }
 
-/// A line of a field of `WIDTH` bits, 2 or 4, from a byte for each field of each 8 k.
+/// A line of a field of two bits, from a byte for each field of each 8 k.
 #[inline(always)]
-pub fn line_of_eights<const WIDTH: usize>(eight: impl Fn(usize) -> u64) -> Vector {
+pub fn line_of_eights(eight: impl Fn(usize) -> u64) -> Vector {
     let mut halves = [0_u64; 2];
     for (half, bytes) in halves.iter_mut().enumerate() {
-        for place in (0..8 / WIDTH).rev() {
-            let [nibble, turn] = [place / (4 / WIDTH), place % (4 / WIDTH)];
+        for place in (0..4).rev() {
+            let [nibble, turn] = [place / 2, place % 2];
             // Shifts would be regrouped into one for each eight, which then needs a load of its own.
-            *bytes = bytes.rotate_left(WIDTH as u32) + eight(4 * turn + 2 * half + nibble);
+            *bytes = bytes.rotate_left(2) + eight(4 * turn + 2 * half + nibble);
         }
     }
-    cast(u8x16::unpack_low(cast([halves[0], 0]), cast([halves[1], 0])))
+    line_of_halves(halves)
 }
 
-/// A line of a field of one bit, from a byte for each 8 k.
+/// A line, from its even and its odd bytes.
 #[inline(always)]
-pub fn line_of_bits(bytes: u8x16) -> Vector {
-    let riffle = |it: u8x16| u8x16::unpack_low(it, cast([cast::<_, [u64; 2]>(it)[1], 0]));
-    let (bytes, mut halves): (u64x2, _) = (cast(riffle(riffle(bytes))), [0_u16; 8]);
-    for (bit, half) in (0_u32..).zip(&mut halves) {
-        *half = cast::<_, u8x16>(bytes << (7 - bit)).to_bitmask() as u16;
-    }
-    cast(halves)
+pub fn line_of_halves([even, odd]: [u64; 2]) -> Vector {
+    cast(u8x16::unpack_low(cast([even, 0]), cast([odd, 0])))
+}
+
+/// The lines of a field of one bit in two chunks, from a byte for each 8 k.
+///
+/// This is a transposition. A bit's address is its vector, four bits of its byte and three of its place in
+/// that. A riffle rotates the first five, and an exchange swaps the first with one of the last three.
+#[inline(always)]
+pub fn lines_of_bits(bytes: [u8x16; 2]) -> [u64x2; 2] {
+    let riffle = |[first, second]: [u64x2; 2]| -> [u64x2; 2] {
+        let (first, second) = (cast(first), cast(second));
+        cast([u8x16::unpack_low(first, second), u8x16::unpack_high(first, second)])
+    };
+    let exchange = |[first, second]: [u64x2; 2], apart: u32| {
+        let differing = (first >> apart ^ second) & u64x2::splat(u64::MAX / ((1 << apart) + 1));
+        [first ^ differing << apart, second ^ differing]
+    };
+    let pair = exchange(riffle(exchange(riffle(cast(bytes)), 2)), 1);
+    // The compiler would merge two riffles into a shuffle that SSE2 lacks.
+    let [a, b, c, d]: [u64; 4] = cast(exchange(riffle(black_box(riffle(pair))), 4));
+    cast([a, c, b, d])
 }
 
 /// [`pack`] for whole chunks of any codes.
@@ -79,13 +95,6 @@ pub fn pack_all(bits: u32, codes: &[u8], lines: &mut [Vector]) {
     }
     [each::<1>, each::<2>, each::<3>, each::<4>, each::<5>, each::<6>, each::<7>, each::<8>]
         [bits as usize - 1](codes, lines);
-}
-
-/// The codes of a chunk.
-pub fn codes_of(packing: &Packing, lines: &[Vector]) -> Codes {
-    let mut codes = [0; CHUNK as usize];
-    (0..).zip(lines).for_each(|(line, vector)| unpack(packing, line, vector, &mut codes));
-    codes
 }
 
 /// Adds what one line of a chunk has of its codes.

@@ -1,6 +1,6 @@
 //! The orders in which files have their codes, and the codes' way into columns.
 
-use anygemm_core::internal::weights::{Column, PANEL};
+use anygemm_core::internal::weights::{Column, PANEL, ReadAhead};
 use fearless_simd::{Level, dispatch};
 
 use crate::raw::Bytes;
@@ -11,7 +11,8 @@ pub const AWQ_NIBBLES: [usize; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
 pub enum Codes {
     /// A column after another, each of so many bytes, with the first k in the lowest bits.
     Columns(Bytes, usize),
-    /// Likewise, a signed byte for each.
+    /// Likewise, an fp8 for each, or a signed byte.
+    Fp8(Bytes),
     Signed(Bytes),
     /// Likewise, with the first of two in the high nibble.
     HighFirst(Bytes),
@@ -19,15 +20,17 @@ pub enum Codes {
     Gptq(Bytes),
     /// For each k, words of eight columns.
     Awq(Bytes),
+    /// For each matrix and k, a byte for each column. Rows are whole words.
+    Rows(Bytes),
 }
 
 /// A cache line of words. In GPTQ's order, each column of a panel has one.
-type Line = [u32; PANEL];
+type CacheLine = [u32; PANEL];
 
 /// The lines that are read from each row of a file at a time, as a row is a page of its own, which is dear to reach.
 const GPTQ_LINES: usize = 4;
-/// AWQ has eight times the rows, and its lines serve eight times the columns.
-const AWQ_LINES: usize = 2;
+/// A file with a row for each k has several times the rows, and its lines serve as many times the columns.
+const ROW_LINES: usize = 2;
 /// The lines that are transposed at a time, in the nearest cache.
 const TILE: usize = 64;
 
@@ -90,46 +93,62 @@ impl Codes {
                     }
                 }
             }
-            Self::Gptq(bytes) => {
-                let (mut strip, rows) =
-                    (std::mem::take(&mut columns[0].ahead), bytes.len() / (4 * n));
-                if renew(&mut strip, first, GPTQ_LINES * PANEL, rows * GPTQ_LINES) {
-                    gather::<GPTQ_LINES>(bytes, n, first, strip.1.as_chunks_mut().0);
-                }
-                set_lines::<EACH>(
-                    &strip.1.as_chunks().0[(first - strip.0) / PANEL * rows..][..rows],
-                    order,
-                    columns,
-                );
-                columns[0].ahead = strip;
+            Self::Fp8(bytes) => {
+                bytes[first * k..]
+                    .chunks(k)
+                    .zip(columns)
+                    .for_each(|(bytes, to)| to.set_codes(bytes));
             }
-            Self::Awq(bytes) => {
-                let mut strip = std::mem::take(&mut columns[0].ahead);
-                if renew(&mut strip, first, AWQ_LINES * PANEL * 8, k * AWQ_LINES) {
-                    read_awq(bytes, [k, n], first, &mut strip.1);
+            Self::Gptq(bytes) => {
+                let (mut ahead, rows) =
+                    (std::mem::take(&mut columns[0].ahead), bytes.len() / (4 * n));
+                if renew(&mut ahead, first, GPTQ_LINES * PANEL, rows * GPTQ_LINES) {
+                    gather::<GPTQ_LINES>(bytes, n, first, ahead.words.as_chunks_mut().0);
                 }
-                for (words, columns) in
-                    strip.1[(first - strip.0) / 8 * k..].chunks(k).zip(columns.chunks_mut(8))
-                {
-                    for (nibble, to) in AWQ_NIBBLES.into_iter().zip(columns) {
-                        for (to, word) in to.codes.iter_mut().zip(words) {
-                            *to = (word >> (4 * nibble)) as u8 & 15;
-                        }
-                    }
-                }
-                columns[0].ahead = strip;
+                let lines = &ahead.words.as_chunks().0[(first - ahead.first) / PANEL * rows..];
+                set_lines::<EACH>(&lines[..rows], order, columns);
+                columns[0].ahead = ahead;
+            }
+            Self::Awq(bytes) => fill_from_rows(bytes, AWQ_NIBBLES, [k, n], first, columns),
+            Self::Rows(bytes) => {
+                let matrix = &bytes[first / n * k * n..][..k * n];
+                fill_from_rows(matrix, [0, 1, 2, 3], [k, n], first % n, columns);
             }
         }
     }
 }
 
-/// Whether a strip of `width` columns must be read anew for the panel at `first`. It then starts there, and has room
+/// For each k, a file has words of `EACH` columns, whose codes are these `fields` of them.
+#[inline(always)]
+fn fill_from_rows<const EACH: usize>(
+    bytes: &[u8],
+    fields: [usize; EACH],
+    [k, n]: [usize; 2],
+    first: usize,
+    columns: &mut [Column],
+) {
+    let (mut ahead, bits) = (std::mem::take(&mut columns[0].ahead), 32 / EACH);
+    if renew(&mut ahead, first, ROW_LINES * PANEL * EACH, k * ROW_LINES) {
+        read_rows(bytes, [k, n / EACH], first / EACH, &mut ahead.words);
+    }
+    let words = ahead.words[(first - ahead.first) / EACH * k..].chunks(k);
+    for (words, columns) in words.zip(columns.chunks_mut(EACH)) {
+        for (field, to) in fields.into_iter().zip(columns) {
+            for (to, word) in to.codes.iter_mut().zip(words) {
+                *to = (word >> (bits * field)) as u8 & u8::MAX >> (8 - bits);
+            }
+        }
+    }
+    columns[0].ahead = ahead;
+}
+
+/// Whether `width` columns must be read anew for the panel at `first`. They then start there, and have room
 /// for so many lines.
-fn renew((start, words): &mut (usize, Vec<u32>), first: usize, width: usize, lines: usize) -> bool {
-    let is_stale = words.is_empty() || !(*start..*start + width).contains(&first);
+fn renew(ahead: &mut ReadAhead, first: usize, width: usize, lines: usize) -> bool {
+    let is_stale = ahead.words.is_empty() || !(ahead.first..ahead.first + width).contains(&first);
     if is_stale {
-        *start = first;
-        words.resize(lines * PANEL, 0);
+        ahead.first = first;
+        ahead.words.resize(lines * PANEL, 0);
     }
     is_stale
 }
@@ -137,8 +156,8 @@ fn renew((start, words): &mut (usize, Vec<u32>), first: usize, width: usize, lin
 /// Of each row of `pitch` words, `WIDTH` lines from the word `start` on: first every row's first, and so on. Each
 /// misses the cache, so the loop does nothing else, and many loads are under way at once.
 #[inline(always)]
-fn gather<const WIDTH: usize>(bytes: &[u8], pitch: usize, start: usize, lines: &mut [Line]) {
-    const BYTES: usize = size_of::<Line>();
+fn gather<const WIDTH: usize>(bytes: &[u8], pitch: usize, start: usize, lines: &mut [CacheLine]) {
+    const BYTES: usize = size_of::<CacheLine>();
     let (rows, lines) = (lines.len() / WIDTH, bytemuck::cast_slice_mut::<_, [u8; BYTES]>(lines));
     let from = bytes.chunks_exact(4 * pitch).map(|row| &row[4 * start..]).enumerate();
     if start + WIDTH * PANEL <= pitch {
@@ -155,13 +174,13 @@ fn gather<const WIDTH: usize>(bytes: &[u8], pitch: usize, start: usize, lines: &
     }
 }
 
-/// For each word of a strip's row, from the column `start` on: that word of every k.
+/// For each word of some lines of a row of `pitch` words, from the word `start` on: that word of every k.
 #[inline(always)]
-fn read_awq(bytes: &[u8], [k, n]: [usize; 2], start: usize, words: &mut [u32]) {
-    let (mut lines, mut turned) = ([[0; PANEL]; AWQ_LINES * TILE], [[0; TILE]; PANEL]);
-    for (index, rows) in bytes.chunks(TILE * n / 2).enumerate() {
-        let count = rows.len() / (n / 2);
-        gather::<AWQ_LINES>(rows, n / 8, start / 8, &mut lines[..AWQ_LINES * count]);
+fn read_rows(bytes: &[u8], [k, pitch]: [usize; 2], start: usize, words: &mut [u32]) {
+    let (mut lines, mut turned) = ([[0; PANEL]; ROW_LINES * TILE], [[0; TILE]; PANEL]);
+    for (index, rows) in bytes.chunks(TILE * 4 * pitch).enumerate() {
+        let count = rows.len() / (4 * pitch);
+        gather::<ROW_LINES>(rows, pitch, start, &mut lines[..ROW_LINES * count]);
         for (lines, words) in lines.chunks(count).zip(words.chunks_mut(PANEL * k)) {
             turn(lines, &mut turned);
             for (turned, words) in turned.iter().zip(words.chunks_mut(k)) {
@@ -173,7 +192,7 @@ fn read_awq(bytes: &[u8], [k, n]: [usize; 2], start: usize, words: &mut [u32]) {
 
 /// Transposes at most a tile of lines.
 #[inline(always)]
-fn turn(lines: &[Line], words: &mut [[u32; TILE]; PANEL]) {
+fn turn(lines: &[CacheLine], words: &mut [[u32; TILE]; PANEL]) {
     for (row, line) in (0..TILE).zip(lines) {
         for column in 0..PANEL {
             words[column][row] = line[column];
@@ -182,7 +201,7 @@ fn turn(lines: &[Line], words: &mut [[u32; TILE]; PANEL]) {
 }
 
 #[inline(always)]
-fn lines_of_columns<'a>(columns: impl Iterator<Item = &'a [u8]>, pitch: usize) -> Vec<Line> {
+fn lines_of_columns<'a>(columns: impl Iterator<Item = &'a [u8]>, pitch: usize) -> Vec<CacheLine> {
     let mut lines = vec![[0; PANEL]; pitch / 4];
     for (column, bytes) in (0..PANEL).zip(columns) {
         for (line, word) in lines.iter_mut().zip(bytes.as_chunks().0) {
@@ -194,7 +213,11 @@ fn lines_of_columns<'a>(columns: impl Iterator<Item = &'a [u8]>, pitch: usize) -
 
 /// Gives each column its words of the lines, with the codes in this `order`.
 #[inline(always)]
-fn set_lines<const EACH: usize>(lines: &[Line], order: Option<&[u32]>, columns: &mut [Column]) {
+fn set_lines<const EACH: usize>(
+    lines: &[CacheLine],
+    order: Option<&[u32]>,
+    columns: &mut [Column],
+) {
     let (mut sorted, mut words) = ([[0; PANEL]; TILE], [[0_u32; TILE]; PANEL]);
     for (index, mut tile) in lines.chunks(TILE).enumerate() {
         let first = index * TILE * EACH;
@@ -213,7 +236,7 @@ fn set_lines<const EACH: usize>(lines: &[Line], order: Option<&[u32]>, columns: 
 
 /// The codes of these k. All columns have the same order, so a code moves for the whole panel at once.
 #[inline(always)]
-fn picked<const EACH: usize>(lines: &[Line], rows: &[u32]) -> Line {
+fn picked<const EACH: usize>(lines: &[CacheLine], rows: &[u32]) -> CacheLine {
     let (bits, mut line) = (32 / EACH as u32, [0; PANEL]);
     for &row in rows.iter().rev() {
         let (from, shift) = (lines[row as usize / EACH], row % EACH as u32 * bits);

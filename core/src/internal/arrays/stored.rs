@@ -47,13 +47,8 @@ impl std::str::FromStr for Stored {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        WeightFormat::named(text).map(Self::Packed).or_else(|error| match (text.parse(), error) {
-            (Ok(dtype), _) => Ok(Self::Elements(dtype)),
-            (_, Error::InvalidArgument(why)) if why.starts_with("unknown") => {
-                Err(Error::InvalidArgument(format!("{why}, or a type such as f16 or bf16")))
-            }
-            (_, error) => Err(error),
-        })
+        let format = WeightFormat::named_or(text, &["a type such as f16 or bf16"]);
+        format.map(Self::Packed).or_else(|why| text.parse().map(Self::Elements).or(Err(why)))
     }
 }
 

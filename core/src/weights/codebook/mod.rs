@@ -18,13 +18,16 @@ pub enum Codebook {
 }
 
 impl Codebook {
-    /// The digits of each entry, a byte each. IQ1 has its entries twice, the second time negated: an entry
-    /// less an eighth is the negative of the opposite entry plus an eighth.
+    /// The digits of each entry, a byte each, and then any copies that save a reader work.
+    ///
+    /// IQ1's are negated: an entry less an eighth is the negative of the opposite entry plus an eighth.
+    /// IQ3's are shifted to the three other places that four weights can have in half a line.
     #[inline]
     pub fn entries<const COUNT: usize>(self) -> &'static [u64; COUNT] {
         static BOOKS: [OnceLock<Vec<u64>>; 6] = [const { OnceLock::new() }; 6];
-        BOOKS[self as usize].get_or_init(|| self.read())[..]
-            .try_into()
+        BOOKS[self as usize]
+            .get_or_init(|| self.read())
+            .first_chunk()
             .expect("it has so many entries")
     }
 
@@ -39,11 +42,11 @@ impl Codebook {
         };
         let digit =
             |entry: u16, at: u32| u64::from(entry >> (at * bits) & ((1 << bits) - 1)) << (8 * at);
-        let entries = file.as_chunks().0.iter().map(|&it| u16::from_le_bytes(it));
-        let opposites = entries.clone().filter(|_| self == Self::Iq1).map(|entry| 0xaaaa - entry);
-        entries
-            .chain(opposites)
-            .map(|entry| (0..16 / bits).map(|at| digit(entry, at)).sum())
-            .collect()
+        let digits = |entry: u16| (0..16 / bits).map(|at| digit(entry, at)).sum::<u64>();
+        let entries = || file.as_chunks().0.iter().map(|&it| u16::from_le_bytes(it));
+        let shifts = if bits == 4 { &[0, 32, 4, 36][..] } else { &[0] };
+        let shifted = shifts.iter().flat_map(|by| entries().map(move |entry| digits(entry) << by));
+        let opposites = entries().filter(|_| self == Self::Iq1).map(|entry| digits(0xaaaa - entry));
+        shifted.chain(opposites).collect()
     }
 }

@@ -9,8 +9,9 @@ use std::array::from_fn;
 use bytemuck::cast;
 use wide::{i16x8, u8x16, u16x8, u32x4, u64x2};
 
-use super::{BITS_AS_BYTES, Lines, Scaling, take, upper};
-use crate::weights::vectors::{line_of_bits, line_of_eights};
+use super::blocks::{Lines, Scaling};
+use super::{take, upper};
+use crate::weights::vectors::{line_of_eights, line_of_halves, lines_of_bits};
 
 /// A byte for each 8 weights of a block.
 type Eights = [u8x16; 2];
@@ -50,19 +51,19 @@ pub fn iq2_s(block: &[u8; 82], book: &[u64; 1024], lines: &mut Lines<3>) -> Scal
 
 /// An f16, an index for each 4 weights, and for each 32 a word of signs and a scale.
 #[inline(always)]
-pub fn iq3_xxs(block: &[u8; 98], book: &[u64; 256], lines: &mut Lines<4>) -> Scaling<8> {
+pub fn iq3_xxs(block: &[u8; 98], book: &[u64; 4 * 256], lines: &mut Lines<4>) -> Scaling<8> {
     let words = cast(take::<32>(block, 66));
-    fours(lines, cast(even_signs(sevens(words))), |four| book[usize::from(block[2 + four])]);
+    fours(lines, even_signs(sevens(words)), book, |four| block[2 + four].into());
     Scaling(upper(block, 0, 0.25), odd_tops(words), [])
 }
 
 /// An f16, the low bytes of 64 indices, their high bits, the signs, and 8 scales.
 #[inline(always)]
-pub fn iq3_s(block: &[u8; 110], book: &[u64; 512], lines: &mut Lines<4>) -> Scaling<8> {
+pub fn iq3_s(block: &[u8; 110], book: &[u64; 4 * 512], lines: &mut Lines<4>) -> Scaling<8> {
     let pairs = halve::<2>(halve::<4>(vector(&block[66..74]))[0]);
     let indices: [u16; 64] =
         cast(pair(|half| join(&block[2 + 32 * half..], halve::<1>(pairs[half]))));
-    fours(lines, take(block, 74), |four| book[usize::from(indices[four] % 512)]);
+    fours(lines, cast(take::<32>(block, 74)), book, |four| (indices[four] % 512).into());
     Scaling(upper(block, 0, 1.0), odd_nibbles(&block[106..]), [])
 }
 
@@ -107,27 +108,35 @@ fn ternary(lines: &mut Lines<2>, book: &[u64; 4096], lows: &[u8], highs: Eights)
 #[inline(always)]
 fn sizes<const BITS: usize>(lines: &mut Lines<BITS>, entry: impl Fn(usize) -> u64) {
     for (chunk, lines) in lines.iter_mut().enumerate() {
-        lines[0] = line_of_eights::<2>(|eight| entry(16 * chunk + eight));
-        lines[1] = line_of_eights::<2>(|eight| entry(16 * chunk + 8 + eight));
+        lines[0] = line_of_eights(|eight| entry(16 * chunk + eight));
+        lines[1] = line_of_eights(|eight| entry(16 * chunk + 8 + eight));
     }
 }
 
 /// The lines of the signs above those.
 #[inline(always)]
 fn signs(lines: &mut Lines<3>, signs: Eights) {
-    [lines[0][2], lines[1][2]] = pair(|chunk| line_of_bits(signs[chunk]));
+    [lines[0][2], lines[1][2]] = cast(lines_of_bits(signs));
 }
 
-/// The lines of IQ3, from the entry of each 4 weights.
+/// The lines of IQ3, from the index of each 4 weights.
 #[inline(always)]
-fn fours(lines: &mut Lines<4>, signs: [u8; 32], entry: impl Fn(usize) -> u64) {
-    let codes = |eight: usize| {
-        entry(2 * eight)
-            | entry(2 * eight + 1) << 32
-            | BITS_AS_BYTES[usize::from(signs[eight])] << 3
+fn fours<const COUNT: usize>(
+    lines: &mut Lines<4>,
+    signs: Eights,
+    book: &[u64; COUNT],
+    index: impl Fn(usize) -> usize,
+) {
+    let sixteen = |nth: usize| {
+        (0..4).fold(0, |bytes, place| bytes | book[place * COUNT / 4 + index(4 * nth + place)])
     };
-    for (group, line) in lines.as_flattened_mut().iter_mut().enumerate() {
-        *line = line_of_eights::<4>(|eight| codes(4 * group + eight));
+    for (chunk, (lines, signs)) in lines.iter_mut().zip(lines_of_bits(signs)).enumerate() {
+        for (nth, line) in lines.iter_mut().enumerate() {
+            let sizes = line_of_halves(pair(|half| sixteen(8 * chunk + 2 * nth + half)));
+            // Bit `nth` of each nibble of the signs belongs to this line.
+            let signs = signs << (3 - nth as u32) & u64x2::splat(0x8888_8888_8888_8888);
+            *line = cast(cast::<_, u64x2>(sizes) | signs);
+        }
     }
 }
 
@@ -179,8 +188,9 @@ fn even_signs(sevens: Eights) -> Eights {
 /// The scales of codebooks count odd numbers. These are the top nibbles of the words.
 #[inline(always)]
 fn odd_tops(words: [u32x4; 2]) -> [u8; 8] {
-    let odd: [u32; 8] = cast(pair(|half| words[half] >> 27_u32 | u32x4::splat(1)));
-    from_fn(|group| odd[group] as u8)
+    let [low, high] = pair(|half| cast(words[half] >> 27_u32 | u32x4::splat(1)));
+    let odd = cast(u8x16::narrow_i16x8(low, high));
+    take(u8x16::narrow_i16x8(odd, odd).as_array(), 0)
 }
 
 #[inline(always)]

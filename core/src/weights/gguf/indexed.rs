@@ -6,8 +6,9 @@ use bytemuck::cast;
 use half::f16;
 use wide::u64x2;
 
+use super::blocks::Scaling;
 use super::linear::{nibbles, q4_0};
-use super::{EACH_BYTE, Scaling, take, unfold, upper};
+use super::{EACH_BYTE, take, unfold, upper};
 
 /// As Q4_0.
 #[inline(always)]

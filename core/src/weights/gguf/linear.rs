@@ -3,7 +3,8 @@
 use bytemuck::cast;
 use wide::{i8x16, i16x8, u8x16, u64x2};
 
-use super::{BITS_AS_BYTES, EACH_BYTE, Scaling, take, unfold, upper};
+use super::blocks::Scaling;
+use super::{BITS_AS_BYTES, EACH_BYTE, take, unfold, upper};
 
 const SIGN: u8 = 0x80;
 
@@ -99,7 +100,7 @@ pub fn q6_k(block: &[u8; 210], codes: &mut [u8; 256]) -> Scaling<16> {
 
 /// 48 bytes that are each a fraction of five digits in base 3, four of four digits, and an f16.
 #[inline(always)]
-pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<2> {
+pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<4> {
     // SSE2 compares only signed bytes. Three times a fraction less a half is another, modulo 1.
     let signed =
         |fractions: [u8; 16]| cast::<_, i8x16>(cast::<_, u8x16>(fractions) ^ u8x16::splat(SIGN));
@@ -108,8 +109,9 @@ pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<2> {
         cast(i8x16::splat(3) + is_past(85) + is_past(170))
     };
     let sixteens = codes.as_chunks_mut::<16>().0;
-    for (byte, first, step) in [(0, 0, 2), (16, 1, 2), (32, 10, 1)] {
-        let mut fractions = signed(take(block, byte));
+    for nth in 0..3 {
+        let (first, step) = if nth < 2 { (nth, 2) } else { (10, 1) };
+        let mut fractions = signed(take(block, 16 * nth));
         for place in 0..5 {
             (sixteens[first + place * step], fractions) =
                 (code(fractions), fractions + fractions + fractions);
@@ -125,16 +127,17 @@ pub fn tq1_0(block: &[u8; 54], codes: &mut [u8; 256]) -> Scaling<2> {
 
 /// Pairs of bits, and an f16.
 #[inline(always)]
-pub fn tq2_0(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<2> {
+pub fn tq2_0(block: &[u8; 66], codes: &mut [u8; 256]) -> Scaling<4> {
     two_bits(&block[..64], 0, codes);
     flip(codes, 3);
     ternary_scale(take(block, 64))
 }
 
 /// The zero of ternary digits is 1. A code is 3 less its digit, and the scale negated, to make it the middle code.
+/// Both chunks have that scale.
 #[inline(always)]
-fn ternary_scale([low, high]: [u8; 2]) -> Scaling<2> {
-    Scaling([0; 4], [low, high ^ SIGN], [])
+fn ternary_scale([low, high]: [u8; 2]) -> Scaling<4> {
+    Scaling([0; 4], [low, high ^ SIGN, low, high ^ SIGN], [])
 }
 
 #[inline(always)]

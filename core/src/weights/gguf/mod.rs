@@ -1,5 +1,6 @@
 //! GGUF's quantised types. Each is a format, a row of [`GGUF`], and a reader of one block.
 
+mod blocks;
 mod books;
 mod indexed;
 mod linear;
@@ -7,12 +8,12 @@ mod linear;
 use bytemuck::cast;
 use wide::u64x2;
 
+use self::blocks::{write_codes, write_lines};
 use self::books::*;
 use self::indexed::*;
 use self::linear::*;
 use super::Codebook;
-use super::column::Column;
-use super::vectors::{self, Vector};
+use super::strip::Strip;
 use crate::internal::packing::{SUPER_GROUP, Scales, Shift};
 use crate::internal::table::Table;
 use crate::{DType, WeightFormat};
@@ -88,8 +89,16 @@ pub struct Gguf {
     pub format: WeightFormat,
     /// The weights and the bytes of a block.
     pub block: (usize, usize),
-    /// Reads the blocks of one column.
-    pub(super) read: fn(&[u8], &mut Column),
+    /// Writes a strip, given the blocks from its first column's on and how many each column has.
+    write: fn(&[u8], usize, &mut Strip<'_>),
+}
+
+impl Gguf {
+    /// Writes the lines and the records of a strip, from all the blocks of a tensor.
+    pub(super) fn write(&self, blocks: &[u8], k: usize, strip: &mut Strip<'_>) {
+        let (each, bytes) = (k / self.block.0, self.block.1);
+        (self.write)(&blocks[strip.columns.start * each * bytes..], each, strip);
+    }
 }
 
 /// The rows of the types whose blocks these functions read, and which have those functions' names.
@@ -99,12 +108,12 @@ macro_rules! rows {
             name: stringify!($codes),
             format: WeightFormat::$format,
             block: sizes($codes),
-            read: |blocks, to| read_codes::<{ WeightFormat::$format.bits as usize }, _, _, _, _>($codes, blocks, to),
+            write: |blocks, each, to| write_codes::<{ WeightFormat::$format.bits as usize }, _, _, _, _>($codes, WeightFormat::$format, blocks, each, to),
         },)+ $(Gguf {
             name: stringify!($lines),
             format: WeightFormat::$coded,
             block: (SUPER_GROUP as usize, bytes($lines)),
-            read: |blocks, to| read_lines($lines, Codebook::$book.entries(), blocks, to),
+            write: |blocks, each, to| write_lines($lines, Codebook::$book.entries(), blocks, each, to),
         }),+]
     };
 }
@@ -124,13 +133,6 @@ pub const GGUF: &[Gguf] = rows! {
     ],
 };
 
-/// The lines of a block of two chunks.
-type Lines<const BITS: usize> = [[Vector; BITS]; 2];
-
-/// What a reader gives beside a block's codes, as a [`Column`] has it: the word of any upper level, and the
-/// bytes of the scales and of the mins.
-struct Scaling<const SCALES: usize, const MINS: usize = 0>([u8; 4], [u8; SCALES], [u8; MINS]);
-
 const fn sizes<const BYTES: usize, const WEIGHTS: usize, R>(
     _: fn(&[u8; BYTES], &mut [u8; WEIGHTS]) -> R,
 ) -> (usize, usize) {
@@ -139,58 +141,6 @@ const fn sizes<const BYTES: usize, const WEIGHTS: usize, R>(
 
 const fn bytes<const BYTES: usize, B, L, R>(_: fn(&[u8; BYTES], &B, &mut L) -> R) -> usize {
     BYTES
-}
-
-fn read_lines<const BITS: usize, const BYTES: usize, const SCALES: usize, B>(
-    read: impl Fn(&[u8; BYTES], &B, &mut Lines<BITS>) -> Scaling<SCALES>,
-    book: &B,
-    blocks: &[u8],
-    to: &mut Column,
-) {
-    let lines = to.lines.as_chunks_mut().0.as_chunks_mut().0;
-    let scaling = to.uppers.iter_mut().zip(to.scales.as_chunks_mut().0);
-    for ((block, lines), (upper, scales)) in blocks.as_chunks().0.iter().zip(lines).zip(scaling) {
-        Scaling(*upper, *scales, []) = read(block, book, lines);
-    }
-    to.has_lines = true;
-}
-
-/// A block's codes are packed as soon as they are read, while they are in registers or the nearest cache.
-fn read_codes<
-    const BITS: usize,
-    const BYTES: usize,
-    const WEIGHTS: usize,
-    const SCALES: usize,
-    const MINS: usize,
->(
-    read: impl Fn(&[u8; BYTES], &mut [u8; WEIGHTS]) -> Scaling<SCALES, MINS>,
-    blocks: &[u8],
-    to: &mut Column,
-) {
-    let Column { lines, scales, shifts, uppers, has_lines, .. } = to;
-    let (each, mut codes) = (SUPER_GROUP as usize / WEIGHTS, [0; SUPER_GROUP as usize]);
-    let lines = lines.as_chunks_mut::<BITS>().0.as_chunks_mut().0;
-    for (turn, (blocks, [first, second])) in
-        blocks.as_chunks().0.chunks(each).zip(lines).enumerate()
-    {
-        for (nth, (block, codes)) in blocks.iter().zip(codes.as_chunks_mut().0).enumerate() {
-            let (Scaling(upper, own, mins), index) = (read(block, codes), turn * each + nth);
-            scales.as_chunks_mut().0[index] = own;
-            if MINS > 0 {
-                shifts[index * MINS..][..MINS].copy_from_slice(&mins);
-            }
-            if each == 1 {
-                uppers[turn] = upper;
-            }
-        }
-        if each > 1 && blocks.len() < each {
-            let last = codes[blocks.len() * WEIGHTS - 1];
-            codes[blocks.len() * WEIGHTS..].fill(last);
-        }
-        vectors::pack(&codes.as_chunks().0[0], first);
-        vectors::pack(&codes.as_chunks().0[1], second);
-    }
-    *has_lines = true;
 }
 
 /// The bytes of a block from `at` on.
@@ -202,7 +152,18 @@ fn take<const COUNT: usize>(block: &[u8], at: usize) -> [u8; COUNT] {
 /// An upper scale as an f32: the f16 at `at`, times a power of two.
 #[inline(always)]
 fn upper(block: &[u8], at: usize, power: f32) -> [u8; 4] {
-    (half::f16::from_le_bytes(take(block, at)).to_f32_const() * power).to_le_bytes()
+    #[cold]
+    fn unusual(bits: u16, power: f32) -> f32 {
+        half::f16::from_bits(bits).to_f32_const() * power
+    }
+    let bits = u16::from_le_bytes(take(block, at));
+    // The least exponent and the greatest.
+    if bits.wrapping_add(0x400) & 0x7800 == 0 {
+        return unusual(bits, power).to_le_bytes();
+    }
+    // A normal f16 moves its fields, and gains the difference of the exponents' biases.
+    let fields = (i32::from(bits as i16) << 13) as u32 & 0x8fff_e000;
+    (fields + (power / 32_768.0).to_bits()).to_le_bytes()
 }
 
 /// ggml's usual order: the lowest `bits` of the bytes belong to the first codes, the next to those that
