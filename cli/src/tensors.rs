@@ -36,7 +36,8 @@ impl Tensors {
         let widest = |column: usize| rows.iter().map(|it| it[column].chars().count()).max();
         let [names, kinds, shapes] = [0, 1, 2].map(|it| widest(it).unwrap_or(0).min(100));
         for ([name, kind, shape], entry) in rows.iter().zip(&entries) {
-            let verdict = entry.reason.as_ref().map_or("usable".into(), |why| {
+            let usable = if entry.quantised { "usable, quantised" } else { "usable" };
+            let verdict = entry.reason.as_ref().map_or(usable.into(), |why| {
                 format!("not usable: {}", why.replace(char::is_control, " "))
             });
             say!("{name:names$}  {kind:kinds$}  {shape:shapes$}  {verdict}")?;

@@ -81,6 +81,29 @@ fn a_lost_file_costs_only_what_needs_it() {
 }
 
 #[test]
+fn damage_to_one_file_hides_no_scale_and_no_other_shard() {
+    let (folder, second) = (model(), format!("m/{}", SHARDS[1]));
+    std::fs::rename(folder.path(&format!("m/{}", SHARDS[0])), folder.path("m/first.safetensors"))
+        .unwrap();
+    folder.write(INDEX, "{");
+    folder.fails(&product("m/first.safetensors"), 1, "the index is damaged");
+    for lost in [INDEX, "m/first.safetensors"] {
+        std::fs::remove_file(folder.path(lost)).unwrap();
+    }
+    folder.write(&format!("m/{}", SHARDS[0]), "cut");
+    assert_eq!(folder.json("tensors m"), folder.json(&format!("tensors {second}")));
+}
+
+#[test]
+fn without_the_flag_fp8_has_k_first() {
+    let folder = model();
+    let one = [("x", TensorView::new(Dtype::F32, vec![1], &[0, 0, 0x80, 0x43]).unwrap())];
+    folder.write("256.safetensors", safetensors::serialize(one, None).unwrap());
+    let [report, _] = folder.run("run 256.safetensors m:up.weight", 0);
+    assert!(report.trim().ends_with(" 2.0"), "{report}");
+}
+
+#[test]
 fn an_index_stays_inside_its_folder() {
     let folder = model();
     let whole = folder.path("m").join(SHARDS[1]);
@@ -109,9 +132,9 @@ fn the_list_has_layers_and_reasons() {
     let folder = model();
     let reason = "its type u8 is unsupported as it is: --precision f32 converts it";
     let expected = json!([
-        {"name": "ids", "type": "u8", "shape": [1], "usable": false, "reason": reason},
-        {"name": "up.weight", "type": "fp8-column", "shape": [1, 256], "usable": true, "reason": null},
-        {"name": "x", "type": "f32", "shape": [256], "usable": true, "reason": null},
+        {"name": "ids", "type": "u8", "quantised": false, "shape": [1], "usable": false, "reason": reason},
+        {"name": "up.weight", "type": "fp8-column", "quantised": true, "shape": [1, 256], "usable": true, "reason": null},
+        {"name": "x", "type": "f32", "quantised": false, "shape": [256], "usable": true, "reason": null},
     ]);
     assert_eq!(folder.json("tensors m"), expected);
     let [list, _] = folder.run("tensors m", 0);

@@ -71,13 +71,21 @@ pub fn index(path: &Path) -> Result<Index> {
     files.iter().map(entry).collect()
 }
 
-/// A sound index beside this file that names it.
-pub fn index_of(shard: &Path) -> Option<Index> {
-    let (folder, name) = (parent(shard), shard.file_name()?);
-    let indices = names(folder).into_iter().filter(|it| is_index(it));
-    indices
-        .filter_map(|it| index(&folder.join(it)).ok())
-        .find(|it| it.values().any(|it| it == name))
+/// A sound index beside this file that names it. Without one, a damaged index is an error, unless the file's
+/// name says which the other shards are.
+pub fn index_of(shard: &Path) -> Result<Option<Index>> {
+    let (folder, name, mut outcome) =
+        (parent(shard), shard.file_name().unwrap_or_default(), Ok(None));
+    for file in names(folder).into_iter().filter(|it| is_index(it)) {
+        match index(&folder.join(&file)) {
+            Ok(index) if index.values().any(|it| it == name) => return Ok(Some(index)),
+            Err(why) if name.to_str().and_then(numbered).is_none() => {
+                outcome = Err(why.context(file))
+            }
+            _ => {}
+        }
+    }
+    outcome
 }
 
 /// The other files of a name such as `model-00002-of-00003.gguf`, and how many of the set are missing.

@@ -36,8 +36,31 @@ pub fn read(file: &Bytes) -> Result<(Contents, Option<u64>)> {
 
     let data = (reader.at as u64).next_multiple_of(alignment);
     let data = file.part(data.try_into()?, usize::MAX);
-    let found = tensors.into_iter().map(|it| it.raw(alignment, &data).map(|raw| (it.name, raw)));
-    Ok((found.collect::<Result<_>>()?, expected))
+    let found = tensors.iter().map(|it| it.raw(alignment, &data).map(|raw| (it.name.clone(), raw)));
+    let mut found: Contents = found.collect::<Result<_>>()?;
+    refuse_overlaps(&tensors, &mut found);
+    Ok((found, expected))
+}
+
+/// Of two tensors that share bytes, either may be the one whose type, shape or offset is wrong.
+fn refuse_overlaps(tensors: &[TensorInfo], found: &mut Contents) {
+    let spans = tensors.iter().zip(&*found).enumerate().filter_map(|(index, (info, (_, raw)))| {
+        let length = raw.length().ok().filter(|&it| it > 0)?;
+        Some((info.offset, info.offset + length as u64, index))
+    });
+    let mut spans: Vec<_> = spans.collect();
+    spans.sort_unstable();
+    let (mut reached, mut furthest) = (0, 0);
+    for (start, end, index) in spans {
+        if start < reached {
+            for (one, other) in [(index, furthest), (furthest, index)] {
+                let (kind, other) = (&mut found[one].1.kind, &tensors[other].name);
+                let why = format!("the header is damaged: it shares bytes with tensor {other:?}");
+                *kind = Kind::Refused(kind.to_string(), why);
+            }
+        }
+        (reached, furthest) = (reached, furthest).max((end, index));
+    }
 }
 
 struct TensorInfo {

@@ -11,9 +11,9 @@ mod names;
 pub mod npy;
 mod npz;
 mod raw;
+mod safetensors;
 mod shards;
 mod tensor;
-mod tensors;
 
 pub use self::model::{Entry, Model};
 pub use self::tensor::Tensor;

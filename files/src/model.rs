@@ -29,6 +29,8 @@ pub struct Entry {
     /// The type of the elements, or the format of the weights.
     #[serde(rename = "type")]
     pub kind: String,
+    /// Whether it has scales that apply. `fp8` is a type of elements and a format.
+    pub quantised: bool,
     /// In NumPy's order.
     pub shape: Vec<usize>,
     /// Whether a product takes it as it is.
@@ -45,11 +47,13 @@ enum Found<'a> {
 impl Model {
     /// Opens a file, a folder, a safetensors index, or any shard.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = if path.is_dir() { folder::model_file(path)? } else { path.into() };
-        let shards = Shards::open(&file).map_err(|why| match file.strip_prefix(path) {
-            Ok(name) if file != path => why.context(name.display().to_string()),
-            _ => why,
-        })?;
+        let (shards, file) = if path.is_dir() {
+            let file = folder::model_file(path)?;
+            let name = file.file_name().unwrap_or_default().display().to_string();
+            (Shards::open_any(&file).context(name)?, file)
+        } else {
+            (Shards::open(path)?, path.into())
+        };
         let config = match (shards.container, shards.method) {
             (_, Some(method)) => Ok(Config::of_method(method)),
             (Container::Safetensors, None) => Config::read(folder::parent(&file)),
@@ -61,7 +65,7 @@ impl Model {
     /// Why the list may lack some of the model's layers.
     pub fn caveat(&self) -> Option<String> {
         let method = self.config.as_ref().ok().and_then(|it| it.method.as_deref());
-        let unknown = method.filter(|it| !layer::METHODS.contains(it));
+        let unknown = method.filter(|it| !layer::is_known(it));
         let unknown =
             unknown.map(|it| format!("the model is quantised by {it}, which anygemm doesn't know"));
         self.shards.gap.clone().or(unknown)
@@ -137,6 +141,7 @@ impl Model {
                 Tensor::of_layer(*layer).map(|it| (it.array.stored, it.array.shape))
             }
         });
+        let quantised = matches!(usable, Ok((Stored::Packed(_), _)));
         let (kind, shape, reason) = match usable {
             Ok((stored, shape)) => (stored.to_string(), shape, None),
             Err(why) => {
@@ -146,6 +151,6 @@ impl Model {
                 (kind, shape, Some(format!("{why:#}")))
             }
         };
-        Entry { name: name.into(), kind, shape, usable: reason.is_none(), reason }
+        Entry { name: name.into(), kind, quantised, shape, usable: reason.is_none(), reason }
     }
 }

@@ -5,9 +5,9 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use anygemm_core::DType;
 use anygemm_core::internal::arrays::{Rules, Stored};
 use anygemm_core::internal::weights::zeroed;
+use anygemm_core::{DType, WeightFormat};
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::Mmap;
 
@@ -66,6 +66,7 @@ pub enum Kind {
 
 impl Kind {
     pub const U8: Self = Self::Int { signed: false, size: 1 };
+    pub const NVFP4: Self = Self::Stored(Stored::Packed(WeightFormat::NVFP4));
 
     pub const fn of(dtype: DType) -> Self {
         Self::Stored(Stored::Elements(dtype))

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::folder::{self, Index};
 use crate::raw::{Bytes, Raw};
-use crate::{gguf, npy, npz, tensors};
+use crate::{gguf, npy, npz, safetensors};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Container {
@@ -51,17 +51,28 @@ impl Shards {
         }
         let mut own = Self::one(path)?;
         own.sole = own.tensors.keys().next().filter(|_| own.tensors.len() == 1).cloned();
-        if own.container == Container::Safetensors
-            && let Some(index) = folder::index_of(path)
-        {
-            let mut all = Self::indexed(folder::parent(path), &index);
-            all.tensors.extend(own.tensors);
-            return Ok(Self { sole: own.sole, method: own.method.or(all.method), ..all });
+        if own.container == Container::Safetensors {
+            match folder::index_of(path) {
+                Ok(Some(index)) => {
+                    let mut all = Self::indexed(folder::parent(path), &index);
+                    all.tensors.extend(own.tensors);
+                    return Ok(Self { sole: own.sole, method: own.method.or(all.method), ..all });
+                }
+                Ok(None) => {}
+                Err(why) => own.gap = Some(format!("{why:#}")),
+            }
         }
         if matches!(own.container, Container::Safetensors | Container::Gguf) {
             own.add_others(path);
         }
         Ok(own)
+    }
+
+    /// The model of a folder, of which `file` is a part. Any shard that can be read serves.
+    pub fn open_any(file: &Path) -> Result<Self> {
+        Self::open(file).or_else(|why| {
+            folder::other_shards(file).0.iter().find_map(|it| Self::open(it).ok()).ok_or(why)
+        })
     }
 
     fn empty(container: Container) -> Self {
@@ -83,12 +94,14 @@ impl Shards {
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
                 (container, found) = (Container::Npy, vec![(String::new(), npy::read(&file)?)]);
             }
-            [b'P', b'K', 3, 4, ..] => (container, found) = (Container::Npz, npz::read(&file)?),
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => {
+                (container, found) = (Container::Npz, npz::read(&file)?)
+            }
             [b'G', b'G', b'U', b'F', ..] => {
                 (container, (found, expected)) = (Container::Gguf, gguf::read(&file)?)
             }
             [_, _, _, _, _, _, _, _, b'{', ..] => {
-                (container, (found, method)) = (Container::Safetensors, tensors::read(&file)?);
+                (container, (found, method)) = (Container::Safetensors, safetensors::read(&file)?);
             }
             text if text.starts_with(b"version https://git-lfs") => {
                 bail!("it is a pointer of Git LFS: fetch the file with `git lfs pull`")

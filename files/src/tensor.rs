@@ -13,7 +13,8 @@ use crate::raw::{Bytes, Kind, Raw};
 
 /// An array with its data.
 pub struct Tensor {
-    /// The shape is in NumPy's order. A quantised tensor has k last, so B is its transpose.
+    /// The shape is in NumPy's order. A quantised tensor has k last, so that B is its transpose, unless it
+    /// [has k first](Self::is_k_first).
     pub array: Array,
     data: Data,
 }
@@ -67,11 +68,23 @@ impl Tensor {
         let (format, [_, k, n]) = (layer.import()?.layout().format(), layer.extents());
         let batches = &layer.shape[..layer.shape.len().saturating_sub(2)];
         let format = format.expect("an import is of weights");
-        let mut array = Array::weights(format, &[batches, &[k, n]].concat())?.transposed();
+        let array = Array::weights(format, &[batches, &[k, n]].concat())?;
+        let mut array = if layer.is_k_first { array } else { array.transposed() };
         if layer.shape.len() == 1 {
             (array.shape, array.strides) = (vec![k], vec![0]);
         }
         Ok(Self { array, data: Data::Unpacked(Box::new(layer)) })
+    }
+
+    /// Whether it is quantised weights that have k before n.
+    pub fn is_k_first(&self) -> bool {
+        matches!(&self.data, Data::Unpacked(layer) if layer.is_k_first)
+    }
+
+    /// Takes fp8 weights to have k before n, if their scales allow it: a file doesn't say. Others stay as they are.
+    pub fn with_k_first(self) -> Result<Self> {
+        let Data::Unpacked(layer) = &self.data else { return Ok(self) };
+        layer.with_k_first().map_or(Ok(self), Self::of_layer)
     }
 
     /// Quantised weights that aren't packed yet. They go from the mapped file to wherever they are wanted.

@@ -2,7 +2,7 @@
 
 mod common;
 
-use anygemm_files::Tensor;
+use anygemm_files::{Model, Tensor};
 use common::{array, entry, file, sound, tensor};
 
 /// Opens the tensors `x` and `w`.
@@ -46,6 +46,7 @@ fn damage_is_named_whatever_the_header_claims() {
         (with_w(&[32, 1 << 40], 8, 128), "truncated or damaged: tensor \"w\""),
         (with_w(&[32, 1], 8, most - 31), "impossibly large"),
         (with_w(&[32, 1], 8, 127), "isn't aligned"),
+        (with_w(&[32, 1], 8, 96), "shares bytes with tensor \"w\""),
         (with_w(&[31, 1], 8, 128), "aren't whole blocks"),
         (with_w(&[256, 1], 15, 128), "type Q8_K is unsupported"),
         (with_w(&[32, 1], 999, 128), "type number 999 is unsupported"),
@@ -59,11 +60,27 @@ fn damage_is_named_whatever_the_header_claims() {
 fn what_nobody_asked_for_is_no_obstacle() {
     let (x, w) = (tensor("x", &[32], 0, 0), tensor("w", &[32, 1], 8, 128));
     let odd = [
-        tensor("video", &[2; 5], 0, 0),
-        tensor(&"long".repeat(99), &[1], 0, 0),
+        tensor("video", &[2; 5], 0, 192),
+        tensor(&"long".repeat(99), &[1], 0, 192),
         tensor("ragged", &[7], 13, 0),
     ];
-    open(&file(&[], &[&[x, w][..], &odd].concat())).unwrap();
+    open(&[file(&[], &[&[x, w][..], &odd].concat()), vec![0; 200]].concat()).unwrap();
+}
+
+#[test]
+fn a_routers_scales_are_tensors_of_their_own() {
+    let usable = |router: &str| {
+        let tensors = [
+            tensor(router, &[32], 0, 0),
+            tensor("blk.0.ffn_down_exps.weight", &[32, 1, 1], 8, 128),
+            tensor("blk.0.ffn_down_exps.scale", &[1], 0, 192),
+            tensor("blk.0.ffn_gate_inp.weight", &[32, 1], 0, 224),
+        ];
+        let model = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&model, [file(&[], &tensors), vec![0; 200]].concat()).unwrap();
+        Model::open(model.path()).unwrap().entries().iter().filter(|it| it.usable).count()
+    };
+    assert_eq!(["blk.0.ffn_gate_inp.scale", "x"].map(usable), [4, 2]);
 }
 
 #[test]

@@ -66,13 +66,81 @@ fn without_a_config_only_gptq_is_in_doubt() {
 
 #[test]
 fn gptqmodel_borrows_between_zero_points() {
-    let (mut first, mut second) = (named("gptq 4 bits g128"), named("gptq 4 bits g128"));
-    first.config["meta"] = json!({"quantizer": ["gptqmodel:5.0.0"]});
-    second.config["checkpoint_format"] = "gptq_v2".into();
-    for word in second.parts[1].bytes.as_chunks_mut().0 {
-        *word = u32::from_le_bytes(*word).wrapping_add(0x1111_1111).to_le_bytes();
+    // It writes the zero points 0, 5, 8, 8, … as their word less 0x1111_1111, so the 5 becomes a 3.
+    let mut sample = named("gptq 4 bits g128");
+    sample.parts[0].bytes.fill(0);
+    sample.parts[1].bytes[..4].copy_from_slice(&0x7777_773f_u32.to_le_bytes());
+    sample.parts[2] = filled("up.scales", "F16", &[2, 16], |_| 1.0);
+    let firsts = |sample: &Sample| [0, 1, 2].map(|col| read(sample).unwrap()[col * 256]);
+    assert_eq!(firsts(&sample), [0.0, -4.0, -8.0]);
+    sample.config["meta"] = json!({"quantizer": ["gptqmodel:5.0.0"]});
+    assert_eq!(firsts(&sample), [0.0, -5.0, -8.0]);
+}
+
+#[test]
+fn experts_of_fp8_may_have_k_first() {
+    let [experts, k, n] = [3, 320, 148];
+    for (name, blocks, shape) in [
+        ("experts.up_weight_scale", [k, n], vec![]),
+        ("experts.up_scale", [k, 1], vec![experts, 1, n]),
+        ("experts.up_scale_inv", [128, 128], vec![experts, 3, 2]),
+    ] {
+        let parts = vec![
+            random("experts.up", "F8_E4M3", &[experts, k, n]),
+            filled(name, "F32", &shape, |at| 1.0 + at as f64),
+        ];
+        let (folder, codes) = (tempfile::tempdir().unwrap(), parts[0].bytes.clone());
+        Sample { parts, ..named("F8") }.write(folder.path());
+        let tensor = Model::open(folder.path()).unwrap().tensor(Some("experts.up"), None).unwrap();
+        assert_eq!(tensor.is_k_first(), blocks[1] == 1);
+        let tensor = tensor.with_k_first().unwrap();
+        assert_eq!(tensor.array.shape, [experts, k, n]);
+        let found = tensor.import().unwrap().unwrap().pack().unwrap().dequantize().unwrap();
+        for (at, found) in found.into_iter().enumerate() {
+            let (expert, col, row) = (at / k / n, at / k % n, at % k);
+            let block = (expert * k.div_ceil(blocks[0]) + row / blocks[0]) * n.div_ceil(blocks[1])
+                + col / blocks[1];
+            let scale = if shape.is_empty() { 1.0 } else { 1.0 + block as f64 };
+            let code = anygemm_core::DType::Fp8.decode(codes[(expert * k + row) * n + col].into());
+            assert_eq!(f64::from(found), code * scale, "{name} {at}");
+        }
     }
-    assert_eq!(read(&first).unwrap(), read(&second).unwrap());
+}
+
+#[test]
+fn codes_under_any_name_need_their_scale() {
+    for (codes, scale, config, cause) in [
+        ("up.weight._data", "up.weight._scale", Value::Null, "depend on up.weight._scale"),
+        ("up._weight_qdata", "up._weight_scale", Value::Null, "depend on up._weight_scale"),
+        ("experts.up", "x", json!({"quant_method": "fp8"}), "has no scale"),
+        ("up.codes", "up.scales", json!({"quant_method": "aqlm"}), "quantised by aqlm"),
+    ] {
+        let parts = vec![random(codes, "F8_E4M3", &[16, 32]), random(scale, "F32", &[1])];
+        let message = format!(
+            "{:#}",
+            read(&Sample { parts, config, name: codes, ..named("F8") }).unwrap_err()
+        );
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn another_kind_of_layer_excuses_no_missing_part() {
+    for missing in ["weight_zero_point", "weight_g_idx"] {
+        for other in
+            [json!({"num_bits": 8, "group_size": 128}), json!({"num_bits": 4, "group_size": 32})]
+        {
+            let mut sample = named("pack-quantized act-order");
+            sample.config["config_groups"]["g"]["weights"]["actorder"] = "group".into();
+            sample.config["config_groups"]["other"] = json!({"weights": other});
+            assert!(is_right(&sample, &read(&sample).unwrap(), [16, 256]));
+            sample.parts.retain(|it| !it.name.ends_with(missing));
+            assert!(format!("{:#}", read(&sample).unwrap_err()).contains(missing));
+        }
+    }
+    let mut sample = named("gptq 4 bits g128 act-order");
+    sample.parts[3].bytes.fill(0xff);
+    assert!(format!("{:#}", read(&sample).unwrap_err()).contains("names the group -1"));
 }
 
 #[test]

@@ -105,7 +105,9 @@ impl Run {
             return Ok([a, random(types.b, if self.trans_b { [n, k] } else { [k, n] }, 2)?]);
         };
         let types = self.precision.map(Precision::types);
-        Ok([Tensor::open(&self.a, types.map(|it| it.a))?, Tensor::open(b, types.map(|it| it.b))?])
+        let (a, b) =
+            (Tensor::open(&self.a, types.map(|it| it.a))?, Tensor::open(b, types.map(|it| it.b))?);
+        Ok([a, if self.trans_b { b } else { b.with_k_first()? }])
     }
 
     /// The arrays, with A and B as the flags transpose them. A mismatch of those two is
@@ -116,9 +118,14 @@ impl Run {
         let flags = [(Slot::A, self.trans_a), (Slot::B, self.trans_b)];
         for (slot, transposed) in flags {
             let Array { stored, ref shape, .. } = arrays[slot];
+            let (axis, flag) = match tensors[slot].is_k_first() {
+                true => ("its last axis but one", "without"),
+                false => ("its last axis", "with"),
+            };
+            let fits = transposed != tensors[slot].is_k_first() || shape.len() == 1;
             ensure!(
-                stored.format().is_none() || (slot == Slot::B && (transposed || shape.len() == 1)),
-                "{slot} is {} of {stored}, which is quantised along its last axis: give it as B, with --trans-b",
+                stored.format().is_none() || (slot == Slot::B && fits),
+                "{slot} is {} of {stored}, which is quantised along {axis}: give it as B, {flag} --trans-b",
                 shown(slot)
             );
             if transposed {

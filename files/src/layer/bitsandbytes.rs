@@ -12,7 +12,9 @@ use crate::config::Config;
 use crate::raw::Kind;
 
 const STATE: &str = "weight.quant_state.bitsandbytes__nf4";
-const PLAIN: [&str; 4] = ["weight", STATE, "weight.absmax", "weight.quant_map"];
+const SCALES: &str = "weight.absmax";
+const TABLE: &str = "weight.quant_map";
+const PLAIN: [&str; 4] = ["weight", STATE, SCALES, TABLE];
 const NESTED: [&str; 2] = ["weight.nested_absmax", "weight.nested_quant_map"];
 const FLOATS: Kind = Kind::of(DType::F32);
 
@@ -39,7 +41,7 @@ pub fn read(parts: &Parts<'_>, _: &Config) -> Result<Layer> {
         state.quant_type == "nf4" && depth.is_power_of_two() && n * k > 0,
         "its quant_state is damaged"
     );
-    let table = parts.exactly(PLAIN[3], FLOATS, &[16])?.values()?;
+    let table = parts.exactly(TABLE, FLOATS, &[16])?.values()?;
     let is_nf4 = table
         .iter()
         .zip(Table::Nf4.values())
@@ -58,12 +60,12 @@ pub fn read(parts: &Parts<'_>, _: &Config) -> Result<Layer> {
     {
         (None, None, None) => {
             parts.only(&PLAIN)?;
-            Values::Floats(parts.exactly(PLAIN[2], FLOATS, &[blocks])?.bytes()?, DType::F32)
+            Values::Floats(parts.exactly(SCALES, FLOATS, &[blocks])?.bytes()?, DType::F32)
         }
         (Some(block), Some(offset), Some("float32")) if block.is_power_of_two() => {
             parts.only(&[&PLAIN[..], &NESTED].concat())?;
             Values::Nested {
-                bytes: parts.exactly(PLAIN[2], Kind::U8, &[blocks])?.bytes()?,
+                bytes: parts.exactly(SCALES, Kind::U8, &[blocks])?.bytes()?,
                 outer: parts.exactly(NESTED[0], FLOATS, &[blocks.div_ceil(block)])?.bytes()?,
                 table: Box::new(bytemuck::pod_read_unaligned(
                     &parts.exactly(NESTED[1], FLOATS, &[256])?.bytes()?,

@@ -2,6 +2,7 @@
 
 use anygemm_core::DType;
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
 use super::codes::Codes;
 use super::scales::{Grid, Scales, Values};
@@ -51,14 +52,33 @@ pub fn read(parts: &Parts<'_>, config: &Config) -> Result<Layer> {
         .with_context(|| parts.shown("weight_scale"))?;
     let scales = Scales::new(Values::floats(scale.bytes()?, &scale.kind)?, grid)?;
     let zeros = zeros(parts, config, format.bits() as usize, &scale.shape, &grid)?;
-    let is_sorted =
-        |scheme: &&serde_json::Value| scheme["actorder"] == "group" || scheme["actorder"] == true;
-    ensure!(
-        parts.has("weight_g_idx") || !config.schemes().iter().all(is_sorted),
-        "config.json says actorder, but its companion weight_g_idx is missing"
-    );
+    check_indices(parts, config, format.bits() as usize, &grid)?;
     let codes = Codes::Columns(packed.bytes()?, 4 * words);
     Layer::new(format, &shape, codes, scales, zeros)?.with_groups(parts, "weight_g_idx")
+}
+
+/// Whether config.json says this of every kind of layer that has these bits and groups.
+fn says(config: &Config, bits: usize, grid: &Grid, what: impl Fn(&Value) -> bool) -> bool {
+    let has_bits = |it: &&Value| it["num_bits"].as_u64().is_none_or(|own| own == bits as u64);
+    let has_groups = |it: &&Value| {
+        let group = it["group_size"].as_u64().map_or(grid.k, |own| grid.k.min(own as usize));
+        it["type"] != "float" && group == grid.block[1]
+    };
+    let mut schemes: Vec<_> = config.schemes().into_iter().filter(has_bits).collect();
+    if schemes.iter().any(has_groups) {
+        schemes.retain(|it| has_groups(it));
+    }
+    !schemes.is_empty() && schemes.into_iter().all(what)
+}
+
+/// Refuses a layer that was reordered, and lacks the order.
+pub fn check_indices(parts: &Parts<'_>, config: &Config, bits: usize, grid: &Grid) -> Result<()> {
+    let is_sorted = |it: &Value| it["actorder"] == "group" || it["actorder"] == true;
+    ensure!(
+        parts.has("weight_g_idx") || !says(config, bits, grid, is_sorted),
+        "config.json says actorder, but its companion weight_g_idx is missing"
+    );
+    Ok(())
 }
 
 /// The zero points of codes of `bits`, whose scales have this shape.
@@ -71,7 +91,7 @@ pub fn zeros(
 ) -> Result<Option<Zeros>> {
     const KEY: &str = "weight_zero_point";
     let Some(raw) = parts.optional(KEY)? else {
-        let is_needed = config.schemes().iter().all(|it| it["symmetric"] == false);
+        let is_needed = says(config, bits, grid, |it| it["symmetric"] == false);
         ensure!(
             !is_needed,
             "config.json says that it isn't symmetric, but its companion {KEY} is missing"

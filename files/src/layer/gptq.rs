@@ -27,7 +27,8 @@ pub fn read(parts: &Parts<'_>, config: &Config) -> Result<Layer> {
     } else {
         Order::Gptq(offset(config)?)
     };
-    parts.only(&["qweight", "qzeros", "scales", "g_idx"][..if is_awq { 3 } else { 4 }])?;
+    let indices: &[_] = if is_awq { &[] } else { &["g_idx"] };
+    parts.only(&[&["qweight", "qzeros", "scales"], indices].concat())?;
 
     let across = parts.get("qzeros")?.shape.last().copied().unwrap_or(0);
     let fits =

@@ -26,6 +26,8 @@ pub struct Layer {
     format: WeightFormat,
     /// Any batch axes, n and k.
     pub shape: Vec<usize>,
+    /// Whether the file has k before n, as some have their experts.
+    pub is_k_first: bool,
     weights: Body,
     /// NVFP4's scale for all the matrices, or for each.
     outer: Option<Vec<f32>>,
@@ -44,9 +46,13 @@ enum Body {
     },
 }
 
-/// The methods that config.json may name. The first four have weights of 8 bits with scales.
-pub const METHODS: [&str; 8] =
-    ["fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "gptq", "awq", "mxfp4", "bitsandbytes"];
+/// The methods that config.json may name: those that have weights of 8 bits with scales, and the rest.
+const EIGHT_BIT_METHODS: &[&str] = &["fp8", "fbgemm_fp8", "compressed-tensors", "modelopt"];
+const OTHER_METHODS: &[&str] = &["gptq", "awq", "mxfp4", "bitsandbytes"];
+
+pub fn is_known(method: &str) -> bool {
+    EIGHT_BIT_METHODS.contains(&method) || OTHER_METHODS.contains(&method)
+}
 
 /// Reads a layer of one method.
 type Reader = fn(&Parts<'_>, &Config) -> Result<Layer>;
@@ -59,8 +65,12 @@ pub fn of_safetensors(
 ) -> Result<Option<Layer>> {
     let key = parts.main_key().context("it has no weights")?;
     let (main, has_companions) = (parts.get(key)?, parts.telling().count() > 0);
-    // Small numbers in a linear layer are codes, if anything says that the model has such.
-    let may_be_codes = parts.is_linear && main.shape.len() > 1 && !main.kind.is_wide_float();
+    // Small numbers in a matrix are codes, if anything says that the model has such. Only in a linear layer
+    // is that likely enough to make a missing shard or a damaged config.json matter.
+    let is_index = matches!(main.kind, Kind::Bool | Kind::Int { size: 8, .. });
+    let is_narrow = main.shape.len() > 1 && !main.kind.is_wide_float() && !is_index;
+    let may_be_codes =
+        is_narrow && (parts.is_linear || config.as_ref().is_ok_and(|it| it.method.is_some()));
     if key == "weight" && !has_companions && !may_be_codes {
         return Ok(None);
     }
@@ -74,7 +84,7 @@ pub fn of_safetensors(
         "weight_blocks" => (fp4::blocks, &["mxfp4"]),
         _ if parts.has("weight.absmax") => (bitsandbytes::read, &["bitsandbytes"]),
         _ if parts.has("weight_scale_2") => (fp4::modelopt, &["modelopt"]),
-        _ if has_companions => (eight_bit::read, &METHODS[..4]),
+        _ if has_companions => (eight_bit::read, EIGHT_BIT_METHODS),
         _ => match &config.method {
             Some(method) => bail!(
                 "the model is quantised by {method}, and this has no scale that anygemm knows"
@@ -96,7 +106,7 @@ pub fn of_safetensors(
 /// Likewise for GGUF, where llama.cpp multiplies a product by any `scale` beside its weights.
 pub fn of_gguf(parts: &Parts<'_>, gap: Option<&str>) -> Result<Option<Layer>> {
     let raw = parts.get("weight")?;
-    let is_nvfp4 = raw.kind == Kind::Stored(Stored::Packed(WeightFormat::NVFP4));
+    let is_nvfp4 = raw.kind == Kind::NVFP4;
     let key = if parts.is_linear { "scale" } else { "weight_scale" };
     if let Some(other) = parts.telling().find(|it| !is_nvfp4 || *it != key) {
         bail!("{}, and anygemm applies only a scale of NVFP4", parts.shown(other));
@@ -109,6 +119,7 @@ pub fn of_gguf(parts: &Parts<'_>, gap: Option<&str>) -> Result<Option<Layer>> {
     let layer = Layer {
         format,
         shape: raw.shape.clone(),
+        is_k_first: false,
         weights: Body::Blocks(raw.bytes()?),
         outer: None,
     };
@@ -126,7 +137,7 @@ impl Layer {
     ) -> Result<Self> {
         let format = scales.fitted(if zeros.is_some() { format.with_zeros()? } else { format })?;
         let weights = Body::Apart { codes, scales, zeros, groups: None };
-        Ok(Self { format, shape: shape.into(), weights, outer: None })
+        Ok(Self { format, shape: shape.into(), is_k_first: false, weights, outer: None })
     }
 
     /// Takes the group of each k from a part, if the layer has it.
@@ -142,7 +153,7 @@ impl Layer {
             );
             let indices: Vec<_> = raw.values()?.into_iter().map(|it| it as i32).collect();
             // compressed-tensors leaves −1 in a layer that it hasn't reordered.
-            if indices.iter().any(|&it| it != -1) {
+            if key != "weight_g_idx" || indices.iter().any(|&it| it != -1) {
                 *groups = Some(scales.narrowed(indices).with_context(|| parts.shown(key))?);
             }
         }
@@ -159,6 +170,14 @@ impl Layer {
         let outer: Vec<_> = raw.values()?.into_iter().map(|it| meaning(it as f32)).collect();
         ensure!(outer.iter().all(|it| it.is_finite()), "its {key} leaves no weight finite");
         Ok(Self { outer: Some(outer), ..self })
+    }
+
+    /// The same tensor with k before n, if it is fp8 whose scales allow that.
+    pub fn with_k_first(&self) -> Option<Self> {
+        let Body::Apart { codes: Codes::Fp8(bytes), scales, .. } = &self.weights else {
+            return None;
+        };
+        eight_bit::k_first(&self.shape, bytes.clone(), scales.values.clone(), scales.grid).ok()
     }
 
     /// The count of matrices, k and n.

@@ -40,6 +40,16 @@ pub fn name_of(tensor: &str, all: &BTreeMap<String, Raw>) -> Option<String> {
     matches!(all[tensor].kind, Kind::U8 | Kind::Refused(..)).then(|| stem.into())
 }
 
+/// Gemma 4's router has a scale for its input, and one for each expert's output. GGUF names them after the
+/// weights beside them, but only into NVFP4's is any scale of the weights folded.
+fn has_router_scale(all: &BTreeMap<String, Raw>, name: &str) -> bool {
+    let block =
+        ["ffn_gate_inp.weight", "ffn_down_exps.weight"].iter().find_map(|it| name.strip_suffix(it));
+    let input = block.and_then(|it| all.get(&format!("{it}ffn_gate_inp.scale")));
+    input.is_some_and(|it| it.count() >= LEAST_K)
+        && all.get(name).is_some_and(|it| it.kind != Kind::NVFP4)
+}
+
 impl<'a> Parts<'a> {
     pub fn of(all: &'a BTreeMap<String, Raw>, name: &str, has_companions: bool) -> Self {
         let is_linear = name.rsplit('.').next() == Some("weight");
@@ -57,10 +67,24 @@ impl<'a> Parts<'a> {
                 let rest = &name[start.len()..];
                 // Any other dot leads into a module of its own.
                 if !rest.contains('.') || (is_linear && rest.starts_with("weight.")) {
-                    let key = if is_linear { rest.into() } else { format!("weight_{rest}") };
+                    let key = match rest.starts_with("weight_") || is_linear {
+                        true => rest.into(),
+                        false => format!("weight_{rest}"),
+                    };
                     found.insert(key, (&name[..], raw));
                 }
             }
+        }
+        // quanto and torchao keep codes and scales under one stem, by conventions that anygemm doesn't read.
+        let stem = ["_data", "_qdata"].iter().find_map(|it| name.strip_suffix(it));
+        let scale = stem.and_then(|it| all.get_key_value(&format!("{it}_scale")));
+        found.extend(
+            scale
+                .filter(|_| has_companions)
+                .map(|(name, raw)| ("other_scale".into(), (&name[..], raw))),
+        );
+        if has_router_scale(all, name) {
+            found.remove("scale");
         }
         Self { found, is_linear, has_module: name.ends_with(".weight") }
     }

@@ -10,12 +10,13 @@ use crate::raw::{Bytes, Kind};
 const GROUPS: [usize; 2] = [16, 256];
 
 pub struct Scales {
-    values: Values,
+    pub values: Values,
     pub grid: Grid,
     /// The k of one of the format's groups. A wider block has its scale repeated.
     group: usize,
 }
 
+#[derive(Clone)]
 pub enum Values {
     /// Floats of a type that a format's scales may have.
     Floats(Bytes, DType),
@@ -103,6 +104,17 @@ impl Grid {
         };
         let block = [block_extent(n, rows, &blocks[0])?, block_extent(k, cols, &blocks[1])?];
         Ok(Self { n, k, block, strides: Some([rows * cols, cols, 1]) })
+    }
+
+    /// With n for k, and k for n.
+    pub fn transposed(self) -> Self {
+        let Self { n, k, block: [down, along], strides } = self;
+        Self {
+            n: k,
+            k: n,
+            block: [along, down],
+            strides: strides.map(|[matrix, n, k]| [matrix, k, n]),
+        }
     }
 }
 
