@@ -5,6 +5,7 @@ Each function gives cases: a label, the tensors of the layer `up`, its `quantiza
 """
 
 import importlib.util
+import itertools
 import json
 import subprocess
 import sys
@@ -25,18 +26,20 @@ torch.set_grad_enabled(False)
 def bare(package):
     """Lets a package's modules be imported without its start, which needs a GPU's libraries."""
     sys.modules[package] = module = types.ModuleType(package)
-    module.__path__ = [str(Path(next(it for it in sys.path if Path(it, package).is_dir()), package))]
+    folder = Path(*package.split("."))
+    module.__path__ = [str(Path(next(it for it in sys.path if Path(it, folder).is_dir()), folder))]
+    return module
 
 
 def weights(n=N, k=K):
     return torch.randn(n, k) * torch.rand(n, 1) / 8
 
 
-def linear_with_grid(bits, groups):
+def linear_with_grid(bits, groups, least_zero=0):
     """A layer, and for each column and group a scale and a zero point that reach all its weights."""
     layer, most = torch.nn.Linear(K, N, bias=False), 2**bits - 1
     scales = (torch.rand(N, int(groups.max()) + 1) / 64 + 0.001).half().float()
-    zeros = torch.randint(1, most + 1, scales.shape).float()
+    zeros = torch.randint(least_zero, most + 1, scales.shape).float()
     layer.weight.data = (torch.randint(0, most + 1, (N, K)) - zeros[:, groups]) * scales[:, groups]
     return layer, scales, zeros
 
@@ -48,10 +51,29 @@ def auto_gptq():
     for bits, group, desc_act in [(4, 128, False), (4, 32, True), (4, -1, False), (8, 128, True), (2, 64, False)]:
         packed = QuantLinear(bits, group, K, N, bias=False)
         groups = packed.g_idx[torch.randperm(K)] if desc_act else packed.g_idx
-        layer, scales, zeros = linear_with_grid(bits, groups.long())
+        # Its own packing loses a zero point of 0.
+        layer, scales, zeros = linear_with_grid(bits, groups.long(), least_zero=1)
         packed.pack(layer, scales, zeros, groups)
         config = {"quant_method": "gptq", "bits": bits, "group_size": group, "desc_act": desc_act}
         yield (bits, group, desc_act), packed.state_dict(), config, layer.weight
+
+
+def gptqmodel():
+    bare("gptqmodel").DEBUG_ON = False
+    bare("gptqmodel.models")
+    from gptqmodel.nn_modules.qlinear.torch import TorchLinear
+    from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
+
+    for name, bits, desc_act in itertools.product(["gptq", "gptq_v2"], [2, 4, 8], [False, True]):
+        packed = TorchLinear(bits, 64, sym=False, desc_act=desc_act, in_features=K, out_features=N)
+        groups = ((torch.randperm(K) if desc_act else torch.arange(K)) // 64).int()
+        layer, scales, zeros = linear_with_grid(bits, groups.long())
+        packed.pack_original(layer, scales, zeros, groups)
+        if name == "gptq":
+            convert_gptq_v2_to_v1_format_module(packed, types.SimpleNamespace(bits=bits, pack_dtype=torch.int32))
+        config = {"quant_method": "gptq", "bits": bits, "group_size": 64, "desc_act": desc_act}
+        config |= {"checkpoint_format": name, "meta": {"quantizer": ["gptqmodel:7.7.0"]}}
+        yield (name, bits, desc_act), packed.state_dict(), config, layer.weight
 
 
 def autoawq():
@@ -162,6 +184,6 @@ def check(label, tensors, config, expected):
         print(f"{label} as {layer['type']}: passed", flush=True)
 
 
-for package in [auto_gptq, autoawq, compressed_tensors, bitsandbytes, modelopt, transformers]:
+for package in [auto_gptq, gptqmodel, autoawq, compressed_tensors, bitsandbytes, modelopt, transformers]:
     for label, *case in package():
         check((package.__name__, label), *case)

@@ -20,7 +20,7 @@ need_quantisers() {
     local install=(python3 -m pip install --quiet --target "$PYTHONPATH")
     "${install[@]}" pydantic loguru psutil omegaconf nvidia-ml-py 'pulp<4' scipy &&
         "${install[@]}" --no-deps compressed-tensors==0.21.0 bitsandbytes==0.51.0 nvidia-modelopt==0.49.0 \
-            autoawq==0.2.7.post3 accelerate &&
+            autoawq==0.2.7.post3 accelerate gptqmodel==7.7.0 pypcre logbar threadpoolctl device-smi tokenicer defuser &&
         "${install[@]}" --no-deps --python-version 3.11 --only-binary :all: auto-gptq==0.7.1
 }
 
