@@ -81,6 +81,11 @@ pub struct Field {
 }
 
 impl Field {
+    /// The field of so many `bits`, a power of two, if a code of `all` bits has one.
+    pub const fn of(all: u32, bits: u32) -> Option<Self> {
+        if all & bits == 0 { None } else { Some(Self { bits, lowest: all - all % (2 * bits) }) }
+    }
+
     /// The k of a vector.
     pub const fn depth(&self) -> u32 {
         8 * VECTOR_BYTES / self.bits
@@ -88,6 +93,7 @@ impl Field {
 
     /// Where the field of the code at `k` in a chunk lies: the line in the chunk, the word in the
     /// vector, and the bit in the word. A chunk has as many lines of a field as the field has bits.
+    #[inline]
     pub fn place<I: Int>(&self, k: I) -> [I; 3] {
         let apart = self.bits.max(4);
         // The k that a word takes before it goes back to fill the bits between their codes.
@@ -122,8 +128,7 @@ impl Packing {
     /// One for each bit that is set in the count of bits.
     pub fn fields(&self) -> impl Iterator<Item = Field> + Clone + use<> {
         let all = self.bits;
-        let field = move |bits: u32| Field { bits, lowest: all - all % (2 * bits) };
-        [8, 4, 2, 1].into_iter().filter(move |bits| all & bits != 0).map(field)
+        [8, 4, 2, 1].into_iter().filter_map(move |bits| Field::of(all, bits))
     }
 
     /// The lines of a whole chunk.

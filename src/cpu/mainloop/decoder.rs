@@ -8,7 +8,9 @@ use crate::cpu::elements::Elements;
 
 /// The k whose codes lie at the same bits in the eight halves of a vector's words.
 pub const OCTET: usize = 8;
-const OCTETS: usize = CHUNK as usize / OCTET;
+pub const OCTETS: usize = CHUNK as usize / OCTET;
+/// Those of a chunk of 8-bit codes.
+pub const MOST_LINES: usize = 8;
 /// Those of a code of 7 bits.
 const MOST_FIELDS: usize = 3;
 
@@ -33,8 +35,7 @@ pub struct EntryPlace {
 
 pub struct Decoder {
     pub(super) packing: Packing,
-    pub(super) field_count: usize,
-    /// For each octet of a chunk.
+    /// For each octet of a chunk. A field that the format lacks has an empty mask.
     pub(super) fields: [[FieldPlace; MOST_FIELDS]; OCTETS],
     /// For each group of a chunk, by [`Entry`].
     pub(super) entries: [[Option<EntryPlace>; Entry::ALL.len()]; OCTETS],
@@ -45,7 +46,6 @@ impl Decoder {
     pub fn new(packing: Packing) -> Self {
         let mut decoder = Self {
             packing,
-            field_count: packing.fields().count(),
             fields: Default::default(),
             entries: Default::default(),
             table: Default::default(),

@@ -1,7 +1,7 @@
 //! The sums of a tile, in the widest vectors that the CPU has.
 //!
-//! [`outer`] takes any operands, and stages B in panels. [`streams`] reads a dense B where it lies,
-//! which is faster for a few rows.
+//! [`outer`] takes any operands, and stages B in panels. It is faster to read B where it lies for a few rows
+//! by a dense B, as [`streams`] does, and for one row by packed weights, as [`dots`] does.
 //!
 //! Each function is compiled once for every set of instructions `S`. Only code that is inlined into
 //! `S::vectorize` may use them, hence all the `#[inline(always)]`.
@@ -22,7 +22,9 @@ macro_rules! unroll {
 
 mod decoder;
 mod dense;
+mod dots;
 mod outer;
+mod records;
 mod streams;
 mod vectors;
 mod weights;
@@ -74,6 +76,7 @@ pub(super) struct Stages {
 }
 
 /// Some rows of A times some columns of B, over some k that start at a chunk.
+#[derive(Clone)]
 pub(super) struct Mainloop<'a> {
     pub a: Elements<'a>,
     pub b: Elements<'a>,
@@ -90,30 +93,42 @@ impl Mainloop<'_> {
     pub fn add_to<T: Float>(&self, sums: &mut [T], stages: &mut Stages) -> Result<()> {
         // SSE4.2 would gain too little over SSE2 to be worth compiling.
         #[cfg(target_arch = "x86_64")]
-        return match *LEVEL {
-            Level::Avx512(simd) => self.add_with(simd, sums, stages),
-            Level::Avx2(simd) => self.add_with(simd, sums, stages),
-            level => self.add_with(level.as_sse2().expect("x86-64 has SSE2"), sums, stages),
+        return match (*LEVEL, LEVEL.as_avx2(), LEVEL.as_sse2().expect("x86-64 has SSE2")) {
+            (Level::Avx512(simd), Some(avx2), _) => self.add_with(simd, avx2, sums, stages),
+            (_, Some(avx2), _) => self.add_with(avx2, avx2, sums, stages),
+            (_, None, sse2) => self.add_with(sse2, sse2, sums, stages),
         };
         #[cfg(not(target_arch = "x86_64"))]
-        return fearless_simd::dispatch!(*LEVEL, simd => self.add_with(simd, sums, stages));
+        return fearless_simd::dispatch!(*LEVEL, simd => self.add_with(simd, simd, sums, stages));
     }
 
-    fn add_with<T: Float, S: Simd>(
+    /// `narrow` is the widest set whose vectors have no more lanes than an octet has k.
+    fn add_with<T: Float, S: Simd, N: Simd>(
         &self,
         simd: S,
+        narrow: N,
         sums: &mut [T],
         stages: &mut Stages,
     ) -> Result<()> {
-        if streams::suits::<T, S>(self) {
+        let mut rest = self.clone();
+        if let Some(k) = dots::suited_k::<N>(self) {
+            rest.k.start = k.end;
+            // Packed weights are summed in f32.
+            let (chunks, sums) = (Self { k, ..self.clone() }, bytemuck::cast_slice_mut(sums));
+            narrow.vectorize(
+                #[inline(always)]
+                || dots::add(narrow, &chunks, sums, stages),
+            )?;
+        }
+        if streams::suits::<T, S>(&rest) {
             simd.vectorize(
                 #[inline(always)]
-                || streams::add(simd, self, sums, stages),
+                || streams::add(simd, &rest, sums, stages),
             )
         } else {
             simd.vectorize(
                 #[inline(always)]
-                || outer::add(simd, self, sums, stages),
+                || outer::add(simd, &rest, sums, stages),
             )
         }
     }

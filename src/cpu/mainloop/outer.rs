@@ -21,7 +21,7 @@ use crate::cpu::elements::{Elements, cut};
 /// The most k of a k tile.
 const DEPTH: usize = CHUNK as usize;
 /// From one staged row of A to the next. The padding spreads the rows over the sets of the cache.
-const A_PITCH: usize = DEPTH + MOST_LANES;
+pub const A_PITCH: usize = DEPTH + MOST_LANES;
 /// Up to so many rows, a product is bound by reading B.
 const FEW_ROWS: usize = 32;
 
@@ -43,7 +43,7 @@ pub fn add<T: Float, S: Simd>(
     sums: &mut [T],
     stages: &mut Stages,
 ) -> Result<()> {
-    let Mainloop { a, b, decoder, ref rows, ref cols, ref k, pitch } = *mainloop;
+    let Mainloop { b, decoder, ref rows, ref cols, ref k, pitch, .. } = *mainloop;
     let width = panel_width::<T, S>();
     let [depth, block_width] = block_of_b(mainloop, width);
     let panel_pitch = (depth.min(k.len()).next_multiple_of(MOST_LANES) + 1) * width;
@@ -51,16 +51,8 @@ pub fn add<T: Float, S: Simd>(
     let staged_a = stages.a.take(rows.len().next_multiple_of(MOST_LANES) * A_PITCH)?;
     let staged_b = stages.b.take(panels * panel_pitch)?;
     let mut reader = decoder.map(|decoder| Reader::new(simd, decoder, b));
-    let order = decoder.and_then(|decoder| decoder.order(b));
     for k in cut(k, depth) {
-        match order {
-            Some(order) => {
-                let a = a.block(rows, &(0..a.layout.cols()));
-                gather(a, order.block(&(0..1), &k), staged_a, A_PITCH);
-            }
-            None => Stage::rows::<S>(staged_a, A_PITCH).fill(simd, a.block(rows, &k)),
-        }
-        let staged_a = &staged_a.as_chunks().0[..rows.len()];
+        let staged_a = stage_a(simd, mainloop, &k, staged_a);
         for block in cut(cols, block_width) {
             match &mut reader {
                 // Packed weights are summed in f32.
@@ -78,6 +70,23 @@ pub fn add<T: Float, S: Simd>(
         }
     }
     Ok(())
+}
+
+/// Stages a k tile of A's rows, in the order that B has. `to` has room for a multiple of [`MOST_LANES`] rows.
+#[inline(always)]
+pub fn stage_a<'s, T: Float, S: Simd>(
+    simd: S,
+    &Mainloop { a, b, decoder, ref rows, .. }: &Mainloop<'_>,
+    k: &Range<usize>,
+    to: &'s mut [T],
+) -> &'s [[T; A_PITCH]] {
+    match decoder.and_then(|decoder| decoder.order(b)) {
+        Some(order) => {
+            gather(a.block(rows, &(0..a.layout.cols())), order.block(&(0..1), k), to, A_PITCH);
+        }
+        None => Stage::rows::<S>(to, A_PITCH).fill(simd, a.block(rows, k)),
+    }
+    &to.as_chunks().0[..rows.len()]
 }
 
 /// The k and the columns to prefetch while a block is multiplied: those of the block after it. The

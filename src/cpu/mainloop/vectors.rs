@@ -1,5 +1,6 @@
 //! Vectors of floats from elements of any type. Every conversion here is exact.
 
+use anygemm_core::internal::packing::VECTOR_WORDS;
 use anygemm_core::internal::types::Minifloat;
 use fearless_simd::SimdFloatElement;
 use fearless_simd::prelude::*;
@@ -12,6 +13,9 @@ use crate::DType;
 /// The lines that [`Float::load_lines`] reads at once.
 pub const LINES: usize = 4;
 pub type Lines<'a> = [&'a [u8]; LINES];
+
+/// Those of a line of packed weights.
+pub const WORDS: usize = VECTOR_WORDS as usize;
 
 pub type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
 
@@ -119,8 +123,38 @@ impl Float for f64 {
 }
 
 #[inline(always)]
-pub fn load<S: Simd>(simd: S, bytes: &[u8]) -> S::u8s {
+fn load<S: Simd>(simd: S, bytes: &[u8]) -> S::u8s {
     S::u8s::from_slice(simd, &bytes[..S::u8s::LEN])
+}
+
+/// Gives each lane the four words at `pitch` times its number. Those past the end of the bytes are zero.
+#[inline(always)]
+pub fn load_words<S: Simd>(simd: S, bytes: &[u8], pitch: usize) -> [S::u32s; 4] {
+    let padded;
+    let (bytes, pitch) = if bytes.len() >= (S::u32s::LEN - 1) * pitch + 16 {
+        (bytes, pitch)
+    } else {
+        padded = pad(bytes, pitch);
+        (padded.as_flattened(), 16)
+    };
+    #[cfg(target_arch = "x86_64")]
+    if let Some(words) = x86::load_words(simd, bytes, pitch) {
+        return words;
+    }
+    let (mut vectors, each) = ([S::u8s::splat(simd, 0); 4], S::u8s::LEN / 16);
+    unroll!(lane < S::u32s::LEN => {
+        vectors[lane / each].as_mut_slice()[lane % each * 16..][..16].copy_from_slice(&bytes[lane * pitch..][..16]);
+    });
+    let left = vectors[0].bitcast::<S::u32s>().deinterleave(vectors[1].bitcast::<S::u32s>());
+    let right = vectors[2].bitcast::<S::u32s>().deinterleave(vectors[3].bitcast::<S::u32s>());
+    let (even, odd) = (left.0.deinterleave(right.0), left.1.deinterleave(right.1));
+    [even.0, odd.0, even.1, odd.1]
+}
+
+#[cold]
+fn pad(bytes: &[u8], pitch: usize) -> [[u8; 16]; MOST_LANES] {
+    use std::array::from_fn;
+    from_fn(|lane| from_fn(|at| bytes.get(lane * pitch + at).copied().unwrap_or(0)))
 }
 
 /// A vector that starts with `count` bytes, and is otherwise zero.
@@ -132,7 +166,7 @@ fn load_start<S: Simd>(simd: S, bytes: &[u8], count: usize) -> S::u8s {
 }
 
 #[inline(always)]
-fn load_u16<S: Simd>(simd: S, bytes: &[u8]) -> S::u32s {
+pub fn load_u16<S: Simd>(simd: S, bytes: &[u8]) -> S::u32s {
     load_start(simd, bytes, 2 * S::u32s::LEN).bitcast::<S::u16s>().widen().0
 }
 
@@ -153,6 +187,14 @@ fn load_f16<S: Simd>(simd: S, bytes: &[u8]) -> S::f32s {
 /// The value of the element in the low bits of each word.
 #[inline(always)]
 pub fn widen<S: Simd>(dtype: DType, words: S::u32s) -> S::f32s {
+    #[cfg(target_arch = "x86_64")]
+    if dtype == DType::F16 {
+        let halves: S::u16s = words.bitcast();
+        let bytes: S::u8s = halves.unzip_low(halves).bitcast();
+        if let Some(floats) = x86::load_f16(words.token(), bytes.as_slice()) {
+            return floats;
+        }
+    }
     match dtype {
         DType::F16 => widen_minifloat::<S>(Minifloat::F16, words),
         DType::Fp8 => widen_minifloat::<S>(Minifloat::FP8, words),

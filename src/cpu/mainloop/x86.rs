@@ -59,6 +59,32 @@ pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], codes: S::u32s) -> Option<S:
     }
 }
 
+/// AVX2 needs a second shuffle to move a word to a vector's other half, so the loads do that.
+#[inline(always)]
+pub fn load_words<S: Simd>(simd: S, bytes: &[u8], pitch: usize) -> Option<[S::u32s; 4]> {
+    type Words = u32x8<fearless_simd::Avx2>;
+    kernel!(
+        #[inline(always)]
+        fn riffle(avx2: Avx2, left: Words, right: Words) -> [Words; 2] {
+            let (left, right) = (left.into(), right.into());
+            [
+                _mm256_unpacklo_epi32(left, right).simd_into(avx2),
+                _mm256_unpackhi_epi32(left, right).simd_into(avx2),
+            ]
+        }
+    );
+    let Level::Avx2(avx2) = simd.level() else { return None };
+    let (mut pairs, mut words) = ([Words::splat(avx2, 0); 4], [S::u32s::splat(simd, 0); 4]);
+    unroll!(lane < 4 => {
+        let low = u8x16::from_slice(avx2, &bytes[lane * pitch..][..16]);
+        pairs[lane] = low.combine(u8x16::from_slice(avx2, &bytes[(lane + 4) * pitch..][..16])).bitcast();
+    }; 0 1 2 3);
+    let (even, odd) = (riffle(avx2, pairs[0], pairs[2]), riffle(avx2, pairs[1], pairs[3]));
+    let riffled = [riffle(avx2, even[0], odd[0]), riffle(avx2, even[1], odd[1])];
+    unroll!(at < 4 => words[at] = S::u32s::from_slice(simd, riffled[at / 2][at % 2].as_slice()); 0 1 2 3);
+    Some(words)
+}
+
 /// Asks for a byte's line of the cache to be brought to L2.
 #[inline(always)]
 #[allow(unused_unsafe, reason = "the intrinsic is safe only in later releases of Rust")]

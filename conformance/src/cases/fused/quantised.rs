@@ -66,11 +66,12 @@ fn on_each_kind(device: &Device, trial: &Trial) -> Result<()> {
     kernels.iter().try_for_each(|kernel| trial.run_with(device, &kernel.options()))
 }
 
-/// Few rows and many may take different spellings of one format.
+/// One row, few and many may take different spellings of one format.
 fn decoder(device: &Device, name: &str, precision: Precision) -> Result<()> {
     let (format, a) = (WeightFormat::named(name)?, precision.types().a);
     for fill in [Fill::Integers, Fill::Model] {
         on_each_kind(device, &Trial::new(into_f32(a, format, [16, 136, 768])?, fill)?)?;
+        Trial::new(into_f32(a, format, [1, 141, 768])?, fill)?.run_exact(device)?;
     }
     Trial::new(into_f32(a, format, [150, 136, 768])?, Fill::Random)?.run_exact(device)?;
     if precision == Precision::F16 { outside_f16(device, name) } else { Ok(()) }
