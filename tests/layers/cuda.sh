@@ -28,8 +28,11 @@ layer_ptx() {
 # Without a card, a program that can't catch panics falls back, or gets an error if it names CUDA.
 layer_no-driver() {
     export CUDA_VISIBLE_DEVICES=
-    local example=(cargo run --locked --quiet --profile abort -p anygemm --example one_call
+    local options=(--locked --quiet --profile abort -p anygemm --example one_call
         --no-default-features --features cpu,cuda)
+    # The build is unoptimised, as a user's first is, and must fit a small machine.
+    (ulimit -d $((3 << 20)) && cargo build "${options[@]}")
+    local example=(cargo run "${options[@]}")
     "${example[@]}" | grep '^passed over cuda'
     local said status=0
     said=$(ANYGEMM_BACKEND=cuda "${example[@]}" 2>&1) || status=$?

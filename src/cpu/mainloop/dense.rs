@@ -34,14 +34,14 @@ impl<'a, T: Float> Stage<'a, T> {
         Self { values, row_pitch: panel_width::<T, S>(), panel_pitch: pitch }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn index<S: Simd>(&self, row: usize, col: usize) -> usize {
         let width = panel_width::<T, S>();
         row * self.row_pitch + col / width * self.panel_pitch + col % width
     }
 
     /// Puts vectors in the rows from `row` on.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn store<S: Simd>(&mut self, row: usize, col: usize, vectors: &[Vector<T, S>]) {
         let (first, pitch, lanes) =
             (self.index::<S>(row, col), self.row_pitch, Vector::<T, S>::LEN);
@@ -70,7 +70,7 @@ impl<'a, T: Float> Stage<'a, T> {
     }
 
     /// For a block whose rows are lines.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn copy<S: Simd>(&mut self, simd: S, block: Elements<'_>) {
         let (lanes, layout) = (Vector::<T, S>::LEN, block.layout);
         let zero = Vector::<T, S>::splat(simd, T::default());
@@ -95,7 +95,7 @@ impl<'a, T: Float> Stage<'a, T> {
     }
 
     /// For a block whose columns are lines: it transposes squares of as many as a vector has lanes.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn transpose<S: Simd>(&mut self, simd: S, block: Elements<'_>) {
         let (lanes, layout, columns) = (Vector::<T, S>::LEN, block.layout, block.transposed());
         let length = readable(&columns, lanes);
@@ -141,7 +141,7 @@ impl<'a, T: Float> Stage<'a, T> {
 
 /// How much of each row of a block, whose rows are lines, can be read in whole vectors. The last
 /// vector reads on past its row, unless the buffer ends there.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn readable(block: &Elements<'_>, lanes: usize) -> usize {
     let (layout, padded) = (&block.layout, block.layout.cols().next_multiple_of(lanes));
     let end = block.byte(0, padded).max(block.byte(layout.rows() - 1, padded));
@@ -149,7 +149,7 @@ fn readable(block: &Elements<'_>, lanes: usize) -> usize {
 }
 
 /// The first `length` elements of some rows that are lines. Those past the last row repeat it.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn lines<'a>(block: &Elements<'a>, first: usize, length: usize) -> Lines<'a> {
     let (last, bytes) = (block.layout.rows() - 1, length * block.layout.dtype().size() as usize);
     let mut lines = [block.bytes; LINES];

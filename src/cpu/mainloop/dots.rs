@@ -34,7 +34,7 @@ pub fn suited_k<S: Simd>(mainloop: &Mainloop<'_>) -> Option<Range<usize>> {
     is_suited.then(|| k.start..k.end - k.len() % DEPTH)
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn add<S: Simd>(
     simd: S,
     mainloop: &Mainloop<'_>,
@@ -76,7 +76,7 @@ struct Chunk<'a, S: Simd> {
 
 impl<S: Simd> Chunk<'_, S> {
     /// Adds the row times as many columns as there are lanes. Each arm compiles the one loop with constants.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn multiply(&self, a: &[f32; A_PITCH], cols: &Range<usize>, dots: &mut [f32]) {
         let Packing { bits, values, shift, .. } = self.decoder.packing;
         macro_rules! of_bits {
@@ -96,7 +96,7 @@ impl<S: Simd> Chunk<'_, S> {
     }
 
     /// A step's sum is scaled as a whole. Weights with a min are made one by one, since it may cancel them.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn add_dots<const BITS: u32>(
         &self,
         values: Values,
@@ -146,7 +146,7 @@ impl<S: Simd> Chunk<'_, S> {
 }
 
 /// The codes of the octet that starts at `k`.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn codes<S: Simd, const BITS: u32>(halves: &[S::u32s; MOST_LINES], k: u32) -> S::u32s {
     let mut codes = S::u32s::splat(halves[0].token(), 0);
     unroll!(power < 4 => if let Some(field) = Field::of(BITS, 1 << power) {

@@ -4,7 +4,8 @@
 //! by a dense B, as [`streams`] does, and for one row by packed weights, as [`dots`] does.
 //!
 //! Each function is compiled once for every set of instructions `S`. Only code that is inlined into
-//! `S::vectorize` may use them, hence all the `#[inline(always)]`.
+//! `S::vectorize` may use them, hence all the `inline(always)`. An unoptimised build goes without: it would
+//! keep every arm of every inlined match, and the compiler would need tens of GB.
 
 /// Repeats a body for each index below a constant of at most 16. Arrays that it indexes then stay in
 /// registers, however little the build optimises. Listing the indices that can occur saves compile time.

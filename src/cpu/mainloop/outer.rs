@@ -36,7 +36,7 @@ fn block_of_b(mainloop: &Mainloop<'_>, panel_width: usize) -> [usize; 2] {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn add<T: Float, S: Simd>(
     simd: S,
     mainloop: &Mainloop<'_>,
@@ -73,7 +73,7 @@ pub fn add<T: Float, S: Simd>(
 }
 
 /// Stages a k tile of A's rows, in the order that B has. `to` has room for a multiple of [`MOST_LANES`] rows.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn stage_a<'s, T: Float, S: Simd>(
     simd: S,
     &Mainloop { a, b, decoder, ref rows, .. }: &Mainloop<'_>,
@@ -128,7 +128,7 @@ impl<'a> Upcoming<'a> {
         Self { lines, left: 0..count, per_row: count.div_ceil(rows) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn prefetch(&mut self, rows: usize) {
         let Self { lines, left, per_row } = self;
         let length = lines.layout.cols() * lines.layout.dtype().size() as usize;
@@ -142,7 +142,7 @@ impl<'a> Upcoming<'a> {
 }
 
 /// Adds all the rows times one panel to the sums.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn multiply<T: Float, S: Simd>(
     simd: S,
     a: &[[T; A_PITCH]],
@@ -169,7 +169,7 @@ fn multiply<T: Float, S: Simd>(
 
 /// Adds the first `ROWS` rows times a panel to the sums, and gives `ROWS`. It takes eight sums to hide
 /// a multiply-add's latency, so fewer rows keep several `WAYS` of sums, which take turns along k.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn in_registers<T: Float, S: Simd, const ROWS: usize, const WAYS: usize>(
     simd: S,
     a: &[[T; A_PITCH]],
@@ -204,7 +204,7 @@ fn in_registers<T: Float, S: Simd, const ROWS: usize, const WAYS: usize>(
 }
 
 /// Adds column `k` of A times a row of a panel to what the registers hold.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn outer_product<T: Float, S: Simd, const ROWS: usize>(
     simd: S,
     a: &[[T; A_PITCH]],

@@ -29,7 +29,7 @@ impl<'a, S: Simd> Records<'a, S> {
     }
 
     /// Reads a chunk's records from a column on. Lanes past the last column get anything.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn read(&mut self, chunk: usize, col: usize) {
         let bytes = &self.plane.bytes[self.plane.byte(chunk, col * self.count)..];
         for (nth, to) in self.words[..self.count.div_ceil(WORDS)].iter_mut().enumerate() {
@@ -43,14 +43,14 @@ impl<'a, S: Simd> Records<'a, S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn word(&self, word: usize) -> S::u32s {
         self.words.as_flattened()[word]
     }
 
     /// Core's decode runs on one lane's f32 at a time, and the compiler makes vectors of those loops.
     /// Given vectors, it would be too large to be inlined, and so couldn't use their instructions.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn scale(&mut self, shift: Shift) {
         let Decoder { packing, entries: places, .. } = self.decoder;
         // Scales of one level get an upper level of 1, so that no lane asks which they are.
@@ -71,7 +71,7 @@ impl<'a, S: Simd> Records<'a, S> {
     }
 
     /// Widens those of two entries that the format has.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn widen(
         &self,
         places: &[Option<EntryPlace>; ENTRIES],
@@ -87,7 +87,7 @@ impl<'a, S: Simd> Records<'a, S> {
 }
 
 /// One column's scale and offset.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn group(packing: Packing, entries: [f32; ENTRIES]) -> [f32; 2] {
     packing.group(|entry| entries[entry as usize], None)
 }

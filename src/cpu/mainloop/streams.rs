@@ -27,7 +27,7 @@ pub fn suits<T: Float, S: Simd>(mainloop: &Mainloop<'_>) -> bool {
     is_few && mainloop.decoder.is_none() && T::loads(b.dtype())
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn add<T: Float, S: Simd>(
     simd: S,
     mainloop: &Mainloop<'_>,
@@ -59,7 +59,7 @@ struct FewRows<'a, T, S> {
 
 impl<T: Float, S: Simd> FewRows<'_, T, S> {
     /// For a B whose rows are lines. The lanes are columns, and the sums stay in memory.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn times_rows(&mut self, b: &Elements<'_>) {
         let Self { simd, count, a, a_pitch, ref mut sums, pitch } = *self;
         let (lanes, depth, width) = (Vector::<T, S>::LEN, b.layout.rows(), b.layout.cols());
@@ -84,7 +84,7 @@ impl<T: Float, S: Simd> FewRows<'_, T, S> {
     }
 
     /// For a B whose `columns` are lines. The lanes are k.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn times_columns(&mut self, columns: &Elements<'_>) {
         let (width, depth) = (columns.layout.rows(), columns.layout.cols());
         for col in (0..width).step_by(LINES) {
@@ -101,7 +101,7 @@ impl<T: Float, S: Simd> FewRows<'_, T, S> {
     }
 
     /// Adds the whole vectors of `ROWS` rows times [`LINES`] columns, and gives `ROWS`.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn dots<const ROWS: usize>(
         &mut self,
         first: usize,

@@ -74,7 +74,7 @@ impl Float for f32 {
         matches!(dtype, F32 | F16 | Bf16 | Fp8 | Bf8 | I8)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn load_lines<S: Simd>(
         simd: S,
         dtype: DType,
@@ -116,19 +116,19 @@ impl Float for f64 {
         dtype == DType::F64
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn load_lines<S: Simd>(simd: S, _: DType, lines: Lines<'_>, index: usize) -> [S::f64s; LINES] {
         each_line!(lines[index], it: S::u8s::LEN => load(simd, it).bitcast())
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn load<S: Simd>(simd: S, bytes: &[u8]) -> S::u8s {
     S::u8s::from_slice(simd, &bytes[..S::u8s::LEN])
 }
 
 /// Gives each lane the four words at `pitch` times its number. Those past the end of the bytes are zero.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn load_words<S: Simd>(simd: S, bytes: &[u8], pitch: usize) -> [S::u32s; 4] {
     let padded;
     let (bytes, pitch) = if bytes.len() >= (S::u32s::LEN - 1) * pitch + 16 {
@@ -158,24 +158,24 @@ fn pad(bytes: &[u8], pitch: usize) -> [[u8; 16]; MOST_LANES] {
 }
 
 /// A vector that starts with `count` bytes, and is otherwise zero.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn load_start<S: Simd>(simd: S, bytes: &[u8], count: usize) -> S::u8s {
     let mut vector = S::u8s::splat(simd, 0);
     vector.as_mut_slice()[..count].copy_from_slice(&bytes[..count]);
     vector
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn load_u16<S: Simd>(simd: S, bytes: &[u8]) -> S::u32s {
     load_start(simd, bytes, 2 * S::u32s::LEN).bitcast::<S::u16s>().widen().0
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn load_u8<S: Simd>(simd: S, bytes: &[u8]) -> S::u32s {
     load_start(simd, bytes, S::u32s::LEN).widen().0.widen().0
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn load_f16<S: Simd>(simd: S, bytes: &[u8]) -> S::f32s {
     #[cfg(target_arch = "x86_64")]
     if let Some(floats) = x86::load_f16(simd, bytes) {
@@ -185,7 +185,7 @@ fn load_f16<S: Simd>(simd: S, bytes: &[u8]) -> S::f32s {
 }
 
 /// The value of the element in the low bits of each word.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn widen<S: Simd>(dtype: DType, words: S::u32s) -> S::f32s {
     #[cfg(target_arch = "x86_64")]
     if dtype == DType::F16 {
@@ -206,7 +206,7 @@ pub fn widen<S: Simd>(dtype: DType, words: S::u32s) -> S::f32s {
 }
 
 /// It computes with no subnormal f32, which would cost some CPUs a hundred cycles.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn widen_minifloat<S: Simd>(format: Minifloat, words: S::u32s) -> S::f32s {
     const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
     const BIAS: u32 = f32::MAX_EXP as u32 - 1;
@@ -223,7 +223,7 @@ fn widen_minifloat<S: Simd>(format: Minifloat, words: S::u32s) -> S::f32s {
 }
 
 /// The entry of `table` that each code names.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn look_up<S: Simd>(simd: S, table: &[f32; MOST_LANES], codes: S::u32s) -> S::f32s {
     #[cfg(target_arch = "x86_64")]
     if let Some(values) = x86::look_up(simd, table, codes) {
@@ -233,7 +233,7 @@ pub fn look_up<S: Simd>(simd: S, table: &[f32; MOST_LANES], codes: S::u32s) -> S
 }
 
 /// Asks for some bytes to be brought into the cache, where stable Rust has a way to.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn prefetch(bytes: &[u8]) {
     const CACHE_LINE: usize = 64;
     for _at in (0..bytes.len().div_ceil(CACHE_LINE)).map(|it| it * CACHE_LINE) {

@@ -49,7 +49,7 @@ impl<'a, S: Simd> Reader<'a, S> {
     }
 
     /// Brings each word of a chunk of the columns from `col` on into a vector of its own.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn read(&mut self, chunk: usize, col: usize) {
         self.records.read(chunk, col);
         let Elements { bytes, layout } = &self.codes;
@@ -66,7 +66,7 @@ impl<'a, S: Simd> Reader<'a, S> {
     }
 
     /// Each arm compiles the one loop with constants, which take its questions out of it.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn decode_side(&self, octets: usize, to: &mut [f32]) {
         use {Shift::*, Values::*};
         let packing = &self.decoder.packing;
@@ -85,7 +85,7 @@ impl<'a, S: Simd> Reader<'a, S> {
     }
 
     /// Core's decode runs a lane at a time, as it does for [`Records`].
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn dequantize(&self, values: Values, shift: Shift, octets: usize, to: &mut [f32]) {
         let packing = Packing { values, shift, ..self.decoder.packing };
         let (table, width) = (self.decoder.table, panel_width::<f32, S>());
@@ -110,7 +110,7 @@ impl<'a, S: Simd> Reader<'a, S> {
     }
 
     /// The whole codes of an octet, one in each half of a word.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn pairs(&self, octet: usize) -> [S::u32s; WORDS] {
         let [widest, others @ ..] = &self.decoder.fields[octet];
         let mut pairs = self.lines[widest.line];
@@ -123,7 +123,7 @@ impl<'a, S: Simd> Reader<'a, S> {
     }
 
     /// Spreads the values that sparse weights keep, with zeros between them.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn expand(&self, dtype: DType, octets: usize, to: &mut [f32]) {
         let (zero, width) = (S::f32s::splat(self.simd, 0.0), panel_width::<f32, S>());
         for k in (0..octets * OCTET).step_by(4) {
@@ -141,7 +141,7 @@ impl<'a, S: Simd> Reader<'a, S> {
     }
 
     /// An octet's rows of a panel, under one check of bounds.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn octet_of(side: &mut [f32], octet: usize) -> &mut [f32] {
         let width = panel_width::<f32, S>();
         &mut side[octet * OCTET * width..][..OCTET * width]

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, f32x8, f32x16, kernel, u8x16, u8x32, u32x8, u32x16};
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn load_f16<S: Simd>(simd: S, bytes: &[u8]) -> Option<S::f32s> {
     kernel!(
         #[inline(always)]
@@ -26,7 +26,7 @@ pub fn load_f16<S: Simd>(simd: S, bytes: &[u8]) -> Option<S::f32s> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], codes: S::u32s) -> Option<S::f32s> {
     kernel!(
         #[inline(always)]
@@ -60,7 +60,7 @@ pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], codes: S::u32s) -> Option<S:
 }
 
 /// AVX2 needs a second shuffle to move a word to a vector's other half, so the loads do that.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn load_words<S: Simd>(simd: S, bytes: &[u8], pitch: usize) -> Option<[S::u32s; 4]> {
     type Words = u32x8<fearless_simd::Avx2>;
     kernel!(
