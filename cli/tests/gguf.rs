@@ -34,10 +34,15 @@ fn a_quantised_tensor_is_b_transposed() {
 fn a_bias_of_numpys_default_type_is_rounded_and_so_is_c() {
     let folder = Folder::new();
     let tensors =
-        [tensor("x", &[32], 0, 0), tensor("w", &[32, 1], 8, 128), tensor("v", &[1], 28, 0)];
-    folder.write("m.gguf", file(&[], &tensors));
+        [tensor("x", &[32], 0, 0), tensor("w", &[32, 1], 8, 128), tensor("v", &[1], 28, 192)];
+    let mut bytes = file(&[], &tensors);
+    bytes.resize(bytes.len().next_multiple_of(32), 0);
+    folder.write("m.gguf", [bytes, 0.5_f64.to_le_bytes().into()].concat());
     let biased = format!("{PRODUCT} --bias m.gguf:v");
-    folder.run(&biased, 0);
-    folder.run(&format!("{PRODUCT} --beta 1 --c m.gguf:v"), 0);
-    folder.run(&format!("{biased} --precision f32"), 0);
+    for words in
+        [format!("{PRODUCT} --beta 1 --c m.gguf:v"), format!("{biased} --precision f32"), biased]
+    {
+        let [report, _] = folder.run(&words, 0);
+        assert!(report.trim().ends_with("-47.5"), "{report}");
+    }
 }

@@ -100,7 +100,7 @@ fn without_the_flag_fp8_has_k_first() {
     let one = [("x", TensorView::new(Dtype::F32, vec![1], &[0, 0, 0x80, 0x43]).unwrap())];
     folder.write("256.safetensors", safetensors::serialize(one, None).unwrap());
     let [report, _] = folder.run("run 256.safetensors m:up.weight", 0);
-    assert!(report.trim().ends_with(" 2.0"), "{report}");
+    assert!(report.contains("D is (256,)") && report.trim().ends_with(" 2.0 …"), "{report}");
 }
 
 #[test]
