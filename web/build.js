@@ -2,7 +2,7 @@
 
 import { execFileSync } from "node:child_process";
 import { copyFileSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { gzipSync } from "node:zlib";
+import { gzipAsync } from "@gfx/zopfli";
 
 const TARGET = "wasm32-unknown-unknown";
 
@@ -23,7 +23,8 @@ const glue = ["--target", "web", "--out-dir", "wasm", "--out-name", "planner", "
 const smaller = ["--remove-name-section", "--remove-producers-section"];
 run(`${built}/tools/bin/wasm-bindgen`, `${built}/${TARGET}/web/anygemm_web.wasm`, ...glue, ...smaller);
 
-const compressed = gzipSync(readFileSync("wasm/planner_bg.wasm"), { level: 9 });
+// Zopfli's gzip is 5% smaller than zlib's.
+const compressed = Buffer.from(await gzipAsync(readFileSync("wasm/planner_bg.wasm"), { numiterations: 5 }));
 writeFileSync("wasm/binary.js", `export default "${compressed.toString("base64")}";\n`);
 writeFileSync("wasm/binary.d.ts", "declare const base64: string;\nexport default base64;\n");
 for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../${licence}`, licence);
