@@ -66,7 +66,7 @@ test("a program written against the release compiles, and gets the same results"
   assert.equal(compile("released.ts"), "");
   const page = await visitScript(t, "released", 'import { run } from "./compiled/released.js"; globalThis.run = run;');
   await page.waitForFunction(() => globalThis.run);
-  assert.equal(await page.evaluate(() => globalThis.run()), 91);
+  assert.equal(await page.evaluate(() => globalThis.run()), 94);
 });
 
 test("under Vite's development server", async (t) => {

@@ -28,7 +28,7 @@ function plain(dtype, ...more) {
 /** Weights of −1 and 0, which every format holds to within the rounding of its scales. So sums are nearly whole. */
 function quantised(format, bits) {
   return {
-    shows: [...kernelsOf("f16"), new RegExp(`// Weights: ${bits}-bit codes`)],
+    shows: [...kernelsOf("f16"), new RegExp(`// B is decoded from ${bits}-bit codes`)],
     async run(gpu) {
       const [a, values] = [random("f16", 4, 256), array("f32", [256, 8], () => 0 - draw(2))];
       const results = await bothWays(gpu, a, await gpu.uploadWeights({ values, format }));
