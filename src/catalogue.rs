@@ -56,7 +56,7 @@ fn describe(target: &Target, problem: &Problem) -> Result<Vec<Description>> {
     // Some kernels take packed weights only as their A.
     let describe = |policy: &Policy| {
         let swapped = policy.types.packings()[0].is_some();
-        Choice { policy: *policy, swapped, split: Split::None }.describe(target)
+        Choice { policy: *policy, swapped, split: Split::None, invariant: false }.describe(target)
     };
     Ok(select::kernels(target, problem)?.iter().map(describe).collect())
 }

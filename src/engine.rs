@@ -43,6 +43,10 @@ impl Handle {
         Self(Shared::new(value))
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Shared::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn get<T: Any>(&self) -> Result<&T> {
         downcast(&*self.0)
     }

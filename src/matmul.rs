@@ -58,15 +58,24 @@ pub struct Matmul<'a> {
     activation: Option<Activation>,
     block_scaled: bool,
     tf32: bool,
+    invariant: bool,
 }
 
 impl<'a> Matmul<'a> {
     /// `D = A·B`.
     pub fn new<A: Element>(a: impl Into<MatrixView<'a, A>>, b: impl Operand<'a>) -> Self {
         let (inputs, activation) = (Slots::default(), None);
-        Self { inputs, alpha: 1.0, beta: None, activation, block_scaled: false, tf32: false }
-            .with(Slot::A, a.into())
-            .with(Slot::B, b)
+        Self {
+            inputs,
+            alpha: 1.0,
+            beta: None,
+            activation,
+            block_scaled: false,
+            tf32: false,
+            invariant: false,
+        }
+        .with(Slot::A, a.into())
+        .with(Slot::B, b)
     }
 
     fn with(self, slot: Slot, matrix: impl Operand<'a>) -> Self {
@@ -130,6 +139,11 @@ impl<'a> Matmul<'a> {
         Self { tf32: allowed, ..self }
     }
 
+    /// Gives a row the same bits whatever the other rows, as [`PlanOptions::invariant`] does.
+    pub fn invariant(self, invariant: bool) -> Self {
+        Self { invariant, ..self }
+    }
+
     /// Uploads the inputs, multiplies them and downloads a result of type `D`. Like
     /// [`Device::matmul`], it may fall back to the CPU.
     #[cfg(not(target_family = "wasm"))]
@@ -147,7 +161,9 @@ impl<'a> Matmul<'a> {
         let product = HostProduct { problem, alpha: self.alpha, beta, inputs };
         let device = product.device(device).await?;
         let mut d = Matrix::zeros(problem.d(), device.backend())?;
-        product.compute(&device, &PlanOptions::new(), d.bytes_mut()).await?;
+        product
+            .compute(&device, &PlanOptions::new().invariant(self.invariant), d.bytes_mut())
+            .await?;
         Ok(d)
     }
 

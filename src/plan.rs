@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use anygemm_core::internal::launch::{Launch, Slot};
+use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan as CorePlan;
 use anygemm_core::internal::target::Target;
@@ -12,16 +12,20 @@ use crate::{Buffer, Description, Device, DeviceMatrix, Error, PlanOptions, Probl
 
 /// Compiled kernels for a [`Problem`], and for any smaller one of the same types.
 ///
-/// It is fastest with the layouts and alignment that it was planned for. Others run on a general
-/// kernel, unless the plan was made for one kernel or schedule: then they may be refused.
+/// It holds the few kernels that are fastest from one row up, and each launch takes the best of them.
+/// It is fastest with the layouts that it was planned for, and nearly as fast with a misaligned A.
+/// Others run on a general kernel, unless the plan was made for one kernel or schedule: then they may
+/// be refused.
 pub struct Plan {
     device: Device,
     bounds: Problem,
+    /// The CPU has neither.
+    choices: Option<CorePlan>,
     description: Option<Description>,
-    workspace: u64,
     pub(crate) program: Handle,
-    /// For launches that bring no workspace. The lock keeps their passes apart on the queue.
-    own_workspace: Mutex<Option<Buffer>>,
+    /// For launches that bring no workspace: one for those with the usual layouts, and a larger one for
+    /// the others. The lock keeps their passes apart on the queue.
+    own_workspaces: Mutex<Vec<Buffer>>,
 }
 
 /// Core's `Plan::new` or `Plan::exact`.
@@ -69,9 +73,9 @@ impl Device {
             device: self.clone(),
             bounds: *problem,
             description: plan.as_ref().map(CorePlan::description),
-            workspace: plan.as_ref().map_or(0, CorePlan::workspace),
+            choices: plan.clone(),
             program: self.engine().compile(*problem, plan).await?,
-            own_workspace: Mutex::new(None),
+            own_workspaces: Mutex::default(),
         })
     }
 }
@@ -79,6 +83,11 @@ impl Device {
 pub(crate) fn check_cpu_options(options: &PlanOptions) -> Result<()> {
     if options.names_kernel() {
         return Err(Error::Unsupported("the CPU has no kernels or schedules to ask for".into()));
+    }
+    if options.is_invariant() {
+        return Err(Error::Unsupported(
+            "invariant products need a GPU: the CPU's order of sums depends on m".into(),
+        ));
     }
     Ok(())
 }
@@ -94,14 +103,40 @@ impl Plan {
         &self.bounds
     }
 
-    /// The kernel that was chosen. The CPU has none.
+    /// The kernel that was chosen for the problem itself. The CPU has none.
     pub fn description(&self) -> Option<&Description> {
         self.description.as_ref()
     }
 
-    /// Bytes of workspace that a launch uses.
+    /// Validates the arguments, and says which kernel [`launch`](Self::launch) takes for them. Given a
+    /// workspace, an embedded launch takes the same.
+    pub fn kernel(&self, args: Args<'_>) -> Result<Option<Description>> {
+        let launch = self.resolve(&args)?;
+        let region = |buffer: &Buffer| {
+            let mut earlier = args.matrices.iter().map(|(_, it)| it.buffer()).chain(args.workspace);
+            let space = earlier.position(|it| it.handle.is(&buffer.handle)).unwrap_or(0) as u64;
+            Region { space, address: 0, bytes: buffer.bytes().next_multiple_of(16) }
+        };
+        let own =
+            Region { space: u64::MAX, address: 0, bytes: self.workspace_for(&launch.problem) };
+        let (buffers, workspace) =
+            (args.matrices.map(|it| region(it.buffer())), args.workspace.map_or(own, region));
+        let Launch { problem, alpha, beta, .. } = launch;
+        let launch = Launch { problem, alpha, beta, buffers, workspace: Some(workspace) };
+        match &self.choices {
+            Some(choices) => choices.describe(&launch).map(Some),
+            None => launch.validate(&self.bounds, 0).map(|()| None),
+        }
+    }
+
+    /// The most bytes of workspace that a launch can use. One that brings less takes the best kernel
+    /// that fits.
     pub fn workspace(&self) -> u64 {
-        self.workspace
+        self.choices.as_ref().map_or(0, CorePlan::workspace)
+    }
+
+    fn workspace_for(&self, problem: &Problem) -> u64 {
+        self.choices.as_ref().map_or(0, |choices| choices.workspace_for(problem))
     }
 
     /// Validates the arguments and queues the product, without waiting or compiling.
@@ -110,14 +145,17 @@ impl Plan {
     /// Any number of threads may launch one plan.
     pub fn launch(&self, args: Args<'_>) -> Result<()> {
         let (engine, launch) = (self.device.engine(), self.resolve(&args)?);
-        if self.workspace == 0 || launch.workspace.is_some() {
+        let bytes = launch.workspace.map_or_else(|| self.workspace_for(&launch.problem), |_| 0);
+        if bytes == 0 {
             return engine.launch(&self.program, &launch);
         }
-        let mut own = self.own_workspace.lock().unwrap_or_else(PoisonError::into_inner);
-        let workspace = match &mut *own {
-            Some(workspace) => workspace,
-            none => none.insert(self.device.allocate(self.workspace)?),
-        };
+        let mut own = self.own_workspaces.lock().unwrap_or_else(PoisonError::into_inner);
+        // The size is exactly that of `workspace_for`, so that no launch's kernel depends on earlier ones.
+        let known = own.iter().position(|it| it.bytes() == bytes);
+        if known.is_none() {
+            own.push(self.device.allocate(bytes)?);
+        }
+        let workspace = &own[known.unwrap_or(own.len() - 1)];
         engine.launch(&self.program, &Launch { workspace: Some(&workspace.handle), ..launch })
     }
 
@@ -141,7 +179,7 @@ impl std::fmt::Debug for Plan {
             .field("device", &self.device)
             .field("problem", &self.bounds)
             .field("description", &self.description)
-            .field("workspace", &self.workspace)
+            .field("workspace", &self.workspace())
             .finish()
     }
 }
@@ -209,7 +247,7 @@ impl<'a> Args<'a> {
         Self { block_scaled: true, ..self }.scale_a(of_a).scale_b(of_b)
     }
 
-    /// Scratch memory of at least [`Plan::workspace`] bytes, in place of the plan's own. It may hold
+    /// Scratch memory in place of the plan's own, best of [`Plan::workspace`] bytes. It may hold
     /// anything, and may serve many plans, but only one thread's launches at a time.
     pub fn workspace(self, workspace: &'a Buffer) -> Self {
         Self { workspace: Some(workspace), ..self }

@@ -60,7 +60,7 @@ impl<S> RawArgs<S> {
         self
     }
 
-    /// Scratch memory of at least [`Plan::workspace`](crate::Plan::workspace) bytes, aligned to 16.
+    /// Scratch memory that is aligned to 16, best of [`Plan::workspace`](crate::Plan::workspace) bytes.
     /// It may hold anything.
     pub fn workspace(mut self, address: u64, bytes: u64) -> Self {
         self.launch.workspace = Some(Region { space: 0, address, bytes });

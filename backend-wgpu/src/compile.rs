@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
+use anygemm_core::internal::cache::side_by_side;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::target::{Arch, Target};
 use anygemm_core::{Error, Result};
@@ -110,25 +111,6 @@ impl Compiler {
         lock(&self.cache).put(key, compiled.clone());
         Ok(compiled)
     }
-}
-
-/// A driver compiles on the calling thread, so each kernel of a plan gets one.
-#[cfg(not(target_family = "wasm"))]
-fn side_by_side<T: Send>(kernels: &[Kernel], compile: impl Fn(&Kernel) -> T + Sync) -> Vec<T> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            kernels.iter().map(|kernel| scope.spawn(|| compile(kernel))).collect();
-        let results = threads.into_iter().map(|thread| thread.join());
-        results
-            .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
-}
-
-/// A browser compiles in the background.
-#[cfg(target_family = "wasm")]
-fn side_by_side<T>(kernels: &[Kernel], compile: impl Fn(&Kernel) -> T) -> Vec<T> {
-    kernels.iter().map(compile).collect()
 }
 
 fn layout(device: &wgpu::Device, kernel: &Kernel) -> wgpu::BindGroupLayout {

@@ -3,8 +3,9 @@
 use std::num::NonZero;
 
 use anygemm::internal::{GGUF, Stored};
-use anygemm::{Activation, Backend, Device, DeviceBuilder, PlanOptions, Schedule, Split};
+use anygemm::{Activation, Backend, Device, DeviceBuilder, PlanOptions, Schedule};
 use anygemm_conformance::flavour::{Flavour, Scales};
+use anygemm_conformance::with_label;
 use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
@@ -118,24 +119,17 @@ pub struct KernelArgs {
     /// Consider only this kernel: `anygemm kernels` has the names
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
+    /// Give a row of D the same bits whatever the other rows, and however many
+    #[arg(long)]
+    invariant: bool,
 }
 
 impl KernelArgs {
     pub fn options(&self) -> PlanOptions {
         let options = self.schedule.map(|it| PlanOptions::new().schedule(it)).unwrap_or_default();
-        self.kernel.iter().fold(options, |options, label| with_label(options, label))
-    }
-}
-
-/// Asks for the kernel of a [`label`](anygemm_conformance::label). A suffix that it doesn't know stays
-/// part of the name, which is then refused.
-fn with_label(options: PlanOptions, label: &str) -> PlanOptions {
-    let Some((rest, suffix)) = label.rsplit_once('+') else { return options.kernel(label) };
-    match (suffix, suffix.strip_prefix("split").and_then(|it| it.parse().ok())) {
-        ("swapped", _) => with_label(options.swapped(true), rest),
-        ("stream", _) => with_label(options.split(Split::Stream), rest),
-        (_, Some(slices)) => with_label(options.split(Split::Slices(slices)), rest),
-        _ => options.kernel(label),
+        self.kernel
+            .iter()
+            .fold(options.invariant(self.invariant), |options, label| with_label(options, label))
     }
 }
 
@@ -201,17 +195,6 @@ pub fn size(text: &str) -> Result<[usize; 3], String> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    #[test]
-    fn a_label_of_explain_names_its_kernel() {
-        let asked = |label| with_label(PlanOptions::new(), label);
-        let kernel = || PlanOptions::new().kernel("k");
-        assert_eq!(asked("k+swapped+split3"), kernel().swapped(true).split(Split::Slices(3)));
-        assert_eq!(asked("k+stream"), kernel().split(Split::Stream));
-        assert_eq!(asked("k+fast"), PlanOptions::new().kernel("k+fast"));
-    }
-
     #[test]
     fn a_damaged_size_is_refused_or_within_the_limit() {
         crate::damage::fuzz(&["16x2048X3".into(), "1×2×3".into()], 10_000, |text| {

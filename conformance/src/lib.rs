@@ -14,22 +14,15 @@ pub mod cases;
 pub mod columns;
 pub mod flavour;
 pub mod judge;
+mod label;
 pub mod random;
 pub mod reference;
 pub mod session;
 pub mod trial;
 
-use anygemm::{Description, Device, Precision, Problem, Split};
+use anygemm::{Device, Precision, Problem};
 
-/// A kernel's name, with its orientation and its split.
-pub fn label(kernel: &Description) -> String {
-    let split = match kernel.split {
-        Split::None => String::new(),
-        Split::Slices(slices) => format!("+split{slices}"),
-        _ => "+stream".into(),
-    };
-    format!("{}{}{split}", kernel.name, if kernel.swapped { "+swapped" } else { "" })
-}
+pub use self::label::{label, label_of, with_label};
 
 /// Why the device can't compute a precision, if it can't.
 pub fn lacks(device: &Device, precision: Precision) -> Option<anygemm::Error> {

@@ -24,12 +24,14 @@ pub enum Schedule {
     Pingpong,
     /// For few rows: streams the other operand once, at the speed of memory.
     Vector,
+    /// For small products: the blocks of a cluster share one tile's k, and add up through shared memory.
+    Cluster,
 }
 
 crate::named!(Schedule, "schedule", {
     Basic => "basic", Prefetch => "prefetch", DoubleBuffer => "double-buffer",
     Interwave => "interwave", Multistage => "multistage", Cooperative => "cooperative", Pingpong => "pingpong",
-    Vector => "vector",
+    Vector => "vector", Cluster => "cluster",
 });
 
 /// How a tile is arranged in shared memory.

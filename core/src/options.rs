@@ -2,8 +2,8 @@
 
 use crate::Schedule;
 
-/// How the sum over k is shared among blocks. Partial sums go through the workspace and are added
-/// in a fixed order, so every choice gives the same bits each time.
+/// How the sum over k is shared among blocks. Partial sums go through the workspace, or through
+/// shared memory under the `cluster` schedule. They are added in a fixed order, so every choice gives the same bits each time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -34,6 +34,8 @@ pub struct PlanOptions {
     pub(crate) split: Option<Split>,
     pub(crate) swapped: Option<bool>,
     pub(crate) max_workspace: Option<u64>,
+    pub(crate) min_rows: Option<usize>,
+    pub(crate) invariant: bool,
     pub(crate) untuned: bool,
     /// A kernel's name, orientation and split.
     pub(crate) preferred: Option<(String, bool, Split)>,
@@ -73,6 +75,25 @@ impl PlanOptions {
     #[must_use]
     pub fn max_workspace(self, bytes: u64) -> Self {
         Self { max_workspace: Some(bytes), ..self }
+    }
+
+    /// Says that launches have at least so many rows, and differ only in those. The plan then
+    /// compiles less. It still serves other launches, but perhaps slowly.
+    #[must_use]
+    pub fn min_rows(self, rows: usize) -> Self {
+        Self { min_rows: Some(rows), ..self }
+    }
+
+    /// Whether a row of D must have the same bits whatever the other rows, and however many: in any
+    /// batch or group, and from any such plan for the same n, k and types on this device.
+    #[must_use]
+    pub fn invariant(self, invariant: bool) -> Self {
+        Self { invariant, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn is_invariant(&self) -> bool {
+        self.invariant
     }
 
     /// Whether a winner in the device's tuning file, if it has one, overrides the cost model. The

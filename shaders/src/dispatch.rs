@@ -8,9 +8,9 @@ use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::packing::VECTOR_BYTES;
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
-use anygemm_core::internal::policy::{Access, Policy};
+use anygemm_core::internal::policy::{Access, Aliasing, Policy};
 
-use crate::interface::{Binding, PARAMETER_WORDS, Parameters, Placement, is_aliasing};
+use crate::interface::{Binding, PARAMETER_WORDS, Parameters, Placement, aliasing};
 
 /// WebGPU lets no device ask for a coarser alignment of a binding.
 const ALIGNMENT: u64 = 256;
@@ -70,7 +70,7 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
         let codes = Binding::INPUTS[usize::from(types.packings()[1].is_some())];
         join(&mut windows, &mut homes, Binding::RECORDS, codes);
     }
-    if is_aliasing(kernel) {
+    if aliasing(kernel) == Aliasing::Any {
         merge(launch, &mut windows, &mut homes);
     } else if matrices[C].zip(matrices[D]).is_some_and(|(c, d)| c.0 == d.0) {
         (windows[C], homes[C]) = (spare(Binding::C), Binding::D);

@@ -5,7 +5,7 @@ use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::plan::Reduce;
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::policy::{Aliasing, Policy};
 use anygemm_core::internal::share::RUN;
 use anygemm_core::internal::types::Types;
 
@@ -21,7 +21,12 @@ pub(crate) fn declare_product(code: &Code, policy: &Policy) {
     let inputs = input::globals(code, policy);
     inputs.iter().for_each(Global::declare);
     if policy.partials {
-        declare_array(code, Binding::D, &format!("vec4<{}>", policy.types.accumulator), false);
+        declare_array(
+            code,
+            Binding::D,
+            &format!("vec4<{}>", policy.types.accumulator),
+            policy.aliasing,
+        );
         if policy.types.accumulator == DType::F64 {
             declare_f64(code);
         }
@@ -49,7 +54,8 @@ pub(crate) fn store<'a>(
 /// Declares what the epilogue reads and writes, and `finish(row, col, sums)`. The kernel's other
 /// bindings are `inputs`.
 pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
-    let (Memory { code, aliasing, .. }, types) = (memory, outputs.types);
+    let (code, types, shares_bindings) =
+        (memory.code, outputs.types, memory.aliasing == Aliasing::Any);
     let d = memory.global(Binding::D, types.d, outputs.d);
     let global = |term: Term| match term.slot {
         Slot::C => memory.global(Binding::C, term.dtype, outputs.c),
@@ -63,11 +69,11 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
         .filter(|it| inputs.iter().all(|input| input.binding != it.binding))
         .collect();
     own.iter().chain([&d]).for_each(Global::declare);
-    if aliasing {
+    if shares_bindings {
         declare_words(code, &[inputs, &read, &[d]].concat());
     }
     // A C that is D itself can't have a binding of its own.
-    let in_place = (!aliasing && types.c == Some(types.d)).then_some(d);
+    let in_place = (!shares_bindings && types.c == Some(types.d)).then_some(d);
     own.iter().chain(&in_place).for_each(Global::declare_load);
     if types.accumulator == DType::F64 {
         declare_f64(code);
@@ -95,7 +101,7 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
             wgsl!(code, "var {name} = vec4<{dtype}>();");
             for source in [own].into_iter().chain(in_place.iter().filter(|_| term.slot == Slot::C))
             {
-                let holds_it = match aliasing {
+                let holds_it = match shares_bindings {
                     true => format!("{binding} != 0u"),
                     false => format!("{binding} == {}u", source.binding.number()),
                 };

@@ -4,15 +4,18 @@ use anygemm_core::DType;
 use anygemm_core::internal::batch::{BatchSteps, Batching};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::operands::Slot;
-use anygemm_core::internal::policy::{Access, Policy};
+use anygemm_core::internal::policy::{Access, Aliasing, Policy};
 
 use crate::code::{Code, Index, list, wgsl};
 use crate::convert::{Raw, raw_type};
 use crate::interface::{Binding, parameter};
 
 /// Whether D is an array of `f16`, which spares the atomics that single narrow elements need.
-pub(crate) fn stores_halves(code: &Code, dtype: DType, access: Access, aliasing: bool) -> bool {
-    code.casts_halves() && !aliasing && dtype == DType::F16 && access.vector_bytes.is_none()
+pub(crate) fn stores_halves(code: &Code, dtype: DType, access: Access, aliasing: Aliasing) -> bool {
+    code.casts_halves()
+        && aliasing != Aliasing::Any
+        && dtype == DType::F16
+        && access.vector_bytes.is_none()
 }
 
 /// What a binding is an array of.
@@ -30,8 +33,7 @@ enum Array {
 pub(crate) struct Memory<'a> {
     pub code: &'a Code,
     pub batching: Batching,
-    /// Whether a matrix may be found behind another's binding.
-    pub aliasing: bool,
+    pub aliasing: Aliasing,
 }
 
 impl<'a> Memory<'a> {
@@ -69,7 +71,7 @@ pub(crate) struct Global<'a> {
     pub binding: Binding,
     pub dtype: DType,
     pub access: Access,
-    aliasing: bool,
+    aliasing: Aliasing,
     batched: bool,
     /// If it has no binding of its own: the one that it lies behind, and the words in an item of that.
     host: Option<(Binding, u32)>,
@@ -126,7 +128,9 @@ impl<'a> Global<'a> {
 
     fn array(&self) -> Array {
         match self.binding {
-            _ if self.access.vector_bytes.is_some() && !self.aliasing => Array::Vectors,
+            _ if self.access.vector_bytes.is_some() && self.aliasing != Aliasing::Any => {
+                Array::Vectors
+            }
             Binding::D if stores_halves(self.code, self.dtype, self.access, self.aliasing) => {
                 Array::Halves
             }
@@ -164,7 +168,7 @@ impl<'a> Global<'a> {
         let (name, size) = (self.name(), self.item_bytes());
         let (home, words) = self.host.unwrap_or((self.binding, 1));
         let word = |index: &str| match (self.aliasing, self.host, home.name()) {
-            (true, _, home) => format!("word_{home}({}, {index})", self.field("binding")),
+            (Aliasing::Any, _, home) => format!("word_{home}({}, {index})", self.field("binding")),
             (_, None, _) => self.clamped(index),
             (_, _, home) if words == 1 => format!("load_{home}({index})"),
             (_, _, home) => format!("load_{home}({index} / {words}u)[{index} % {words}u]"),
@@ -218,8 +222,9 @@ impl<'a> Global<'a> {
     }
 }
 
-pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasing: bool) {
-    let mode = if aliasing || binding == Binding::D { "read_write" } else { "read" };
+pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasing: Aliasing) {
+    let mode =
+        if aliasing != Aliasing::None || binding == Binding::D { "read_write" } else { "read" };
     let (number, name) = (binding.number(), binding.name());
     wgsl!(code, "@group(0) @binding({number}) var<storage, {mode}> {name}: array<{element}>;");
 }

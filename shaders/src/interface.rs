@@ -6,7 +6,7 @@ use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::operands::{MATRICES, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::Kernel;
-use anygemm_core::internal::policy::{Access, Policy};
+use anygemm_core::internal::policy::{Access, Aliasing, Policy};
 use anygemm_core::internal::target::{Compiler, Target};
 use anygemm_core::internal::types::Types;
 
@@ -73,7 +73,7 @@ impl Binding {
 
     /// Whether `kernel` declares it `read`. Inputs that may lie in D's buffer are `read_write`.
     pub fn is_read_only(self, kernel: &Kernel) -> bool {
-        self != Self::D && !is_aliasing(kernel)
+        self != Self::D && !has_writable_inputs(kernel)
     }
 
     pub(crate) const fn index(self) -> usize {
@@ -217,7 +217,13 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
 }
 
 /// Enables the types that a kernel with an epilogue uses.
-pub(crate) fn extensions(code: &Code, types: &Types, d: Access, aliasing: bool, f16_factors: bool) {
+pub(crate) fn extensions(
+    code: &Code,
+    types: &Types,
+    d: Access,
+    aliasing: Aliasing,
+    f16_factors: bool,
+) {
     if f16_factors || stores_halves(code, types.d, d, aliasing) {
         code.lines("enable f16;");
     }
@@ -226,9 +232,13 @@ pub(crate) fn extensions(code: &Code, types: &Types, d: Access, aliasing: bool, 
     }
 }
 
-pub(crate) const fn is_aliasing(kernel: &Kernel) -> bool {
+pub(crate) fn has_writable_inputs(kernel: &Kernel) -> bool {
+    aliasing(kernel) != Aliasing::None
+}
+
+pub(crate) const fn aliasing(kernel: &Kernel) -> Aliasing {
     match kernel {
-        Kernel::Repack(_) => false,
+        Kernel::Repack(_) => Aliasing::None,
         Kernel::Product(policy) => policy.aliasing,
         Kernel::Reduce(reduce) => reduce.aliasing,
     }

@@ -75,5 +75,5 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<Shader> {
             _ => return Err(Error::Unsupported(format!("WGSL has no {}", policy.name()))),
         },
     }
-    Ok(Shader { source: code.finish(), writable_inputs: interface::is_aliasing(kernel) })
+    Ok(Shader { source: code.finish(), writable_inputs: interface::has_writable_inputs(kernel) })
 }

@@ -3,7 +3,7 @@
 use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, divide};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::order::{Partition, TileOrder};
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::policy::{Aliasing, Policy};
 
 use crate::code::{Code, Index, wgsl};
 use crate::global::Memory;
@@ -138,9 +138,9 @@ fn enter_group<'a>(
     });
     wgsl!(code, "group_end = {end_row};");
     code.block(format!("if {index} >= {end_tile}"), || match memory.aliasing {
-        false => code.lines("break;"),
+        Aliasing::None => code.lines("break;"),
         // WGSL lets no barrier depend on writable memory. So a spare block sums a row past the end.
-        true => wgsl!(code, "{first_tile} = {index};\n{first_row} = {end_row};\n{end_row}++;"),
+        _ => wgsl!(code, "{first_tile} = {index};\n{first_row} = {end_row};\n{end_row}++;"),
     });
     enter_product(code, groups.place(&walk));
     walk

@@ -51,7 +51,7 @@ pub fn wrap(device: &Device, buffer: &wgpu::Buffer) -> Result<Buffer> {
 /// Validates the arguments, and creates the bind groups and parameters of one launch, which can
 /// then be recorded any number of times. This neither submits, waits nor compiles.
 ///
-/// If [`Plan::workspace`] isn't zero, the arguments must bring a workspace.
+/// Unless the arguments bring a workspace, it takes the best kernel that needs none.
 pub fn bind(plan: &Plan, args: Args<'_>) -> Result<Bound> {
     let (runner, launch) = (runner(plan.device())?, plan.resolve(&args)?);
     runner.bind(plan.program.get::<Program>()?, &Handle::buffers(&launch)?)

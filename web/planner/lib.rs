@@ -98,7 +98,11 @@ pub fn plan(device: &str, request: &str) -> Answer {
     let plan = Plan::new(&target, &launch.problem, &request.options()?)?;
     launch.workspace = Some(Region { space: u64::MAX, address: 0, bytes: plan.workspace() });
     let general = |index: usize| match plan.kernels()[index] {
-        Kernel::Product(policy) if policy.aliasing => Some(policy.describe(&target)),
+        Kernel::Product(policy)
+            if policy.aliasing == anygemm_core::internal::policy::Aliasing::Any =>
+        {
+            Some(policy.describe(&target))
+        }
         _ => None,
     };
     let passes = plan.passes(&launch)?;

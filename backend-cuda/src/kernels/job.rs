@@ -232,6 +232,8 @@ impl<'k> Job<'k> {
         let (zero, Shape { m, n, .. }) = (self.ptx.u32(0), policy.cluster_tile());
         let (unit, is_partial) = if policy.partials {
             (self.partition.unit(index), index.ge(self.partition.whole))
+        } else if policy.joins() {
+            (self.partition.unit(index), !self.ptx.always())
         } else {
             let whole = Unit {
                 tile: index,

@@ -58,11 +58,13 @@ fn admit_next_kernel(ptx: &Ptx, policy: &Policy) {
 
 /// The oldest PTX version that has all that the kernel uses, so that old drivers accept it.
 fn version(sm: Sm, kernel: &Kernel) -> PtxVersion {
-    sm.ptx_version(if let Kernel::Product(policy) = kernel {
-        Some(policy.instruction)
-    } else {
-        None
-    })
+    match kernel {
+        Kernel::Product(policy) if policy.joins() => {
+            sm.ptx_version(None).max(PtxVersion::STORE_ASYNC)
+        }
+        Kernel::Product(policy) => sm.ptx_version(Some(policy.instruction)),
+        _ => sm.ptx_version(None),
+    }
 }
 
 /// The declaration of shared memory, and the kernel's signature.

@@ -113,7 +113,7 @@ impl Ptx {
     }
 
     /// On Hopper a kernel starts before the previous one has ended. Every kernel waits here before
-    /// it touches global memory.
+    /// it reads or writes global memory.
     pub fn wait_for_previous_kernel(&self) {
         if self.can.overlap_launches {
             self.emit("griddepcontrol.wait");

@@ -12,16 +12,25 @@ impl<'k> Mbarrier<'k> {
         self.0.base.ptx
     }
 
-    pub fn init(self, arrivals: u32) {
+    pub fn init(self, arrivals: Value<'k>) {
         self.ptx().emit(format_args!("mbarrier.init.shared::cta.b64 {}, {arrivals}", self.0));
     }
 
     /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.
     pub fn wait(self, parity: Value<'k>) {
+        self.wait_with("", parity);
+    }
+
+    /// Waits for the end of the first phase, and sees what other blocks have stored through the barrier.
+    pub fn wait_for_cluster(self) {
+        self.wait_with(".acquire.cluster", self.ptx().u32(0));
+    }
+
+    fn wait_with(self, order: &str, parity: Value<'k>) {
         let (ptx, done) = (self.ptx(), self.ptx().register(Type::Pred));
         ptx.repeat(|exit| {
             ptx.emit(format_args!(
-                "mbarrier.try_wait.parity.shared::cta.b64 {done}, {}, {parity}",
+                "mbarrier.try_wait.parity{order}.shared::cta.b64 {done}, {}, {parity}",
                 self.0
             ));
             exit.leave_if(done);
@@ -40,10 +49,22 @@ impl<'k> Mbarrier<'k> {
 
     /// Arrives on this barrier of the block that has `rank` in the cluster.
     pub fn arrive_in(self, rank: Value<'k>, guard: Value<'k>) {
-        let base = self.ptx().compute(Type::U32, "mapa.shared::cluster.u32", &[self.0.base, rank]);
-        let remote = Address { base, ..self.0 };
+        let remote = in_block(self.0, rank);
         self.ptx().emit_if(guard, format_args!("mbarrier.arrive.shared::cluster.b64 _, {remote}"));
     }
+
+    /// Stores four `words` in the block that has `rank`, and counts their bytes on this barrier there.
+    pub fn store_in(self, rank: Value<'k>, to: Address<'k>, words: &[Value<'k>]) {
+        let [to, barrier] = [to, self.0].map(|address| in_block(address, rank));
+        let opcode = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32";
+        self.ptx().emit(format_args!("{opcode} {to}, {}, {barrier}", vector(words)));
+    }
+}
+
+/// The same place in the shared memory of the block that has `rank` in the cluster.
+fn in_block<'k>(address: Address<'k>, rank: Value<'k>) -> Address<'k> {
+    let base = rank.ptx.compute(Type::U32, "mapa.shared::cluster.u32", &[address.base, rank]);
+    Address { base, ..address }
 }
 
 impl Ptx {
@@ -79,6 +100,15 @@ impl Ptx {
                 (1 << blocks) - 1
             )),
         }
+    }
+
+    /// Starts bringing the box at `corner` into the L2 cache.
+    pub fn tma_prefetch(&self, map: Value<'_>, corner: &[Value<'_>]) {
+        let rank = corner.len();
+        self.emit(format_args!(
+            "cp.async.bulk.prefetch.tensor.{rank}d.L2.global [{map}, {}]",
+            vector(corner)
+        ));
     }
 
     /// Starts storing the box at `corner`.

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use anygemm_core::{Error, Result};
 use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstream, CUstreamCaptureMode};
-use cudarc::driver::{CudaFunction, CudaGraph, CudaStream};
+use cudarc::driver::{CudaGraph, CudaStream};
 
+use super::compiler::Function;
 use super::driver::Checked;
 use super::{Buffer, Recording};
 
@@ -23,7 +24,7 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct Uses {
     pub buffers: Vec<Buffer>,
-    pub functions: Vec<CudaFunction>,
+    pub functions: Vec<Arc<Function>>,
     /// The kernels and copies that were queued. Each is one node of a graph.
     pub nodes: usize,
 }

@@ -3,12 +3,12 @@
 //! cudarc offers the calls of whichever CUDA version it finds when it is built, which may be an old
 //! toolkit's or none. These must depend on the driver alone. Their declarations are `cuda.h`'s.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use anygemm_core::internal::target::PtxVersion;
 use anygemm_core::{Error, Result};
-use cudarc::driver::sys::{CUevent, CUfunction, CUresult, CUstream};
+use cudarc::driver::sys::{CUevent, CUfunction, CUmodule, CUresult, CUstream};
 use libloading::Library;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -29,16 +29,21 @@ pub struct LaunchAttribute {
 impl LaunchAttribute {
     /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, turned on.
     pub const DEPENDENT_LAUNCH: Self = Self { id: 6, padding: 0, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+
+    /// `CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION`, whose value is three u32.
+    pub const fn cluster(blocks: u32) -> Self {
+        Self { id: 4, padding: 0, value: [blocks as u64 | 1 << 32, 1, 0, 0, 0, 0, 0, 0] }
+    }
 }
 
 /// `CUlaunchConfig`.
 #[repr(C)]
-pub struct LaunchConfig<'a> {
+pub struct LaunchConfig {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub smem_bytes: u32,
     pub stream: CUstream,
-    pub attributes: &'a LaunchAttribute,
+    pub attributes: *const LaunchAttribute,
     pub attribute_count: u32,
 }
 
@@ -48,7 +53,7 @@ pub struct Driver {
     pub version: (u32, u32),
     /// `cuLaunchKernelEx`.
     pub launch: unsafe extern "system" fn(
-        &LaunchConfig<'_>,
+        &LaunchConfig,
         CUfunction,
         *mut *mut c_void,
         *mut *mut c_void,
@@ -70,6 +75,21 @@ pub struct Driver {
     ) -> CUresult,
     /// `cuTensorMapReplaceAddress`.
     pub move_tensor_map: unsafe extern "system" fn(&mut TensorMap, u64) -> CUresult,
+    /// `cuLibraryLoadData`, with its two lists of options.
+    pub load_library: unsafe extern "system" fn(
+        library: &mut *mut c_void,
+        code: *const c_char,
+        *const c_void,
+        *const c_void,
+        u32,
+        *const c_void,
+        *const c_void,
+        u32,
+    ) -> CUresult,
+    /// `cuLibraryGetModule`, which compiles the library for the current context.
+    pub library_module: unsafe extern "system" fn(&mut CUmodule, *mut c_void) -> CUresult,
+    /// `cuLibraryUnload`.
+    pub unload_library: unsafe extern "system" fn(*mut c_void) -> CUresult,
     /// `cuEventElapsedTime`.
     pub elapsed_ms: unsafe extern "system" fn(&mut f32, CUevent, CUevent) -> CUresult,
     /// Never unloaded: the driver starts threads.
@@ -111,6 +131,9 @@ impl Driver {
                 launch: *library.get("cuLaunchKernelEx").map_err(missing)?,
                 encode_tensor_map: *library.get("cuTensorMapEncodeTiled").map_err(missing)?,
                 move_tensor_map: *library.get("cuTensorMapReplaceAddress").map_err(missing)?,
+                load_library: *library.get("cuLibraryLoadData").map_err(missing)?,
+                library_module: *library.get("cuLibraryGetModule").map_err(missing)?,
+                unload_library: *library.get("cuLibraryUnload").map_err(missing)?,
                 elapsed_ms: *library.get("cuEventElapsedTime").map_err(missing)?,
                 _library: library,
             })

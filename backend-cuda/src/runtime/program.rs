@@ -4,15 +4,15 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use anygemm_core::Result;
-use anygemm_core::internal::arguments::{Arguments, calls};
+use anygemm_core::internal::arguments::{Arguments, Call, calls};
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::policy::Mainloop;
+use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUstream;
-use cudarc::driver::{CudaContext, CudaFunction};
 
 use super::capture;
-use super::compiler::smem_bytes;
+use super::compiler::{Function, smem_bytes};
 use super::driver::Checked;
 use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
 use super::tensor_map::Latest;
@@ -21,7 +21,7 @@ use super::tensor_map::Latest;
 #[derive(Debug, Clone)]
 pub struct Program {
     plan: Plan,
-    functions: Vec<CudaFunction>,
+    functions: Vec<Arc<Function>>,
     context: Arc<CudaContext>,
     /// Whether a kernel may start while the one before it ends. It then waits for that one by
     /// itself, before it touches global memory.
@@ -33,7 +33,7 @@ impl Program {
     /// `functions` are the plan's kernels, loaded in `context`.
     pub(super) fn new(
         plan: Plan,
-        functions: Vec<CudaFunction>,
+        functions: Vec<Arc<Function>>,
         context: Arc<CudaContext>,
     ) -> Result<Self> {
         // Graphs have had edges for dependent launches since CUDA 12.3.
@@ -65,14 +65,13 @@ impl Program {
         for call in calls(&self.plan, &passes, launch) {
             // SAFETY: each list is that of the kernel's entry. Validation keeps the call inside the
             // regions, for which the caller vouches.
-            let queue = |parameters: &mut [*mut c_void]| unsafe {
-                self.queue(stream, call.kernel, call.blocks, parameters)
-            };
+            let queue =
+                |parameters: &mut [*mut c_void]| unsafe { self.queue(stream, &call, parameters) };
             match (&call.arguments, &self.plan.kernels()[call.kernel]) {
                 (Arguments::Product(arguments, tiled), Kernel::Product(policy))
                     if matches!(policy.mainloop, Mainloop::Specialised(_)) =>
                 {
-                    let maps = self.latest.maps(policy, &tiled.product, arguments)?;
+                    let maps = self.latest.maps(call.kernel, policy, &tiled.product, arguments)?;
                     let [a, a_edge, b, b_edge, d] = maps.each_ref().map(pointer);
                     queue(&mut [a, a_edge, b, b_edge, d, pointer(arguments)])
                 }
@@ -89,23 +88,28 @@ impl Program {
     unsafe fn queue(
         &self,
         stream: CUstream,
-        kernel: usize,
-        blocks: u32,
+        call: &Call<'_>,
         parameters: &mut [*mut c_void],
     ) -> Result<()> {
-        let (function, kernel) = (&self.functions[kernel], &self.plan.kernels()[kernel]);
+        let (function, kernel) = (&self.functions[call.kernel], &self.plan.kernels()[call.kernel]);
+        let both = [
+            LaunchAttribute::DEPENDENT_LAUNCH,
+            LaunchAttribute::cluster(call.cluster.unwrap_or(1)),
+        ];
+        let attributes =
+            &both[usize::from(!self.overlaps)..1 + usize::from(call.cluster.is_some())];
         let config = LaunchConfig {
-            grid: [blocks, 1, 1],
+            grid: [call.blocks, 1, 1],
             block: [kernel.threads(), 1, 1],
             smem_bytes: smem_bytes(kernel),
             stream,
-            attributes: &LaunchAttribute::DEPENDENT_LAUNCH,
-            attribute_count: self.overlaps.into(),
+            attributes: attributes.as_ptr(),
+            attribute_count: attributes.len() as u32,
         };
         let launch = Driver::get()?.launch;
         // SAFETY: the driver copies the parameters before it returns; the caller vouches for the rest.
         let status = unsafe {
-            launch(&config, function.cu_function(), parameters.as_mut_ptr(), std::ptr::null_mut())
+            launch(&config, function.handle, parameters.as_mut_ptr(), std::ptr::null_mut())
         };
         status.result().checked()?;
         capture::note(stream, |uses| {

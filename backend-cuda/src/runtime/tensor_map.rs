@@ -28,19 +28,21 @@ const FETCH_BYTES: u32 = 256;
 #[derive(Debug, Default)]
 pub struct Latest(Mutex<Option<(Shapes, [TensorMap; 5])>>);
 
-/// All that a plan's maps depend on, but for addresses: A, B and D at offset zero, and whether D has a map.
-type Shapes = ([Layout; 3], u32);
+/// All that a plan's maps depend on, but for addresses: the kernel's index, A, B and D at offset zero, and
+/// whether D has a map.
+type Shapes = (usize, [Layout; 3], u32);
 
 impl Latest {
-    /// The maps of the plan's Hopper kernel, in the order of its parameters.
+    /// The maps of one of the plan's Hopper kernels, in the order of its parameters.
     pub fn maps(
         &self,
+        kernel: usize,
         policy: &Policy,
         product: &Product,
         arguments: &ProductArguments,
     ) -> Result<[TensorMap; 5]> {
         let layouts = [product.a, product.b, product.d].map(|it| it.layout.with_offset(0));
-        let shapes = (layouts, arguments.d_in_vectors);
+        let shapes = (kernel, layouts, arguments.d_in_vectors);
         let latest = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let known = latest().as_ref().filter(|(known, _)| *known == shapes).map(|(_, maps)| *maps);
         let Some(mut maps) = known else {
@@ -69,7 +71,11 @@ fn encode_all(
     product: &Product,
     arguments: &ProductArguments,
 ) -> Result<[TensorMap; 5]> {
-    let fetch_bytes = if policy.partials { FETCH_BYTES / 2 } else { FETCH_BYTES };
+    let fetch_bytes = if policy.partials || (policy.joins() && std::env::var("AG_F128").is_ok()) {
+        FETCH_BYTES / 2
+    } else {
+        FETCH_BYTES
+    };
     let input = |matrix: Layout, tile: &SmemTile, lines: u32| {
         let left_over = if tile.k_major { matrix.rows() as u32 % lines } else { 0 };
         let whole = Boxes::of_slab(matrix, tile, lines, fetch_bytes);

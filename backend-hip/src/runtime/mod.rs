@@ -9,7 +9,7 @@ mod rtc;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use anygemm_core::internal::cache::KernelCache;
+use anygemm_core::internal::cache::{KernelCache, side_by_side};
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::plan::{Kernel, Plan};
@@ -169,7 +169,8 @@ impl Runner for Hip {
                 Function::load(&self.card, &code, &kernel.entry_name()).map(Arc::new)
             })
         };
-        let functions = plan.kernels().iter().map(function).collect::<Result<_>>()?;
+        let functions =
+            side_by_side(plan.kernels(), function).into_iter().collect::<Result<_>>()?;
         Ok(Program { plan, functions, card: self.card.clone() })
     }
 

@@ -31,7 +31,7 @@ impl Program {
     /// workspace, meanwhile.
     pub unsafe fn launch(&self, stream: *mut c_void, launch: &Launch<Region>) -> Result<()> {
         let passes = self.plan.passes(launch)?;
-        for Call { kernel, blocks, mut arguments } in calls(&self.plan, &passes, launch) {
+        for Call { kernel, blocks, mut arguments, .. } in calls(&self.plan, &passes, launch) {
             let (function, [width, height]) = (self.functions[kernel].handle, grid(blocks));
             let threads = self.plan.kernels()[kernel].threads();
             let mut parameters = [match &mut arguments {

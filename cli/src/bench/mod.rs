@@ -3,9 +3,11 @@
 mod cases;
 #[cfg(feature = "cuda")]
 mod cublaslt;
+mod layers;
 mod measurement;
 #[cfg_attr(not(feature = "cuda"), path = "no_peer.rs")]
 mod peer;
+mod reuse;
 mod rig;
 mod session;
 mod shapes;
@@ -23,9 +25,10 @@ use anyhow::{Result, ensure};
 use self::cases::Case;
 use self::measurement::{Measurement, heading, summary};
 use self::peer::Peer;
+use self::reuse::Reuse;
 use self::rig::{Rig, Sets};
 use self::session::{Session, Subject, list, measure_all};
-use self::timing::{Timer, median, race};
+use self::timing::{median, race};
 pub use self::tune::Tune;
 use crate::report::{self, note};
 
@@ -43,6 +46,8 @@ pub struct Bench {
     no_peer: bool,
     #[command(flatten)]
     session: Session,
+    #[command(flatten)]
+    reuse: Reuse,
 }
 
 impl Bench {
@@ -57,7 +62,8 @@ impl Bench {
             self.session.device.open_untuned()
         };
         let mut rig = Rig::new(device?)?;
-        let wanted = !self.no_peer && rig.device.backend() != Backend::Cpu;
+        let wanted =
+            !self.no_peer && !self.reuse.is_asked() && rig.device.backend() != Backend::Cpu;
         let peer = wanted.then(|| Peer::beside(&rig.device));
         let mut peer = peer.and_then(|it| it.inspect_err(|why| note!("no peer: {why:#}")).ok());
         self.session.show(&rig.device.to_string())?;
@@ -86,18 +92,24 @@ impl Bench {
     fn measure(&self, case: &Case, rig: &mut Rig, peer: Option<&mut Peer>) -> Result<Measurement> {
         let (problem, subject) = (case.problem()?, Subject::new(case, rig));
         let (start, before) = (Instant::now(), compilations(&rig.device));
-        let plan = rig.device.plan_with(&problem, &self.session.kernel.options())?;
+        let options = self.session.kernel.options();
+        let plan = rig.device.plan_with(&self.reuse.planned(case)?, &options)?;
         let (plan_ms, compiled) =
             (1e3 * start.elapsed().as_secs_f64(), compilations(&rig.device) - before);
 
-        let for_peer = if peer.is_some() { Peer::WORKSPACE_BYTES } else { 0 };
-        let sets = rig.prepare(&problem, plan.workspace().max(for_peer))?;
-        sets.check_plan(&plan)?;
-        let ours = Timer::new(sets.matrices.len(), |launches| sets.record(&plan, launches))?;
-        let theirs = peer.and_then(|peer| {
+        let mut theirs = None;
+        if self.reuse.is_asked() && !self.no_peer {
+            let fresh = rig.device.plan_with(&problem, &options)?;
+            theirs = Some(rig.prepare(&problem, fresh.workspace())?.timer(&fresh)?);
+        }
+        let workspace =
+            plan.workspace().max(if peer.is_some() { Peer::WORKSPACE_BYTES } else { 0 });
+        let sets = rig.prepare_with(&self.reuse.launched(case)?, workspace, self.reuse.arena)?;
+        let ours = sets.timer(&plan)?;
+        if let Some(peer) = peer {
             let fastest = case.peer_problem().and_then(|problem| peer.fastest(&problem, &sets));
-            fastest.inspect_err(|why| log::warn!("{case} has no peer: {why:#}")).ok()
-        });
+            theirs = fastest.inspect_err(|why| log::warn!("{case} has no peer: {why:#}")).ok();
+        }
         let timers: Vec<_> = [&ours].into_iter().chain(&theirs).collect();
         let times = race(&timers, f64::from(self.millis) / 1e3)?;
         let (us, peer_us) = (times[0], times.get(1).copied());
@@ -106,11 +118,11 @@ impl Bench {
         let extents = case.size.into_iter().chain([case.flavour.count()]);
         Ok(Measurement {
             subject,
-            kernel: plan.description().cloned(),
+            kernel: plan.kernel(sets.args(1)[0])?,
             us,
             tflops: 2.0 * extents.map(|it| it as f64).product::<f64>() / us / 1e6,
             gb_per_s: bytes.sum::<f64>() / us / 1e3,
-            peer: peer_us.map(|_| "cublaslt"),
+            peer: peer_us.map(|_| if self.reuse.is_asked() { "fresh-plan" } else { "cublaslt" }),
             peer_us,
             ratio: peer_us.map(|peer_us| peer_us / us),
             plan_ms,

@@ -1,6 +1,7 @@
 //! The matrices that are timed: random sets of A, B and D on a device, which together exceed its cache.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use anygemm::internal::{Recording, Slot, Slots, copy};
 use anygemm::{Args, Buffer, DType, Device, DeviceMatrix, Layout, Plan, Problem};
@@ -9,6 +10,8 @@ use anygemm_conformance::judge::Judge;
 use anygemm_conformance::random::{Fill, random_bytes};
 use anygemm_conformance::reference::index;
 use anyhow::Result;
+
+use super::timing::Timer;
 
 /// The inputs repeat one pool of random values. Its size is no multiple of a row of any likely matrix.
 const POOL_BYTES: u64 = 4 * 1_000_003;
@@ -27,7 +30,7 @@ pub struct Rig {
     /// For each type: the pool on the host, and on the device.
     pools: HashMap<DType, (Vec<u8>, Buffer)>,
     /// For each matrix, since wgpu can't read and write one buffer: the type that fills it.
-    arenas: HashMap<Slot, (DType, Buffer)>,
+    arenas: HashMap<Slot, (Option<DType>, Buffer)>,
     workspace: Buffer,
 }
 
@@ -35,7 +38,7 @@ pub struct Rig {
 pub struct Sets<'a> {
     pub rig: &'a Rig,
     pub problem: Problem,
-    /// The first set has the problem's own layouts.
+    /// The first set's inputs have the problem's own layouts.
     pub matrices: Vec<Slots<DeviceMatrix>>,
     /// What B goes round, if it is packed.
     columns: Option<Columns>,
@@ -51,6 +54,16 @@ impl Rig {
 
     /// Makes the matrices of `problem`, which is gapless, and a workspace of at least that many bytes.
     pub fn prepare(&mut self, problem: &Problem, workspace: u64) -> Result<Sets<'_>> {
+        self.prepare_with(problem, workspace, false)
+    }
+
+    /// The same, perhaps with every D in the buffer of the As, after them.
+    pub fn prepare_with(
+        &mut self,
+        problem: &Problem,
+        workspace: u64,
+        shares: bool,
+    ) -> Result<Sets<'_>> {
         if self.workspace.bytes() < workspace {
             self.workspace = self.device.allocate(workspace)?;
         }
@@ -59,6 +72,7 @@ impl Rig {
         let count = ROTATION_BYTES.div_ceil(set_bytes).min(MOST_SETS);
         let (mut matrices, mut columns, mut offsets) =
             (vec![Slots::default(); count as usize], None, Vec::new());
+        let [of_a, of_d] = [problem.a(), problem.d()].map(|it| count * pitch(&it));
         for (slot, layout) in problem.matrices() {
             let (pitch, products) = (pitch(layout), problem.batches()[1]);
             let arena = if let Some(format) = layout.format() {
@@ -82,20 +96,28 @@ impl Rig {
                     (0..=products).map(|group| (group * (problem.m() / products)) as i32).collect();
                 arena.write(0, bytemuck::cast_slice(&offsets))?;
                 repeat(arena, pitch)?
+            } else if shares && matches!(slot, Slot::A | Slot::D) {
+                self.arena(Slot::A, problem.a().dtype(), of_a + of_d)?
             } else {
                 self.arena(slot, layout.dtype(), count * pitch)?
             };
             for (index, set) in (0..).zip(&mut matrices) {
-                let layout = layout.with_offset(index * pitch / u64::from(layout.dtype().size()));
+                let start = index * pitch + if shares && slot == Slot::D { of_a } else { 0 };
+                let layout =
+                    layout.with_offset(layout.offset() + start / u64::from(layout.dtype().size()));
                 *set = std::mem::take(set).with(slot, DeviceMatrix::new(&arena, layout)?);
             }
+        }
+        if let Some((holds, _)) = self.arenas.get_mut(&Slot::A).filter(|_| shares) {
+            // Results will overwrite a part of the pool's values.
+            *holds = None;
         }
         Ok(Sets { rig: self, problem: *problem, matrices, columns, offsets })
     }
 
     fn arena(&mut self, slot: Slot, dtype: DType, bytes: u64) -> Result<Buffer> {
         let kept = self.arenas.remove(&slot).filter(|(_, buffer)| buffer.bytes() >= bytes);
-        let filled = kept.as_ref().is_some_and(|(holds, _)| *holds == dtype);
+        let filled = kept.as_ref().is_some_and(|(holds, _)| *holds == Some(dtype));
         let buffer = match kept {
             Some((_, buffer)) => buffer,
             None => self.device.allocate(bytes)?,
@@ -107,18 +129,18 @@ impl Rig {
             self.pools.insert(dtype, (host, pool));
         }
         if !filled {
-            self.fill(&buffer, dtype, buffer.bytes(), phase(slot))?;
+            self.fill(&buffer, dtype, 0..buffer.bytes(), phase(slot))?;
         }
-        self.arenas.insert(slot, (dtype, buffer.clone()));
+        self.arenas.insert(slot, (Some(dtype), buffer.clone()));
         Ok(buffer)
     }
 
-    /// Fills the first `bytes` of a buffer with the pool, over and over, from its byte `phase`.
-    fn fill(&self, buffer: &Buffer, dtype: DType, bytes: u64, phase: u64) -> Result<()> {
-        let (pool, mut done) = (&self.pools[&dtype].1, 0);
-        while done < bytes {
+    /// Fills some `bytes` of a buffer with the pool, over and over, from its byte `phase`.
+    fn fill(&self, buffer: &Buffer, dtype: DType, bytes: Range<u64>, phase: u64) -> Result<()> {
+        let (pool, mut done) = (&self.pools[&dtype].1, bytes.start);
+        while done < bytes.end {
             let from = (done + phase) % pool.bytes();
-            let run = (pool.bytes() - from).min(bytes - done);
+            let run = (pool.bytes() - from).min(bytes.end - done);
             copy((pool, from), (buffer, done), run)?;
             done += run;
         }
@@ -158,15 +180,17 @@ impl Sets<'_> {
         self.rotation(launches).map(|set| Args::of(set).workspace(self.workspace())).collect()
     }
 
-    pub fn record(&self, plan: &Plan, launches: usize) -> Result<Recording> {
-        Ok(Recording::new(plan, &self.args(launches))?)
-    }
-
     /// Spoils the first D, has `launch` compute it, and checks a sample of its elements.
     pub fn check(&self, judge: &Judge, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         let (d, rig) = (&self.matrices[0][Slot::D], self.rig);
         let (layout, dtype) = (d.layout(), d.layout().dtype());
-        rig.fill(d.buffer(), dtype, layout.span()?.end.next_multiple_of(4), 0)?;
+        let span = layout.span()?;
+        rig.fill(
+            d.buffer(),
+            self.problem.a().dtype(),
+            span.start..span.end.next_multiple_of(4),
+            0,
+        )?;
         launch()?;
         let element = |place, row, col| {
             let (mut bytes, size) = ([0; 8], dtype.size() as usize);
@@ -181,7 +205,9 @@ impl Sets<'_> {
         judge.check_samples(&self.offsets, input, element)
     }
 
-    pub fn check_plan(&self, plan: &Plan) -> Result<()> {
-        self.check(&Judge::plain(self.problem), || Ok(plan.launch(self.args(1)[0])?))
+    /// Checks the plan's result, and makes its launches ready to be timed.
+    pub fn timer(&self, plan: &Plan) -> Result<Timer> {
+        self.check(&Judge::plain(self.problem), || Ok(plan.launch(self.args(1)[0])?))?;
+        Timer::new(self.matrices.len(), |launches| Ok(Recording::new(plan, &self.args(launches))?))
     }
 }

@@ -18,6 +18,7 @@ pub enum Suite {
     Quant,
     Sparse,
     Portable,
+    Layers,
 }
 
 impl Suite {
@@ -51,6 +52,7 @@ impl Suite {
             ),
             Self::Types => ("types", &[F16, F32, Tf32, F64, Fp8, I8], &[cube(4096)]),
             Self::Fused => return fused(),
+            Self::Layers => return super::layers::cases(),
             Self::Quant => return quant(),
             Self::Sparse => return sparse(),
             Self::Portable => (

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::cases::Case;
 use super::rig::Rig;
 use super::session::{Session, Subject, list, measure_all};
-use super::timing::{Timer, race};
+use super::timing::race;
 use crate::report::{self, note};
 
 /// How long the candidates of one case take turns, besides their first rounds.
@@ -106,12 +106,9 @@ impl Tune {
         let sets = rig.prepare(&problem, workspace)?;
         let (mut timed, mut timers) = (Vec::new(), Vec::new());
         for (candidate, plan) in candidates.into_iter().zip(plans) {
-            let prepared = plan.map_err(anyhow::Error::from).and_then(|plan| {
-                sets.check_plan(&plan)?;
-                let timer =
-                    Timer::new(sets.matrices.len(), |launches| sets.record(&plan, launches))?;
-                Ok((timer, plan.workspace()))
-            });
+            let prepared = plan
+                .map_err(anyhow::Error::from)
+                .and_then(|plan| Ok((sets.timer(&plan)?, plan.workspace())));
             match prepared {
                 Ok((timer, workspace)) => {
                     let estimate_us = candidate.estimate_us.unwrap_or_default();

@@ -219,8 +219,7 @@ fn f64_rounds_once(device: &Device) -> Result<()> {
     for (output, tie) in [(F16, 65_520.0), (Bf16, 259.0), (Fp8, 17.0), (I8, 2.5)] {
         let near = [-1e-9, 0.0, 1e-9].map(|step| tie * (1.0 + step));
         let values = Grid::column(&[near, near.map(|it| -it), [1e300, -1e-300, f64::NAN]].concat());
-        Trial::of(row_major([F64, F64, output], [9, 1, 1])?, values, Grid::all(1.0))
-            .run_exact(device)?;
+        Trial::of(row_major([F64, F64, output], [9, 1, 1])?, values, Grid::all(1.0)).run(device)?;
     }
     Ok(())
 }

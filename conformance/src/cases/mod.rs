@@ -8,6 +8,7 @@ mod fused;
 mod hard;
 pub mod pairwise;
 mod queue;
+mod range;
 mod recipe;
 mod tuned;
 #[cfg(feature = "wgpu")]
@@ -87,6 +88,7 @@ impl Case {
 pub fn suite(device: &Device, builder: DeviceBuilder, quick: bool) -> Result<Vec<Case>> {
     let mut cases = hard::cases();
     cases.extend(fused::hard::cases());
+    cases.extend(range::cases());
     let again = builder.backend(device.backend()).tuning_file(None);
     cases.extend(queue::cases(&again));
     #[cfg(feature = "wgpu")]

@@ -16,19 +16,18 @@ const SENTINEL: u8 = 0x7b;
 const GUARD_BYTES: u64 = 512;
 
 impl Trial {
-    /// Plans under `options`, launches and checks.
+    /// Plans under `options`, launches and checks. The plan is for this one launch, to compile less.
     pub fn run_with(&self, device: &Device, options: &PlanOptions) -> Result<()> {
-        self.run_on(&device.plan_with(&self.judge.problem, options)?)
+        let problem = &self.judge.problem;
+        let plan = match self.inputs().all(|(slot, _)| (self.homes)(slot) == slot) {
+            true => pollster::block_on(plan_exact(device, problem, options)),
+            false => device.plan_with(problem, &options.clone().min_rows(problem.m())),
+        };
+        self.run_on(&plan?)
     }
 
     pub fn run(&self, device: &Device) -> Result<()> {
         self.run_with(device, &PlanOptions::new())
-    }
-
-    /// Like [`run`](Self::run), without compiling a general kernel that wouldn't be used.
-    pub fn run_exact(&self, device: &Device) -> Result<()> {
-        let options = PlanOptions::new();
-        self.run_on(&pollster::block_on(plan_exact(device, &self.judge.problem, &options))?)
     }
 
     pub fn run_on(&self, plan: &Plan) -> Result<()> {

@@ -12,6 +12,8 @@ pub struct Call<'a> {
     /// The index of the kernel among [`Plan::kernels`].
     pub kernel: usize,
     pub blocks: u32,
+    /// The blocks in a cluster, if the kernel leaves that to its launch.
+    pub cluster: Option<u32>,
     pub arguments: Arguments<'a>,
 }
 
@@ -49,7 +51,13 @@ pub fn calls<'a>(
                 Arguments::Repack(RepackArguments { copies, first_blocks })
             }
         };
-        Some(Call { kernel, blocks, arguments })
+        let cluster = match (&plan.kernels()[kernel], task) {
+            (Kernel::Product(policy), Task::Multiply(tiled)) if policy.joins() => {
+                Some(tiled.partition.slices())
+            }
+            _ => None,
+        };
+        Some(Call { kernel, blocks, cluster, arguments })
     })
 }
 
@@ -138,7 +146,10 @@ impl ProductArguments {
     pub fn new(kernel: &Kernel, tiled: &Tiled, launch: &Launch<Region>) -> Self {
         let (product, size) = (&tiled.product, tiled.product.size());
         let [alpha, beta] = kernel.scalars(product);
-        let staging = if let Kernel::Product(policy) = kernel { policy.smem.staging } else { None };
+        let staging = match kernel {
+            Kernel::Product(policy) if !policy.joins() => policy.smem.staging,
+            _ => None,
+        };
         let d_buffer = launch.buffer(product.d.slot).address;
         let optional = |it: Option<_>| {
             it.map_or(MatrixArguments::ABSENT, |it| MatrixArguments::new(it, launch))

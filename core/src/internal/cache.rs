@@ -1,4 +1,4 @@
-//! The compiled kernels of a device whose compiler blocks.
+//! Compiling kernels, and keeping those of a device whose compiler blocks.
 
 use std::hash::Hash;
 use std::num::NonZero;
@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use lru::LruCache;
 
+use super::plan::Kernel;
 use crate::Result;
 
 /// Kernels that stay compiled when no plan holds them.
@@ -43,4 +44,23 @@ impl<K: Hash + Eq + Copy, F: Clone> KernelCache<K, F> {
         };
         entry.get_or_init(counted).clone().inspect_err(|_| drop(entries().pop(&key)))
     }
+}
+
+/// A driver compiles on the calling thread, so each kernel of a plan gets one.
+#[cfg(not(target_family = "wasm"))]
+pub fn side_by_side<T: Send>(kernels: &[Kernel], compile: impl Fn(&Kernel) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            kernels.iter().map(|kernel| scope.spawn(|| compile(kernel))).collect();
+        let results = threads.into_iter().map(|thread| thread.join());
+        results
+            .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+/// A browser compiles in the background.
+#[cfg(target_family = "wasm")]
+pub fn side_by_side<T>(kernels: &[Kernel], compile: impl Fn(&Kernel) -> T) -> Vec<T> {
+    kernels.iter().map(compile).collect()
 }

@@ -47,7 +47,10 @@ impl Types {
     #[inline]
     pub fn before_c<R: Real>(&self, sum: R, alpha: R, read: impl Fn(Slot) -> R) -> R {
         let line = |slot| self.lines.has(slot).then(|| read(slot));
-        let factor = [Slot::ScaleA, Slot::ScaleB].into_iter().filter_map(line).fold(alpha, R::mul);
+        // The scale of the problem's A comes first, so that swapping changes no bit.
+        let scales =
+            [Slot::ScaleA, Slot::ScaleB].map(|it| if self.transposed { it.swapped() } else { it });
+        let factor = scales.into_iter().filter_map(line).fold(alpha, R::mul);
         line(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias))
     }
 

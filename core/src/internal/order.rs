@@ -150,6 +150,11 @@ impl Partition<u32> {
         self.steps / self.span
     }
 
+    /// The blocks that share each tile under split-K.
+    pub const fn slices(&self) -> u32 {
+        self.span / self.share
+    }
+
     /// Slots of partial sums in the workspace.
     pub fn slots(&self) -> u32 {
         self.tail().checked_sub(1).map_or(0, |last| self.slots_of(last).iter().sum())

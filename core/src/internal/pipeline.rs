@@ -73,7 +73,9 @@ impl Pipeline {
             Schedule::DoubleBuffer => Some(Self::double_buffer(slices)),
             Schedule::Interwave => Some(Self::interwave(slices)),
             Schedule::Multistage => Some(Self::multistage(slices, depth)),
-            Schedule::Cooperative | Schedule::Pingpong | Schedule::Vector => None,
+            Schedule::Cooperative | Schedule::Pingpong | Schedule::Cluster | Schedule::Vector => {
+                None
+            }
         }
     }
 

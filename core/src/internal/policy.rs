@@ -37,9 +37,31 @@ pub struct Policy {
     /// Whether the kernel takes units of a split product, which leave partial sums. On a target
     /// that has bindings, it then takes no others.
     pub partials: bool,
-    /// Whether inputs may lie in D's buffer. Only a target that has bindings has kernels without this.
-    pub aliasing: bool,
+    pub aliasing: Aliasing,
     pub mainloop: Mainloop,
+}
+
+/// Where a kernel's inputs may lie, beside what it writes. One dispatch can't bind a buffer both as
+/// read-only and as writable, nor have writable bindings that overlap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Aliasing {
+    /// In other buffers. They are bound as read-only.
+    None,
+    /// In any buffer, if no two bindings overlap. All are bound as writable.
+    Apart,
+    /// Anywhere. The kernel takes pointers, or finds matrices that overlap behind one binding.
+    Any,
+}
+
+/// How a kernel adds up the k of one element, when k isn't split. Equal ones give equal bits, and the
+/// greater is the faster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Summation {
+    /// The k of one instruction, and those that are summed from zero before they are promoted.
+    instruction_k: u32,
+    promoted_k: Option<u32>,
+    /// `wgmma` rounds a sum of 16-bit products as `mma.sync` does. It has its own ways with other types.
+    rounds_as_wgmma: bool,
 }
 
 /// The kinds of mainloop, each with the data that only it has.
@@ -56,7 +78,7 @@ pub enum Mainloop {
     },
     /// B streams from global memory straight into each thread's sums.
     Vector { thread_tile: [u32; 2] },
-    /// A producer feeds consumers, and each block takes one unit of work after another.
+    /// A producer feeds consumers.
     Specialised(Specialised),
 }
 
@@ -112,6 +134,33 @@ impl Policy {
         self
     }
 
+    /// The same kernel, for products whose k is shared out in this way.
+    pub fn for_split(self, split: Split) -> Self {
+        Self { partials: split != Split::None && !self.joins(), ..self }
+    }
+
+    /// Whether the blocks that share a tile's k add up by themselves, with no slots and no second pass.
+    pub const fn joins(&self) -> bool {
+        matches!(self.schedule, Schedule::Cluster)
+    }
+
+    /// `None` if threads share out an element's k, or scale the sums of each group of weights.
+    pub fn summation(&self) -> Option<Summation> {
+        let Instruction { family, shape, a, sparse, .. } = self.instruction;
+        let promotes = match self.mainloop {
+            Mainloop::Stepped { promotes, .. } => promotes,
+            Mainloop::Specialised(own) if own.pairs == 1 && !own.scales_groups(&self.types) => {
+                own.promotes
+            }
+            _ => return None,
+        };
+        Some(Summation {
+            instruction_k: shape.k,
+            promoted_k: promotes.then_some(self.tile.k),
+            rounds_as_wgmma: family == Family::Wgmma && (a.size() != 2 || sparse),
+        })
+    }
+
     /// The k tiles whose loads a thread has in flight, at least one.
     pub const fn tiles_in_flight(&self) -> u32 {
         if let Mainloop::Stepped { slots: slots @ 1.., .. } = self.mainloop { slots } else { 1 }
@@ -134,7 +183,8 @@ impl Policy {
 
     /// The clusters that share out all the work of a launch, if each loops over several units.
     pub fn workers(&self, target: &Target) -> Option<u32> {
-        matches!(self.mainloop, Mainloop::Specialised(_)).then(|| self.resident(target))
+        let persists = matches!(self.mainloop, Mainloop::Specialised(_)) && !self.joins();
+        persists.then(|| self.resident(target))
     }
 
     /// Clusters that the device runs at once.

@@ -2,6 +2,8 @@
 
 use super::index::Int;
 use super::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
+use super::types::Types;
+use crate::DType;
 
 /// The threads of a warpgroup. A block has one for its producer, and one for each consumer.
 pub const WARPGROUP: u32 = 128;
@@ -15,7 +17,9 @@ pub const PANEL_COLUMNS: u32 = 128;
 pub struct Specialised {
     /// Blocks along m and n that share their loads.
     pub cluster: [u32; 2],
-    /// The pairs of consumers. Each takes a part of every k tile, and hands its sums to the first.
+    /// The warpgroups that multiply.
+    pub consumers: u32,
+    /// The pairs among them, where a lone one counts as a pair. Each takes a part of every k tile, and hands its sums to the first.
     pub pairs: u32,
     /// Whether each k tile, or each group of weights, is summed from zero, and then scaled and added
     /// to the accumulators.
@@ -27,16 +31,21 @@ pub struct Specialised {
 
 impl Specialised {
     pub const fn threads(&self) -> u32 {
-        (1 + 2 * self.pairs) * WARPGROUP
+        (1 + self.consumers) * WARPGROUP
     }
 
-    /// The registers of a producer's thread, and of a consumer's. The producer gives up what the
-    /// consumers gain, in units of eight.
-    pub const fn registers(&self) -> [u32; 2] {
+    /// The registers of a producer's thread, and of a consumer's, if a multiprocessor holds so many
+    /// `blocks`. The producer gives up what the consumers gain, in units of eight.
+    pub const fn registers(&self, blocks: u32) -> [u32; 2] {
         const OF_A_UNIT: u32 = 65_536;
         const PRODUCER: u32 = 24;
-        let all = OF_A_UNIT / self.threads() / 8 * 8 * (1 + 2 * self.pairs);
-        [PRODUCER, (all - PRODUCER) / (2 * self.pairs) / 8 * 8]
+        let all = OF_A_UNIT / blocks / self.threads() / 8 * 8 * (1 + self.consumers);
+        [PRODUCER, (all - PRODUCER) / self.consumers / 8 * 8]
+    }
+
+    /// Whether it multiplies the bare codes of weights, and scales the sums of each group.
+    pub const fn scales_groups(&self, types: &Types) -> bool {
+        self.promotes && types.weights.is_some()
     }
 
     /// Each wave's buffers of this shape, and after them room for the `sums` bytes that each wave of
@@ -52,5 +61,61 @@ impl Specialised {
         let buffers = PAIR_WAVES * BUFFERS_PER_WAVE * smem.staging.map_or(0, |it| it.tile.size());
         let own = (wave.times(32) + lane).times(VECTOR_BYTES);
         (own, smem.offset_staging() + buffers + nth * PAIR_WAVES * 32 * VECTOR_BYTES)
+    }
+}
+
+/// Where the blocks of a cluster that share a tile's k send each other their sums.
+///
+/// A wave's sums are a few *parcels*. The tile's parcels are dealt out to the blocks in turn. In a
+/// parcel's owner, the wave that has the same part of the tile gets it from every block, and adds them up.
+#[derive(Debug, Clone, Copy)]
+pub struct Inbox {
+    /// The waves that have sums, the parcels of each, and a lane's vectors in a parcel.
+    pub waves: u32,
+    pub parcels: u32,
+    pub vectors: u32,
+}
+
+impl Inbox {
+    /// The largest cluster that every card with clusters launches.
+    pub const MOST_BLOCKS: u32 = 8;
+    /// One vector from each lane of a wave.
+    pub const LINE_BYTES: u32 = 32 * VECTOR_BYTES;
+
+    /// A wave has 16 rows of the tile, and a lane has a vector for each 8 columns.
+    pub fn new([rows, cols]: [u32; 2]) -> Self {
+        const MOST_PARCELS: u32 = 4;
+        let parcels = MOST_PARCELS.min(cols / 8);
+        Self { waves: rows / 16, parcels, vectors: cols / 8 / parcels }
+    }
+
+    pub const fn parcel_bytes(&self) -> u32 {
+        self.vectors * Self::LINE_BYTES
+    }
+
+    /// The slots for parcels. The last round of the deal may leave some blocks out.
+    pub const fn slots(&self) -> u32 {
+        self.waves * self.parcels + Self::MOST_BLOCKS - 1
+    }
+
+    /// Its own room in shared memory. A large one would cost the ring too many stages, so it has none. It
+    /// takes the ring's instead, once all blocks have said that they are done with that.
+    pub fn staging(&self, sums: DType) -> Option<Staging> {
+        const MOST_BYTES: u32 = 16 << 10;
+        let tile =
+            SmemTile::plain(sums, [self.vectors, Self::LINE_BYTES / sums.size()], VECTOR_BYTES);
+        (self.slots() * tile.size() <= MOST_BYTES)
+            .then_some(Staging { tile, buffers: self.slots() })
+    }
+
+    /// One for each wave's parcels, and one that says that all rings are free.
+    pub const fn barriers(&self) -> u32 {
+        self.waves + 1
+    }
+
+    /// The block that owns a parcel, and the first of its slots there: one for each of the `blocks`.
+    pub fn place<I: Int>(parcel: I, blocks: I) -> [I; 2] {
+        let first_slot = parcel / blocks * blocks;
+        [parcel - first_slot, first_slot]
     }
 }

@@ -30,6 +30,8 @@ pub struct Types {
     /// The rows and columns that the epilogue reads: the type of each, and the axis along which it may vary.
     pub lines: Extras<(DType, Axis)>,
     pub activation: Option<Activation>,
+    /// Whether these are the types of Dᵀ = BᵀAᵀ.
+    pub transposed: bool,
 }
 
 impl Types {
@@ -49,6 +51,7 @@ impl Types {
                 .iter()
                 .map(|(slot, it)| (slot.swapped(), (it.0, it.1.swapped())))
                 .collect(),
+            transposed: !self.transposed,
             ..self
         }
     }

@@ -55,6 +55,30 @@ impl Problem {
         Self { matrices, ..*self }.validated()
     }
 
+    /// The first so many rows and columns of the product.
+    pub(crate) fn resized(&self, [m, n]: [usize; 2]) -> Self {
+        let cut = |(slot, it): (Slot, &Layout)| {
+            let most = match slot {
+                Slot::A | Slot::ScaleA => [m, it.cols()],
+                Slot::ScaleB if self.block_scaled => [it.rows(), n.div_ceil(SCALE_BLOCK as usize)],
+                Slot::B | Slot::ScaleB => [it.rows(), n],
+                Slot::Offsets => [it.rows(), it.cols()],
+                _ => [m, n],
+            };
+            let shape = [it.rows().min(most[0]), it.cols().min(most[1])];
+            (slot, it.reshaped(shape, [it.row_stride(), it.col_stride()]))
+        };
+        Self { matrices: self.matrices.iter().map(cut).collect(), ..*self }
+    }
+
+    /// The same product, with these matrices one element further on.
+    pub(crate) fn shifted(&self, slots: &[Slot]) -> Self {
+        let shift = |(slot, it): (Slot, &Layout)| {
+            (slot, it.with_offset(it.offset().wrapping_add(slots.contains(&slot).into())))
+        };
+        Self { matrices: self.matrices.iter().map(shift).collect(), ..*self }
+    }
+
     fn with(self, slot: Slot, matrix: Layout) -> Result<Self> {
         self.over(self.matrices.with(slot, matrix))
     }
@@ -236,6 +260,7 @@ impl Problem {
             scale_blocks: self.block_scaled.then_some([1, SCALE_BLOCK]),
             lines: self.matrices.iter().filter_map(line).collect(),
             activation: self.activation,
+            transposed: false,
         }
     }
 }

@@ -18,7 +18,7 @@ const Card CARDS[] = {
     {"NVIDIA B200", 100, 148, 227 << 10},
 };
 
-enum Attribute { multiprocessors = 16, major = 75, minor = 76, smem_opt_in = 97, memory_pools = 115 };
+enum Attribute { clock_khz = 13, multiprocessors = 16, memory_khz = 36, bus_bits = 37, major = 75, minor = 76, smem_opt_in = 97, memory_pools = 115 };
 
 thread_local const Card* current;
 
@@ -50,6 +50,10 @@ Status cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = size_t(6) << 30
 Status cuDeviceGetAttribute(int* value, Attribute attribute, int card) {
     switch (attribute) {
     case multiprocessors: return *value = CARDS[card].units, success;
+    // Every card has an H100's clocks and bus.
+    case clock_khz: return *value = 1980000, success;
+    case memory_khz: return *value = 2619000, success;
+    case bus_bits: return *value = 5120, success;
     case major: return *value = CARDS[card].capability / 10, success;
     case minor: return *value = CARDS[card].capability % 10, success;
     case smem_opt_in: return *value = CARDS[card].smem_per_block, success;

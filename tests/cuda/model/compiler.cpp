@@ -54,18 +54,3 @@ Status compile(const std::string& ptx) {
 }
 
 }  // namespace model
-
-using namespace model;
-
-// The linker's image is the PTX itself, which is compiled when it is loaded.
-extern "C" {
-
-Status cuLinkCreate_v2(unsigned, void*, void*, std::string** state) { return *state = new std::string, success; }
-Status cuLinkAddData_v2(std::string* state, int, const char* text, size_t, const char*, unsigned, void*, void*) {
-    return *state = text, success;
-}
-Status cuLinkComplete(std::string* state, const char** image, size_t* bytes) {
-    return *image = state->c_str(), *bytes = state->size() + 1, success;
-}
-Status cuLinkDestroy(std::string* state) { return delete state, success; }
-}

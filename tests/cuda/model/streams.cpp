@@ -33,7 +33,7 @@ struct Allocation {
     bool freed = false;
 };
 
-// A module has one function, and is that function's handle too.
+// A library has one module of one function, and is their handle too.
 struct Module {
     std::string entry;
     // Those of the kernel's last parameter, which holds its pointers, and how many come before it.
@@ -44,10 +44,15 @@ struct Module {
     bool unloaded = false;
 };
 
+struct Attribute {
+    enum Id { cluster = 4, dependent_launch = 6 } id;
+    unsigned padding, value[16];
+};
+
 struct LaunchConfig {
     unsigned grid[3], block[3], smem;
     Stream* stream;
-    void* attributes;
+    Attribute* attributes;
     unsigned attribute_count;
 };
 
@@ -148,7 +153,7 @@ Status cuGraphLaunch(Graph* graph, Stream*) {
     return success;
 }
 
-Status cuModuleLoadData(Module** module, const char* image) {
+Status cuLibraryLoadData(Module** module, const char* image) {
     std::string ptx = image;
     if (Status status = compile(ptx)) return status;
     size_t name = ptx.find(".entry ") + 7, open = ptx.find('(', name);
@@ -157,10 +162,11 @@ Status cuModuleLoadData(Module** module, const char* image) {
                          std::ranges::count(parameters, ','), &current_card()};
     return success;
 }
+Status cuLibraryGetModule(Module** module, Module* library) { return *module = library, success; }
 Status cuModuleGetFunction(Module** function, Module* module, const char* name) {
     return *function = module, module->entry == name ? success : not_found;
 }
-Status cuModuleUnload(Module* module) { return module->unloaded = true, success; }
+Status cuLibraryUnload(Module* module) { return module->unloaded = true, success; }
 
 Status cuFuncSetAttribute(Module* function, int attribute, int value) {
     constexpr int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
@@ -174,9 +180,13 @@ Status cuTensorMapReplaceAddress(uint64_t* map) { return *map ? success : invali
 
 Status cuLaunchKernelEx(const LaunchConfig* config, Module* function, void** parameters, void**) {
     if (!config->grid[0] || config->block[0] > 1024 || config->smem > function->most_smem) return invalid_value;
-    // The one attribute in use is the dependent launch, which came with Hopper, and to graphs with CUDA 12.3.
-    bool may_overlap = function->card->capability >= 90 && (!resolve(config->stream).capture || driver_version() >= 12030);
-    if (config->attribute_count && !may_overlap) return invalid_value;
+    for (unsigned index = 0; index < config->attribute_count; index++) {
+        // Both came with Hopper, and the dependent launch came to graphs with CUDA 12.3.
+        auto [id, padding, value] = config->attributes[index];
+        bool is_valid = id == Attribute::cluster ? value[0] <= 8 && config->grid[0] % value[0] == 0 && value[1] * value[2] == 1
+                                                 : !resolve(config->stream).capture || driver_version() >= 12030;
+        if (function->card->capability < 90 || !is_valid) return invalid_value;
+    }
     auto* first = static_cast<void**>(parameters[function->tensor_maps]);
     std::vector<void*> words(first, first + function->argument_bytes / sizeof(void*));
     return queue(config->stream, [=] {

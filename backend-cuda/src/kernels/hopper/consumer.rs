@@ -6,6 +6,7 @@ use anygemm_core::internal::packing::{CHUNK, Shift};
 use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised};
 
 use super::fragments::{Kept, Weights};
+use super::join::Join;
 use super::store::Store;
 use super::wgmma::{self, Descriptor, Wgmma};
 use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP};
@@ -20,10 +21,32 @@ const WAVE_ROWS: u32 = FRAGMENT_ROWS / WAVES_PER_GROUP;
 
 /// `wave` counts from the first consumer's first wave.
 pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
-    let (ptx, consumer) = (block.ptx, Consumer::new(block, wave));
+    let consumer = Consumer::new(block, wave);
+    if block.policy.joins() { run_once(&consumer) } else { run_persistently(&consumer) }
+}
+
+/// All that needs no input comes before the wait, since nothing later hides it.
+fn run_once(consumer: &Consumer<'_, '_>) {
+    let block = consumer.block;
+    block.for_each_unit(|_, work, tiles| {
+        let first = tiles.site(work.unit.tile).plus(consumer.in_tile);
+        let join = Join::new(block, consumer.wave);
+        let destinations = join.destinations();
+        block.ptx.wait_for_previous_kernel();
+        consumer.sum(&work, tiles, |_| {}, || {});
+        join.send(&consumer.sums[0], &destinations);
+        join.finish(&first);
+    });
+}
+
+fn run_persistently(consumer: &Consumer<'_, '_>) {
+    let Consumer { block: block @ Block { ptx, .. }, wave, .. } = *consumer;
+    let store = &Store::new(block, wave);
     ptx.wait_for_previous_kernel();
     if block.policy.schedule == Schedule::Cooperative {
-        block.for_each_unit(|index, work, tiles| consumer.compute(index, &work, tiles, || {}));
+        block.for_each_unit(|index, work, tiles| {
+            consumer.compute(store, index, &work, tiles, || {})
+        });
     } else {
         // Barriers 1 and 2 hand over the tensor cores. They also keep a consumer from waiting on a
         // stage that is still a lap or more away, which its parity couldn't tell.
@@ -34,7 +57,7 @@ pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
             let take_turn = || {
                 ptx.emit_if(index.ne(block.first_unit), format_args!("bar.sync {mine}, 256"));
                 let more = (index + block.clusters).lt(block.job.partition.units);
-                consumer.compute(index, &work, tiles, || {
+                consumer.compute(store, index, &work, tiles, || {
                     ptx.emit_if(more, format_args!("bar.arrive {others}, 256"))
                 });
             };
@@ -42,7 +65,7 @@ pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
             turn.set(turn ^ 1);
         });
     }
-    consumer.store.drain();
+    store.drain();
 }
 
 struct Consumer<'b, 'k> {
@@ -51,7 +74,6 @@ struct Consumer<'b, 'k> {
     pair: Value<'k>,
     wave: Value<'k>,
     ring: Ring<'k>,
-    store: Store<'b, 'k>,
     /// This warpgroup's rows of A, and B, in the first stage.
     a: Left<'k>,
     b: Descriptor<'k>,
@@ -95,7 +117,6 @@ impl<'b, 'k> Consumer<'b, 'k> {
             pair,
             wave,
             ring: Ring::new(ptx, policy),
-            store: Store::new(block, wave),
             a,
             b: Descriptor::new(policy.smem.b, b),
             sums: (0..policy.wave_tile.m / FRAGMENT_ROWS).map(|_| per_fragment()).collect(),
@@ -104,39 +125,54 @@ impl<'b, 'k> Consumer<'b, 'k> {
     }
 
     /// Does the unit of work at `index`. `hand_over` runs once its last product is under way.
-    fn compute(&self, index: Value<'k>, work: &Work<'k>, tiles: &Tiles<'k>, hand_over: impl Fn()) {
+    fn compute(
+        &self,
+        store: &Store<'_, 'k>,
+        index: Value<'k>,
+        work: &Work<'k>,
+        tiles: &Tiles<'k>,
+        hand_over: impl Fn(),
+    ) {
         let (ptx, job, k_tiles) = (self.block.ptx, &self.block.job, work.unit.k_tiles);
-        let clear = || self.sums.iter().flatten().for_each(|sum| sum.set(0));
         // The last products also hide the divisions that find the tile.
         let site = Site::variable(job);
         let hand_over = || {
             hand_over();
             site.set(&tiles.site(work.unit.tile));
         };
-        ptx.comment("Mainloop.");
-        if self.block.own.promotes {
-            clear();
-            ptx.when(k_tiles.gt(0), || self.promoting_mainloop(work, tiles));
-            hand_over();
-        } else {
-            ptx.either(
-                k_tiles.gt(0),
-                || self.mainloop(work, tiles, hand_over),
-                || {
-                    clear();
-                    hand_over();
-                },
-            );
-        }
+        self.sum(work, tiles, |k_tile| store.trickle(k_tile), hand_over);
         // Under stream-K a unit may have no k, and then no tile either.
         ptx.when(self.join_pairs() & !(work.is_partial & k_tiles.eq(0)), || {
             let sums = self.runs();
             let next_is_whole = (index + self.block.clusters).lt(job.partition.whole);
-            let store = |first| {
-                self.store.tile(&first, &sums, next_is_whole.select(job.partition.k_tiles, 0))
-            };
+            let store =
+                |first| store.tile(&first, &sums, next_is_whole.select(job.partition.k_tiles, 0));
             finish(work, &site, self.in_tile, &sums, store);
         });
+    }
+
+    /// Sums the unit's k tiles. `after` runs after each, and `at_last` once the last is under way.
+    fn sum(
+        &self,
+        work: &Work<'k>,
+        tiles: &Tiles<'k>,
+        after: impl Fn(Value<'k>),
+        at_last: impl Fn(),
+    ) {
+        let (ptx, has_k) = (self.block.ptx, work.unit.k_tiles.gt(0));
+        let clear = || self.sums.iter().flatten().for_each(|sum| sum.set(0));
+        ptx.comment("Mainloop.");
+        if self.block.own.promotes {
+            clear();
+            ptx.when(has_k, || self.promoting_mainloop(work, tiles));
+            at_last();
+        } else {
+            let without_k = || {
+                clear();
+                at_last();
+            };
+            ptx.either(has_k, || self.mainloop(work, tiles, after, &at_last), without_k);
+        }
     }
 
     /// Adds the sums of a second pair of consumers to the first's. It holds in the waves that then
@@ -170,7 +206,13 @@ impl<'b, 'k> Consumer<'b, 'k> {
     }
 
     /// One k tile's products are always in flight, so a stage is released an iteration late.
-    fn mainloop(&self, work: &Work<'k>, tiles: &Tiles<'k>, hand_over: impl Fn()) {
+    fn mainloop(
+        &self,
+        work: &Work<'k>,
+        tiles: &Tiles<'k>,
+        after: impl Fn(Value<'k>),
+        at_last: impl Fn(),
+    ) {
         let (ptx, ring, mut a) = (self.block.ptx, &self.ring, self.a);
         if let (Left::Quantised(weights), Some(_)) = (&mut a, self.block.policy.types.fit()) {
             let first = tiles.site(work.unit.tile).plus(self.in_tile);
@@ -189,9 +231,9 @@ impl<'b, 'k> Consumer<'b, 'k> {
             ring.release(previous, started);
             previous.set(ring.stage);
             ring.advance();
-            self.store.trickle(k_tile);
+            after(k_tile);
         });
-        hand_over();
+        at_last();
         ptx.wgmma_wait(0);
         ring.release(previous, ptx.always());
     }
@@ -328,7 +370,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
 }
 
 /// A fragment's accumulators as pairs: two blocks of 8×8 down, then across.
-fn runs<'k>(fragment: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
+pub(super) fn runs<'k>(fragment: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
     let run = |(block, pair): (u32, &[Value<'k>])| Run {
         at: [fragment * FRAGMENT_ROWS + block % 2 * 8, block / 2 * 8],
         values: pair.to_vec(),

@@ -1,12 +1,14 @@
-//! Hopper's persistent kernels. One warpgroup is the producer: a single thread of it keeps a ring of
-//! stages filled through TMA. The other two are consumers, which multiply from the ring with `wgmma`.
+//! Hopper's kernels. One warpgroup is the producer: a single thread of it keeps a ring of
+//! stages filled through TMA. The others are consumers, which multiply from the ring with `wgmma`.
 //!
 //! Under `cooperative`, each consumer takes half the rows of every tile. Under `pingpong` they take
 //! whole tiles in turn, so that one stores while the other multiplies. A kernel for
 //! quantised weights may have a second pair of consumers, which takes the second half of each k tile.
+//! Those kernels are persistent. Under `cluster` a block has a part of one tile's k, and then ends.
 
 mod consumer;
 mod fragments;
+mod join;
 mod producer;
 mod ring;
 mod store;
@@ -15,6 +17,7 @@ mod wgmma;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::specialised::Specialised;
 
+use self::join::Join;
 pub(crate) use self::producer::{lines_per_block, packed_boxes};
 use self::ring::Ring;
 use super::job::{Job, Work};
@@ -40,20 +43,27 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
     let wave = ptx.wave();
 
     ptx.comment("Set up, while the previous kernel ends.");
-    ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || Ring::init(ptx, policy, own.pairs)));
+    ptx.when(wave.eq(0), || {
+        ptx.when(ptx.elect(), || {
+            if policy.joins() {
+                Join::init(ptx, policy);
+            }
+            Ring::init(ptx, policy, own.pairs);
+        })
+    });
     ptx.when(wave.eq(1), || {
         ptx.when(ptx.elect(), || {
             MAPS.iter().for_each(|name| ptx.prefetch_tensor_map(ptx.tensor_map(name)))
         })
     });
-    if policy.cluster_size() > 1 {
+    if policy.cluster_size() > 1 || policy.joins() {
         ptx.cluster_barrier()
     } else {
         ptx.barrier()
     }
     super::admit_next_kernel(ptx, policy);
 
-    let [few, many] = own.registers();
+    let [few, many] = own.registers(policy.blocks_per_unit);
     let produce = || {
         ptx.comment("Producer.");
         ptx.emit(format_args!("setmaxnreg.dec.sync.aligned.u32 {few}"));
@@ -109,8 +119,12 @@ impl<'p, 'k> Block<'p, 'k> {
             (Tiles::new(&self.job, [tile.m, tile.n]), self.ptx.variable(self.first_unit));
         self.ptx.repeat(|exit| {
             let index = counter.get();
-            exit.leave_if(!tiles.seek(index));
-            body(index, self.job.work(self.policy, index), &tiles);
+            let work = self.job.work(self.policy, index);
+            exit.leave_if(!tiles.seek(work.unit.tile));
+            body(index, work, &tiles);
+            if self.policy.joins() {
+                return exit.leave_if(self.ptx.always());
+            }
             counter.set(counter + self.clusters);
             exit.leave_if(counter.ge(self.job.partition.units));
         });

@@ -14,7 +14,7 @@ use anygemm_core::internal::specialised::PANEL_COLUMNS;
 use super::{Block, Ring};
 use crate::kernels::job::Record;
 use crate::kernels::site::Site;
-use crate::ptx::{Address, Mbarrier, Value};
+use crate::ptx::{Address, Mbarrier, Ptx, Value};
 
 /// The lines of A's and of B's tile that one block loads. Blocks side by side in a cluster need the
 /// same tile of A, and blocks one above the other the same tile of B: each loads a part for all.
@@ -32,7 +32,7 @@ pub(super) fn run(block: &Block<'_, '_>) {
     let Block { ptx, policy, .. } = block;
     let ring = Ring::new(ptx, policy);
 
-    block.for_each_unit(|_, work, tiles| {
+    block.for_each_unit(|index, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {
             let site = tiles.site(work.unit.tile).plus(block.corner());
             let [a, b] = [0, 1].map(|operand| match policy.types.packings()[operand] {
@@ -40,14 +40,37 @@ pub(super) fn run(block: &Block<'_, '_>) {
                 None => Box::new(Lines::new(block, operand, &site)),
             });
             let (first, bytes) = (work.unit.first_k_tile, a.tile_bytes() + b.tile_bytes());
+            // The cache is coherent, so what the previous kernel may yet write can be asked for too.
+            ptx.when(index.eq(block.first_unit), || {
+                let knob = |name: &str, default: u32| {
+                    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+                };
+                let budget = if policy.joins() { knob("AG_J", 32) } else { knob("AG_P", 32) } << 10;
+                let depth = budget.div_ceil(policy.smem.size_a() + policy.smem.size_b());
+                if depth == 0 {
+                    return;
+                }
+                let ahead = work.unit.k_tiles.at_most(ptx.u32(depth));
+                let dedupe = knob("AG_D", 1) == 1;
+                ptx.count(first, first + ahead, ptx.u32(1), |k_tile| {
+                    for (operand, part) in [&a, &b].into_iter().enumerate() {
+                        let is_first = if dedupe {
+                            site.origin[1 - operand]
+                                .lt([policy.cluster_tile().n, policy.cluster_tile().m][operand])
+                        } else {
+                            ptx.always()
+                        };
+                        ptx.when(is_first, || part.fetch(k_tile * policy.tile.k, Goal::Cache));
+                    }
+                });
+            });
             // As late as can be, with the divisions behind. After the first unit it costs nothing.
             ptx.wait_for_previous_kernel();
             ptx.count(first, first + work.unit.k_tiles, ptx.u32(1), |k_tile| {
                 ring.wait_until_empty();
                 let (full, k) = (ring.full(ring.stage), k_tile * policy.tile.k);
                 full.arrive_expecting(bytes);
-                a.load(ring.stage, k, full);
-                b.load(ring.stage, k, full);
+                [&a, &b].iter().for_each(|part| part.fetch(k, Goal::Stage(ring.stage, full)));
                 ring.advance();
             });
         });
@@ -67,8 +90,31 @@ trait Part<'k> {
     /// The bytes that land in a stage, from all the blocks that share the tile.
     fn tile_bytes(&self) -> Value<'k>;
 
-    /// Loads the part at `k` into `stage`.
-    fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>);
+    /// Starts fetching the part at `k`.
+    fn fetch(&self, k: Value<'k>, goal: Goal<'k>);
+}
+
+/// How far a part is fetched.
+#[derive(Clone, Copy)]
+enum Goal<'k> {
+    Cache,
+    /// A stage, whose barrier counts the bytes.
+    Stage(Value<'k>, Mbarrier<'k>),
+}
+
+impl<'k> Goal<'k> {
+    /// The bytes from the first stage to this one.
+    fn offset(self, ptx: &'k Ptx, stage_bytes: u32) -> Value<'k> {
+        if let Self::Stage(stage, _) = self { stage * stage_bytes } else { ptx.u32(0) }
+    }
+
+    /// Starts fetching the box at `corner`, which lands at `to` in so many `blocks`.
+    fn fetch(self, to: Address<'k>, map: Value<'k>, corner: &[Value<'k>], blocks: u32) {
+        match self {
+            Self::Cache => map.ptx.tma_prefetch(map, corner),
+            Self::Stage(_, full) => map.ptx.tma_load(to, map, corner, full, blocks),
+        }
+    }
 }
 
 /// Some lines of each slab.
@@ -119,9 +165,9 @@ impl<'k> Part<'k> for Lines<'k> {
         self.tile_bytes
     }
 
-    fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
-        let (ptx, tile) = (stage.ptx, &self.tile);
-        let start = Address { base: self.start.base + stage * tile.size(), ..self.start };
+    fn fetch(&self, k: Value<'k>, goal: Goal<'k>) {
+        let (ptx, tile) = (k.ptx, &self.tile);
+        let start = Address { base: self.start.base + goal.offset(ptx, tile.size()), ..self.start };
         for slab in 0..tile.slabs() {
             let (to, along) = (start.plus(slab * tile.slab_bytes()), slab * tile.pitch());
             let (corner, skipped) = if tile.k_major {
@@ -131,7 +177,7 @@ impl<'k> Part<'k> for Lines<'k> {
             };
             let corner = [&corner[..], &self.batch].concat();
             ptx.when(self.rows_left.gt(skipped), || {
-                ptx.tma_load(to, self.map, &corner, full, tile.lines() / self.lines)
+                goal.fetch(to, self.map, &corner, tile.lines() / self.lines)
             });
         }
     }
@@ -168,14 +214,14 @@ impl<'k> Packed<'k> {
         }
     }
 
-    /// Loads the part that starts at `column` and `k`.
-    fn load_part(&self, to: Address<'k>, [column, k]: [Value<'k>; 2], full: Mbarrier<'k>) {
+    /// Fetches the part that starts at `column` and `k`.
+    fn fetch_part(&self, to: Address<'k>, [column, k]: [Value<'k>; 2], goal: Goal<'k>) {
         let packing = self.packing;
         let ([vectors, records], [_, per_box]) =
             (packing.staged(PANEL_COLUMNS), packed_boxes(&packing));
         let load = |to, plane: usize, corner: [Value<'k>; 2]| {
             let corner = [&corner[..], &self.batch].concat();
-            k.ptx.tma_load(to, self.maps[plane], &corner, full, self.sharers)
+            goal.fetch(to, self.maps[plane], &corner, self.sharers)
         };
         let depth = packing.staged_depth();
         load(to, 0, [column * (VECTOR_BYTES / 8), k / depth * packing.lines(depth)]);
@@ -200,18 +246,18 @@ impl<'k> Part<'k> for Packed<'k> {
         panels * (self.depths * self.part_bytes())
     }
 
-    fn load(&self, stage: Value<'k>, k: Value<'k>, full: Mbarrier<'k>) {
-        let (ptx, bytes) = (stage.ptx, self.part_bytes());
+    fn fetch(&self, k: Value<'k>, goal: Goal<'k>) {
+        let (ptx, bytes) = (k.ptx, self.part_bytes());
         for panel in (0..self.panels).step_by(self.sharers as usize).map(|panel| self.own + panel) {
-            let start =
-                Address::shared(ptx.smem() + (stage * self.panels + panel) * (self.depths * bytes));
+            let stage = ptx.smem() + goal.offset(ptx, self.panels * self.depths * bytes);
+            let start = Address::shared(stage + panel * (self.depths * bytes));
             ptx.when(self.columns.gt(panel * PANEL_COLUMNS), || {
                 for deep in 0..self.depths {
                     let corner = [
                         self.first + panel * PANEL_COLUMNS,
                         k + deep * self.packing.staged_depth(),
                     ];
-                    self.load_part(start.plus(deep * bytes), corner, full);
+                    self.fetch_part(start.plus(deep * bytes), corner, goal);
                 }
             });
         }

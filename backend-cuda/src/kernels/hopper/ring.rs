@@ -27,8 +27,8 @@ impl<'k> Ring<'k> {
         let consumers = policy.tile.m / policy.wave_tile.m * pairs;
         let readers = consumers * WAVES_PER_GROUP * policy.cluster_size();
         for stage in (0..policy.smem.stages).map(|stage| ptx.u32(stage)) {
-            ring.full(stage).init(1);
-            ring.empty(stage).init(readers);
+            ring.full(stage).init(ptx.u32(1));
+            ring.empty(stage).init(ptx.u32(readers));
         }
         ptx.fence_for_tma();
     }

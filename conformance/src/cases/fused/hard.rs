@@ -77,7 +77,7 @@ fn many_batches(device: &Device) -> Result<()> {
     for batches in [[1, 65_536], [65_537, 1], [257, 257]] {
         let one = gapless(F32, batches, 1, 1);
         let a = Grid::new(batches[0] * batches[1], 1, |row, _| row as f64);
-        Trial::of(Problem::new(one, one, one)?, a, Grid::all(2.0)).run_exact(device)?;
+        Trial::of(Problem::new(one, one, one)?, a, Grid::all(2.0)).run(device)?;
     }
     Ok(())
 }
@@ -88,13 +88,13 @@ fn broadcast_then_not(device: &Device) -> Result<()> {
     for (a, b) in [(&[1.0, 2.0][..], &[3.0][..]), (&[2.0], &[3.0, 4.0]), (&[1.0, 2.0], &[3.0, 4.0])]
     {
         let problem = Problem::new(of(a.len()), of(b.len()), of(2))?;
-        Trial::of(problem, Grid::column(a), Grid::row(b)).run_exact(device)?;
+        Trial::of(problem, Grid::column(a), Grid::row(b)).run(device)?;
     }
     Ok(())
 }
 
 fn subgroup_widths(device: &Device) -> Result<()> {
-    integers(batch(8), Precision::F32, [64, 45, 128])?.run_exact(device)
+    integers(batch(8), Precision::F32, [64, 45, 128])?.run(device)
 }
 
 /// Attention scores of tensors stored [sequence, token, head, width], where four heads share a key.
@@ -108,26 +108,25 @@ fn interleaved_heads(device: &Device) -> Result<()> {
     let keys = heads(2, 136, 64).transposed().repeated(4);
     for queries in [1, 150] {
         let problem = Problem::new(heads(8, queries, 64), keys, heads(8, queries, 136))?;
-        Trial::new(problem, Fill::Integers)?.run_exact(device)?;
+        Trial::new(problem, Fill::Integers)?.run(device)?;
     }
     Ok(())
 }
 
 /// Neighbouring products, and neighbouring groups, each write a half of one 32-bit word.
 fn outputs_share_a_word(device: &Device) -> Result<()> {
-    integers(batch(37), Precision::F16, [3, 5, 8])?.run_exact(device)?;
-    integers(groups(37), Precision::F16, [3, 5, 8])?.run_exact(device)
+    integers(batch(37), Precision::F16, [3, 5, 8])?.run(device)?;
+    integers(groups(37), Precision::F16, [3, 5, 8])?.run(device)
 }
 
 /// Three small matrices, which together span more than 128 MiB.
 fn batches_past_one_binding(device: &Device) -> Result<()> {
     let spread = |rows, cols| Layout::row_major(F32, rows, cols).batched(3, 17 << 20);
     let b = spread(24, 40);
-    Trial::new(Problem::new(spread(20, 24), b, spread(20, 40))?, Fill::Integers)?
-        .run_exact(device)?;
+    Trial::new(Problem::new(spread(20, 24), b, spread(20, 40))?, Fill::Integers)?.run(device)?;
     let (a, d) = (Layout::strided(F32, 69, 24, 1 << 19, 1), Layout::row_major(F32, 69, 40));
     let problem = Problem::grouped(a, b, d, Layout::row_major(I32, 1, 4))?;
-    Trial::new(problem, Fill::Integers)?.with_offsets(&[0, 30, 31, 69]).run_exact(device)
+    Trial::new(problem, Fill::Integers)?.with_offsets(&[0, 30, 31, 69]).run(device)
 }
 
 /// 300 rows for five experts.
@@ -190,7 +189,7 @@ fn offsets_change_between_replays(device: &Device) -> Result<()> {
 fn planned_without_k(device: &Device) -> Result<()> {
     [Stored::Packed(WeightFormat::Q4_0), "sparse".parse()?].into_iter().try_for_each(|weights| {
         let flavour = Flavour { weights: Some(weights), bias: true, ..Flavour::default() };
-        integers(flavour, Precision::F16, [5, 3, 0])?.run_exact(device)
+        integers(flavour, Precision::F16, [5, 3, 0])?.run(device)
     })
 }
 
@@ -211,7 +210,7 @@ fn sparse_tails(device: &Device, precision: Precision) -> Result<()> {
 fn every_m(device: &Device, weights: Stored) -> Result<()> {
     let flavour = Flavour { weights: Some(weights), ..Flavour::default() };
     for m in [1, 16, 64, 300] {
-        integers(flavour, Precision::Bf16, [m, 2056, 1024])?.run_exact(device)?;
+        integers(flavour, Precision::Bf16, [m, 2056, 1024])?.run(device)?;
     }
     // A plan for many rows serves few, and one for many columns and a long k serves less of each.
     let plan = device.plan(&flavour.problem(Precision::Bf16, [300, 2056, 1024], LINEAR)?)?;
@@ -239,7 +238,7 @@ fn without_a_product(device: &Device, flavour: Flavour, precision: Precision) ->
 fn blas_rules(device: &Device) -> Result<()> {
     without_a_product(device, batch(3), Precision::F32)?;
     let none = gapless(F32, [2, 0], 4, 4);
-    Trial::new(Problem::new(none, none, none)?, Fill::Integers)?.run_exact(device)
+    Trial::new(Problem::new(none, none, none)?, Fill::Integers)?.run(device)
 }
 
 fn blas_rules_with_scales(device: &Device) -> Result<()> {
@@ -254,7 +253,7 @@ fn integer_epilogue(device: &Device) -> Result<()> {
     let flavour = Flavour { bias: true, activation: Some(Activation::Relu), ..Flavour::default() };
     let trial = integers(flavour, Precision::I8, [17, 19, 4097])?;
     let b = Grid::new(1, 19, |_, col| if col % 2 == 0 { 127.0 } else { -127.0 });
-    Trial { a: Grid::all(127.0), b, ..trial }.run_exact(device)
+    Trial { a: Grid::all(127.0), b, ..trial }.run(device)
 }
 
 /// Exact arguments where the function bends, and where a careless exponential overflows.
@@ -263,5 +262,5 @@ fn sweep(device: &Device, precision: Precision, activation: Activation) -> Resul
     let near = (-768..=768).map(|step| f64::from(step) / 64.0);
     let xs: Vec<f64> = near.chain(far).chain(far.map(|it| -it)).collect();
     let problem = Problem::contiguous(precision, xs.len(), 1, 1)?.with_activation(activation)?;
-    Trial::of(problem, Grid::column(&xs), Grid::all(1.0)).run_exact(device)
+    Trial::of(problem, Grid::column(&xs), Grid::all(1.0)).run(device)
 }

@@ -56,7 +56,7 @@ pub fn cases() -> Vec<Case> {
 
 /// On the default kernel, and on one for each way of multiplying.
 fn on_each_kind(device: &Device, trial: &Trial) -> Result<()> {
-    trial.run_exact(device)?;
+    trial.run(device)?;
     let mut kernels = one_of_each_kind(&able(device, &trial.judge.problem, &PlanOptions::new())?)
         .into_iter()
         .cloned()
@@ -71,9 +71,9 @@ fn decoder(device: &Device, name: &str, precision: Precision) -> Result<()> {
     let (format, a) = (WeightFormat::named(name)?, precision.types().a);
     for fill in [Fill::Integers, Fill::Model] {
         on_each_kind(device, &Trial::new(into_f32(a, format, [16, 136, 768])?, fill)?)?;
-        Trial::new(into_f32(a, format, [1, 141, 768])?, fill)?.run_exact(device)?;
+        Trial::new(into_f32(a, format, [1, 141, 768])?, fill)?.run(device)?;
     }
-    Trial::new(into_f32(a, format, [150, 136, 768])?, Fill::Random)?.run_exact(device)?;
+    Trial::new(into_f32(a, format, [150, 136, 768])?, Fill::Random)?.run(device)?;
     if precision == Precision::F16 { outside_f16(device, name) } else { Ok(()) }
 }
 
@@ -95,7 +95,7 @@ fn outside_f16(device: &Device, name: &str) -> Result<()> {
         )
     };
     on_each_kind(device, &trial(16)?)?;
-    trial(150)?.run_exact(device)
+    trial(150)?.run(device)
 }
 
 /// The first group is 2²⁴ times the rest of its column. Or it is all zeros, whose scale means nothing.
@@ -121,7 +121,7 @@ fn into_f32(a: DType, format: WeightFormat, [m, n, k]: [usize; 3]) -> Result<Pro
 /// Each piece of k gathers from all of A.
 fn sorted_past_one_binding(device: &Device) -> Result<()> {
     integers(weights(WeightFormat::named("int8-sorted")?), Precision::F32, [3, 32_771, 4128])?
-        .run_exact(device)
+        .run(device)
 }
 
 /// One matrix of sorted weights serves a batch of transposed A, and then a smaller product.
@@ -153,7 +153,7 @@ fn reading_past_weights(device: &Device) -> Result<()> {
     {
         for k in [32, 576] {
             let trial = integers(weights(format), Precision::F16, [m, 72, k])?;
-            Trial { poison_after: 1 << 16, ..trial }.run_exact(device)?;
+            Trial { poison_after: 1 << 16, ..trial }.run(device)?;
         }
     }
     Ok(())
@@ -176,7 +176,7 @@ fn subnormal_scales(device: &Device) -> Result<()> {
     for (format, m) in [(WeightFormat::Q6_K, 1), (WeightFormat::Q4_K, 40), (WeightFormat::Q8_0, 3)]
     {
         let problem = weights(format).problem(Precision::F32, [m, 72, 512], LINEAR)?;
-        Trial::new(problem, Fill::Model)?.run_exact(device)?;
+        Trial::new(problem, Fill::Model)?.run(device)?;
     }
     Ok(())
 }
@@ -185,5 +185,5 @@ fn subnormal_scales(device: &Device) -> Result<()> {
 fn weights_past_one_binding(device: &Device) -> Result<()> {
     let flavour =
         Flavour { bias: true, activation: Some(Activation::Relu), ..weights(WeightFormat::Q8_0) };
-    integers(flavour, Precision::F32, [1, 32_771, 4128])?.run_exact(device)
+    integers(flavour, Precision::F32, [1, 32_771, 4128])?.run(device)
 }

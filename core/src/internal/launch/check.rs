@@ -11,7 +11,7 @@ const WORKSPACE_ALIGNMENT: u64 = 16;
 
 impl Launch<Region> {
     /// Checks the launch against the contract, and against a plan made for `bounds` that uses
-    /// `workspace` bytes. After this, no kernel can reach outside a buffer or race with itself.
+    /// the first `workspace` bytes of its workspace. After this, no kernel can reach outside a buffer or race with itself.
     pub fn validate(&self, bounds: &Problem, workspace: u64) -> Result<()> {
         self.check_against(bounds)?;
         self.check_scalars()?;
@@ -25,10 +25,11 @@ impl Launch<Region> {
                 return Err(Error::Overlap(format!("D overlaps {slot}")));
             }
         }
-        if workspace == 0 {
-            return Ok(());
+        let Some(scratch) = self.workspace.filter(|_| workspace > 0) else { return Ok(()) };
+        if scratch.address % WORKSPACE_ALIGNMENT != 0 {
+            let message = format!("the workspace must be aligned to {WORKSPACE_ALIGNMENT} bytes");
+            return Err(Error::InvalidArgument(message));
         }
-        let scratch = self.checked_workspace(workspace)?;
         let parts = as_matrices(workspace);
         for (slot, layout, region) in self.matrices() {
             if parts.iter().any(|part| share_bytes(layout, region, part, scratch)) {
@@ -132,21 +133,6 @@ impl Launch<Region> {
             }
         }
         Ok(())
-    }
-
-    fn checked_workspace(&self, needed: u64) -> Result<Region> {
-        match self.workspace {
-            Some(region) if region.address % WORKSPACE_ALIGNMENT != 0 => {
-                Err(Error::InvalidArgument(format!(
-                    "the workspace must be aligned to {WORKSPACE_ALIGNMENT} bytes"
-                )))
-            }
-            Some(region) if region.bytes >= needed => Ok(region),
-            given => Err(Error::InvalidArgument(format!(
-                "the plan needs a workspace of {needed} bytes, but was given {}",
-                given.map_or(0, |region| region.bytes)
-            ))),
-        }
     }
 }
 

@@ -81,6 +81,13 @@ impl Launch<Region> {
         Self { buffers: apart.buffers.map(|_| apart.buffers[Slot::D]), ..apart }
     }
 
+    /// A launch of `problem` whose matrices lie far apart in one buffer.
+    pub(crate) fn in_arena(problem: &Problem) -> Self {
+        let apart = Self::ideal(problem);
+        let far = |it: &Region| Region { space: 0, address: it.space << 56, bytes: 1 << 56 };
+        Self { buffers: apart.buffers.map(far), ..apart }
+    }
+
     /// Every matrix and its buffer, with D first.
     pub fn matrices(&self) -> impl Iterator<Item = (Slot, &Layout, Region)> + Clone {
         self.problem.matrices().map(|(slot, layout)| (slot, layout, *self.buffer(slot)))

@@ -138,6 +138,8 @@ pub(super) struct Cutter<'a> {
     /// The blocks that share a tile's k.
     pub slices: u32,
     pub limits: DispatchLimits,
+    /// The k of the pieces, if that mustn't depend on the kernel.
+    pub depth: Option<u32>,
     /// Whether there is room for the running sum of a piece of these extents.
     pub sum_fits: &'a dyn Fn(&Axes<u32>) -> bool,
 }
@@ -148,14 +150,7 @@ impl Cutter<'_> {
         let (whole, tile) = (extents(self.product), self.policy.tile);
         let one_tile = [1, 1, whole[M].min(tile.m), whole[N].min(tile.n), whole[K]];
         let (mut piece, can_sum) = (whole, (self.sum_fits)(&one_tile));
-        // A sixteenth of each binding is left for the other axes.
-        while self.reaches(&piece).iter().any(|reach| reach[K] > self.room() / 16 * 15) {
-            piece[K] = self.half(K, piece[K])?;
-        }
-        let fewest = f64::from(FEWEST_BLOCKS.max(self.slices)) / f64::from(self.slices);
-        while can_sum && piece[K] > self.step(K) && self.is_slow(fewest, &piece) {
-            piece[K] = self.half(K, piece[K])?;
-        }
+        piece[K] = self.depth.or_else(|| self.own_depth(can_sum))?;
         loop {
             let sum_overflows = can_sum && piece[K] < whole[K] && !(self.sum_fits)(&piece);
             let axis = match self.reaches(&piece).iter().find(|it| self.overflows(it)) {
@@ -165,6 +160,20 @@ impl Cutter<'_> {
             };
             piece[axis] = self.half(axis, piece[axis])?;
         }
+    }
+
+    /// The k of the pieces. Only if there is room for a running sum is k cut for the sake of time.
+    fn own_depth(&self, can_sum: bool) -> Option<u32> {
+        let mut piece = extents(self.product);
+        // A sixteenth of each binding is left for the other axes.
+        while self.reaches(&piece).iter().any(|reach| reach[K] > self.room() / 16 * 15) {
+            piece[K] = self.half(K, piece[K])?;
+        }
+        let fewest = f64::from(FEWEST_BLOCKS.max(self.slices)) / f64::from(self.slices);
+        while can_sum && piece[K] > self.step(K) && self.is_slow(fewest, &piece) {
+            piece[K] = self.half(K, piece[K])?;
+        }
+        Some(piece[K])
     }
 
     /// A binding starts at an aligned offset before the first element, and ends with a whole vector.

@@ -4,14 +4,21 @@ mod cut;
 pub(crate) mod lower;
 mod pass;
 mod product;
+mod range;
+mod route;
 
 pub use pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 pub use product::{Operand, Product};
 
+use std::sync::Arc;
+
 use self::lower::{Lowering, Refusal};
+use self::range::{Range, ladder};
+use self::route::{Recent, Route, Rung};
 use super::launch::{Launch, Region};
-use super::policy::Policy;
+use super::policy::{Access, Placed, Policy};
 use super::select;
+use super::smem::VECTOR_BYTES;
 use super::target::Target;
 use crate::{Description, Error, PlanOptions, Problem, Result, Split};
 
@@ -25,6 +32,8 @@ pub struct Choice {
     /// Whether the kernel is given the transposed product, Dᵀ = BᵀAᵀ.
     pub swapped: bool,
     pub split: Split,
+    /// Whether each element's k must be summed in the same order at any size.
+    pub invariant: bool,
 }
 
 impl Choice {
@@ -35,70 +44,167 @@ impl Choice {
 
 /// How to compute a problem, or any smaller one of the same types, on a target.
 ///
-/// The chosen kernel is specialised for the problem's layouts and alignment, but strides and offsets
-/// are arguments of a launch. So a plan also holds the target's general kernel, for the launches that
-/// the chosen one can't take. A plan whose kernel or schedule was asked for holds no other.
+/// It holds the few kernels that its range of rows needs. They are specialised for the problem's layouts
+/// and alignment, but strides and offsets are arguments of a launch. So it also holds what a misaligned A
+/// or a shared buffer needs, and the target's general kernel for the launches that no other can take. A
+/// plan whose kernel or schedule was asked for holds no other.
 #[derive(Debug, Clone)]
 pub struct Plan {
     target: Target,
     bounds: Problem,
-    /// In order of preference.
+    /// Its split is set if launches are to keep to one.
+    options: PlanOptions,
+    /// The product kernels, unsplit: first the best for the bounds, and last any general one.
     choices: Vec<Choice>,
+    has_general: bool,
+    rungs: Vec<Rung>,
+    recent: Arc<Recent>,
     kernels: Vec<Kernel>,
+    /// The most bytes that launches with the layouts of the bounds use, and that any does.
+    usual_workspace: u64,
     workspace: u64,
 }
 
 impl Plan {
     /// The plan for any launch within `problem`.
     pub fn new(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
+        if let Some(rows) = options.min_rows.filter(|&rows| rows > problem.m()) {
+            let most = problem.m();
+            return Err(Error::InvalidArgument(format!(
+                "the plan is for at least {rows} rows, but its problem has {most}"
+            )));
+        }
         let mut plan = Self::exact(target, problem, options)?;
-        if options.kernel.is_none() && options.schedule.is_none() {
-            let general = select::general(target, problem)?;
-            let allowed = cap(options).min(plan.workspace.max(GENERAL_WORKSPACE));
-            // If the cap on the workspace rules the general kernel out, the plan does without.
-            let _ = plan.add(general, &Launch::ideal(problem), allowed);
-            if target.limits.is_some() {
-                // Matrices that share a binding are cut smaller, and perhaps along k.
-                let _ = plan.add(general, &Launch::crowded(problem), allowed);
+        if options.names_kernel() {
+            return Ok(plan);
+        }
+        plan.options.split = options.split;
+        let range = Range { target, bounds: problem, options };
+        let general = select::general_for(target, problem, options)?;
+        if !problem.d().is_empty() {
+            plan.serve_usual(&range);
+            plan.serve_misaligned(&range, general.is_some());
+        }
+        if let Some(general) = general {
+            let allowed = cap(options).min(plan.usual_workspace.max(GENERAL_WORKSPACE));
+            // Matrices that share a binding are cut smaller, and perhaps along k. If the cap on the
+            // workspace rules the general kernel out, the plan does without.
+            for launch in [Launch::ideal(problem), Launch::crowded(problem)] {
+                plan.has_general |= plan.add_usual(&general, &launch, allowed).is_ok();
             }
+            plan.choices.extend(plan.has_general.then_some(general));
         }
         Ok(plan)
     }
 
-    /// The plan for launches with the layouts of `problem`, over separate, aligned buffers.
+    /// The plan for launches with the sizes and the layouts of `problem`, over separate, aligned buffers.
     pub fn exact(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
-        let choice = select::best(target, problem, options)?;
-        let (choices, kernels) = (Vec::new(), Vec::new());
-        let mut plan =
-            Self { target: target.clone(), bounds: *problem, choices, kernels, workspace: 0 };
-        plan.add(choice, &Launch::ideal(problem), cap(options))
-            .map_err(|refusal| refused(&choice, refusal))?;
+        let choice @ Choice { policy, split, .. } = select::best(target, problem, options)?;
+        let mut plan = Self {
+            target: target.clone(),
+            bounds: *problem,
+            options: options.clone().split(split),
+            choices: vec![Choice { split: Split::None, ..choice }],
+            has_general: false,
+            rungs: Vec::new(),
+            recent: Arc::new(Recent::new()),
+            kernels: vec![Kernel::Product(policy)],
+            usual_workspace: 0,
+            workspace: 0,
+        };
+        // A smaller launch may need these, even if the bounds don't.
+        plan.hold(policy.partials.then(|| Kernel::Reduce(Reduce::of(&policy))));
+        plan.hold(target.limits.map(|_| Kernel::Product(policy.for_split(Split::None))));
+        let copies = plan.add_usual(&choice, &Launch::ideal(problem), cap(options));
+        let copies = copies.map_err(|refusal| refused(&choice, refusal))?;
+        plan.rungs.push(Rung { most_rows: problem.m(), route: Route { kernel: 0, split }, copies });
         Ok(plan)
     }
 
+    /// Chooses kernels for the range, and fills in the table of its rows.
+    fn serve_usual(&mut self, range: &Range<'_>) {
+        const RUNGS_PER_DOUBLING: usize = 16;
+        range.cover_usual(&mut self.choices);
+        let (top, allowed) = (self.rungs[0], cap(range.options));
+        self.rungs.clear();
+        for most_rows in ladder(range.rows(), RUNGS_PER_DOUBLING) {
+            let sample = self.bounds.resized([most_rows, self.bounds.n()]);
+            let best =
+                (most_rows < top.most_rows).then(|| self.fastest(range, &sample, range.options));
+            let route = best.flatten().unwrap_or(top.route);
+            let Ok(copies) = self.add_usual(&self.choice(route), &Launch::ideal(&sample), allowed)
+            else {
+                continue;
+            };
+            if self.target.limits.is_some() {
+                // An allocator may put all the matrices in one buffer. If they can't each have a binding
+                // there, the launch goes another way.
+                let _ = self.add(&self.choice(route), &Launch::in_arena(&sample), self.workspace);
+            }
+            self.rungs.pop_if(|last| (last.route, last.copies) == (route, copies));
+            self.rungs.push(Rung { most_rows, route, copies });
+        }
+        // These may have odd sizes, or fewer columns.
+        self.serve(range, &range.usual(1), range.options);
+        self.usual_workspace = self.workspace;
+    }
+
+    fn serve_misaligned(&mut self, range: &Range<'_>, has_general: bool) {
+        let (samples, options) = (range.misaligned(has_general), range.sparing(self.workspace));
+        range.cover_misaligned(&mut self.choices, &samples, &options);
+        self.serve(range, &samples, &options);
+    }
+
+    /// Adds what each sample needs besides its product kernel.
+    fn serve(&mut self, range: &Range<'_>, samples: &[Problem], options: &PlanOptions) {
+        for sample in samples {
+            if let Some(route) = self.fastest(range, sample, options) {
+                let _ = self.add(&self.choice(route), &Launch::ideal(sample), cap(options));
+            }
+        }
+    }
+
+    fn fastest(&self, range: &Range<'_>, sample: &Problem, options: &PlanOptions) -> Option<Route> {
+        let each = self.choices.iter().enumerate();
+        let scored =
+            each.filter_map(|(kernel, it)| Some((kernel, range.fastest(it, sample, options)?)));
+        let (kernel, (Choice { split, .. }, _)) = scored.min_by(|x, y| x.1.1.total_cmp(&y.1.1))?;
+        Some(Route { kernel, split })
+    }
+
+    /// Adds the kernels and the workspace that a launch needs, and says which inputs it repacks.
     fn add(
         &mut self,
-        choice: Choice,
+        choice: &Choice,
         launch: &Launch<Region>,
         allowed: u64,
-    ) -> Result<(), Refusal> {
-        let mut lowered = Lowering::new(&self.target, &choice, launch, allowed);
-        lowered.all()?;
-        // A smaller launch may need these, even if the bounds don't.
-        let policy = choice.policy;
-        let reduce = policy.partials.then(|| Kernel::Reduce(Reduce::of(&policy)));
-        let unsplit =
-            self.target.limits.map(|_| Kernel::Product(Policy { partials: false, ..policy }));
-        let always = [Kernel::Product(policy)].into_iter().chain(reduce).chain(unsplit);
-        for kernel in always.chain(lowered.kernels.iter().copied()) {
+    ) -> Result<([bool; 2], u64), Refusal> {
+        let mut lowered = Lowering::new(&self.target, choice, launch, allowed);
+        lowered.each_kind()?;
+        let (kernels, copies, workspace) =
+            (lowered.kernels.into_owned(), lowered.copies, lowered.workspace);
+        self.hold(kernels);
+        self.workspace = self.workspace.max(workspace);
+        Ok((copies, workspace))
+    }
+
+    fn add_usual(
+        &mut self,
+        choice: &Choice,
+        launch: &Launch<Region>,
+        allowed: u64,
+    ) -> Result<[bool; 2], Refusal> {
+        let (copies, workspace) = self.add(choice, launch, allowed)?;
+        self.usual_workspace = self.usual_workspace.max(workspace);
+        Ok(copies)
+    }
+
+    fn hold(&mut self, kernels: impl IntoIterator<Item = Kernel>) {
+        for kernel in kernels {
             if !self.kernels.contains(&kernel) {
                 self.kernels.push(kernel);
             }
         }
-        self.workspace = self.workspace.max(lowered.workspace);
-        self.choices.push(choice);
-        self.choices.dedup();
-        Ok(())
     }
 
     pub fn target(&self) -> &Target {
@@ -110,40 +216,69 @@ impl Plan {
         &self.bounds
     }
 
-    /// The chosen kernel.
+    /// The kernel for the bounds.
     pub fn description(&self) -> Description {
-        self.choices[0].describe(&self.target)
+        self.choice(self.rungs[self.rungs.len() - 1].route).describe(&self.target)
     }
 
-    /// Every kernel that a launch may use. The first is the chosen one.
+    /// Every kernel that a launch may use. The first is the one for the bounds.
     pub fn kernels(&self) -> &[Kernel] {
         &self.kernels
     }
 
-    /// Bytes of workspace that every launch must bring. It may hold anything.
+    /// The most bytes of workspace that a launch can use. It may hold anything.
     pub fn workspace(&self) -> u64 {
         self.workspace
     }
 
-    /// Validates a launch, and gives its passes in order. Each reaches only the elements of its
-    /// operands and the first [`workspace`](Self::workspace) bytes of the workspace.
-    pub fn passes(&self, launch: &Launch<Region>) -> Result<Vec<Pass>> {
-        launch.validate(&self.bounds, self.workspace)?;
-        if self.workspace > 0 && self.target.limits.is_some() {
-            launch.check_workspace_apart()?;
-        }
-        let chosen = &self.choices[0];
-        self.passes_of(chosen, launch).or_else(|refusal| {
-            let mut others = self.choices[1..].iter();
-            let passes = others.find_map(|choice| self.passes_of(choice, launch).ok());
-            passes.ok_or_else(|| refused(chosen, refusal))
-        })
+    /// The workspace that is enough for a launch of `problem` in aligned buffers. It is one of two sizes: the
+    /// larger has room to repack A.
+    pub fn workspace_for(&self, problem: &Problem) -> u64 {
+        // A binding starts at an aligned byte, so it may overlap that of the matrix before.
+        let alignment = self.target.limits.map_or(VECTOR_BYTES, |limits| limits.binding_alignment);
+        let manner = |problem: &Problem| {
+            [Placed::a(problem.a()), Placed::b(problem.b()), Placed::output(problem.d())].map(
+                |it| {
+                    let start = it.layout.offset().wrapping_mul(it.layout.dtype().size().into());
+                    let allows = |along| it.allows(Access::ragged_vectors(along, VECTOR_BYTES), 0);
+                    (start.is_multiple_of(alignment.into()), it.axes.map(allows))
+                },
+            )
+        };
+        let no_worse = |(own, planned): ((bool, [bool; 2]), (bool, [bool; 2]))| {
+            own.0 >= planned.0 && own.1[0] >= planned.1[0] && own.1[1] >= planned.1[1]
+        };
+        let is_usual = self.workspace == self.usual_workspace
+            || (self.differs_only_in_rows(problem)
+                && manner(problem).into_iter().zip(manner(&self.bounds)).all(no_worse));
+        if is_usual { self.usual_workspace } else { self.workspace }
     }
 
-    fn passes_of(&self, choice: &Choice, launch: &Launch<Region>) -> Result<Vec<Pass>, Refusal> {
-        let mut lowering = Lowering::new(&self.target, choice, launch, self.workspace);
-        lowering.within_plan(&self.kernels);
-        lowering.all().map(|()| lowering.passes)
+    /// Validates a launch, and gives its passes in order. Each reaches only the elements of its
+    /// operands and the first [`workspace`](Self::workspace) bytes of the workspace. With less than
+    /// that, the launch takes the best kernel that fits.
+    pub fn passes(&self, launch: &Launch<Region>) -> Result<Vec<Pass>> {
+        self.lower(launch).map(|(_, passes)| passes)
+    }
+
+    /// Validates a launch, and says which kernel it takes.
+    pub fn describe(&self, launch: &Launch<Region>) -> Result<Description> {
+        self.lower(launch).map(|(choice, _)| choice.describe(&self.target))
+    }
+
+    fn lower(&self, launch: &Launch<Region>) -> Result<(Choice, Vec<Pass>)> {
+        let room = launch.workspace.map_or(0, |region| region.bytes.min(self.workspace));
+        launch.validate(&self.bounds, room)?;
+        if room > 0 && self.target.limits.is_some() {
+            launch.check_workspace_apart()?;
+        }
+        self.route(launch, room).map_err(|refusal| match refusal {
+            Refusal::Workspace { .. } if room < self.workspace => Error::InvalidArgument(format!(
+                "the plan needs a workspace of {} bytes for these matrices, but was given {room}",
+                self.workspace
+            )),
+            _ => refused(&self.choices[0], refusal),
+        })
     }
 }
 

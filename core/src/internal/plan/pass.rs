@@ -4,7 +4,7 @@ use super::product::{Operand, Product};
 use crate::DType;
 use crate::internal::index::Int;
 use crate::internal::order::{Partition, TileOrder};
-use crate::internal::policy::{Access, Policy};
+use crate::internal::policy::{Access, Aliasing, Policy};
 use crate::internal::smem::VECTOR_BYTES;
 use crate::internal::target::Target;
 use crate::internal::types::Types;
@@ -87,7 +87,7 @@ pub struct Reduce {
     pub tile: [u32; 2],
     pub c: Access,
     pub d: Access,
-    pub aliasing: bool,
+    pub aliasing: Aliasing,
 }
 
 impl Reduce {

@@ -3,27 +3,28 @@
 //! Nothing here is timed, and nothing is keyed on a shape. Each architecture has a `Catalogue`.
 
 mod amd;
+mod coefficients;
 mod nvidia;
+pub(crate) mod score;
 mod wgsl;
 
+pub use self::coefficients::Model;
+pub use self::score::Sample;
+use self::score::check_limits;
 use super::batch::Batching;
 use super::index::Axis;
 use super::launch::Launch;
-use super::plan::lower::{Lowering, in_aligned_rows};
-use super::plan::{Choice, Kernel, Pass, Product, Task};
-use super::policy::{Access, Placed, Policy};
+use super::plan::lower::{Refusal, in_aligned_rows};
+use super::plan::{Choice, Kernel, Pass, Product};
+use super::policy::{Access, Placed, Policy, Summation};
 use super::target::{Arch, Target};
 use super::types::Types;
-use crate::{Candidate, Error, PlanOptions, Problem, Result, Split};
-
-/// The most workspace that the cost model spends on partial sums.
-const MOST_PARTIAL_BYTES: u64 = 32 << 20;
+use crate::{Candidate, DType, Error, PlanOptions, Problem, Result, Split};
 
 /// What a catalogue specialises its policies for: a problem in one orientation.
 #[derive(Debug, Clone, Copy)]
 struct Operands {
     types: Types,
-    product: Product,
     a: Placed,
     b: Placed,
     /// D, if there is no C.
@@ -47,7 +48,6 @@ impl Operands {
         }
         Self {
             types,
-            product,
             a: Placed::a(product.a.layout),
             b: Placed::b(product.b.layout),
             c: Placed::output(product.c.unwrap_or(product.d).layout),
@@ -74,11 +74,23 @@ trait Catalogue {
     /// A kernel that takes these types in any layout and alignment, or why there is none.
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy>;
 
+    /// The same with the matrix instruction, where that isn't the general kernel's.
+    fn general_by_matrices(&self, _: &Target, _: &Operands) -> Option<Policy> {
+        None
+    }
+
     /// Every kernel for these types. Variants of one kernel, for the same operands, share its name.
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy>;
 
-    /// An estimate of the microseconds that a pass adds to a plan.
-    fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64;
+    fn model(&self) -> Model;
+
+    /// An estimate of the microseconds that a pass adds to a plan, given a value for each of the model's coefficients.
+    fn cost(&self, target: &Target, coefficients: &[f64], kernel: &Kernel, pass: &Pass) -> f64;
+}
+
+/// The coefficients of the target's cost model.
+pub fn model(target: &Target) -> Model {
+    catalogue(target).model()
 }
 
 fn catalogue(target: &Target) -> &dyn Catalogue {
@@ -98,7 +110,76 @@ pub fn general(target: &Target, problem: &Problem) -> Result<Choice> {
     let swapped = Placed::output(problem.d()).major() == Axis::M;
     let policy =
         catalogue(target).general(target, &Operands::new(problem, swapped))?.with_factors();
-    Ok(Choice { policy, swapped, split: Split::None })
+    Ok(Choice { policy, swapped, split: Split::None, invariant: false })
+}
+
+/// The general kernel, if there is one that gives the same bits as those that `options` allow.
+pub(crate) fn general_for(
+    target: &Target,
+    problem: &Problem,
+    options: &PlanOptions,
+) -> Result<Option<Choice>> {
+    let general = general(target, problem)?;
+    let Some(wanted) = summation(target, problem, options) else { return Ok(Some(general)) };
+    let operands = Operands::new(problem, general.swapped);
+    let by_matrices =
+        catalogue(target).general_by_matrices(target, &operands).map(Policy::with_factors);
+    let mut policies = [general.policy].into_iter().chain(by_matrices);
+    let policy =
+        policies.find(|it| it.summation() == Some(wanted) && check_limits(target, it).is_ok());
+    Ok(policy.map(|policy| Choice { policy, invariant: true, ..general }))
+}
+
+/// The one way in which an invariant plan's kernels sum: the fastest that the target has for the types.
+/// Sums of integers are the same in any order.
+fn summation(target: &Target, problem: &Problem, options: &PlanOptions) -> Option<Summation> {
+    if !keeps_order(problem, options) {
+        return None;
+    }
+    let all =
+        [false, true].into_iter().flat_map(|it| policies(target, &Operands::new(problem, it)));
+    all.filter(|it| check_limits(target, it).is_ok()).filter_map(|it| it.summation()).max()
+}
+
+fn keeps_order(problem: &Problem, options: &PlanOptions) -> bool {
+    options.invariant && problem.accumulator() != DType::I32
+}
+
+/// Each kernel that `options` allow, in each orientation that they do, and not split.
+pub(crate) fn allowed(target: &Target, problem: &Problem, options: &PlanOptions) -> Vec<Choice> {
+    let natural = Placed::output(problem.d()).major() == Axis::M;
+    let summation = summation(target, problem, options);
+    let is_wanted = |policy: &Policy| {
+        options.schedule.is_none_or(|schedule| schedule == policy.schedule)
+            && options.kernel.as_ref().is_none_or(|name| *name == policy.name())
+            && summation.is_none_or(|wanted| policy.summation() == Some(wanted))
+    };
+    let oriented = |swapped| {
+        let wanted =
+            policies(target, &Operands::new(problem, swapped)).into_iter().filter(is_wanted);
+        wanted.map(move |policy| Choice {
+            policy,
+            swapped,
+            split: Split::None,
+            invariant: options.invariant,
+        })
+    };
+    let sides = [natural, !natural].into_iter().filter(|&it| options.swapped != Some(!it));
+    sides.flat_map(oriented).collect()
+}
+
+/// The splits of a kernel that `options` allow, and that are worth scoring for `problem`.
+pub(crate) fn splits_of(
+    target: &Target,
+    kernel: &Choice,
+    problem: &Problem,
+    options: &PlanOptions,
+) -> Vec<Split> {
+    if let Some(split) = options.split.or(keeps_order(problem, options).then_some(Split::None)) {
+        return vec![split];
+    }
+    let product = Product::new(problem, 1.0, 1.0, false);
+    score::splits(target, &kernel.policy, &if kernel.swapped { product.swapped() } else { product })
 }
 
 /// One policy for each kernel that the target can run on `problem`'s types, specialised for its
@@ -124,9 +205,18 @@ pub fn candidates(
     let describe = |(choice, verdict): Scored| Candidate {
         kernel: choice.describe(target),
         estimate_us: verdict.as_ref().ok().copied(),
-        refusal: verdict.err(),
+        refusal: verdict.err().map(|it| it.to_string()),
     };
     Ok(ranked(target, problem, options)?.into_iter().map(describe).collect())
+}
+
+/// The choices that `options` allow and that can serve, the best first.
+pub fn able(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Vec<Choice>> {
+    Ok(ranked(target, problem, options)?
+        .into_iter()
+        .filter(|it| it.1.is_ok())
+        .map(|it| it.0)
+        .collect())
 }
 
 /// Among the choices that `options` allow: the preferred one, or that with the lowest estimate.
@@ -149,28 +239,19 @@ pub fn best(target: &Target, problem: &Problem, options: &PlanOptions) -> Result
 }
 
 /// A choice, with its microseconds or the reason for its refusal.
-type Scored = (Choice, Result<f64, String>);
+type Scored = (Choice, Result<f64, Refusal>);
 
 /// There is at least one.
 fn ranked(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Vec<Scored>> {
-    let natural = general(target, problem)?.swapped;
-    let mut scored = Vec::new();
-    for swapped in [natural, !natural].into_iter().filter(|&it| options.swapped != Some(!it)) {
-        let operands = Operands::new(problem, swapped);
-        for policy in policies(target, &operands) {
-            let wanted = options.schedule.is_none_or(|schedule| schedule == policy.schedule)
-                && options.kernel.as_ref().is_none_or(|name| *name == policy.name());
-            if !wanted {
-                continue;
-            }
-            let splits = options
-                .split
-                .map_or_else(|| splits(target, &policy, &operands.product), |it| vec![it]);
-            for split in splits {
-                let policy = Policy { partials: split != Split::None, ..policy };
-                let choice = Choice { policy, swapped, split };
-                scored.push((choice, score(target, problem, options, &choice)));
-            }
+    general(target, problem)?;
+    if keeps_order(problem, options) && options.split.is_some_and(|it| it != Split::None) {
+        return Err(Error::InvalidArgument("an invariant plan can't split k".into()));
+    }
+    let (launch, mut scored) = (Launch::ideal(problem), Vec::new());
+    for kernel in allowed(target, problem, options) {
+        for split in splits_of(target, &kernel, problem, options) {
+            let choice = Choice { policy: kernel.policy.for_split(split), split, ..kernel };
+            scored.push((choice, score::score(target, &launch, options, &choice)));
         }
     }
     if scored.is_empty() {
@@ -179,88 +260,6 @@ fn ranked(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<V
     let cost = |scored: &Scored| *scored.1.as_ref().unwrap_or(&f64::INFINITY);
     scored.sort_by(|x, y| cost(x).total_cmp(&cost(y)));
     Ok(scored)
-}
-
-/// The host doesn't know how many tiles groups have, so it can't share their k out.
-fn can_split(policy: &Policy) -> bool {
-    !matches!(policy.types.batching, Batching::Grouped(_))
-}
-
-/// The splits worth scoring: those that give idle blocks something to do.
-fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec<Split> {
-    let (size, tile, resident) = (product.size(), policy.cluster_tile(), policy.resident(target));
-    let tiles = product.tiling(tile, resident).1.max(1);
-    let mut splits = vec![Split::None];
-    if !can_split(policy) {
-        return splits;
-    }
-    let filling = ((u64::from(resident) / tiles) as u32).min(size.k / tile.k / 2);
-    splits.extend([filling, filling / 2].into_iter().filter(|&it| it > 1).map(Split::Slices));
-    let uneven = policy.workers(target).is_some_and(|it| !tiles.is_multiple_of(it.into()));
-    if uneven && size.k > 8 * tile.k {
-        splits.push(Split::Stream);
-    }
-    splits
-}
-
-fn score(
-    target: &Target,
-    problem: &Problem,
-    options: &PlanOptions,
-    choice: &Choice,
-) -> Result<f64, String> {
-    let (catalogue, policy) = (catalogue(target), &choice.policy);
-    check_limits(target, policy)?;
-    if policy.partials && !can_split(policy) {
-        return Err("it can't split k".into());
-    }
-    // A kernel with bindings can't read the buffer that it writes.
-    let is_sorted = problem.b().format().is_some_and(|it| it.is_sorted());
-    if is_sorted && target.limits.is_some() && choice.split != Split::None {
-        return Err("it can't split k, as it reads A's sorted copy from the workspace".into());
-    }
-    if choice.split == Split::Stream && policy.workers(target).is_none() {
-        return Err("stream-K needs a persistent schedule".into());
-    }
-    let (launch, allowed) = (Launch::ideal(problem), options.max_workspace.unwrap_or(u64::MAX));
-    let mut lowered = Lowering::new(target, choice, &launch, allowed);
-    let pieces = lowered.sample().map_err(|refusal| refusal.to_string())?;
-    if let Some(Pass { task: Task::Multiply(tiled), .. }) = lowered.passes.last() {
-        let partial_bytes = lowered.workspace - tiled.partials;
-        if options.split.is_none()
-            && tiled.partition.tail() > 0
-            && partial_bytes > MOST_PARTIAL_BYTES
-        {
-            return Err(format!("its partial sums would take {partial_bytes} bytes"));
-        }
-    }
-    // Padding short lines, or spelling out a broadcast, can make a copy dwarf its matrix.
-    let spans =
-        [problem.a(), problem.b()].map(|it| it.span().map_or(0, |span| span.end - span.start));
-    let reasonable =
-        spans.into_iter().fold(2 * MOST_PARTIAL_BYTES, |sum, it| sum.saturating_add(2 * it));
-    if !options.names_kernel() && options.split.is_none() && lowered.workspace > reasonable {
-        return Err(format!("its copies of A and B would take {} bytes", lowered.workspace));
-    }
-    Ok(pieces
-        * lowered
-            .passes
-            .iter()
-            .map(|pass| catalogue.cost(target, &lowered.kernels[pass.kernel], pass))
-            .sum::<f64>())
-}
-
-fn check_limits(target: &Target, policy: &Policy) -> Result<(), String> {
-    let limits = [
-        ("bytes of shared memory", policy.smem.size(), target.smem_per_block),
-        ("threads", policy.threads, target.threads_per_block),
-    ];
-    match limits.into_iter().find(|(_, needed, most)| needed > most) {
-        Some((what, needed, most)) => {
-            Err(format!("it needs {needed} {what}, and a block may have {most}"))
-        }
-        None => Ok(()),
-    }
 }
 
 fn no_such_kernel(target: &Target, problem: &Problem, options: &PlanOptions) -> Error {
@@ -273,6 +272,9 @@ fn no_such_kernel(target: &Target, problem: &Problem, options: &PlanOptions) -> 
             "{place} has no kernel named {name:?} for these {precision} matrices: it has {}, such as {example}",
             policies.len()
         ));
+    }
+    if options.invariant && ranked(target, problem, &options.clone().invariant(false)).is_ok() {
+        return Error::Unsupported("that kernel doesn't sum as invariant plans do".into());
     }
     let allowed =
         |policy: &&Policy| options.kernel.as_ref().is_none_or(|name| *name == policy.name());

@@ -1,6 +1,6 @@
 //! AMD's architectures.
 
-use super::{Arch, Capabilities, Target};
+use super::{Arch, Capabilities, Peaks, Target};
 use crate::DType::*;
 use crate::internal::instruction::{Cores, Family, Instruction};
 
@@ -69,6 +69,25 @@ impl Gfx {
         }
     }
 
+    /// Those of the typical card, from its data sheet. HIP gives a memory's clock, but not how many
+    /// bits each of its cycles moves.
+    const fn peaks(self) -> Peaks {
+        let (megahertz, memory_gb_per_s, matrix) = match self {
+            Self::Gfx90a => (1700, 1600, 512),
+            Self::Gfx942 => (2100, 5300, 1024),
+            Self::Gfx950 => (2400, 8000, 1024),
+            Self::Gfx1100 => (2500, 960, 512),
+            Self::Gfx1201 | Self::Other => (2970, 640, 1024),
+        };
+        Peaks {
+            megahertz,
+            memory_gb_per_s,
+            fma: [64, 16],
+            matrix: [matrix, matrix / 4],
+            matrix_from_smem: 0,
+        }
+    }
+
     pub fn typical(self) -> Target {
         let [units, smem] = self.row().typical;
         self.target(units, smem)
@@ -82,6 +101,7 @@ impl Gfx {
             threads_per_block: 1024,
             wave_sizes: self.row().cores.map_or([32, 64], |cores| [cores.wave_size(); 2]),
             units,
+            peaks: self.peaks(),
             instructions: self.instructions(),
             can: Capabilities::default(),
             limits: None,

@@ -40,8 +40,23 @@ pub struct Capabilities {
     pub copy_async: bool,
     /// Start while the kernel before them ends, and wait for it only where they must.
     pub overlap_launches: bool,
+    /// Store from registers to the shared memory of another block of the cluster, and count that on its barrier.
+    pub store_async: bool,
     /// Round two f32 to one of these types in one instruction.
     pub round_pairs: &'static [DType],
+}
+
+/// The most that a card can do. They belong to the card, whichever target's kernels it runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Peaks {
+    pub megahertz: u32,
+    pub memory_gb_per_s: u32,
+    /// Multiply-adds in a cycle of one compute unit, of f32 and of f64.
+    pub fma: [u32; 2],
+    /// The same for the matrix instructions that take registers, on 16-bit inputs and on f64.
+    pub matrix: [u32; 2],
+    /// The same for those that take shared memory, on 16-bit inputs.
+    pub matrix_from_smem: u32,
 }
 
 /// A device, as selection sees it.
@@ -55,6 +70,8 @@ pub struct Target {
     pub wave_sizes: [u32; 2],
     /// Compute units. It is an estimate where the API doesn't tell.
     pub units: u32,
+    /// The driver's, as far as it tells, and else those of a typical card.
+    pub peaks: Peaks,
     /// The matrix instructions.
     pub instructions: Vec<Instruction>,
     pub can: Capabilities,

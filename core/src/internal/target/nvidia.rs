@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Arch, Capabilities, Target};
+use super::{Arch, Capabilities, Peaks, Target};
 use crate::DType::{self, *};
 use crate::internal::index::Shape;
 use crate::internal::instruction::{Family, Instruction};
@@ -24,6 +24,11 @@ pub enum Sm {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PtxVersion(pub u32, pub u32);
 
+impl PtxVersion {
+    /// The first that has `st.async`.
+    pub const STORE_ASYNC: Self = Self(8, 1);
+}
+
 impl std::fmt::Display for PtxVersion {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.0, self.1)
@@ -37,8 +42,8 @@ struct Row {
     cards: RangeInclusive<(u32, u32)>,
     /// The oldest PTX that has all that every one of its kernels uses.
     ptx: PtxVersion,
-    /// A typical card's multiprocessors, and its shared memory for a block.
-    typical: [u32; 2],
+    /// A typical card's multiprocessors, its shared memory for a block, its MHz and its GB/s.
+    typical: [u32; 4],
     can: Capabilities,
 }
 
@@ -48,15 +53,20 @@ impl Sm {
     /// The typical cards are the T4, the A100, the RTX 4090 and the H100 SXM.
     const fn row(self) -> Row {
         const ANY: (u32, u32) = (u32::MAX, 0);
-        let turing = Capabilities { copy_async: false, overlap_launches: false, round_pairs: &[] };
+        let turing = Capabilities {
+            copy_async: false,
+            overlap_launches: false,
+            store_async: false,
+            round_pairs: &[],
+        };
         let ampere = Capabilities { copy_async: true, round_pairs: &[F16, Bf16], ..turing };
         let ada = Capabilities { round_pairs: &[F16, Bf16, Fp8, Bf8], ..ampere };
-        let hopper = Capabilities { overlap_launches: true, ..ada };
+        let hopper = Capabilities { overlap_launches: true, store_async: true, ..ada };
         let (name, cards, (major, minor), typical, can) = match self {
-            Self::Sm75 => ("sm_75", (7, 5)..=ANY, (6, 5), [40, 65_536], turing),
-            Self::Sm80 => ("sm_80", (8, 0)..=ANY, (7, 0), [108, 166_912], ampere),
-            Self::Sm89 => ("sm_89", (8, 9)..=ANY, (8, 1), [128, 101_376], ada),
-            Self::Sm90a => ("sm_90a", (9, 0)..=(9, 0), (8, 0), [132, 232_448], hopper),
+            Self::Sm75 => ("sm_75", (7, 5)..=ANY, (6, 5), [40, 65_536, 1590, 320], turing),
+            Self::Sm80 => ("sm_80", (8, 0)..=ANY, (7, 0), [108, 166_912, 1410, 1555], ampere),
+            Self::Sm89 => ("sm_89", (8, 9)..=ANY, (8, 1), [128, 101_376, 2520, 1008], ada),
+            Self::Sm90a => ("sm_90a", (9, 0)..=(9, 0), (8, 0), [132, 232_448, 1980, 3352], hopper),
         };
         Row { name, cards, ptx: PtxVersion(major, minor), typical, can }
     }
@@ -83,18 +93,33 @@ impl Sm {
     }
 
     pub fn typical(self) -> Target {
-        let [units, smem] = self.row().typical;
-        self.target(units, smem)
+        let Row { typical: [units, smem, megahertz, gb_per_s], cards, .. } = self.row();
+        self.target(units, smem, Self::peaks(*cards.start(), megahertz, gb_per_s))
+    }
+
+    /// Of a card with this compute capability and these clocks. The rates are those of NVIDIA's
+    /// whitepapers, for sums in f32, which GeForce cards make at half the speed of their twins.
+    pub fn peaks(capability: (u32, u32), megahertz: u32, memory_gb_per_s: u32) -> Peaks {
+        let (fma, matrix, matrix_from_smem) = match capability {
+            (7, _) => ([64, 2], [512, 2], 0),
+            (8, 0) => ([64, 32], [1024, 64], 0),
+            // `mma.sync` reaches five eighths of what `wgmma` does.
+            (9, _) => ([128, 64], [1280, 128], 2048),
+            (10, _) => ([128, 64], [1024, 64], 0),
+            _ => ([128, 2], [256, 2], 0),
+        };
+        Peaks { megahertz, memory_gb_per_s, fma, matrix, matrix_from_smem }
     }
 
     /// A card with this many multiprocessors, and this much shared memory for a block that opts in.
-    pub fn target(self, units: u32, smem_per_block: u32) -> Target {
+    pub fn target(self, units: u32, smem_per_block: u32, peaks: Peaks) -> Target {
         Target {
             arch: Arch::Nvidia(self),
             smem_per_block,
             threads_per_block: 1024,
             wave_sizes: [32, 32],
             units,
+            peaks,
             instructions: self.instructions(),
             can: self.row().can,
             limits: None,
@@ -103,9 +128,16 @@ impl Sm {
 
     /// The same card under a driver that compiles PTX up to `newest`, without the instructions that
     /// came later. It is `None` if the target itself did.
-    pub fn target_up_to(self, newest: PtxVersion, units: u32, smem: u32) -> Option<Target> {
-        let mut target = self.target(units, smem);
+    pub fn target_up_to(
+        self,
+        newest: PtxVersion,
+        units: u32,
+        smem: u32,
+        peaks: Peaks,
+    ) -> Option<Target> {
+        let mut target = self.target(units, smem, peaks);
         target.instructions.retain(|&it| self.ptx_version(Some(it)) <= newest);
+        target.can.store_async &= PtxVersion::STORE_ASYNC <= newest;
         (self.ptx_version(None) <= newest).then_some(target)
     }
 

@@ -1,6 +1,6 @@
 //! WebGPU devices.
 
-use super::{Arch, Capabilities, DispatchLimits, Target};
+use super::{Arch, Capabilities, DispatchLimits, Peaks, Target};
 use crate::DType;
 use crate::internal::instruction::Instruction;
 
@@ -67,6 +67,18 @@ impl Class {
         }
     }
 
+    /// Those of so many compute units of an H100.
+    const fn peaks(self) -> Peaks {
+        let memory_gb_per_s = 3352 * self.units() / Self::Discrete.units();
+        Peaks {
+            megahertz: 1980,
+            memory_gb_per_s,
+            fma: [128, 32],
+            matrix: [1280, 128],
+            matrix_from_smem: 0,
+        }
+    }
+
     /// The 32-bit registers that a thread can have without spilling.
     pub const fn registers(self) -> u32 {
         match self {
@@ -119,6 +131,7 @@ impl Wgsl {
             threads_per_block: 256,
             wave_sizes: [4, 128],
             units: self.class.units(),
+            peaks: self.class.peaks(),
             instructions: Vec::new(),
             can: Capabilities::default(),
             limits: Some(DispatchLimits {

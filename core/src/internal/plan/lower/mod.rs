@@ -1,5 +1,6 @@
 //! Turns a launch into passes, for one choice of kernel.
 
+mod bindings;
 mod pieces;
 
 use std::borrow::Cow;
@@ -7,13 +8,14 @@ use std::borrow::Cow;
 use super::Choice;
 use super::pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 use super::product::{Operand, Product};
-use crate::Layout;
 use crate::internal::batch::Batching;
 use crate::internal::launch::{Launch, Region, Slot};
 use crate::internal::order::Partition;
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::VECTOR_BYTES;
+use crate::internal::specialised::Inbox;
 use crate::internal::target::Target;
+use crate::{Layout, Split};
 
 /// Each part of the workspace starts at a multiple of this, which any binding accepts.
 const PART_ALIGNMENT: u64 = 256;
@@ -35,6 +37,12 @@ pub enum Refusal {
     TooLarge,
     #[error("its smallest piece is larger than a binding")]
     Binding,
+    #[error("it needs {needed} {what}, and a block may have {most}")]
+    Limit { what: &'static str, needed: u32, most: u32 },
+    #[error("its {0} would take {1} bytes")]
+    Wasteful(&'static str, u64),
+    #[error("{0}")]
+    Rule(&'static str),
 }
 
 /// The passes of a launch, as they are being found.
@@ -47,13 +55,14 @@ pub(crate) struct Lowering<'a> {
     /// Bytes of workspace: the most that may be used, and those that the current piece uses.
     allowed: u64,
     used: u64,
-    /// Whether `allowed` and `kernels` are those of a plan that has been made. Then the lowering
-    /// makes do with that workspace where it can, and with those kernels.
+    /// Whether `kernels` are those of a plan that has been made. Then the lowering makes do with those.
     planned: bool,
     /// What the passes' kernels are indices into.
     pub kernels: Cow<'a, [Kernel]>,
     /// The most bytes of workspace that any piece uses.
     pub workspace: u64,
+    /// Whether the kernel's A was repacked, and its B.
+    pub copies: [bool; 2],
     pub passes: Vec<Pass>,
 }
 
@@ -82,6 +91,7 @@ impl<'a> Lowering<'a> {
             planned: false,
             kernels: Cow::default(),
             workspace: 0,
+            copies: [false; 2],
             // Most launches are one pass, and a small allocation is much the cheaper.
             passes: Vec::with_capacity(1),
         }
@@ -98,40 +108,43 @@ impl<'a> Lowering<'a> {
         policy: Policy,
         place: Place,
     ) -> Result<(), Refusal> {
+        product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
+        self.check_output(&product.d, policy.d)?;
+        let (tile, resident) = (policy.cluster_tile(), policy.resident(self.target));
+        let (order, tiles) = product.tiling(tile, resident);
+        let split = match self.choice.split {
+            Split::Slices(slices) if policy.joins() => {
+                Split::Slices(slices.min(Inbox::MOST_BLOCKS))
+            }
+            split => split,
+        };
+        let partition =
+            Partition::new(self.grid(tiles)?, product.size().k.div_ceil(tile.k), split, resident);
+        let has_slots = partition.tail() > 0 && !policy.joins();
+
         if let Some([from, order]) = product.unsorted.take() {
             let sorted = self.copy(from, Some(order), false)?;
             if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
         }
-        self.input(&mut product.a, Placed::a, policy.a)?;
-        self.input(&mut product.b, Placed::b, policy.b)?;
-        product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
-        self.check_output(&product.d, policy.d)?;
+        // The problem's A moves out of D's buffer, if no kernel can read it there.
+        let evicts = !has_slots && self.product_aliasing(&policy, &product, None).is_err();
+        self.input(0, &mut product.a, policy.a, evicts && !self.choice.swapped)?;
+        self.input(1, &mut product.b, policy.b, evicts && self.choice.swapped)?;
 
-        let (size, tile, resident) =
-            (product.size(), policy.cluster_tile(), policy.resident(self.target));
-        let (order, tiles) = product.tiling(tile, resident);
-        let tiles = self.grid(tiles)?;
-        let k_tiles = size.k.div_ceil(tile.k);
-        let mut partition = Partition::new(tiles, k_tiles, self.choice.split, resident);
-        let reduce = Reduce::of(&policy);
-        let slot_bytes = reduce.slot_elements() * policy.types.accumulator.size();
-        let partials = match self.reserve(u64::from(partition.slots()) * u64::from(slot_bytes)) {
-            Ok(start) => start,
-            // A launch below the plan's bounds may have a longer tail than the plan has room for.
-            Err(_) if self.planned => {
-                partition = Partition::unsplit(tiles, k_tiles);
-                0
+        let (mut reduce, slots) =
+            (Reduce::of(&policy), if has_slots { partition.slots() } else { 0 });
+        let slot_bytes =
+            u64::from(slots) * u64::from(reduce.slot_elements() * policy.types.accumulator.size());
+        let partials = self.reserve(slot_bytes)?;
+        let slots = has_slots.then_some(partials..partials + slot_bytes);
+        let policy = match self.target.limits {
+            None => policy,
+            // A kernel with bindings writes one of them: either partial sums, or D.
+            Some(_) => {
+                let aliasing = self.product_aliasing(&policy, &product, slots)?;
+                Policy { partials: has_slots, aliasing, ..policy }
             }
-            Err(refusal) => return Err(refusal),
         };
-
-        let splits = partition.tail() > 0;
-        // A kernel with bindings writes one of them: either partial sums, or D.
-        let bound = self.target.limits.is_some();
-        let policy = if bound { Policy { partials: splits, ..policy } } else { policy };
-        if bound && !policy.aliasing {
-            self.check_aliasing(&product, splits)?;
-        }
 
         let task = || Task::Multiply(Tiled { product, order, partition, partials, place });
         let clusters = partition.units.min(policy.workers(self.target).unwrap_or(u32::MAX));
@@ -140,7 +153,8 @@ impl<'a> Lowering<'a> {
             u64::from(clusters) * u64::from(policy.cluster_size()),
             task,
         )?;
-        if splits {
+        if has_slots {
+            reduce.aliasing = self.reduce_aliasing(&reduce, &product)?;
             let blocks = u64::from(partition.tail()) * u64::from(reduce.blocks_per_tile());
             self.push(Kernel::Reduce(reduce), blocks, task)?;
         }
@@ -152,17 +166,20 @@ impl<'a> Lowering<'a> {
         if reached { Ok(()) } else { Err(Refusal::Layout(operand.slot)) }
     }
 
-    /// Replaces an operand that the kernel can't read with a copy in the workspace.
+    /// Replaces A, which is input 0, or B with a copy in the workspace, if the kernel can't read it or it `must` move.
     fn input(
         &mut self,
+        input: usize,
         operand: &mut Operand,
-        place: impl Fn(Layout) -> Placed,
         access: Access,
+        must: bool,
     ) -> Result<(), Refusal> {
+        let place = [Placed::a, Placed::b][input];
         let placed = place(operand.layout);
-        if operand.layout.format().is_some() || self.reaches(operand, &placed, access) {
+        if operand.layout.format().is_some() || (!must && self.reaches(operand, &placed, access)) {
             return Ok(());
         }
+        self.copies[input] = true;
         let from = Operand { layout: placed.lines(access.along), ..*operand };
         let packed = self.copy(from, None, placed.major() != access.along)?;
         let packed = if access.along == placed.axes[1] { packed } else { packed.transposed() };
@@ -212,24 +229,6 @@ impl<'a> Lowering<'a> {
         };
         placed.allows(access, region.address)
             && (self.target.limits.is_none() || access.vector_bytes.is_none_or(has_room))
-    }
-
-    /// One dispatch can't bind a buffer both as read-only and as writable. A C that is D itself is
-    /// read through D's binding.
-    fn check_aliasing(&self, product: &Product, splits: bool) -> Result<(), Refusal> {
-        let Product { a, b, c, d, .. } = *product;
-        let factors = [a, b].into_iter().filter(|it| !it.layout.is_empty()).map(|it| it.slot);
-        let summed_into = if splits { Slot::Workspace } else { d.slot };
-        let space = |slot| self.launch.buffer(slot).space;
-        let mut reads_and_writes = factors
-            .map(|slot| (slot, summed_into))
-            .chain(splits.then_some((Slot::Workspace, d.slot)))
-            .chain(c.filter(|&c| c != d).map(|c| (c.slot, d.slot)))
-            .chain(product.extras.iter().map(|(_, extra)| (extra.slot, d.slot)));
-        match reads_and_writes.find(|&(read, written)| space(read) == space(written)) {
-            Some((read, _)) => Err(Refusal::SharedBuffer(read)),
-            None => Ok(()),
-        }
     }
 
     /// Room in the workspace for a matrix or a batch of this type and shape, in aligned rows.

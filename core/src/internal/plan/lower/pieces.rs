@@ -4,9 +4,10 @@ use super::{Lowering, Refusal, in_aligned_rows};
 use crate::internal::index::Axis;
 use crate::internal::launch::{Launch, Region, Slot};
 use crate::internal::operands::Role;
+use crate::internal::packing::{CHUNK, Packing};
 use crate::internal::plan::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, piece_at};
 use crate::internal::plan::pass::Place;
-use crate::internal::policy::{Access, Policy};
+use crate::internal::policy::{Access, Aliasing, Policy};
 use crate::internal::target::DispatchLimits;
 use crate::{Layout, Split};
 
@@ -23,10 +24,20 @@ impl Lowering<'_> {
         (0..pieces).try_for_each(|index| self.lower_piece(piece, index))
     }
 
+    /// Lowers one piece of each kind: the first, a middle one and the last along k.
+    pub fn each_kind(&mut self) -> Result<(), Refusal> {
+        let (piece, pieces) = self.pieces()?;
+        let along_k = piece_counts(extents(&self.product), piece)[K].min(pieces);
+        let mut kinds = (0..along_k.min(2)).chain((along_k > 2).then(|| along_k - 1));
+        kinds.try_for_each(|index| self.lower_piece(piece, index))
+    }
+
     /// Lowers the first piece alone, and says how many such pieces the product amounts to.
     pub fn sample(&mut self) -> Result<f64, Refusal> {
         let (piece, pieces) = self.pieces()?;
-        if pieces > 0 {
+        if pieces == 1 {
+            return self.multiply(self.product, self.choice.policy, Place::WHOLE).map(|()| 1.0);
+        } else if pieces > 0 {
             self.lower_piece(piece, 0)?;
         }
         let volume = |extents: Axes<u32>| extents.map(|it| f64::from(it.max(1))).iter().product();
@@ -48,6 +59,10 @@ impl Lowering<'_> {
             policy,
             slices: if let Split::Slices(slices) = self.choice.split { slices.max(1) } else { 1 },
             limits: piece_limits(limits, policy, self.launch),
+            depth: self
+                .choice
+                .invariant
+                .then(|| whole[K].min(invariant_depth(limits, self.launch.problem.b()))),
             sum_fits: &sum_fits,
         };
         let piece = cutter.piece_size().ok_or(Refusal::Binding)?;
@@ -101,6 +116,18 @@ impl Lowering<'_> {
     }
 }
 
+/// The most k in a piece of an invariant product. It depends on B alone, whose part must fit a binding.
+fn invariant_depth(limits: DispatchLimits, b: Layout) -> u32 {
+    /// The slowest device sums so many for one tile in time.
+    const MOST: u64 = 1 << 16;
+    let bytes_per_k = match b.format() {
+        Some(format) => (Packing::of(format).bytes_per_weight() * b.cols() as f64) as u64,
+        None => b.row_stride().unsigned_abs().saturating_mul(b.dtype().size().into()),
+    };
+    let fitting = limits.binding_bytes / 8 * 7 / bytes_per_k.max(1);
+    1 << fitting.clamp(if b.format().is_some() { CHUNK.into() } else { 1 }, MOST).ilog2()
+}
+
 fn piece_counts(whole: Axes<u32>, piece: Axes<u32>) -> Axes<u32> {
     std::array::from_fn(|axis| whole[axis].div_ceil(piece[axis].max(1)).max(1))
 }
@@ -111,7 +138,7 @@ fn piece_limits(
     policy: &Policy,
     launch: &Launch<Region>,
 ) -> DispatchLimits {
-    let sharers = if policy.aliasing { sharers(&limits, launch) } else { 1 };
+    let sharers = if policy.aliasing == Aliasing::Any { sharers(&limits, launch) } else { 1 };
     DispatchLimits {
         binding_bytes: limits.binding_bytes / sharers,
         work: limits.work / policy.work_per_multiply_add(),

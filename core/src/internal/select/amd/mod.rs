@@ -1,10 +1,12 @@
 //! The HIP kernels.
 
+mod coefficients;
 mod cost;
 mod tiled;
 mod vector;
 
-use super::{Catalogue, Operands};
+use self::coefficients::Coefficients;
+use super::{Catalogue, Model, Operands};
 use crate::Result;
 use crate::internal::index::Axis;
 use crate::internal::plan::{Kernel, Pass};
@@ -23,8 +25,12 @@ impl Catalogue for Gfx {
         [tiled::policies(target, operands), vector::policies(operands)].concat()
     }
 
-    fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
-        cost::microseconds(*self, target, kernel, pass)
+    fn model(&self) -> Model {
+        coefficients::MODEL
+    }
+
+    fn cost(&self, target: &Target, coefficients: &[f64], kernel: &Kernel, pass: &Pass) -> f64 {
+        cost::microseconds(target, Coefficients::new(coefficients), kernel, pass)
     }
 }
 

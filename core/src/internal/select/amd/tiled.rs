@@ -5,7 +5,7 @@ use crate::Schedule::{self, Basic, DoubleBuffer, Interwave, Prefetch};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::lanes::{Lanes, SIDE};
-use crate::internal::policy::{Access, Mainloop, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, Smem, SmemTile, VECTOR_BYTES};
 use crate::internal::target::Target;
@@ -134,7 +134,7 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
         c: Access::elements(Axis::N),
         d: operands.access_or_elements(operands.d, Access::vectors(Axis::N, d_bytes)),
         partials: false,
-        aliasing: true,
+        aliasing: Aliasing::Any,
         mainloop: Mainloop::Stepped {
             slots: if schedule == Prefetch { waiting } else { 1 },
             thread_tile: lanes.is_none().then_some([m / FMA_SIDE, n / FMA_SIDE]),

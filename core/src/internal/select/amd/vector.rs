@@ -4,7 +4,7 @@ use super::{THREADS, load};
 use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
-use crate::internal::policy::{Access, Mainloop, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 
@@ -51,7 +51,7 @@ fn policy(operands: &Operands, rows: u32) -> Policy {
         c: Access::elements(Axis::N),
         d: Access::elements(Axis::N),
         partials: false,
-        aliasing: true,
+        aliasing: Aliasing::Any,
         mainloop: Mainloop::Vector { thread_tile: [rows, cols] },
     }
 }

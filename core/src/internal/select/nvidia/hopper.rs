@@ -1,14 +1,14 @@
-//! Hopper's kernels: a TMA producer feeds two `wgmma` consumers.
+//! Hopper's kernels: a TMA producer feeds `wgmma` consumers.
 
-use super::{instruction, packed_stage, vectors};
+use super::{RESERVED_SMEM, instruction, packed_stage, vectors};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::operands::Slot;
 use crate::internal::packing::{Packing, Shift};
-use crate::internal::policy::{Access, Mainloop, Placed, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, Smem, SmemTile, VECTOR_BYTES};
-use crate::internal::specialised::{PANEL_COLUMNS, Specialised};
+use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised};
 use crate::internal::target::Target;
 use crate::internal::types::{SCALE_BLOCK, Types};
 use crate::{Schedule, SmemLayout};
@@ -40,6 +40,13 @@ const SPARSE_TILES: [(Schedule, u32, &[u32]); 3] = [
     (Schedule::Cooperative, 256, &[128]),
     (Schedule::Pingpong, 128, &[128]),
 ];
+
+/// The rows and the widths of the tiles for small products, with dense operands and with quantised weights.
+const SMALL_TILES: [(u32, &[u32]); 2] = [(64, &[128, 64, 32, 16]), (128, &[128, 64, 32, 16])];
+const SMALL_QUANTISED_TILES: [(u32, &[u32]); 1] = [(128, &[128, 64, 32, 16, 8])];
+/// A small product's block takes half a multiprocessor if its sums take no more of a thread's registers
+/// than this. The next kernel then starts beside it, and fetches its weights meanwhile.
+const MOST_SUMS_IN_HALF: u32 = 64;
 
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let (types, mut policies) = (operands.types, Vec::new());
@@ -73,6 +80,16 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
             }
         }
     }
+    let small_tiles: &[_] = match types.weights {
+        _ if tiles.is_empty() || sparse || !target.can.store_async => &[],
+        None => &SMALL_TILES,
+        Some(_) => &SMALL_QUANTISED_TILES,
+    };
+    for &(m, widths) in small_tiles {
+        let widths = widths.iter().filter(|&&n| holds_its_scales(&types, n));
+        policies
+            .extend(widths.map(|&n| policy(target, operands, wgmma, Schedule::Cluster, m, n).0));
+    }
     policies
 }
 
@@ -102,20 +119,26 @@ fn policy(
     let types = operands.types;
     // A k-major row of a tile fills the widest swizzle, and a consumer decodes a chunk at a time.
     let [packing, _] = types.packings();
+    let (joins, is_narrow) =
+        (schedule == Schedule::Cluster, packing.is_some() && !wgmma.sparse && n <= 16);
     // The narrowest tiles are all decoding, which takes more waves than two consumers have to hide its
-    // latency. Then a second pair takes every other chunk.
-    let pairs = if packing.is_some() && !wgmma.sparse && n <= 16 { 2 } else { 1 };
+    // latency. Then a second pair takes every other chunk, unless a second block is there for that.
+    let pairs = if is_narrow && !joins { 2 } else { 1 };
     let depth = packing.map_or(BANK_LINE_BYTES / types.a.size(), |it| pairs * it.staged_depth());
     let tile = Shape::new(m, n, depth);
-    let wave_tile =
-        Shape::new(if schedule == Schedule::Cooperative { m / 2 } else { m }, n, wgmma.shape.k);
+    let (consumers, rows) = match schedule {
+        Schedule::Cluster => (m / wgmma.shape.m, wgmma.shape.m),
+        Schedule::Cooperative => (2 * pairs, m / 2),
+        _ => (2, m),
+    };
+    let wave_tile = Shape::new(rows, n, wgmma.shape.k);
     // The narrowest tiles have so few sums that those are cheaper to scale than the weights are.
     let promotes =
-        wgmma.sums_short() || (pairs > 1 && packing.is_some_and(|it| scales_sums(it, wgmma)));
+        wgmma.sums_short() || (is_narrow && packing.is_some_and(|it| scales_sums(it, wgmma)));
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
     let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };
-    let own = Specialised { cluster: [1, 1], pairs, promotes, held_registers };
+    let own = Specialised { cluster: [1, 1], consumers, pairs, promotes, held_registers };
     // `wgmma` transposes only 16-bit types.
     let load = |operand| vectors(operands, operand, types.a.size() == 2 && packing.is_none());
     let (a, b) = (load(operands.a), load(operands.b));
@@ -128,17 +151,24 @@ fn policy(
         vector_bytes: VECTOR_BYTES,
     };
     let stage_a = packing.map_or(stage(types.a, m, a), |packing| packed_stage(packing, m, depth));
-    let buffer = staging_buffer(operands, n);
-    let staging = Some(own.staging(buffer, buffer.rows * n * types.accumulator.size()));
-    let mut smem = Smem { staging, ..Smem::new(stage_a, stage(types.b, n, b), 0) };
+    let (staging, inbox) = (staging_buffer(operands, n), Inbox::new([m, n]));
+    let (staging, barriers) = match joins {
+        true => (inbox.staging(types.accumulator), inbox.barriers()),
+        false => (Some(own.staging(staging, staging.rows * n * types.accumulator.size())), 0),
+    };
+    let mut smem = Smem { staging, barriers, ..Smem::new(stage_a, stage(types.b, n, b), 0) };
+    // Beside its sums a thread has their terms under promotion, and any decoded weights.
+    let busy = n / 2 * (1 + u32::from(promotes)) + 32 * u32::from(packing.is_some());
+    let blocks_per_unit =
+        if joins && busy <= MOST_SUMS_IN_HALF && m * n <= 64 * 128 { 2 } else { 1 };
+    let room = (target.smem_per_block + RESERVED_SMEM) / blocks_per_unit - RESERVED_SMEM;
     // A stage has a barrier that says it is full, and one that says it is empty.
     let per_stage = smem.size_a() + smem.size_b() + 2 * BARRIER_BYTES;
-    smem.stages =
-        (target.smem_per_block.saturating_sub(smem.size()) / per_stage).clamp(2, MOST_STAGES);
+    smem.stages = (room.saturating_sub(smem.size()) / per_stage).clamp(2, MOST_STAGES);
     if pairs > 1 {
         smem.stages = smem.stages.min((WEIGHTS_IN_FLIGHT / smem.size_a()).max(3));
     }
-    smem.barriers = 2 * smem.stages;
+    smem.barriers += 2 * smem.stages;
 
     let pair = |matrix: Placed| Access::vectors(Axis::N, 2 * matrix.layout.dtype().size());
     let policy = Policy {
@@ -148,15 +178,18 @@ fn policy(
         tile,
         wave_tile,
         threads: own.threads(),
-        blocks_per_unit: 1,
+        blocks_per_unit,
         smem,
         a,
         b,
         c: operands.access_or_elements(operands.c, pair(operands.c)),
-        // The kernel stores through TMA in the launches where D allows it.
-        d: Access::elements(operands.d.major()),
+        d: match joins {
+            true => operands.access_or_elements(operands.d, pair(operands.d)),
+            // The kernel stores through TMA in the launches where D allows it.
+            false => Access::elements(operands.d.major()),
+        },
         partials: false,
-        aliasing: true,
+        aliasing: Aliasing::Any,
         mainloop: Mainloop::Specialised(own),
     };
     (policy, own)

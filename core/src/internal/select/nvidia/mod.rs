@@ -1,11 +1,13 @@
 //! The PTX kernels.
 
+mod coefficients;
 mod cost;
 mod hopper;
 mod tiled;
 mod vector;
 
-use super::{Catalogue, Operands};
+use self::coefficients::Coefficients;
+use super::{Catalogue, Model, Operands};
 use crate::internal::index::Axis;
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::packing::Packing;
@@ -14,6 +16,9 @@ use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::{SmemTile, VECTOR_BYTES};
 use crate::internal::target::{Sm, Target};
 use crate::{DType, Result};
+
+/// The shared memory that the driver keeps for each block.
+const RESERVED_SMEM: u32 = 1024;
 
 impl Catalogue for Sm {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
@@ -25,8 +30,12 @@ impl Catalogue for Sm {
         [hopper::policies(target, operands), tiled, vector::policies(operands)].concat()
     }
 
-    fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
-        cost::microseconds(*self, target, kernel, pass)
+    fn model(&self) -> Model {
+        coefficients::MODEL
+    }
+
+    fn cost(&self, target: &Target, coefficients: &[f64], kernel: &Kernel, pass: &Pass) -> f64 {
+        cost::microseconds(target, Coefficients::new(coefficients), kernel, pass)
     }
 }
 

@@ -1,17 +1,14 @@
 //! The kernels that follow a list of steps, and multiply with `mma.sync` or with FMAs.
 
-use super::{instruction, packed_stage, vectors};
+use super::{RESERVED_SMEM, instruction, packed_stage, vectors};
 use crate::internal::batch::Batching;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::policy::{Access, Mainloop, Placed, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{Smem, SmemTile, VECTOR_BYTES};
 use crate::internal::target::Target;
 use crate::{DType, Schedule, SmemLayout};
-
-/// The shared memory that the driver keeps for each block.
-const RESERVED_SMEM: u32 = 1024;
 
 /// The geometry of a kernel.
 #[derive(Clone, Copy)]
@@ -193,7 +190,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
         c: store(operands.c),
         d: store(operands.d),
         partials: false,
-        aliasing: true,
+        aliasing: Aliasing::Any,
         mainloop: Mainloop::Stepped {
             slots: (row.schedule != Multistage).into(),
             thread_tile: by_fma.then_some([wave_m / 8, wave_n / 4]),

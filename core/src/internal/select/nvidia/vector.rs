@@ -4,7 +4,7 @@ use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::packing::CHUNK;
-use crate::internal::policy::{Access, Mainloop, Placed, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{Smem, VECTOR_BYTES};
 
@@ -65,7 +65,7 @@ fn policy(operands: &Operands, rows: u32, along: Axis) -> Policy {
         c: Access::elements(Axis::N),
         d: Access::elements(Axis::N),
         partials: false,
-        aliasing: true,
+        aliasing: Aliasing::Any,
         mainloop: Mainloop::Vector { thread_tile: [rows, cols] },
     }
 }

@@ -1,15 +1,18 @@
 //! The WGSL kernels.
 
+mod coefficients;
 mod cost;
+mod occupancy;
 mod tiled;
 mod vector;
 
-use super::{Catalogue, Operands};
+use self::coefficients::Coefficients;
+use super::{Catalogue, Model, Operands};
 use crate::internal::batch::Batching;
 use crate::internal::index::Axis;
 use crate::internal::instruction::Instruction;
 use crate::internal::plan::{Kernel, Pass};
-use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::policy::{Access, Aliasing, Placed, Policy};
 use crate::internal::share::RUN;
 use crate::internal::smem::{Smem, VECTOR_BYTES};
 use crate::internal::target::{Target, Wgsl};
@@ -23,29 +26,40 @@ const PACKED: Access = Access::ragged_vectors(Axis::K, VECTOR_BYTES).packed(8);
 
 impl Catalogue for Wgsl {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
-        let types = operands.types;
-        if types.accumulator == DType::F64 && !self.f64 {
+        if operands.types.accumulator == DType::F64 && !self.f64 {
             return Err(Error::Unsupported("this WebGPU device has no f64".into()));
         }
-        let policy = tiled::general(target, operands);
-        // With a C, the one kernel also serves the later pieces of a product whose k is cut.
-        let types = Types { c: types.c.or(Some(types.epilogue())), ..types };
-        let output = Access::elements(Axis::N);
-        Ok(Policy { types, c: output, d: output, aliasing: true, ..policy })
+        Ok(for_any_launch(tiled::general(target, operands)))
+    }
+
+    fn general_by_matrices(&self, target: &Target, operands: &Operands) -> Option<Policy> {
+        tiled::general_by_waves(target, operands).map(for_any_launch)
     }
 
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
         let mut policies = tiled::policies(target, operands);
         policies.extend(vector::policies(operands));
         for policy in &mut policies {
-            policy.blocks_per_unit = cost::blocks_per_unit(policy);
+            policy.blocks_per_unit = occupancy::blocks_per_unit(policy);
         }
         policies
     }
 
-    fn cost(&self, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
-        cost::microseconds(self.class, target, kernel, pass)
+    fn model(&self) -> Model {
+        coefficients::MODEL
     }
+
+    fn cost(&self, target: &Target, coefficients: &[f64], kernel: &Kernel, pass: &Pass) -> f64 {
+        cost::microseconds(self.class, target, Coefficients::new(coefficients), kernel, pass)
+    }
+}
+
+/// A kernel that reads its inputs by elements, made to take any C and D, in any buffer.
+fn for_any_launch(policy: Policy) -> Policy {
+    // With a C, the one kernel also serves the later pieces of a product whose k is cut.
+    let types = Types { c: policy.types.c.or(Some(policy.types.epilogue())), ..policy.types };
+    let output = Access::elements(Axis::N);
+    Policy { types, c: output, d: output, aliasing: Aliasing::Any, ..policy }
 }
 
 /// The instruction with which one thread multiplies these types.

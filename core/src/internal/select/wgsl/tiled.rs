@@ -3,7 +3,7 @@
 use super::{direct, is_grouped, output, thread_instruction, vectors, with_table};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::policy::{Access, Mainloop, Placed, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
@@ -46,6 +46,7 @@ const BY_THREADS: &[Row] = &[
     prefetch(1, [128, 128], 64, [8, 8]),
     prefetch(1, [128, 64], 64, [8, 8]),
     prefetch(2, [64, 64], 64, [4, 4]),
+    prefetch(2, [32, 64], 128, [4, 4]),
     prefetch(1, [16, 64], 128, [4, 4]),
 ];
 
@@ -55,7 +56,13 @@ const BY_WAVES: &[Row] = &[
     basic([64, 64], 64, [32, 32]),
     prefetch(1, [128, 128], 64, [64, 64]),
     prefetch(1, [128, 128], 128, [64, 32]),
+    prefetch(2, [128, 64], 128, [32, 32]),
+    prefetch(2, [64, 128], 128, [32, 32]),
     prefetch(2, [64, 64], 128, [32, 32]),
+    prefetch(2, [64, 64], 256, [16, 32]),
+    prefetch(2, [32, 64], 256, [16, 16]),
+    prefetch(2, [16, 32], 512, [16, 16]),
+    prefetch(2, [16, 64], 256, [16, 16]),
     prefetch(1, [16, 128], 256, [16, 16]),
 ];
 
@@ -63,9 +70,22 @@ const BY_WAVES: &[Row] = &[
 const USUAL_WAVE: u32 = 32;
 
 pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
-    let loads = [operands.a, operands.b]
-        .map(|operand| direct(&operands.types, operand, Access::elements(operand.major())));
-    policy(target, operands, thread_instruction(&operands.types), GENERAL, loads)
+    policy(target, operands, thread_instruction(&operands.types), GENERAL, by_elements(operands))
+}
+
+pub(super) fn general_by_waves(target: &Target, operands: &Operands) -> Option<Policy> {
+    let instruction = matrix_instruction(target, &operands.types)?;
+    Some(policy(
+        target,
+        operands,
+        instruction,
+        BY_WAVES[0].scaled(instruction),
+        by_elements(operands),
+    ))
+}
+
+fn by_elements(operands: &Operands) -> [Access; 2] {
+    [operands.a, operands.b].map(|it| direct(&operands.types, it, Access::elements(it.major())))
 }
 
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
@@ -170,7 +190,7 @@ fn policy(
         c: output(&operands.types, operands.c),
         d: output(&operands.types, operands.d),
         partials: false,
-        aliasing: false,
+        aliasing: Aliasing::None,
         mainloop: Mainloop::Stepped { slots: row.slots, thread_tile, promotes: false },
     }
 }

@@ -4,7 +4,7 @@ use super::{direct, output, thread_instruction, vectors, with_table};
 use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::packing::CHUNK;
-use crate::internal::policy::{Access, Mainloop, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
@@ -70,7 +70,7 @@ fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32, depth: u32) 
         c: output(&operands.types, operands.c),
         d: output(&operands.types, operands.d),
         partials: false,
-        aliasing: false,
+        aliasing: Aliasing::None,
         mainloop: Mainloop::Vector { thread_tile: [rows, cols] },
     }
 }

@@ -1,90 +1,59 @@
 //! How long a pass takes on an NVIDIA card.
 //!
 //! A kernel is as slow as the slowest of the units that it keeps busy: the multipliers, the way into
-//! shared memory, the L2 cache, and memory. The peaks come from data sheets. The overheads, in cycles
-//! and microseconds, are fitted to timings of every kernel over a few hundred shapes on an H100, and
-//! the other cards borrow them.
+//! shared memory, the L2 cache, and memory. The peaks are the card's, and the overheads are coefficients.
 
 mod hopper;
+mod ring;
+mod tiled;
 
-use crate::internal::index::{Axis, Shape};
-use crate::internal::instruction::{Family, Instruction};
+use super::coefficients::Coefficients;
+use crate::internal::instruction::Family;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
-use crate::internal::policy::{Mainloop, Placed, Policy};
-use crate::internal::target::{Sm, Target};
-use crate::{Activation, DType, Schedule};
+use crate::internal::policy::{Mainloop, Policy};
+use crate::internal::select::coefficients::when;
+use crate::internal::target::Target;
+use crate::{Activation, DType};
 
-/// The peaks of a typical card of one architecture.
-struct Card {
-    cycles_per_us: f64,
-    memory_bytes_per_us: f64,
-    /// Multiply-adds in a cycle of one multiprocessor: FMAs of f32 and of f64, then tensor cores on
-    /// 16-bit inputs and on f64.
-    fma: [f64; 2],
-    tensor: [f64; 2],
-    units: f64,
-}
+/// Instructions of one thread that a multiprocessor issues in a cycle.
+const ISSUE_RATE: f64 = 128.0;
 
-impl Card {
-    fn new(sm: Sm, target: &Target) -> Self {
-        let (cycles_per_us, gb_per_s, fma, tensor) = match sm {
-            Sm::Sm75 => (1400.0, 280.0, [64.0, 2.0], [512.0, 2.0]),
-            Sm::Sm80 => (1400.0, 1400.0, [64.0, 32.0], [1024.0, 64.0]),
-            Sm::Sm89 => (2500.0, 920.0, [128.0, 2.0], [256.0, 2.0]),
-            Sm::Sm90a => (1980.0, 2950.0, [128.0, 64.0], [2048.0, 128.0]),
-        };
-        Self {
-            cycles_per_us,
-            memory_bytes_per_us: 1e3 * gb_per_s,
-            fma,
-            tensor,
-            units: target.units.into(),
-        }
-    }
-
-    /// The cycles in which a multiprocessor multiplies `tile`, at its peak.
-    fn multiply(&self, instruction: &Instruction, tile: Shape) -> f64 {
-        let per_cycle = match (instruction.family, instruction.a) {
-            (Family::Fma, DType::F64) => self.fma[1],
-            (Family::Fma, _) => self.fma[0],
-            (_, DType::F64) => self.tensor[1],
-            (_, input) => self.tensor[0] * 2.0 / f64::from(input.size()),
-        };
-        tile.volume() / per_cycle / if instruction.sparse { 2.0 } else { 1.0 }
-    }
-}
-
-/// From one kernel's end to the next one's first load.
-const LAUNCH_US: f64 = 1.5;
-
-pub(super) fn microseconds(sm: Sm, target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
-    let card = Card::new(sm, target);
+pub(super) fn microseconds(
+    target: &Target,
+    fit: &Coefficients,
+    kernel: &Kernel,
+    pass: &Pass,
+) -> f64 {
+    let bytes_per_us = 1e3 * f64::from(target.peaks.memory_gb_per_s) * fit.memory_efficiency;
     match (kernel, &pass.task) {
         (_, Task::Copy { to, .. }) => {
-            // It reads and writes each byte, though the cache often holds the copy.
             let bytes = to.layout.span().map_or(0, |span| span.end - span.start) as f64;
-            0.6 + 1.45 * bytes / card.memory_bytes_per_us
+            fit.repack_us + fit.repack_traffic * bytes / bytes_per_us
         }
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
-            let job = Job { card, policy, tiled };
-            match policy.mainloop {
-                Mainloop::Specialised(own) => LAUNCH_US + hopper::microseconds(&job, own),
-                _ => LAUNCH_US + job.in_waves(pass.blocks),
-            }
+            let job = Job { target, fit, policy, tiled, bytes_per_us };
+            when(policy.partials, fit.unadmitted_us)
+                + match policy.mainloop {
+                    Mainloop::Specialised(own) if policy.joins() => hopper::joined(&job, own),
+                    Mainloop::Specialised(own) => hopper::persistent(&job, own),
+                    _ => tiled::microseconds(&job, pass.blocks),
+                }
         }
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
-            reduction(&card, reduce, tiled, pass.blocks)
+            let slots = f64::from(tiled.partition.slots());
+            fit.reduce_us
+                + fit.reduce_slot_us * slots / f64::from(tiled.partition.tail())
+                + fit.reduce_block_us * f64::from(pass.blocks)
+                + fit.reduce_traffic * slots * slot_bytes(reduce, tiled) / bytes_per_us
         }
         (Kernel::Repack(_), Task::Multiply(_)) => 0.0,
     }
 }
 
-fn reduction(card: &Card, reduce: &Reduce, tiled: &Tiled, blocks: u32) -> f64 {
-    let slots = f64::from(tiled.partition.slots());
-    let slot_bytes = f64::from(reduce.slot_elements() * reduce.types.accumulator.size());
-    let bytes = slots * slot_bytes * filled(tiled, reduce.tile).iter().product::<f64>();
-    let in_turn = slots / f64::from(tiled.partition.tail());
-    1.7 + 0.08 * in_turn + 0.0012 * f64::from(blocks) + bytes / (2.0 * card.memory_bytes_per_us)
+/// The mean bytes of a slot that lie inside D.
+fn slot_bytes(reduce: &Reduce, tiled: &Tiled) -> f64 {
+    let [rows, cols] = filled(tiled, reduce.tile);
+    f64::from(reduce.slot_elements() * reduce.types.accumulator.size()) * rows * cols
 }
 
 /// The fraction of the tiles' rows, and of their columns, that lie inside D.
@@ -94,26 +63,57 @@ fn filled(tiled: &Tiled, [rows, cols]: [u32; 2]) -> [f64; 2] {
     [fraction(size.m, order.tiles_m, rows), fraction(size.n, order.tiles_n, cols)]
 }
 
-/// A maximum with rounded corners: units that are all nearly saturated get in each other's way.
-fn slowest<const N: usize>(times: [f64; N], sharpness: i32) -> f64 {
-    times.iter().map(|time| time.powi(sharpness)).sum::<f64>().powf(1.0 / f64::from(sharpness))
-}
-
+/// A product kernel's pass on one card.
 struct Job<'a> {
-    card: Card,
+    target: &'a Target,
+    fit: &'a Coefficients,
     policy: &'a Policy,
     tiled: &'a Tiled,
+    bytes_per_us: f64,
 }
 
 impl Job<'_> {
+    fn units(&self) -> f64 {
+        self.target.units.into()
+    }
+
+    fn in_us(&self, cycles: f64) -> f64 {
+        cycles / f64::from(self.target.peaks.megahertz)
+    }
+
     fn filled(&self) -> [f64; 2] {
         let tile = self.policy.cluster_tile();
         filled(self.tiled, [tile.m, tile.n])
     }
 
+    /// The mean elements of a block's tile that lie inside D.
+    fn elements(&self) -> f64 {
+        f64::from(self.policy.tile.m * self.policy.tile.n) * self.filled().iter().product::<f64>()
+    }
+
+    /// The k tiles of a block that does one unit of work.
+    fn steps(&self) -> f64 {
+        let partition = self.tiled.partition;
+        if partition.tail() > 0 { partition.share } else { partition.k_tiles }.into()
+    }
+
     /// The microseconds in which each matrix passes through memory once.
     fn streaming(&self) -> f64 {
-        self.tiled.product.least_bytes() / self.card.memory_bytes_per_us
+        self.tiled.product.least_bytes() / self.bytes_per_us
+    }
+
+    /// The cycles in which a multiprocessor multiplies one k tile, at its peak.
+    fn multiplying(&self) -> f64 {
+        let (Policy { instruction, tile, .. }, peaks) = (self.policy, self.target.peaks);
+        let of_halves = |rate: u32| rate * DType::F16.size() / instruction.a.size();
+        let per_cycle = match (instruction.family, instruction.a) {
+            (Family::Fma, DType::F64) => peaks.fma[1],
+            (Family::Fma, _) => peaks.fma[0],
+            (_, DType::F64) => peaks.matrix[1],
+            (Family::Wgmma, _) => of_halves(peaks.matrix_from_smem),
+            _ => of_halves(peaks.matrix[0]),
+        };
+        tile.volume() / f64::from(per_cycle << u32::from(instruction.sparse))
     }
 
     /// The cycles in which a multiprocessor decodes the weights of one k tile.
@@ -126,67 +126,21 @@ impl Job<'_> {
             && packing.bits <= 4
             && !packing.has_two_levels()
             && packing.table().is_none();
-        let instructions = if in_pairs { 3.0 } else { 5.5 };
-        f64::from(tile.along(along) * tile.k) * instructions / 128.0
+        let instructions =
+            if in_pairs { self.fit.paired_decoding } else { self.fit.single_decoding };
+        f64::from(tile.along(along) * tile.k) * instructions / ISSUE_RATE
     }
 
-    /// The cycles that each element of D takes in the epilogue, on top of rounding and storing it.
+    /// The cycles that each element of D takes in the epilogue, on top of rounding and storing it. C's
+    /// value costs as much as two of a line's.
     fn per_element(&self) -> f64 {
-        let types = self.policy.types;
+        let (types, fit) = (self.policy.types, self.fit);
         let activation = match types.activation {
             None | Some(Activation::Relu) => 0.0,
-            Some(Activation::Gelu) => 0.3,
-            Some(_) => 0.19,
+            Some(Activation::Gelu) => fit.gelu_cycles,
+            Some(_) => fit.activation_cycles,
         };
-        let vectors = types.lines.iter().count();
-        activation + 0.15 * vectors as f64 + if types.c.is_some() { 0.3 } else { 0.0 }
-    }
-
-    /// Kernels whose blocks each do one unit of work.
-    fn in_waves(&self, blocks: u32) -> f64 {
-        let Self { card, policy, tiled } = self;
-        let (tile, partition) = (policy.tile, tiled.partition);
-        let steps =
-            f64::from(if partition.tail() > 0 { partition.share } else { partition.k_tiles });
-        let multiply = card.multiply(&policy.instruction, tile);
-        let bytes = f64::from((tile.m + tile.n) * tile.k * policy.instruction.a.size());
-        let product = &tiled.product;
-        let inputs = [
-            (Placed::a(product.a.layout), policy.a, tile.m),
-            (Placed::b(product.b.layout), policy.b, tile.n),
-        ];
-        let gathering = inputs.map(|(operand, access, rows)| {
-            let elements = f64::from(rows * tile.k);
-            // Against the grain, each element is a request of its own.
-            let per_element = if operand.major() == access.along { 0.04 } else { 2.5 };
-            let whole = access.vector_bytes.is_some() || operand.layout.format().is_some();
-            if whole { 0.0 } else { elements * per_element }
-        });
-        let issue = match (policy.schedule, policy.instruction.family) {
-            // Widening each element costs more than multiplying it.
-            (Schedule::Vector, _) => 3.5 * multiply + bytes / 100.0,
-            // FMAs share their issue slots with loads. Tensor cores run beside them.
-            (_, Family::Fma) => 1.1 * multiply + bytes / 42.0,
-            _ => (0.5 * multiply + bytes / 35.0).max(multiply + bytes / 150.0),
-        };
-        let latency = 900.0 / f64::from(policy.smem.stages.max(2) - 1)
-            + if policy.schedule == Schedule::Basic { 250.0 } else { 0.0 };
-        // Between a tile's barriers, fewer loads are in flight than memory needs.
-        let streaming =
-            self.streaming() * if policy.schedule == Schedule::Vector { 1.0 } else { 1.1 };
-        let step = issue + gathering.iter().sum::<f64>() + self.decoding();
-        let stored = f64::from(tile.m * tile.n) * self.filled().iter().product::<f64>();
-        let epilogue =
-            stored * (self.per_element() + if policy.d.along == Axis::N { 0.2 } else { 0.5 });
-
-        // The blocks that groups leave without a tile end at once.
-        let blocks = if product.groups.is_some() { tiled.tiles() as f64 } else { blocks.into() };
-        let per_unit = (blocks / card.units).ceil();
-        let waves = (per_unit / f64::from(policy.blocks_per_unit)).ceil();
-        let cycles = [
-            per_unit * (steps * step + epilogue),
-            waves * (steps * (0.85 * step + latency) + epilogue),
-        ];
-        slowest([cycles[0] / card.cycles_per_us, cycles[1] / card.cycles_per_us, streaming], 8)
+        activation
+            + fit.line_cycles * (types.lines.iter().count() + 2 * types.c.iter().count()) as f64
     }
 }

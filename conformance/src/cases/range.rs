@@ -1,0 +1,196 @@
+//! One plan over its whole range, and the bits of an invariant one.
+
+use std::num::NonZero;
+
+use anygemm::Precision::*;
+use anygemm::internal::{Slot, compilations, plan_exact};
+use anygemm::{Activation, DType, Device, Layout, Plan, PlanOptions, Precision, Problem};
+use anyhow::{Context, Result, ensure};
+
+use super::cover::{able, one_of_each_kind};
+use super::{Case, Need};
+use crate::flavour::{Flavour, LINEAR, Scales};
+use crate::label;
+use crate::random::Fill;
+use crate::trial::{Trial, poisoned_workspace};
+
+const ROWS: [usize; 6] = [1, 3, 17, 64, 130, 300];
+/// The n and k of a layer that is narrow enough for few rows to split its k.
+const LAYER: [usize; 2] = [136, 1280];
+
+pub fn cases() -> Vec<Case> {
+    let plain = Flavour::default();
+    let weights = |name: &str| Flavour { weights: name.parse().ok(), ..plain };
+    let scaled = |scales| Flavour { scales: Some(scales), ..plain };
+    let fused = Flavour { bias: true, activation: Some(Activation::Silu), ..plain };
+    // A quick suite has the first of each.
+    let ranges = [
+        (F16, plain),
+        (F32, Flavour { bias: true, ..plain }),
+        (F16, weights("q4_k")),
+        (Fp8, scaled(Scales::Block)),
+    ];
+    let invariants = [
+        (F16, plain),
+        (Bf16, fused),
+        (F32, plain),
+        (Tf32, plain),
+        (F64, plain),
+        (I8, scaled(Scales::Line)),
+        (Fp8, scaled(Scales::Line)),
+        (Fp8, scaled(Scales::Block)),
+        (Bf16, weights("int4")),
+        (F16, weights("q4_k")),
+        (F32, weights("q6_k")),
+        (F16, weights("sparse")),
+    ];
+    let family = |name: &str,
+                  layers: &[(Precision, Flavour)],
+                  check: fn(&Device, Layer) -> Result<()>| {
+        let case = |(index, &(precision, flavour)): (usize, &(Precision, Flavour))| {
+            let name = [vec![format!("{name}/{precision}")], flavour.words()].concat().join("/");
+            let case = Case::new(name, precision, move |device| {
+                check(device, Layer { precision, flavour })
+            });
+            if index > 0 { case.slow() } else { case }
+        };
+        layers.iter().enumerate().map(case).collect::<Vec<_>>()
+    };
+    // Compilations are counted for the whole device.
+    let ranges = family("range", &ranges, range).into_iter().map(Case::alone);
+    ranges
+        .chain(
+            family("invariant", &invariants, invariant)
+                .into_iter()
+                .map(|it| it.needs(Need::Kernels)),
+        )
+        .collect()
+}
+
+#[derive(Clone, Copy)]
+struct Layer {
+    precision: Precision,
+    flavour: Flavour,
+}
+
+impl Layer {
+    /// D has the type of the sums, so that rounding hides none of their bits.
+    fn problem(self, m: usize) -> Result<Problem> {
+        let problem = self.flavour.problem(self.precision, [m, LAYER[0], LAYER[1]], LINEAR)?;
+        let (d, dtype) = (problem.d(), if self.precision == F64 { DType::F64 } else { DType::F32 });
+        let wide = Layout::row_major(dtype, d.rows(), d.cols())
+            .with_batches(d.batches(), d.batch_strides());
+        Ok(problem.over(problem.layouts().with(Slot::D, wide))?)
+    }
+}
+
+fn moved(problem: Problem, slot: Slot, offset: u64) -> Result<Problem> {
+    Ok(problem.over(problem.layouts().with(slot, problem.layouts()[slot].with_offset(offset)))?)
+}
+
+/// The trial's values in the usual places, with A at an odd element, and with D after A in one buffer:
+/// far enough for a binding of its own, and not.
+fn placements(trial: &Trial, problem: Problem) -> Result<[Trial; 4]> {
+    let on = |problem, homes| {
+        let mut trial = Trial { homes, ..trial.clone() };
+        trial.judge.problem = problem;
+        trial
+    };
+    let (apart, shared): (fn(_) -> _, fn(_) -> _) =
+        (|slot| slot, |slot| if slot == Slot::A { Slot::D } else { slot });
+    let after_a = |gap: u64| {
+        let start = problem.a().span()?.end.next_multiple_of(256) + gap;
+        moved(
+            moved(problem, Slot::A, gap / u64::from(problem.a().dtype().size()))?,
+            Slot::D,
+            start / u64::from(problem.d().dtype().size()),
+        )
+    };
+    Ok([
+        on(problem, apart),
+        on(moved(problem, Slot::A, 1)?, apart),
+        on(after_a(0)?, shared),
+        on(after_a(16)?, shared),
+    ])
+}
+
+/// Launches with so many bytes of workspace, checks, and gives the bytes of D's first matrix.
+fn launch(plan: &Plan, trial: &Trial, bytes: u64) -> Result<Vec<u8>> {
+    let workspace = if bytes == plan.workspace() {
+        poisoned_workspace(plan)?
+    } else {
+        plan.device().allocate(bytes)?
+    };
+    let staged = trial.stage(plan.device())?;
+    let args = staged.args().workspace(&workspace);
+    let kernel = plan.kernel(args)?.map_or("the CPU".into(), |it| label(&it));
+    plan.launch(args)?;
+    staged
+        .check()
+        .with_context(|| format!("{trial}, on {kernel} with {bytes} bytes of workspace"))?;
+    let span = trial.judge.problem.d().batch(0, 0)?.span()?;
+    Ok(staged.output()?[span.start as usize..span.end as usize].to_vec())
+}
+
+/// Any rows, placement and workspace are served, and nothing is compiled for them.
+fn range(device: &Device, layer: Layer) -> Result<()> {
+    let plan = device.plan(&layer.problem(4096)?)?;
+    let (compiled, whole) =
+        (compilations(device), Trial::new(layer.problem(300)?, Fill::Integers)?);
+    for m in ROWS {
+        for trial in placements(&whole, layer.problem(m)?)? {
+            for bytes in [plan.workspace(), 0, 4096] {
+                launch(&plan, &trial, bytes)?;
+            }
+        }
+    }
+    ensure!(compilations(device) == compiled, "a launch compiled a kernel");
+    Ok(())
+}
+
+/// The first rows have the same bits from every launch of one plan, from every kind of kernel that a
+/// fresh plan may take, and in a batch or a group.
+fn invariant(device: &Device, layer: Layer) -> Result<()> {
+    let (options, bounds) = (PlanOptions::new().invariant(true), layer.problem(300)?);
+    let whole = Trial::new(bounds, Fill::Random)?.scaled(0.3, 0.0);
+    let plan = device.plan_with(&bounds, &options)?;
+    let expected = launch(&plan, &whole, plan.workspace())?;
+    let compare = |plan: &Plan, trial: &Trial, bytes: u64, rows: usize| {
+        let (found, length) = (launch(plan, trial, bytes)?, expected.len() / 300 * rows);
+        let kernel = plan.description().map(label).unwrap_or_default();
+        ensure!(
+            found[..length] == expected[..length],
+            "{trial} has other bits, from a plan for {kernel} with {bytes} bytes"
+        );
+        anyhow::Ok(())
+    };
+    for m in ROWS {
+        for (index, trial) in placements(&whole, layer.problem(m)?)?.iter().enumerate() {
+            compare(&plan, trial, plan.workspace(), m)?;
+            // Without a workspace, an awkward launch is refused if no kernel could keep its bits.
+            match compare(&plan, trial, 0, m) {
+                Err(error) if index % 2 == 1 && error.to_string().contains("needs a workspace") => {
+                }
+                outcome => outcome?,
+            }
+        }
+    }
+    let exact = |trial: &Trial, options: &PlanOptions| {
+        let plan = pollster::block_on(plan_exact(device, &trial.judge.problem, options))?;
+        compare(&plan, trial, plan.workspace(), 17)
+    };
+    let few = |layer: Layer| anyhow::Ok(placements(&whole, layer.problem(17)?)?[0].clone());
+    for swapped in [false, true] {
+        let kernels = able(device, &layer.problem(17)?, &options.clone().swapped(swapped))
+            .unwrap_or_default();
+        for kernel in one_of_each_kind(&kernels) {
+            exact(&few(layer)?, &kernel.options().invariant(true))?;
+        }
+    }
+    let [batch, groups] =
+        [(NonZero::new(3), None), (None, NonZero::new(3))].map(|(batch, groups)| {
+            few(Layer { flavour: Flavour { batch, groups, ..layer.flavour }, ..layer })
+        });
+    exact(&batch?, &options)?;
+    exact(&groups?.with_offsets(&[0, 17, 18, 51]), &options)
+}

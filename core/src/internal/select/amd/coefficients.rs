@@ -1,0 +1,16 @@
+//! The overheads of AMD's kernels. Nothing has been timed there, so they are guesses that only rank kernels.
+
+crate::internal::select::coefficients::coefficients! {
+    /// From one kernel's end to the next one's first load.
+    launch_us = 3.0,
+    /// Cycles from a load's start to its data being there.
+    latency = 900.0,
+    /// Bytes that reach a compute unit in a cycle.
+    cache_bytes = 32.0,
+    /// The k tiles that the `vector` kernel has in flight.
+    vector_tiles_in_flight = 4.0,
+    /// How many times longer a step takes if it spills.
+    spilling = 4.0,
+    /// Cycles to finish an element of D.
+    store_cycles = 0.2,
+}

@@ -1,0 +1,167 @@
+//! The overheads of NVIDIA's kernels, fitted to an H100. The other cards borrow them.
+//!
+//! A *step* is one k tile in one block. Cycles are a multiprocessor's.
+
+crate::internal::select::coefficients::coefficients! {
+    /// The share of memory's peak that a stream reaches.
+    memory_efficiency = 0.88,
+    /// From one kernel's end to the next one's first load.
+    launch_us = 1.5,
+    /// What a kernel that leaves partial sums loses by not letting the next one start early.
+    unadmitted_us = 0.3,
+
+    /// A repack's launch.
+    repack_us = 0.6,
+    /// The bytes that pass through memory for each that it copies. The cache often holds the copy.
+    repack_traffic = 1.45,
+
+    /// A reduce pass's launch.
+    reduce_us = 1.4,
+    /// For each slot that its threads add in turn.
+    reduce_slot_us = 0.08,
+    /// For each of its blocks.
+    reduce_block_us = 0.0012,
+    /// The bytes that pass through memory for each of the slots'. The rest come from the cache.
+    reduce_traffic = 0.5,
+
+    /// Instructions that decode a weight, if two of them take the same ones.
+    paired_decoding = 3.0,
+    /// The same for any other weight.
+    single_decoding = 5.5,
+    /// Cycles for an element's exact GELU.
+    gelu_cycles = 0.3,
+    /// For its SiLU or tanh GELU.
+    activation_cycles = 0.19,
+    /// For its value of a bias or a scale.
+    line_cycles = 0.15,
+
+    /// Cycles to gather an element from a line whose others are gathered beside it.
+    gather_cycles = 0.04,
+    /// The same against the grain, where each element is a request of its own.
+    scatter_cycles = 2.5,
+    /// Cycles that the `vector` kernel takes for each of its FMAs'. Widening costs more than multiplying.
+    vector_per_fma = 3.5,
+    /// Cycles for each byte that it loads.
+    vector_byte_cycles = 0.01,
+    /// Cycles that one of its steps waits for memory.
+    vector_latency = 900.0,
+    /// What it takes beyond a launch.
+    vector_start_us = 0.1,
+    /// Its time over that of streaming its matrices.
+    vector_streaming = 1.0,
+    /// Cycles that a tiled kernel takes for each of its FMAs'.
+    tiled_per_fma = 1.1,
+    /// Cycles for each byte that it stages, whose loads share the FMAs' issue slots.
+    fma_byte_cycles = 0.024,
+    /// The share of the tensor cores' time that also keeps the issue slots busy.
+    mma_issue = 0.5,
+    /// Cycles of those slots for each staged byte.
+    mma_issue_byte_cycles = 0.029,
+    /// Cycles that a kernel takes for each of the tensor cores'.
+    tiled_per_mma = 1.0,
+    /// Cycles for which each staged byte keeps the tensor cores waiting.
+    mma_byte_cycles = 0.0067,
+    /// Cycles from a load to its data, which a kernel's stages share.
+    tiled_latency = 900.0,
+    /// The second barrier of each step under `basic`.
+    basic_barrier_cycles = 250.0,
+    /// The share of a lone block's step that doesn't hide behind that latency.
+    tiled_unhidden = 0.85,
+    /// What a tiled kernel takes beyond a launch.
+    tiled_start_us = 0.1,
+    /// Its time over that of streaming. Between its barriers, fewer loads are in flight than memory needs.
+    tiled_streaming = 1.1,
+    /// Cycles to store an element from registers, along D's rows.
+    store_cycles = 0.2,
+    /// The same across them.
+    store_across_cycles = 0.5,
+
+    /// Lines that the L2 cache delivers in a cycle, for each multiprocessor of the card.
+    cache_lines_per_cycle = 0.417,
+    /// The most that one multiprocessor takes in a cycle.
+    unit_lines_per_cycle = 0.5,
+    /// Cycles of a step for a producer's barriers.
+    producer_cycles = 150.0,
+    /// For each box that it loads.
+    box_cycles = 28.0,
+    /// For each line of a box that starts inside a sector.
+    unaligned_line_cycles = 0.7,
+    /// From a stage's release to its being full again.
+    refill_cycles = 1400.0,
+    /// Cycles for each line that passes through shared memory, with dense or sparse operands.
+    smem_line_cycles = 0.8,
+    /// The share of the cache's time that slows the products down, since the card runs at its power limit.
+    moving_share = 0.14,
+    /// What that share grows by in a long run.
+    hot_moving_share = 0.12,
+    /// Cycles that a line which arrives by multicast costs in the same way.
+    multicast_line_cycles = 0.15,
+    /// Cycles that `wgmma` takes for each of its peak's.
+    wgmma_per_peak = 1.0,
+    /// The same for a consumer that promotes its sums, while a second one multiplies.
+    paired_promotion = 1.07,
+    /// The same for one that is alone at its tile.
+    lone_promotion = 1.6,
+    /// Cycles of a step that a consumer needs for its barriers and its chain of `wgmma`s.
+    consumer_cycles = 100.0,
+    /// What waiting for each step's sums adds to that.
+    promotion_cycles = 150.0,
+    /// Cycles of a step in which a pair's waves wait for their own decoding.
+    decoding_latency = 380.0,
+    /// The share of a pair's products that doesn't overlap its decoding.
+    decoding_unhidden = 0.45,
+    /// The share of decoding that is left to a kernel that scales its sums, and not its weights.
+    bare_decoding = 0.8,
+    /// Lines that TMA pads with zeros in a microsecond, for all multiprocessors together.
+    clipped_lines_per_us = 20000.0,
+    /// The share of the bytes that several clusters read which both halves of the L2 cache fetch.
+    fetched_twice = 0.11,
+
+    /// A persistent kernel's barriers, tensor maps and first load.
+    persistent_start_us = 0.25,
+    /// What starting as clusters adds.
+    multicast_start_us = 0.09,
+    /// Its time over that of streaming.
+    persistent_streaming = 1.0,
+    /// Cycles of its epilogue, besides those for each element.
+    epilogue_cycles = 360.0,
+    /// For each byte of D.
+    staged_byte_cycles = 0.041,
+    /// For each element that TMA can't store.
+    by_lanes_cycles = 0.12,
+    /// The share of an epilogue that slows the other consumer's products under `pingpong`.
+    pingpong_unhidden = 0.3,
+    /// The share of an epilogue that is left when results wait in registers for the next mainloop.
+    held_unhidden = 0.6,
+    /// Cycles that a producer takes to find its next tile.
+    seek_cycles = 300.0,
+    /// The share of the last tiles' bytes that reach memory after the last product.
+    last_traffic = 1.0,
+    /// Cycles to store a partial sum.
+    partial_cycles = 0.18,
+    /// The same under stream-K, whose blocks store twice and lose the cache by being out of step along k.
+    streamed_partial_cycles = 0.75,
+
+    /// What a small product takes from its first load to its last store, besides its steps and elements.
+    cluster_start_us = 0.4,
+    /// What it takes more if the kernel before it leaves it no room to start early.
+    crowded_start_us = 0.5,
+    /// What each later round of its blocks takes to start.
+    round_us = 1.0,
+    /// From a block's sending its sums to their owners' having them.
+    join_us = 0.2,
+    /// What each block of the cluster adds to that.
+    join_block_us = 0.02,
+    /// Cycles for each sum that a block sends.
+    sent_sum_cycles = 0.15,
+    /// Cycles for each element that a block finishes.
+    joined_store_cycles = 0.2,
+    /// The same across D's rows.
+    joined_store_across_cycles = 0.3,
+    /// A small product's time over that of streaming.
+    cluster_streaming = 1.0,
+    /// What it adds to that, though the next kernel fetches meanwhile.
+    early_streaming_us = 0.3,
+    /// The same if the next kernel has no room.
+    late_streaming_us = 1.5,
+}

@@ -1,0 +1,122 @@
+//! The cost of a *step* of Hopper's kernels: one k tile's way through one block's ring.
+
+use super::Job;
+use crate::Schedule;
+use crate::internal::policy::Placed;
+use crate::internal::select::coefficients::{slowest, when};
+use crate::internal::smem::BANK_LINE_BYTES;
+use crate::internal::specialised::Specialised;
+
+/// Memory moves this much at a time.
+const SECTOR_BYTES: u32 = 32;
+/// After so many steps the card is as hot as it gets.
+const HOT_STEPS: f64 = 256.0;
+
+pub(super) struct Ring<'a> {
+    job: &'a Job<'a>,
+    own: Specialised,
+    /// Of A and B together.
+    loads: Loads,
+}
+
+impl<'a> Ring<'a> {
+    pub fn new(job: &'a Job<'a>, own: Specialised) -> Self {
+        let mut loads = Loads::default();
+        [0, 1].into_iter().for_each(|operand| loads.add(job, operand));
+        Self { job, own, loads }
+    }
+
+    /// The cycles of a step, while so many `blocks` run on the card and `neighbours` on this
+    /// multiprocessor, for so many `steps`.
+    pub fn step(&self, blocks: f64, neighbours: f64, steps: f64) -> f64 {
+        let (Self { job, own, loads }, Job { fit, policy, .. }) = (self, self.job);
+        let from_cache = blocks / job.units() * loads.cache_lines / fit.cache_lines_per_cycle;
+        let arriving =
+            neighbours * (loads.cache_lines + loads.multicast_lines) / fit.unit_lines_per_cycle;
+        let moving = (fit.moving_share + fit.hot_moving_share * (steps / HOT_STEPS).min(1.0))
+            * from_cache
+            + fit.multicast_line_cycles * loads.multicast_lines;
+        let is_alone =
+            policy.schedule == Schedule::Pingpong || f64::from(own.consumers) * neighbours < 2.0;
+        let multiplying = job.multiplying()
+            * match (own.promotes && policy.types.weights.is_none(), is_alone) {
+                (false, _) => fit.wgmma_per_peak,
+                (true, false) => fit.paired_promotion,
+                (true, true) => fit.lone_promotion,
+            };
+        let busy = neighbours * multiplying.max(fit.smem_line_cycles * self.smem_lines()) + moving;
+        let decoding = job.decoding() * if own.promotes { fit.bare_decoding } else { 1.0 };
+        let decoding = when(
+            decoding > 0.0,
+            neighbours * (decoding + fit.decoding_unhidden * multiplying)
+                + fit.decoding_latency / f64::from(own.pairs),
+        );
+        let consuming = fit.consumer_cycles + when(own.promotes, fit.promotion_cycles);
+        let refill = fit.refill_cycles / f64::from(policy.smem.stages);
+        let producing = fit.producer_cycles + loads.issue_cycles;
+        slowest([busy, producing, consuming, from_cache, arriving, refill, decoding], 8)
+    }
+
+    /// Each fragment of 64 rows reads itself and all of B from shared memory, which TMA writes meanwhile.
+    fn smem_lines(&self) -> f64 {
+        let (smem, policy) = (&self.job.policy.smem, self.job.policy);
+        let fragments = policy.tile.m / policy.instruction.shape.m;
+        f64::from((2 * smem.size_a() + (fragments + 1) * smem.size_b()) / BANK_LINE_BYTES)
+    }
+
+    /// The microseconds in which the matrices pass through memory.
+    pub fn streaming(&self) -> f64 {
+        let Self { job, loads, .. } = self;
+        job.streaming() + job.fit.fetched_twice * loads.shared_bytes / job.bytes_per_us
+    }
+
+    /// The microseconds in which TMA pads lines with zeros.
+    pub fn clipping(&self) -> f64 {
+        self.loads.clipped_lines / self.job.fit.clipped_lines_per_us
+    }
+}
+
+/// What loading operands takes.
+#[derive(Default)]
+struct Loads {
+    /// In each step of a block: TMA's cycles, the lines that it reads, and those that arrive by multicast.
+    issue_cycles: f64,
+    cache_lines: f64,
+    multicast_lines: f64,
+    /// In all: the bytes that more than one cluster reads, and the lines that end outside the operand.
+    shared_bytes: f64,
+    clipped_lines: f64,
+}
+
+impl Loads {
+    /// Adds those of A, which is operand 0, or of B. Each tile is read by some clusters, whose blocks
+    /// load a part each.
+    fn add(&mut self, job: &Job<'_>, operand: usize) {
+        let (Job { fit, policy, tiled, .. }, filled) = (job, job.filled()[operand]);
+        let (input, sharers) = (policy.input(operand), policy.cluster()[1 - operand]);
+        let (tile, clusters) = (input.stage, [tiled.order.tiles_n, tiled.order.tiles_m][operand]);
+        if input.packing.is_some() {
+            // Its codes and its records, for each pair of consumers.
+            self.issue_cycles += 2.0 * fit.box_cycles;
+            self.cache_lines += f64::from(tile.size() / BANK_LINE_BYTES / sharers) * filled;
+            return;
+        }
+        let placed =
+            [Placed::a(tiled.product.a.layout), Placed::b(tiled.product.b.layout)][operand];
+        let (matrix, size) = (placed.lines(input.access.along), tile.dtype.size());
+        let lines = f64::from(tile.lines() * tile.slabs() / sharers) * filled;
+        // A line that doesn't start on a line of the cache may straddle two.
+        let pitch = (matrix.row_stride() as u32).wrapping_mul(size);
+        let alignment = 1 << (pitch | BANK_LINE_BYTES).trailing_zeros();
+        let straddling =
+            f64::from(tile.pitch_bytes().saturating_sub(alignment)) / f64::from(BANK_LINE_BYTES);
+        let is_clipped = !tile.k_major && !(matrix.cols() as u32).is_multiple_of(tile.pitch());
+        let (rows, cols) = (matrix.rows() as f64, matrix.cols() as f64);
+        self.issue_cycles += fit.box_cycles * f64::from(tile.slabs())
+            + when(alignment < SECTOR_BYTES, fit.unaligned_line_cycles * lines);
+        self.cache_lines += lines * (1.0 + straddling);
+        self.multicast_lines += lines * f64::from(sharers - 1);
+        self.shared_bytes += when(clusters > 1, rows * cols * f64::from(size));
+        self.clipped_lines += when(is_clipped, rows * f64::from(clusters));
+    }
+}

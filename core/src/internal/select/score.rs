@@ -1,0 +1,127 @@
+//! What one choice would cost for one launch, or why it can't serve.
+
+use super::catalogue;
+use crate::internal::batch::Batching;
+use crate::internal::launch::{Launch, Region};
+use crate::internal::plan::lower::{Lowering, Refusal};
+use crate::internal::plan::{Choice, Kernel, Pass, Product, Task};
+use crate::internal::policy::Policy;
+use crate::internal::specialised::Inbox;
+use crate::internal::target::Target;
+use crate::{PlanOptions, Split};
+
+/// The most workspace that the cost model spends on partial sums.
+const MOST_PARTIAL_BYTES: u64 = 32 << 20;
+
+/// The passes of a product's first piece, and how many such pieces it amounts to.
+#[derive(Debug, Clone)]
+pub struct Sample {
+    kernels: Vec<Kernel>,
+    passes: Vec<Pass>,
+    pieces: f64,
+    pub workspace: u64,
+}
+
+impl Sample {
+    pub fn new(target: &Target, choice: &Choice, launch: &Launch<Region>) -> Option<Self> {
+        let mut lowered = Lowering::new(target, choice, launch, u64::MAX);
+        let pieces = lowered.sample().ok()?;
+        Some(Self {
+            kernels: lowered.kernels.into_owned(),
+            passes: lowered.passes,
+            pieces,
+            workspace: lowered.workspace,
+        })
+    }
+
+    /// The estimate of a model with these coefficients.
+    pub fn microseconds(&self, target: &Target, coefficients: &[f64]) -> f64 {
+        self.pieces * microseconds(target, coefficients, &self.kernels, &self.passes)
+    }
+}
+
+fn microseconds(target: &Target, coefficients: &[f64], kernels: &[Kernel], passes: &[Pass]) -> f64 {
+    let cost =
+        |pass: &Pass| catalogue(target).cost(target, coefficients, &kernels[pass.kernel], pass);
+    passes.iter().map(cost).sum()
+}
+
+/// The microseconds of a lowering that hasn't begun. It is left with its first piece.
+pub(crate) fn estimate(target: &Target, lowering: &mut Lowering<'_>) -> Result<f64, Refusal> {
+    let (pieces, coefficients) = (lowering.sample()?, catalogue(target).model().values);
+    Ok(pieces * microseconds(target, coefficients, &lowering.kernels, &lowering.passes))
+}
+
+/// The estimate, if a plan with these options may take the choice.
+pub(crate) fn score(
+    target: &Target,
+    launch: &Launch<Region>,
+    options: &PlanOptions,
+    choice: &Choice,
+) -> Result<f64, Refusal> {
+    let (problem, policy) = (&launch.problem, &choice.policy);
+    check_limits(target, policy)?;
+    if choice.split != Split::None && !can_split(policy) {
+        return Err(Refusal::Rule("it can't split k"));
+    }
+    if choice.split == Split::Stream && policy.workers(target).is_none() {
+        return Err(Refusal::Rule("stream-K needs a persistent schedule"));
+    }
+    let allowed = options.max_workspace.unwrap_or(u64::MAX);
+    let mut lowered = Lowering::new(target, choice, launch, allowed);
+    let microseconds = estimate(target, &mut lowered)?;
+    if options.split.is_some() {
+        return Ok(microseconds);
+    }
+    if let Some(Pass { kernel, task: Task::Multiply(tiled), .. }) = lowered.passes.last()
+        && matches!(lowered.kernels[*kernel], Kernel::Reduce(_))
+        && lowered.workspace - tiled.partials > MOST_PARTIAL_BYTES
+    {
+        return Err(Refusal::Wasteful("partial sums", lowered.workspace - tiled.partials));
+    }
+    // Padding short lines, or spelling out a broadcast, can make a copy dwarf its matrix.
+    let spans =
+        [problem.a(), problem.b()].map(|it| it.span().map_or(0, |span| span.end - span.start));
+    let reasonable =
+        spans.into_iter().fold(2 * MOST_PARTIAL_BYTES, |sum, it| sum.saturating_add(2 * it));
+    if !options.names_kernel() && lowered.workspace > reasonable {
+        return Err(Refusal::Wasteful("copies of A and B", lowered.workspace));
+    }
+    Ok(microseconds)
+}
+
+pub(super) fn check_limits(target: &Target, policy: &Policy) -> Result<(), Refusal> {
+    let limits = [
+        ("bytes of shared memory", policy.smem.size(), target.smem_per_block),
+        ("threads", policy.threads, target.threads_per_block),
+    ];
+    let exceeded = limits.into_iter().find(|(_, needed, most)| needed > most);
+    exceeded.map_or(Ok(()), |(what, needed, most)| Err(Refusal::Limit { what, needed, most }))
+}
+
+/// The host doesn't know how many tiles groups have, so it can't give their sums slots.
+fn can_split(policy: &Policy) -> bool {
+    policy.joins() || !matches!(policy.types.batching, Batching::Grouped(_))
+}
+
+/// The splits worth scoring: none, and those that give idle blocks something to do.
+pub(crate) fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec<Split> {
+    let (tile, resident) = (policy.cluster_tile(), policy.resident(target));
+    let (tiles, k_tiles) = (product.tiling(tile, resident).1.max(1), product.size().k / tile.k);
+    let filling = (u64::from(resident) / tiles) as u32;
+    let mut splits = vec![Split::None];
+    if policy.joins() {
+        // A second round of blocks costs a cluster less than it would a second pass.
+        let most = (2 * filling).min(k_tiles).min(Inbox::MOST_BLOCKS);
+        let share = |slices: u32| k_tiles.div_ceil(slices);
+        splits.extend((2..=most).filter(|&it| share(it) < share(it - 1)).map(Split::Slices));
+    } else if can_split(policy) {
+        let filling = filling.min(k_tiles / 2);
+        splits.extend([filling, filling / 2].into_iter().filter(|&it| it > 1).map(Split::Slices));
+        if policy.workers(target).is_some_and(|it| !tiles.is_multiple_of(it.into())) && k_tiles > 8
+        {
+            splits.push(Split::Stream);
+        }
+    }
+    splits
+}

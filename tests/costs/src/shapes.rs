@@ -1,0 +1,129 @@
+//! The products that are timed. They are drawn at random, so they owe nothing to any suite.
+
+use fastrand::Rng;
+
+/// Products that differ only in their sizes.
+pub struct Family {
+    /// The flags of `anygemm tune` that say all else.
+    pub flags: &'static str,
+    count: usize,
+    draw: fn(&mut Rng) -> [usize; 3],
+}
+
+const fn family(flags: &'static str, count: usize, draw: fn(&mut Rng) -> [usize; 3]) -> Family {
+    Family { flags, count, draw }
+}
+
+const CUDA: &[Family] = &[
+    family("--precision bf16", 150, layer),
+    family("--precision bf16", 20, any),
+    family("--precision f16 --layout rrr", 16, layer),
+    family("--precision f16 --layout crr", 12, any),
+    family("--precision f16", 16, ragged),
+    family("--precision bf16 --bias --activation gelu-tanh", 12, layer),
+    family("--precision bf16 --bias --activation gelu", 4, layer),
+    family("--precision fp8 --scales line", 32, layer),
+    family("--precision fp8 --scales block", 36, layer),
+    family("--precision i8", 8, layer),
+    family("--precision tf32", 8, small),
+    family("--precision f32", 20, small),
+    family("--precision f64", 8, small),
+    family("--precision bf16 --weights int4", 44, layer),
+    family("--precision f16 --weights q4_k", 24, layer),
+    family("--precision f16 --weights q6_k", 8, layer),
+    family("--precision bf16 --weights q8_0", 12, layer),
+    family("--precision f32 --weights q4_k", 8, small),
+    family("--precision bf16 --weights sparse", 12, layer),
+    family("--precision bf16 --batch 24", 28, heads),
+    family("--precision f16 --batch 100 --layout rrr", 12, heads),
+    family("--precision bf16 --groups 8", 12, experts),
+    family("--precision bf16 --target sm_80", 24, small),
+];
+
+const WGPU: &[Family] = &[
+    family("--precision f16", 64, small),
+    family("--precision f32", 44, small),
+    family("--precision f16 --layout rrr", 16, small),
+    family("--precision f32 --layout rrr", 16, small),
+    family("--precision f16", 8, ragged),
+    family("--precision f32", 8, ragged),
+    family("--precision i8", 8, small),
+    family("--precision f16 --weights int4", 24, small),
+    family("--precision f32 --weights q4_k", 20, small),
+    family("--precision f16 --weights q2_k", 8, small),
+    family("--precision f32 --batch 12", 12, heads),
+    family("--precision f16 --batch 24", 12, heads),
+];
+
+/// Each family of the backend's, with its sizes.
+pub fn of(backend: &str) -> impl Iterator<Item = (&'static Family, Vec<[usize; 3]>)> {
+    let families = if backend == "cuda" { CUDA } else { WGPU };
+    (1..).zip(families).map(|(seed, family)| {
+        let mut random = Rng::with_seed(seed);
+        (family, (0..family.count).map(|_| (family.draw)(&mut random)).collect())
+    })
+}
+
+/// A multiple of `unit`, whose logarithm is uniform.
+fn between(random: &mut Rng, [least, most]: [usize; 2], unit: usize) -> usize {
+    let size = least as f64 * (most as f64 / least as f64).powf(random.f64());
+    (size / unit as f64).round().max(1.0) as usize * unit
+}
+
+/// Half are powers of two, as engines pad them.
+fn tokens(random: &mut Rng, most: usize) -> usize {
+    let rows = between(random, [1, most], 1);
+    if random.bool() { rows.next_power_of_two().min(most) } else { rows }
+}
+
+/// Draws until the product has at most so many multiply-adds, and B at most 2²⁸ elements.
+fn within(random: &mut Rng, most: f64, draw: fn(&mut Rng) -> [usize; 3]) -> [usize; 3] {
+    let fits = |&[m, n, k]: &[usize; 3]| (m * n * k) as f64 <= most && n * k <= 1 << 28;
+    std::iter::repeat_with(|| draw(random)).find(fits).unwrap_or_default()
+}
+
+/// Two in three have more rows than decoding does, where the choice is harder.
+fn layer(random: &mut Rng) -> [usize; 3] {
+    within(random, 4e11, |random| {
+        let many = between(random, [24, 6000], if random.clone().bool() { 32 } else { 1 });
+        let m = if random.u8(..3) == 0 { tokens(random, 32) } else { many };
+        [m, between(random, [512, 40_000], 64), between(random, [512, 20_000], 256)]
+    })
+}
+
+/// For kernels that take far longer.
+fn small(random: &mut Rng) -> [usize; 3] {
+    within(random, 3e10, |random| {
+        [
+            tokens(random, 4096),
+            between(random, [256, 16_384], 64),
+            between(random, [256, 12_000], 256),
+        ]
+    })
+}
+
+fn any(random: &mut Rng) -> [usize; 3] {
+    within(random, 2e11, |random| {
+        [[32, 8192], [32, 8192], [32, 65_536]].map(|it| between(random, it, 8))
+    })
+}
+
+fn ragged(random: &mut Rng) -> [usize; 3] {
+    within(random, 3e10, |random| {
+        [[8, 5000], [100, 5000], [100, 5000]].map(|it| between(random, it, 1))
+    })
+}
+
+/// Attention's two products, while decoding and over a whole sequence.
+fn heads(random: &mut Rng) -> [usize; 3] {
+    within(random, 3e8, |random| {
+        let unit = if random.bool() { 64 } else { 1 };
+        let (length, width) = (between(random, [48, 6000], unit), 32 << random.u8(..3));
+        let m = if random.u8(..3) == 0 { tokens(random, 8) } else { length.min(1536) };
+        if random.u8(..3) == 0 { [m, width, length] } else { [m, length, width] }
+    })
+}
+
+fn experts(random: &mut Rng) -> [usize; 3] {
+    [tokens(random, 512), between(random, [512, 4096], 128), between(random, [512, 4096], 128)]
+}

@@ -1,0 +1,44 @@
+//! The cost models, on timings that their fit never saw.
+
+use anygemm::PlanOptions;
+use anygemm_conformance::label;
+use anygemm_core::internal::select;
+use anygemm_costs::timings::{self, Product};
+use anygemm_costs::{Subject, fit};
+
+#[test]
+fn the_choice_is_near_the_best_timed_kernel() {
+    for subject in Subject::ALL {
+        let products = timings::read(subject).unwrap();
+        let held_back: Vec<_> = products.iter().filter(|it| it.is_held_back).collect();
+        let [mean, worst] = fit::losses(&held_back, select::model(&products[0].target).values);
+        assert!(held_back.len() >= 60);
+        assert!(
+            mean <= 1.03 && worst <= 1.15,
+            "{}: {mean} on average, {worst} at worst",
+            subject.backend
+        );
+
+        // Those figures are for the choice among the timed kernels, which must be the choice among all.
+        let is_untimed = |it: &&&Product| {
+            let chosen = select::best(&it.target, &it.problem, &PlanOptions::new()).unwrap();
+            label(&chosen.describe(&it.target))
+                != fit::choice(it, select::model(&it.target).values).0.label
+        };
+        let untimed: Vec<_> = held_back.iter().filter(is_untimed).map(|it| &it.line).collect();
+        assert!(untimed.is_empty(), "time again: the choice has no timing for {untimed:?}");
+    }
+}
+
+#[test]
+fn the_fit_mends_a_spoilt_model() {
+    let products = timings::read(Subject::ALL[1]).unwrap();
+    let seen: Vec<_> = products.iter().filter(|it| !it.is_held_back).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let fitted = select::model(&products[0].target).values;
+    let spoilt: Vec<_> =
+        fitted.iter().map(|it| it * (2.0 * random.f64() - 1.0).exp().powi(2)).collect();
+    let loss = |coefficients: &[f64]| fit::losses(&seen, coefficients)[0];
+    assert!(loss(&spoilt) > loss(fitted) + 0.02);
+    assert!(loss(&fit::fit(&seen, &spoilt, 15)) < loss(fitted) + 0.01);
+}
