@@ -6,6 +6,7 @@ mod samples;
 
 use std::path::Path;
 
+use anygemm_core::internal::packing::Packing;
 use anygemm_files::Model;
 use anyhow::{Context, Result};
 use samples::{Part, Sample, filled, random};
@@ -47,6 +48,35 @@ fn every_method_keeps_its_values_and_is_listed_once() {
             (&entry.name[..], entry.usable, entry.shape.last()),
             (sample.name, true, Some(&SIZE[1]))
         );
+    }
+}
+
+#[test]
+fn ragged_layers_keep_their_values_and_repeat_their_last_code() {
+    for size @ [n, k] in [[32, 1], [72, 45], [136, 272], [1096, 131]] {
+        let gptq = [2, 4, 8].into_iter().flat_map(|bits| {
+            [false, true].map(|desc_act| samples::gptq(size, bits, 32, "gptq", desc_act))
+        });
+        let signed = samples::eight_bit(size, "I8", "up.weight_scale", [1, k]);
+        for sample in gptq.chain([samples::awq(size), signed]) {
+            let (folder, label) =
+                (tempfile::tempdir().unwrap(), format!("{} {size:?}", sample.label));
+            sample.write(folder.path());
+            let tensor = Model::open(folder.path()).unwrap().tensor(Some(sample.name), None);
+            let packed = tensor.expect(&label).import().unwrap().unwrap().pack().unwrap();
+            assert!(is_right(&sample, &packed.dequantize().unwrap(), size), "{label}");
+
+            let packing = Packing::of(packed.layout().format().unwrap());
+            let field = packing.fields().next().unwrap();
+            let code = |col: usize, k: u32| {
+                let [line, word, bit] = field.place(k).map(|it| it as usize);
+                let word = packed.bytes().as_chunks().0[4 * (line * n + col) + word];
+                u32::from_le_bytes(word) >> bit & ((1 << field.bits) - 1)
+            };
+            for past in k as u32..(k as u32).next_multiple_of(packing.unit()) {
+                assert!((0..n).all(|col| code(col, past) == code(col, k as u32 - 1)), "{label}");
+            }
+        }
     }
 }
 

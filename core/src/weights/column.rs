@@ -16,15 +16,6 @@ pub const PANEL: usize = 16;
 /// all the matrices.
 pub(super) type Fill<'a> = dyn Fn(usize, &mut [Column]) -> Result<()> + Send + Sync + 'a;
 
-/// What a reader has read for later panels, where a file's cache lines hold more columns than one panel.
-#[derive(Default)]
-pub struct ReadAhead {
-    /// The first of those columns.
-    pub first: usize,
-    /// Their codes, in an order of the reader's choice.
-    pub words: Vec<u32>,
-}
-
 /// One column, with room for whole chunks. A reader fills in what its format has, for the k that there are.
 pub struct Column {
     /// A byte for each. Of sparse weights, the bytes of the values that are kept.
@@ -36,8 +27,6 @@ pub struct Column {
     pub shifts: Vec<u8>,
     /// For each [`SUPER_GROUP`], the word of the upper level.
     pub uppers: Vec<[u8; 4]>,
-    /// A reader finds this in a panel's first column as it left it in the last panel's, or empty.
-    pub ahead: ReadAhead,
     /// The vector of each line.
     lines: Vec<Vector>,
     pub(super) packing: Packing,
@@ -56,7 +45,6 @@ impl Column {
             scales: zeroed(scales as u64)?,
             shifts: zeroed(shifts as u64)?,
             uppers: zeroed(depth as u64 / u64::from(SUPER_GROUP))?,
-            ahead: Default::default(),
             lines: zeroed(packing.lines(depth as u32).into())?,
             packing,
             group: format.group().unwrap_or(depth),
@@ -151,18 +139,11 @@ impl Column {
     }
 }
 
-/// Writes the lines and the records of a strip through as many `columns`. `ahead` is kept from strip to strip.
-pub(super) fn write(
-    fill: &Fill<'_>,
-    columns: &mut [Column],
-    ahead: &mut ReadAhead,
-    strip: &mut Strip<'_>,
-) -> Result<()> {
+/// Writes the lines and the records of a strip through as many `columns`.
+pub(super) fn write(fill: &Fill<'_>, columns: &mut [Column], strip: &mut Strip<'_>) -> Result<()> {
     let (columns, record_bytes) = (&mut columns[..strip.columns.len()], strip.record_bytes());
     for (first, panel) in strip.columns.clone().step_by(PANEL).zip(columns.chunks_mut(PANEL)) {
-        std::mem::swap(ahead, &mut panel[0].ahead);
         fill(first, panel)?;
-        std::mem::swap(ahead, &mut panel[0].ahead);
         panel.iter_mut().for_each(Column::finish);
     }
     let own: Vec<_> = columns.iter().map(|column| &column.lines[..]).collect();

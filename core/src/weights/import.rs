@@ -3,6 +3,7 @@
 use super::column::{Column, PANEL};
 use super::gguf::Gguf;
 use super::pack::{Reader, Source};
+use super::strip::{Strip, WIDTH};
 use super::{Weights, check_dense, zeroed};
 use crate::internal::packing::{Entry, Packing, Shift, Values};
 use crate::internal::runner::Runs;
@@ -32,7 +33,7 @@ impl<'a> Import<'a> {
         }
         let each = (k / values).saturating_mul(bytes);
         check_length("bytes of blocks", blocks.len(), each, shape)?;
-        Self::new(format, [1, count], [k, n], Reader::Blocks(gguf, blocks))
+        Self::by_strips(format, [count, k, n], WIDTH, move |strip| gguf.write(blocks, k, strip))
     }
 
     /// Weights that are `scale · (code − zero)`. Each slice has one column of k after another, as a
@@ -137,14 +138,25 @@ impl<'a> Import<'a> {
 
     /// `fill` makes at most [`PANEL`] neighbouring columns of one matrix, given the number of the first
     /// among those of all the matrices. In its matrix, that column is a multiple of [`PANEL`].
-    #[doc(hidden)]
-    pub fn by_columns(
+    pub(super) fn by_columns(
         format: WeightFormat,
         batches: [usize; 2],
         [k, n]: [usize; 2],
         fill: impl Fn(usize, &mut [Column]) -> Result<()> + Send + Sync + 'a,
     ) -> Result<Self> {
         Self::new(format, batches, [k, n], Reader::Columns(Box::new(fill)))
+    }
+
+    /// `write` makes the lines and the records of at most `width` neighbouring columns of one matrix. In its
+    /// matrix, the first is a multiple of [`PANEL`], as `width` must be.
+    #[doc(hidden)]
+    pub fn by_strips(
+        format: WeightFormat,
+        [count, k, n]: [usize; 3],
+        width: usize,
+        write: impl Fn(&mut Strip<'_>) + Send + Sync + 'a,
+    ) -> Result<Self> {
+        Self::new(format, [1, count], [k, n], Reader::Strips(width, Box::new(write)))
     }
 
     fn new(
@@ -166,7 +178,9 @@ impl<'a> Import<'a> {
     pub fn with_group_indices(mut self, indices: &[i32]) -> Result<Self> {
         let Some(order) = self.order_of(indices)? else { return Ok(self) };
         let (Reader::Columns(unsorted), rows) = (self.source.reader, order.clone()) else {
-            return Err(Error::InvalidArgument("GGUF's blocks take no group indices".into()));
+            return Err(Error::InvalidArgument(
+                "GGUF's blocks and a model's layers take no group indices".into(),
+            ));
         };
         let fill = move |first, columns: &mut [Column]| {
             unsorted(first, columns)?;

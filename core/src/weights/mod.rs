@@ -13,9 +13,10 @@ mod unpack;
 mod vectors;
 
 pub use self::codebook::Codebook;
-pub use self::column::{Column, PANEL, ReadAhead};
+pub use self::column::{Column, PANEL};
 pub use self::gguf::{GGUF, Gguf};
 pub use self::import::Import;
+pub use self::strip::ReadAhead;
 pub use self::unpack::dequantize_block;
 use crate::internal::packing::Packing;
 use crate::{DType, Error, Layout, Result, WeightFormat};

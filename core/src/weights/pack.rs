@@ -1,7 +1,6 @@
 //! From a source of weights to the planes, on all cores.
 
 use super::column::{self, Column, Fill};
-use super::gguf::Gguf;
 use super::strip::{Strip, WIDTH};
 use crate::internal::packing::Packing;
 use crate::{Result, WeightFormat};
@@ -14,8 +13,8 @@ const MOST_TASKS: usize = 1024;
 /// What writes the lines and the records of a strip.
 pub enum Reader<'a> {
     Columns(Box<Fill<'a>>),
-    /// All the blocks of a GGUF tensor.
-    Blocks(&'static Gguf, &'a [u8]),
+    /// One that writes them itself, for at most so many columns at a time.
+    Strips(usize, Box<dyn Fn(&mut Strip<'_>) + Send + Sync + 'a>),
 }
 
 /// Matrices of k×n that can be packed.
@@ -49,16 +48,17 @@ impl Source<'_> {
     }
 
     fn run(&self, mut task: Strip<'_>, columns: &mut Vec<Column>) -> Result<()> {
-        let ([k, n], mut ahead) = (self.shape, Default::default());
-        while let Some(mut strip) = task.split_off(WIDTH) {
+        let [k, n] = self.shape;
+        let width = if let Reader::Strips(width, _) = self.reader { width } else { WIDTH };
+        while let Some(mut strip) = task.split_off(width) {
             match &self.reader {
                 Reader::Columns(fill) => {
                     while columns.len() < strip.columns.len() {
                         columns.push(Column::new(self.format, k)?);
                     }
-                    column::write(fill, columns, &mut ahead, &mut strip)?;
+                    column::write(fill, columns, &mut strip)?;
                 }
-                Reader::Blocks(gguf, blocks) => gguf.write(blocks, k, &mut strip),
+                Reader::Strips(_, write) => write(&mut strip),
             }
             if self.format.outer {
                 let scale = self.outer_scales[strip.columns.start / n % self.outer_scales.len()];

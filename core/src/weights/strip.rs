@@ -2,11 +2,27 @@
 
 use std::ops::Range;
 
+use prefetch_index::prefetch_index;
+
 use super::vectors::Vector;
 use crate::internal::packing::Packing;
 
 /// The most columns of a strip. Shorter parts of a row would each wait for memory, and longer ones leave the cache.
 pub const WIDTH: usize = 64;
+
+pub const CACHE_LINE: usize = 64;
+
+/// Bytes that will soon be needed. A strip jumps from row to row or from column to column, which no CPU foresees.
+pub struct ReadAhead<'b>(pub &'b [u8]);
+
+impl ReadAhead<'_> {
+    /// Starts to bring `count` bytes from `at` on into the cache. They may lie past the end.
+    #[inline(always)]
+    pub fn fetch(&self, at: usize, count: usize) {
+        (0..count.div_ceil(CACHE_LINE))
+            .for_each(|nth| prefetch_index(self.0, at + nth * CACHE_LINE));
+    }
+}
 
 /// The part of each row of the planes that some neighbouring columns of one matrix have.
 pub struct Strip<'b> {

@@ -1,9 +1,23 @@
-//! The orders in which files have their codes, and the codes' way into columns.
+//! The orders in which files have their codes, and how a tile is read from each.
 
-use anygemm_core::internal::weights::{Column, PANEL, ReadAhead};
-use fearless_simd::{Level, dispatch};
+use anygemm_core::internal::weights::ReadAhead;
+use fearless_simd::prelude::*;
+use fearless_simd::{Bytes as _, u8x16, u8x32, u8x64, u32x16};
 
 use crate::raw::Bytes;
+
+/// The columns of a tile.
+pub const WIDTH: usize = 64;
+/// A line's codes for some neighbouring columns. Each column's are in the order of k, the first lowest.
+pub type Tile = [[u8; 16]; WIDTH];
+/// One of the four words of each column of a tile.
+pub type Words<S> = [u32x16<S>; 4];
+
+/// How far down a file and a plane their rows are fetched ahead.
+pub const LINES_AHEAD: usize = 2;
+/// The lines that are read from a column at a time. Columns often share one set of the cache, which forgets each
+/// before its next turn.
+const RUN: usize = 8;
 
 /// The nibble of an AWQ word that each of its eight columns has.
 pub const AWQ_NIBBLES: [usize; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
@@ -24,244 +38,161 @@ pub enum Codes {
     Rows(Bytes),
 }
 
-/// A cache line of words. In GPTQ's order, each column of a panel has one.
-type CacheLine = [u32; PANEL];
-
-/// The lines that are read from each row of a file at a time, as a row is a page of its own, which is dear to reach.
-const GPTQ_LINES: usize = 4;
-/// A file with a row for each k has several times the rows, and its lines serve as many times the columns.
-const ROW_LINES: usize = 2;
-/// The lines that are transposed at a time, in the nearest cache.
-const TILE: usize = 64;
-
 impl Codes {
-    /// Fills in a panel from column `first` on, with the codes in this `order` along k.
-    pub fn fill(
-        &self,
-        bits: usize,
-        size: [usize; 2],
-        order: Option<&[u32]>,
-        first: usize,
-        columns: &mut [Column],
-    ) {
-        // The loops are plain, and are compiled for each width of vectors.
-        dispatch!(Level::new(), _simd => match bits {
-            2 => self.fill_by::<16>(size, order, first, columns),
-            4 => self.fill_by::<8>(size, order, first, columns),
-            _ => self.fill_by::<4>(size, order, first, columns),
-        });
+    /// Whether neighbouring columns lie side by side.
+    pub fn has_rows(&self) -> bool {
+        matches!(self, Self::Gptq(_) | Self::Awq(_) | Self::Rows(_))
+    }
+}
+
+/// Reads the tiles of a strip, line after line. Past k and n they have any codes.
+pub struct Tiles<'c> {
+    codes: &'c Codes,
+    /// From the strip's first column on.
+    bytes: &'c [u8],
+    /// The bytes from a column of the file to the next, or from a row to the next.
+    pitch: usize,
+    /// The rows of the file that a line has, if it has rows.
+    rows: usize,
+    run: [Tile; RUN],
+}
+
+impl<'c> Tiles<'c> {
+    /// For the strip of matrices of k×n that starts at the column `first`.
+    pub fn new(codes: &'c Codes, [k, n]: [usize; 2], first: usize) -> Self {
+        let (bytes, start, pitch, rows) = match codes {
+            Codes::Columns(bytes, pitch) => (bytes, first * pitch, *pitch, 0),
+            Codes::Fp8(bytes) | Codes::Signed(bytes) => (bytes, first * k, k, 0),
+            Codes::HighFirst(bytes) => (bytes, first * k / 2, k / 2, 0),
+            Codes::Gptq(bytes) => (bytes, 4 * first, 4 * n, 4),
+            Codes::Awq(bytes) => (bytes, first / 2, n / 2, 32),
+            Codes::Rows(bytes) => (bytes, first / n * k * n + first % n, n, 16),
+        };
+        Self { codes, bytes: &bytes[start..], pitch, rows, run: [[[0; 16]; WIDTH]; RUN] }
     }
 
-    /// A word has `EACH` codes.
+    /// The `nth` tile of a `line`. A strip of columns has only one.
     #[inline(always)]
-    fn fill_by<const EACH: usize>(
-        &self,
-        [k, n]: [usize; 2],
-        order: Option<&[u32]>,
-        first: usize,
-        columns: &mut [Column],
-    ) {
-        match self {
-            Self::Columns(bytes, pitch) => {
-                let panel = bytes[first * pitch..].chunks(*pitch).take(columns.len());
-                if order.is_some() {
-                    return set_lines::<EACH>(&lines_of_columns(panel, *pitch), order, columns);
-                }
-                for (bytes, to) in panel.zip(columns) {
-                    split::<EACH>(bytes, &mut to.codes);
-                }
+    pub fn read<S: Simd>(&mut self, simd: S, line: usize, nth: usize) -> &mut Tile {
+        let (bytes, pitch, rows, size) = (self.bytes, self.pitch, self.rows, size_of::<Tile>());
+        if rows == 0 {
+            // Line by line, this fetches all the columns of the next strip.
+            ReadAhead(bytes).fetch(WIDTH * pitch + line * size, size);
+            if line.is_multiple_of(RUN) {
+                self.read_run(line);
             }
-            Self::Signed(bytes) => {
-                for (bytes, to) in bytes[first * k..].chunks(k).zip(columns) {
-                    match order {
-                        None => {
-                            to.codes.iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte ^ 0x80)
-                        }
-                        Some(order) => to
-                            .codes
-                            .iter_mut()
-                            .zip(order)
-                            .for_each(|(to, &at)| *to = bytes[at as usize] ^ 0x80),
-                    }
-                }
+            return &mut self.run[line % RUN];
+        }
+        let (piece, mut words) = (size / rows, [[u32x16::splat(simd, 0); 4]; 4]);
+        let at = |row: usize| (line * rows + row) * pitch + nth * piece;
+        for row in LINES_AHEAD * rows..(LINES_AHEAD + 1) * rows {
+            // Where a piece straddles cache lines, the first of them came with the piece before.
+            ReadAhead(bytes).fetch(at(row) + (piece - 1) % 64, piece);
+        }
+        for (word, to) in words.iter_mut().enumerate() {
+            let bytes = match self.codes {
+                Codes::Gptq(_) => four(
+                    #[inline(always)]
+                    |part| load(simd, bytes, at(word) + 64 * part),
+                ),
+                Codes::Awq(_) => interleave(four(
+                    #[inline(always)]
+                    |byte| {
+                        let even = 8 * word + 2 * byte;
+                        join_awq(simd, take(bytes, at(even)), take(bytes, at(even + 1)))
+                    },
+                )),
+                _ => interleave(four(
+                    #[inline(always)]
+                    |byte| load(simd, bytes, at(4 * word + byte)),
+                )),
+            };
+            *to = four(
+                #[inline(always)]
+                |part| bytes[part].bitcast(),
+            );
+        }
+        join_words(&words, &mut self.run[0]);
+        &mut self.run[0]
+    }
+
+    #[inline(always)]
+    fn read_run(&mut self, line: usize) {
+        for column in 0..WIDTH {
+            let bytes: [u8; 16 * RUN] = take(self.bytes, column * self.pitch + 16 * line);
+            for (tile, vector) in self.run.iter_mut().zip(bytes.as_chunks().0) {
+                tile[column] = *vector;
             }
-            Self::HighFirst(bytes) => {
-                for (bytes, to) in bytes[first * k / 2..].chunks(k / 2).zip(columns) {
-                    for (to, &byte) in to.codes.as_chunks_mut().0.iter_mut().zip(bytes) {
-                        *to =
-                            ((u16::from(byte) >> 4 | u16::from(byte) << 8) & 0x0f0f).to_le_bytes();
-                    }
-                }
-            }
-            Self::Fp8(bytes) => {
-                bytes[first * k..]
-                    .chunks(k)
-                    .zip(columns)
-                    .for_each(|(bytes, to)| to.set_codes(bytes));
-            }
-            Self::Gptq(bytes) => {
-                let (mut ahead, rows) =
-                    (std::mem::take(&mut columns[0].ahead), bytes.len() / (4 * n));
-                if renew(&mut ahead, first, GPTQ_LINES * PANEL, rows * GPTQ_LINES) {
-                    gather::<GPTQ_LINES>(bytes, n, first, ahead.words.as_chunks_mut().0);
-                }
-                let lines = &ahead.words.as_chunks().0[(first - ahead.first) / PANEL * rows..];
-                set_lines::<EACH>(&lines[..rows], order, columns);
-                columns[0].ahead = ahead;
-            }
-            Self::Awq(bytes) => fill_from_rows(bytes, AWQ_NIBBLES, [k, n], first, columns),
-            Self::Rows(bytes) => {
-                let matrix = &bytes[first / n * k * n..][..k * n];
-                fill_from_rows(matrix, [0, 1, 2, 3], [k, n], first % n, columns);
-            }
+        }
+        let bytes = self.run.as_flattened_mut().as_flattened_mut().iter_mut();
+        match self.codes {
+            Codes::Signed(_) => bytes.for_each(|byte| *byte ^= 0x80),
+            Codes::HighFirst(_) => bytes.for_each(|byte| *byte = byte.rotate_left(4)),
+            _ => {}
         }
     }
 }
 
-/// For each k, a file has words of `EACH` columns, whose codes are these `fields` of them.
+/// The bytes from `at` on, with zeros past the end.
 #[inline(always)]
-fn fill_from_rows<const EACH: usize>(
-    bytes: &[u8],
-    fields: [usize; EACH],
-    [k, n]: [usize; 2],
-    first: usize,
-    columns: &mut [Column],
-) {
-    let (mut ahead, bits) = (std::mem::take(&mut columns[0].ahead), 32 / EACH);
-    if renew(&mut ahead, first, ROW_LINES * PANEL * EACH, k * ROW_LINES) {
-        read_rows(bytes, [k, n / EACH], first / EACH, &mut ahead.words);
+fn take<const COUNT: usize>(bytes: &[u8], at: usize) -> [u8; COUNT] {
+    #[cold]
+    fn padded<const COUNT: usize>(bytes: &[u8], at: usize) -> [u8; COUNT] {
+        std::array::from_fn(|nth| bytes.get(at + nth).copied().unwrap_or(0))
     }
-    let words = ahead.words[(first - ahead.first) / EACH * k..].chunks(k);
-    for (words, columns) in words.zip(columns.chunks_mut(EACH)) {
-        for (field, to) in fields.into_iter().zip(columns) {
-            for (to, word) in to.codes.iter_mut().zip(words) {
-                *to = (word >> (bits * field)) as u8 & u8::MAX >> (8 - bits);
-            }
-        }
-    }
-    columns[0].ahead = ahead;
-}
-
-/// Whether `width` columns must be read anew for the panel at `first`. They then start there, and have room
-/// for so many lines.
-fn renew(ahead: &mut ReadAhead, first: usize, width: usize, lines: usize) -> bool {
-    let is_stale = ahead.words.is_empty() || !(ahead.first..ahead.first + width).contains(&first);
-    if is_stale {
-        ahead.first = first;
-        ahead.words.resize(lines * PANEL, 0);
-    }
-    is_stale
-}
-
-/// Of each row of `pitch` words, `WIDTH` lines from the word `start` on: first every row's first, and so on. Each
-/// misses the cache, so the loop does nothing else, and many loads are under way at once.
-#[inline(always)]
-fn gather<const WIDTH: usize>(bytes: &[u8], pitch: usize, start: usize, lines: &mut [CacheLine]) {
-    const BYTES: usize = size_of::<CacheLine>();
-    let (rows, lines) = (lines.len() / WIDTH, bytemuck::cast_slice_mut::<_, [u8; BYTES]>(lines));
-    let from = bytes.chunks_exact(4 * pitch).map(|row| &row[4 * start..]).enumerate();
-    if start + WIDTH * PANEL <= pitch {
-        for (row, bytes) in from {
-            let whole = &bytes.as_chunks().0[..WIDTH];
-            (0..WIDTH).for_each(|nth| lines[nth * rows + row] = whole[nth]);
-        }
-    } else {
-        for (row, bytes) in from {
-            for (nth, part) in bytes.chunks(BYTES).enumerate() {
-                lines[nth * rows + row][..part.len()].copy_from_slice(part);
-            }
-        }
-    }
-}
-
-/// For each word of some lines of a row of `pitch` words, from the word `start` on: that word of every k.
-#[inline(always)]
-fn read_rows(bytes: &[u8], [k, pitch]: [usize; 2], start: usize, words: &mut [u32]) {
-    let (mut lines, mut turned) = ([[0; PANEL]; ROW_LINES * TILE], [[0; TILE]; PANEL]);
-    for (index, rows) in bytes.chunks(TILE * 4 * pitch).enumerate() {
-        let count = rows.len() / (4 * pitch);
-        gather::<ROW_LINES>(rows, pitch, start, &mut lines[..ROW_LINES * count]);
-        for (lines, words) in lines.chunks(count).zip(words.chunks_mut(PANEL * k)) {
-            turn(lines, &mut turned);
-            for (turned, words) in turned.iter().zip(words.chunks_mut(k)) {
-                words[index * TILE..][..count].copy_from_slice(&turned[..count]);
-            }
-        }
-    }
-}
-
-/// Transposes at most a tile of lines.
-#[inline(always)]
-fn turn(lines: &[CacheLine], words: &mut [[u32; TILE]; PANEL]) {
-    for (row, line) in (0..TILE).zip(lines) {
-        for column in 0..PANEL {
-            words[column][row] = line[column];
-        }
+    match bytes.get(at..at + COUNT) {
+        Some(bytes) => bytes.try_into().expect("the range has that length"),
+        None => padded(bytes, at),
     }
 }
 
 #[inline(always)]
-fn lines_of_columns<'a>(columns: impl Iterator<Item = &'a [u8]>, pitch: usize) -> Vec<CacheLine> {
-    let mut lines = vec![[0; PANEL]; pitch / 4];
-    for (column, bytes) in (0..PANEL).zip(columns) {
-        for (line, word) in lines.iter_mut().zip(bytes.as_chunks().0) {
-            line[column] = u32::from_le_bytes(*word);
-        }
-    }
-    lines
+fn load<S: Simd>(simd: S, bytes: &[u8], at: usize) -> u8x64<S> {
+    u8x64::load_array(simd, take(bytes, at))
 }
 
-/// Gives each column its words of the lines, with the codes in this `order`.
+/// Makes a tile of its four words.
 #[inline(always)]
-fn set_lines<const EACH: usize>(
-    lines: &[CacheLine],
-    order: Option<&[u32]>,
-    columns: &mut [Column],
-) {
-    let (mut sorted, mut words) = ([[0; PANEL]; TILE], [[0_u32; TILE]; PANEL]);
-    for (index, mut tile) in lines.chunks(TILE).enumerate() {
-        let first = index * TILE * EACH;
-        if let Some(order) = order {
-            for (line, rows) in sorted.iter_mut().zip(order[first..].chunks(EACH)) {
-                *line = picked::<EACH>(lines, rows);
-            }
-            tile = &sorted[..tile.len()];
-        }
-        turn(tile, &mut words);
-        for (words, to) in words.iter().zip(&mut *columns) {
-            split::<EACH>(bytemuck::cast_slice(&words[..tile.len()]), &mut to.codes[first..]);
+pub fn join_words<S: Simd>(words: &[Words<S>; 4], tile: &mut Tile) {
+    for (part, to) in tile.as_flattened_mut().as_chunks_mut::<256>().0.iter_mut().enumerate() {
+        let vectors = interleave(four(
+            #[inline(always)]
+            |word| words[word][part],
+        ));
+        for (vector, to) in vectors.into_iter().zip(to.as_chunks_mut().0) {
+            vector.to_bytes().store_array(to);
         }
     }
 }
 
-/// The codes of these k. All columns have the same order, so a code moves for the whole panel at once.
+/// A byte of each column, from AWQ's rows of an even k and of the next.
 #[inline(always)]
-fn picked<const EACH: usize>(lines: &[CacheLine], rows: &[u32]) -> CacheLine {
-    let (bits, mut line) = (32 / EACH as u32, [0; PANEL]);
-    for &row in rows.iter().rev() {
-        let (from, shift) = (lines[row as usize / EACH], row % EACH as u32 * bits);
-        for column in 0..PANEL {
-            line[column] = line[column] << bits | from[column] >> shift & ((1 << bits) - 1);
+fn join_awq<S: Simd>(simd: S, even: [u8; 32], odd: [u8; 32]) -> u8x64<S> {
+    let (even, odd) = (u8x32::load_array(simd, even), u8x32::load_array(simd, odd));
+    let (front, back) = (even & 0x0f | odd << 4).interleave(even >> 4 | odd & 0xf0);
+    let nibbles = const {
+        let (mut nibbles, mut at) = ([0; 16], 0);
+        while at < 16 {
+            nibbles[at] = (at / 8 * 8 + AWQ_NIBBLES[at % 8]) as u8;
+            at += 1;
         }
-    }
-    line
+        nibbles
+    };
+    front
+        .combine(back)
+        .swizzle_dyn_within_blocks(u8x64::block_splat(u8x16::load_array(simd, nibbles)))
 }
 
-/// From bytes that hold codes, the first lowest, to a byte for each.
+/// The first elements of all four, then the second, and so on.
 #[inline(always)]
-fn split<const EACH: usize>(bytes: &[u8], codes: &mut [u8]) {
-    match EACH {
-        4 => codes[..bytes.len()].copy_from_slice(bytes),
-        8 => {
-            for (to, &byte) in codes.as_chunks_mut().0.iter_mut().zip(bytes) {
-                *to = ((u16::from(byte) | u16::from(byte) << 4) & 0x0f0f).to_le_bytes();
-            }
-        }
-        _ => {
-            for (to, &byte) in codes.as_chunks_mut().0.iter_mut().zip(bytes) {
-                let halves = u32::from(byte) | u32::from(byte) << 12;
-                *to = ((halves | halves << 6) & 0x0303_0303).to_le_bytes();
-            }
-        }
-    }
+fn interleave<S: Simd, V: SimdBase<S>>([a, b, c, d]: [V; 4]) -> [V; 4] {
+    let (even, odd) = (a.interleave(c), b.interleave(d));
+    let (front, back) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+    [front.0, front.1, back.0, back.1]
+}
+
+/// Unlike `array::from_fn`, it is always inlined, so it has the instructions of its caller.
+#[inline(always)]
+pub fn four<T>(nth: impl Fn(usize) -> T) -> [T; 4] {
+    [nth(0), nth(1), nth(2), nth(3)]
 }

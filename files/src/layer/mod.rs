@@ -7,15 +7,18 @@ mod compressed;
 mod eight_bit;
 mod fp4;
 mod gptq;
+mod lines;
 mod parts;
 mod scales;
 mod zeros;
 
 use anygemm_core::internal::arrays::Stored;
+use anygemm_core::internal::packing::Packing;
 use anygemm_core::{DType, Import, WeightFormat};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use self::codes::Codes;
+use self::lines::Lines;
 pub use self::parts::{Parts, name_of};
 use self::scales::Scales;
 use self::zeros::Zeros;
@@ -192,18 +195,14 @@ impl Layer {
         let import = match &self.weights {
             Body::Blocks(blocks) => Import::gguf(format, [count, k, n], blocks)?,
             Body::Apart { codes, scales, zeros, groups } => {
+                let (packing, bits) = (Packing::of(format), format.bits() as usize);
                 let in_order = |order: Option<Vec<u32>>| {
-                    Import::by_columns(format, [1, count], [k, n], move |first, columns| {
-                        codes.fill(
-                            format.bits() as usize,
-                            [k, n],
-                            order.as_deref(),
-                            first,
-                            columns,
-                        );
-                        scales.fill(first, columns);
-                        zeros.iter().for_each(|zeros| zeros.fill(scales, first, columns));
-                        Ok(())
+                    let lines = Lines { codes, bits, k, n, order };
+                    Import::by_strips(format, [count, k, n], lines.width(), move |strip| {
+                        let (columns, records) = (&strip.columns, &mut strip.records);
+                        lines.write(columns.start, &mut strip.lines);
+                        scales.write(&packing, columns, records);
+                        zeros.iter().for_each(|it| it.write(scales, &packing, columns, records));
                     })
                 };
                 let unsorted = in_order(None)?;

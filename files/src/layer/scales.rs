@@ -1,6 +1,8 @@
-//! Which weights share a scale, and the scales' way into columns.
+//! Which weights share a scale, and the scales' way into records.
 
-use anygemm_core::internal::weights::Column;
+use std::ops::Range;
+
+use anygemm_core::internal::packing::{CHUNK, Entry, Packing};
 use anygemm_core::{DType, WeightFormat};
 use anyhow::{Context, Result, bail, ensure};
 
@@ -167,26 +169,7 @@ impl Scales {
         Ok(indices)
     }
 
-    /// Fills in the entry of each of the format's groups of a column. `of_block` gives that of the column's nth block.
-    #[inline(always)]
-    pub fn spread<T: Copy>(&self, column: usize, to: &mut [T], of_block: impl Fn(usize) -> T) {
-        let Grid { k, block: [_, depth], strides, .. } = self.grid;
-        let to = &mut to[..k.div_ceil(self.group)];
-        if depth == self.group {
-            to.iter_mut().enumerate().for_each(|(block, to)| *to = of_block(block));
-        } else {
-            let (mut inside, mut block) =
-                (if strides.is_some() { 0 } else { column * k % depth }, 0);
-            for to in to {
-                (*to, inside) = (of_block(block), inside + self.group);
-                if inside >= depth {
-                    (inside, block) = (0, block + 1);
-                }
-            }
-        }
-    }
-
-    /// The index of a column's first scale, and the step to its next.
+    /// The index of the scale that a column starts with, and the step to that of its next block.
     pub fn place(&self, column: usize) -> [usize; 2] {
         let Grid { n, k, block, strides } = self.grid;
         match strides {
@@ -197,29 +180,83 @@ impl Scales {
         }
     }
 
-    pub fn fill(&self, first: usize, columns: &mut [Column]) {
-        #[inline(always)]
-        fn copy<const SIZE: usize>(scales: &Scales, from: &[u8], column: usize, to: &mut [u8]) {
-            let ([start, step], from) = (scales.place(column), from.as_chunks::<SIZE>().0);
-            scales.spread(column, to.as_chunks_mut().0, |block| from[start + block * step]);
+    /// Writes the rows of records of a strip, with zeros for all but the scales.
+    pub fn write(&self, packing: &Packing, columns: &Range<usize>, records: &mut [&mut [u8]]) {
+        records.iter_mut().for_each(|row| row.fill(0));
+        let step = self.place(columns.start)[1];
+        let starts: Vec<_> = columns.clone().map(|column| self.place(column)[0]).collect();
+        let to = Entries {
+            packing,
+            entry: Entry::Scale,
+            grid: self.grid,
+            first: columns.start,
+            records,
+        };
+        match &self.values {
+            Values::Floats(bytes, DType::F32) => {
+                let floats = bytes.as_chunks::<4>().0;
+                to.write(&starts, move |start, block| floats[start + block * step]);
+            }
+            Values::Floats(bytes, _) => {
+                let floats = bytes.as_chunks::<2>().0;
+                to.write(&starts, move |start, block| floats[start + block * step]);
+            }
+            Values::Coded(bytes, table, _) => {
+                let (bytes, table) = (&bytes[..], &**table);
+                to.write(&starts, move |start, block| {
+                    table[usize::from(bytes[start + block * step])].to_le_bytes()
+                });
+            }
+            &Values::Nested { ref bytes, ref table, ref outer, block, offset } => {
+                let (bytes, outer, shift) = (&bytes[..], outer.as_chunks().0, block.ilog2());
+                to.write(&starts, move |start, block| {
+                    let outer = f32::from_le_bytes(outer[(start + block) >> shift]);
+                    (table[usize::from(bytes[start + block])] * outer + offset).to_le_bytes()
+                });
+            }
         }
-        for (column, to) in (first..).zip(columns) {
-            let ([start, step], to) = (self.place(column), &mut to.scales[..]);
-            match &self.values {
-                Values::Floats(bytes, DType::F32) => copy::<4>(self, bytes, column, to),
-                Values::Floats(bytes, _) => copy::<2>(self, bytes, column, to),
-                Values::Coded(bytes, table, _) => {
-                    let bytes = &bytes[start..];
-                    self.spread(column, to.as_chunks_mut().0, |block| {
-                        table[usize::from(bytes[block * step])].to_le_bytes()
-                    });
-                }
-                Values::Nested { bytes, table, outer, block, offset } => {
-                    let (bytes, outer, shift) = (&bytes[..], outer.as_chunks().0, block.ilog2());
-                    self.spread(column, to.as_chunks_mut().0, |nth| {
-                        let outer = f32::from_le_bytes(outer[(start + nth) >> shift]);
-                        (table[usize::from(bytes[start + nth])] * outer + offset).to_le_bytes()
-                    });
+    }
+}
+
+/// The scales or the zero points in the rows of records of a strip, which starts at the column `first`.
+pub struct Entries<'s, 'b> {
+    pub packing: &'s Packing,
+    pub entry: Entry,
+    pub grid: Grid,
+    pub first: usize,
+    pub records: &'s mut [&'b mut [u8]],
+}
+
+impl Entries<'_, '_> {
+    /// `of_block` gives the entry of a column's nth block, from what `places` has for that column.
+    #[inline(never)]
+    pub fn write<P: Copy, const SIZE: usize>(
+        self,
+        places: &[P],
+        of_block: impl Fn(P, usize) -> [u8; SIZE],
+    ) {
+        let (packing, Grid { k, block: [_, depth], strides, .. }) = (self.packing, self.grid);
+        let (size, start) =
+            (4 * packing.record_words() as usize, packing.entry_at(self.entry, 0_u32));
+        // Where blocks run on, a column may start inside one, and so reaches the next sooner.
+        let insides: Vec<_> = match strides {
+            None if !k.is_multiple_of(depth) => {
+                (self.first..).take(places.len()).map(|it| it * k % depth).collect()
+            }
+            _ => Vec::new(),
+        };
+        for (chunk, row) in (0..k).step_by(CHUNK as usize).zip(self.records) {
+            let groups = (chunk..k.min(chunk + CHUNK as usize)).step_by(packing.group as usize);
+            for (at, first_k) in (start as usize..).step_by(SIZE).zip(groups) {
+                let (block, left) = (first_k / depth, depth - first_k % depth);
+                let entries =
+                    row.chunks_exact_mut(size).map(|it| &mut it[at..][..SIZE]).zip(places);
+                if insides.is_empty() {
+                    entries.for_each(|(to, &place)| to.copy_from_slice(&of_block(place, block)));
+                } else {
+                    for ((to, &place), &inside) in entries.zip(&insides) {
+                        to.copy_from_slice(&of_block(place, block + usize::from(inside >= left)));
+                    }
                 }
             }
         }

@@ -1,9 +1,11 @@
 //! Zero points, of which a layer has one for each scale.
 
-use anygemm_core::internal::weights::Column;
+use std::ops::Range;
+
+use anygemm_core::internal::packing::{Entry, Packing};
 
 use super::codes::AWQ_NIBBLES;
-use super::scales::Scales;
+use super::scales::{Entries, Scales};
 use crate::raw::Bytes;
 
 pub struct Zeros {
@@ -36,31 +38,40 @@ pub enum Offset {
 }
 
 impl Zeros {
-    pub fn fill(&self, scales: &Scales, first: usize, columns: &mut [Column]) {
+    /// Gives the rows of records of a strip each zero point's distance from the middle code.
+    pub fn write(
+        &self,
+        scales: &Scales,
+        packing: &Packing,
+        columns: &Range<usize>,
+        records: &mut [&mut [u8]],
+    ) {
         let (bits, grid, bytes) = (self.bits, scales.grid, &self.bytes[..]);
+        let to = Entries { packing, entry: Entry::Shift, grid, first: columns.start, records };
         let (each, mask, words) = (32 / bits, (1 << bits) - 1, bytes.as_chunks().0);
         let (across, blocks) = (grid.n.div_ceil(each), grid.k.div_ceil(grid.block[1]));
-        for (column, to) in (first..).zip(columns) {
-            let (matrix, word, field) =
-                (column / grid.n, column % grid.n / each, column % grid.n % each);
-            let (start, step, field, [to_word, to_field]) = match self.order {
-                Order::Signed => {
-                    let ([start, step], middle) = (scales.place(column), 1 << (bits - 1));
-                    scales.spread(column, &mut to.shifts, |block| {
-                        bytes[start + block * step].wrapping_add(middle)
-                    });
-                    continue;
-                }
-                Order::Compressed => ((matrix * across + word) * blocks, 1, field, [0, 0]),
-                Order::Awq => (word, across, AWQ_NIBBLES[field], [0, 0]),
-                Order::Gptq(Offset::Nothing) => (word, across, field, [0, 0]),
-                Order::Gptq(Offset::Each) => (word, across, field, [0, 1]),
-                Order::Gptq(Offset::Word) => (word, across, field, [u32::MAX / mask, 0]),
-            };
-            scales.spread(column, &mut to.shifts, |block| {
-                let word = u32::from_le_bytes(words[start + block * step]).wrapping_add(to_word);
-                ((word >> (field * bits)).wrapping_add(to_field) & mask) as u8
-            });
-        }
+        // From a word to that of the next columns, and to that of the next block.
+        let ([down, along], [to_word, to_field]) = match self.order {
+            Order::Signed => {
+                let places: Vec<_> = columns.clone().map(|it| scales.place(it)).collect();
+                return to.write(&places, |[start, step], block| [bytes[start + block * step]]);
+            }
+            Order::Compressed => ([blocks, 1], [0, 0]),
+            Order::Awq | Order::Gptq(Offset::Nothing) => ([1, across], [0, 0]),
+            Order::Gptq(Offset::Each) => ([1, across], [0, 1]),
+            Order::Gptq(Offset::Word) => ([1, across], [u32::MAX / mask, 0]),
+        };
+        let place = |column: usize| {
+            let (matrix, column) = (column / grid.n, column % grid.n);
+            let is_awq = matches!(self.order, Order::Awq);
+            let field = if is_awq { AWQ_NIBBLES[column % each] } else { column % each };
+            [(matrix * across + column / each) * down, field * bits]
+        };
+        let (places, middle) =
+            (columns.clone().map(place).collect::<Vec<_>>(), packing.middle() as u8);
+        to.write(&places, move |[start, shift], block| {
+            let word = u32::from_le_bytes(words[start + block * along]).wrapping_add(to_word);
+            [(((word >> shift).wrapping_add(to_field) & mask) as u8).wrapping_sub(middle)]
+        });
     }
 }

@@ -93,12 +93,12 @@ fn groups(name: &str, k: usize, group: usize, is_shuffled: bool) -> Part {
     filled(name, "I32", &[k], |at| ((if is_shuffled { at * 37 % k } else { at }) / group) as f64)
 }
 
-fn gptq([n, k]: [usize; 2], bits: usize, group: usize, format: &str, desc_act: bool) -> Sample {
+pub fn gptq([n, k]: [usize; 2], bits: usize, group: usize, format: &str, desc_act: bool) -> Sample {
     let (each, count, offset) = (32 / bits, k.div_ceil(group), usize::from(format == "gptq"));
     let stated = if group == k { -1 } else { group as i64 };
     let config = json!({"quant_method": "gptq", "bits": bits, "group_size": stated, "checkpoint_format": format, "desc_act": desc_act});
     let parts = [
-        random("up.qweight", "I32", &[k / each, n]),
+        random("up.qweight", "I32", &[k.div_ceil(each), n]),
         random("up.qzeros", "I32", &[count, n.div_ceil(each)]),
         scales("up.scales", "F16", &[count, n]),
         groups("up.g_idx", k, group, desc_act),
@@ -114,12 +114,12 @@ fn gptq([n, k]: [usize; 2], bits: usize, group: usize, format: &str, desc_act: b
     })
 }
 
-fn awq([n, k]: [usize; 2]) -> Sample {
+pub fn awq([n, k]: [usize; 2]) -> Sample {
     let config = json!({"quant_method": "awq", "bits": 4, "group_size": 128, "version": "GEMM"});
     let parts = [
         random("up.qweight", "I32", &[k, n / 8]),
-        random("up.qzeros", "I32", &[k / 128, n / 8]),
-        scales("up.scales", "F16", &[k / 128, n]),
+        random("up.qzeros", "I32", &[k.div_ceil(128), n / 8]),
+        scales("up.scales", "F16", &[k.div_ceil(128), n]),
     ];
     sample("awq", config, parts, move |[codes, zeros, scales], col, k| {
         let at =
@@ -148,7 +148,7 @@ fn compressed([n, k]: [usize; 2], is_shuffled: bool) -> Sample {
     })
 }
 
-fn eight_bit([n, k]: [usize; 2], dtype: &'static str, name: &str, block: [usize; 2]) -> Sample {
+pub fn eight_bit([n, k]: [usize; 2], dtype: &'static str, name: &str, block: [usize; 2]) -> Sample {
     let (shape, depth) = ([n.div_ceil(block[0]), k.div_ceil(block[1])], k);
     let parts = [random("up.weight", dtype, &[n, k]), scales(name, "F32", &shape)];
     let config = json!({"quant_method": if dtype == "I8" { "compressed-tensors" } else { "fp8" }, "weight_block_size": [128, 128]});

@@ -4,7 +4,7 @@ use prefetch_index::prefetch_index;
 
 use crate::WeightFormat;
 use crate::internal::packing::{SUPER_GROUP, Scales};
-use crate::weights::strip::{Strip, WIDTH};
+use crate::weights::strip::{CACHE_LINE, ReadAhead, Strip, WIDTH};
 use crate::weights::vectors::{self, Vector};
 
 /// The lines of the two chunks of a super group.
@@ -18,7 +18,6 @@ pub struct Scaling<const SCALES: usize, const MINS: usize = 0>(
     pub [u8; MINS],
 );
 
-const CACHE_LINE: usize = 64;
 /// The bytes of the longest record, which is IQ1_M's.
 const MOST_RECORD: usize = 20;
 
@@ -91,9 +90,7 @@ fn write<const BITS: usize, const BYTES: usize>(
     for (first, (rows, records)) in (0..each).step_by(count).zip(rows) {
         let taken = if count == 1 { 1 } else { count.min(each - first) };
         for col in 0..width.min(WIDTH) {
-            for line in 0..(count * BYTES).div_ceil(CACHE_LINE) {
-                prefetch_index(bytes, ahead + line * CACHE_LINE);
-            }
+            ReadAhead(bytes).fetch(ahead, count * BYTES);
             ahead += taken * BYTES;
             // Likewise each of the rows that will be written, a quarter at a time.
             if let Some(row) = rows.get(col / 4) {
