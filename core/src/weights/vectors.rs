@@ -47,18 +47,19 @@ fn pack_field<const BITS: usize, const WIDTH: usize>(codes: &Codes, lines: &mut 
     }
 }
 
-/// A line of a field of two bits, from a byte for each field of each 8 k.
+/// A chunk's lines of a field of two bits, from a byte for each field of each 8 k.
 #[inline(always)]
-pub fn line_of_eights(eight: impl Fn(usize) -> u64) -> Vector {
-    let mut halves = [0_u64; 2];
+pub fn lines_of_eights(eight: impl Fn(usize) -> u64) -> [Vector; 2] {
+    let mut halves = [u64x2::ZERO; 2];
     for (half, bytes) in halves.iter_mut().enumerate() {
-        for place in (0..4).rev() {
+        for place in 0..4 {
             let [nibble, turn] = [place / 2, place % 2];
-            // Shifts would be regrouped into one for each eight, which then needs a load of its own.
-            *bytes = bytes.rotate_left(2) + eight(4 * turn + 2 * half + nibble);
+            let nth = 4 * turn + 2 * half + nibble;
+            *bytes |= u64x2::new([eight(nth), eight(8 + nth)]) << (2 * place) as u32;
         }
     }
-    line_of_halves(halves)
+    let [even, odd] = cast(halves);
+    cast([u8x16::unpack_low(even, odd), u8x16::unpack_high(even, odd)])
 }
 
 /// A line, from its even and its odd bytes.

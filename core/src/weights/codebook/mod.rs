@@ -5,6 +5,10 @@
 
 use std::sync::OnceLock;
 
+/// Any index of 16 bits is inside, so none is checked. The pages past the entries are never touched.
+pub type Book = [u64; BOOK];
+const BOOK: usize = 1 << 16;
+
 /// The entries that the indices of one or two types name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each has the name of its type")]
@@ -47,6 +51,8 @@ impl Codebook {
         let shifts = if bits == 4 { &[0, 32, 4, 36][..] } else { &[0] };
         let shifted = shifts.iter().flat_map(|by| entries().map(move |entry| digits(entry) << by));
         let opposites = entries().filter(|_| self == Self::Iq1).map(|entry| digits(0xaaaa - entry));
-        shifted.chain(opposites).collect()
+        let mut book = vec![0; BOOK];
+        book.iter_mut().zip(shifted.chain(opposites)).for_each(|(to, entry)| *to = entry);
+        book
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A codebook's entries have few distinct sizes. So each weight becomes a code of its own: which size
 //! it has, and above that its sign. These types have the fewest bytes for each weight, so their readers
-//! make the lines themselves, and work out all of a block's indices at once.
+//! work out all of a block's indices at once, and the entries that those name go straight into lines.
 
 use std::array::from_fn;
 
@@ -11,81 +11,83 @@ use wide::{i16x8, u8x16, u16x8, u32x4, u64x2};
 
 use super::blocks::{Lines, Scaling};
 use super::{take, upper};
-use crate::weights::vectors::{line_of_eights, line_of_halves, lines_of_bits};
+use crate::weights::codebook::Book;
+use crate::weights::vectors::{line_of_halves, lines_of_bits, lines_of_eights};
 
 /// A byte for each 8 weights of a block.
 type Eights = [u8x16; 2];
 
+/// A block's indices, in the order of k, and the signs of its weights if its codebook lacks them.
+type Indexed<const COUNT: usize> = ([u16; COUNT], Eights);
+
 /// An f16, and for each 32 weights four indices and a word of signs and a scale.
 #[inline(always)]
-pub fn iq2_xxs(block: &[u8; 66], book: &[u64; 256], lines: &mut Lines<3>) -> Scaling<8> {
+pub fn iq2_xxs(block: &[u8; 66]) -> (Indexed<32>, Scaling<8>) {
     let words: [u32; 16] = cast(take::<64>(block, 2));
-    let words = cast(from_fn::<_, 8, _>(|group| words[2 * group + 1]));
-    sizes(lines, |eight| book[usize::from(block[2 + eight / 4 * 8 + eight % 4])]);
-    signs(lines, even_signs(sevens(words)));
-    Scaling(upper(block, 0, 0.125), odd_tops(words), [])
+    let [lows, words] = pair(|nth| from_fn::<_, 8, _>(|group| words[2 * group + nth]));
+    let indices = join(&cast::<_, [u8; 32]>(lows), Eights::default());
+    let scaling = Scaling(upper(block, 0, 0.125), odd_tops(cast(words)), []);
+    ((indices, even_signs(sevens(cast(words)))), scaling)
 }
 
 /// An f16, 16 bits of an index and signs for each 8 weights, and 16 scales.
 #[inline(always)]
-pub fn iq2_xs(block: &[u8; 74], book: &[u64; 512], lines: &mut Lines<3>) -> Scaling<16> {
-    let both = |eight: usize| u16::from_le_bytes(take(block, 2 + 2 * eight));
-    sizes(lines, |eight| book[usize::from(both(eight) % 512)]);
-    let seven = |nth: usize| cast(cast::<_, u16x8>(take::<16>(block, 2 + 16 * nth)) >> 9_u32);
-    signs(
-        lines,
-        even_signs(pair(|half| u8x16::narrow_i16x8(seven(2 * half), seven(2 * half + 1)))),
-    );
-    Scaling(upper(block, 0, 0.125), odd_nibbles(&block[66..]), [])
+pub fn iq2_xs(block: &[u8; 74]) -> (Indexed<32>, Scaling<16>) {
+    let both: [[u16x8; 2]; 2] = cast(take::<64>(block, 2));
+    let indices = cast(pair(|half| pair(|nth| both[half][nth] & u16x8::splat(511))));
+    let signs = pair(|half| {
+        let [first, second] = pair(|nth| cast(both[half][nth] >> 9_u32));
+        u8x16::narrow_i16x8(first, second)
+    });
+    ((indices, even_signs(signs)), Scaling(upper(block, 0, 0.125), odd_nibbles(&block[66..]), []))
 }
 
 /// An f16, the low bytes of 32 indices, their signs, their high bits, and 16 scales.
 #[inline(always)]
-pub fn iq2_s(block: &[u8; 82], book: &[u64; 1024], lines: &mut Lines<3>) -> Scaling<16> {
+pub fn iq2_s(block: &[u8; 82]) -> (Indexed<32>, Scaling<16>) {
     let highs = halve::<2>(halve::<4>(vector(&block[66..74]))[0]);
-    let indices = join(&block[2..], highs);
-    sizes(lines, |eight| book[usize::from(indices[eight] % 1024)]);
-    signs(lines, cast(take::<32>(block, 34)));
-    Scaling(upper(block, 0, 0.125), odd_nibbles(&block[74..]), [])
+    let scaling = Scaling(upper(block, 0, 0.125), odd_nibbles(&block[74..]), []);
+    ((join(&block[2..], highs), cast(take::<32>(block, 34))), scaling)
 }
 
 /// An f16, an index for each 4 weights, and for each 32 a word of signs and a scale.
 #[inline(always)]
-pub fn iq3_xxs(block: &[u8; 98], book: &[u64; 4 * 256], lines: &mut Lines<4>) -> Scaling<8> {
+pub fn iq3_xxs(block: &[u8; 98]) -> (Indexed<64>, Scaling<8>) {
     let words = cast(take::<32>(block, 66));
-    fours(lines, even_signs(sevens(words)), book, |four| block[2 + four].into());
-    Scaling(upper(block, 0, 0.25), odd_tops(words), [])
+    let indices = cast(pair(|half| join(&block[2 + 32 * half..], [copies(1); 2])));
+    ((indices, even_signs(sevens(words))), Scaling(upper(block, 0, 0.25), odd_tops(words), []))
 }
 
 /// An f16, the low bytes of 64 indices, their high bits, the signs, and 8 scales.
 #[inline(always)]
-pub fn iq3_s(block: &[u8; 110], book: &[u64; 4 * 512], lines: &mut Lines<4>) -> Scaling<8> {
+pub fn iq3_s(block: &[u8; 110]) -> (Indexed<64>, Scaling<8>) {
     let pairs = halve::<2>(halve::<4>(vector(&block[66..74]))[0]);
-    let indices: [u16; 64] =
-        cast(pair(|half| join(&block[2 + 32 * half..], halve::<1>(pairs[half]))));
-    fours(lines, cast(take::<32>(block, 74)), book, |four| (indices[four] % 512).into());
-    Scaling(upper(block, 0, 1.0), odd_nibbles(&block[106..]), [])
+    let indices = cast(pair(|half| {
+        let highs = halve::<1>(pairs[half]);
+        join(&block[2 + 32 * half..], pair(|nth| highs[nth] | copies(2)))
+    }));
+    let scaling = Scaling(upper(block, 0, 1.0), odd_nibbles(&block[106..]), []);
+    ((indices, cast(take::<32>(block, 74))), scaling)
 }
 
 /// An f16, the low bytes of 32 indices, and for each 32 weights 16 bits: four times the high bits of an
 /// index, a scale, and whether the weights lie an eighth below the entries, and not above.
 #[inline(always)]
-pub fn iq1_s(block: &[u8; 50], book: &[u64; 4096], lines: &mut Lines<2>) -> Scaling<8> {
+pub fn iq1_s(block: &[u8; 50]) -> ([u16; 32], Scaling<8>) {
     let rests: u16x8 = cast(take::<16>(block, 34));
     let below: u16x8 = cast(cast::<_, i16x8>(rests) >> 15_u32);
     let nibbles = threes(rests) | below & u16x8::splat(0x8888);
-    ternary(lines, book, &block[2..], halve::<4>(cast(nibbles)));
     let sizes = rests >> 11_u32 & u16x8::splat(14) | u16x8::splat(1);
     let scales: i16x8 = cast(((sizes ^ below) - below) & u16x8::splat(255));
-    Scaling(upper(block, 0, 0.125), take(u8x16::narrow_i16x8(scales, scales).as_array(), 0), [])
+    let scales = take(u8x16::narrow_i16x8(scales, scales).as_array(), 0);
+    (join(&block[2..], halve::<4>(cast(nibbles))), Scaling(upper(block, 0, 0.125), scales, []))
 }
 
 /// The low bytes of 32 indices, a nibble for each with its high bits and the side of its eighth, and four
 /// times 16 bits: four scales, and a nibble of the f16.
 #[inline(always)]
-pub fn iq1_m(block: &[u8; 56], book: &[u64; 4096], lines: &mut Lines<2>) -> Scaling<32> {
+pub fn iq1_m(block: &[u8; 56]) -> ([u16; 32], Scaling<32>) {
     let highs = halve::<4>(vector(&block[32..48]));
-    ternary(lines, book, block, highs);
     let sizes: u8x16 =
         cast(odd_nibbles::<16>(&cast::<_, [u8; 16]>(threes(cast(vector(&block[48..]))))));
     let sizes = [u8x16::unpack_low(sizes, sizes), u8x16::unpack_high(sizes, sizes)];
@@ -94,43 +96,31 @@ pub fn iq1_m(block: &[u8; 56], book: &[u64; 4096], lines: &mut Lines<2>) -> Scal
         (sizes[half] ^ below) - below
     });
     let half = (0..4).map(|nth| u16::from(block[49 + 2 * nth] >> 4) << (4 * nth)).sum::<u16>();
-    Scaling(upper(&half.to_le_bytes(), 0, 0.125), cast(scales), [])
+    (join(block, highs), Scaling(upper(&half.to_le_bytes(), 0, 0.125), cast(scales), []))
 }
 
-/// The lines of IQ1, from the low bytes of its indices and the four bits above them.
+/// The lines of IQ1, and of the sizes of IQ2, from the index of each 8 weights.
 #[inline(always)]
-fn ternary(lines: &mut Lines<2>, book: &[u64; 4096], lows: &[u8], highs: Eights) {
-    let indices = join(lows, highs);
-    sizes(lines, |eight| book[usize::from(indices[eight] % 4096)]);
+pub fn eights(indices: &[u16; 32], book: &Book) -> Lines<2> {
+    let entry = |eight: usize| book[usize::from(indices[eight])];
+    [lines_of_eights(entry), lines_of_eights(|eight| entry(16 + eight))]
 }
 
-/// The lines of a field of two bits, from the entry of each 8 weights.
+/// The lines of IQ2, whose signs are above its sizes.
 #[inline(always)]
-fn sizes<const BITS: usize>(lines: &mut Lines<BITS>, entry: impl Fn(usize) -> u64) {
-    for (chunk, lines) in lines.iter_mut().enumerate() {
-        lines[0] = line_of_eights(|eight| entry(16 * chunk + eight));
-        lines[1] = line_of_eights(|eight| entry(16 * chunk + 8 + eight));
-    }
-}
-
-/// The lines of the signs above those.
-#[inline(always)]
-fn signs(lines: &mut Lines<3>, signs: Eights) {
-    [lines[0][2], lines[1][2]] = cast(lines_of_bits(signs));
+pub fn signed_eights((indices, signs): &Indexed<32>, book: &Book) -> Lines<3> {
+    let (sizes, signs) = (eights(indices, book), lines_of_bits(*signs));
+    pair(|chunk| [sizes[chunk][0], sizes[chunk][1], cast(signs[chunk])])
 }
 
 /// The lines of IQ3, from the index of each 4 weights.
 #[inline(always)]
-fn fours<const COUNT: usize>(
-    lines: &mut Lines<4>,
-    signs: Eights,
-    book: &[u64; COUNT],
-    index: impl Fn(usize) -> usize,
-) {
+pub fn fours((indices, signs): &Indexed<64>, book: &Book) -> Lines<4> {
     let sixteen = |nth: usize| {
-        (0..4).fold(0, |bytes, place| bytes | book[place * COUNT / 4 + index(4 * nth + place)])
+        (0..4).fold(0, |bytes, place| bytes | book[usize::from(indices[4 * nth + place])])
     };
-    for (chunk, (lines, signs)) in lines.iter_mut().zip(lines_of_bits(signs)).enumerate() {
+    let mut lines = Lines::<4>::default();
+    for (chunk, (lines, signs)) in lines.iter_mut().zip(lines_of_bits(*signs)).enumerate() {
         for (nth, line) in lines.iter_mut().enumerate() {
             let sizes = line_of_halves(pair(|half| sixteen(8 * chunk + 2 * nth + half)));
             // Bit `nth` of each nibble of the signs belongs to this line.
@@ -138,6 +128,13 @@ fn fours<const COUNT: usize>(
             *line = cast(cast::<_, u64x2>(sizes) | signs);
         }
     }
+    lines
+}
+
+/// The high bytes that send four indices in a row to the four copies of IQ3's entries, which are `apart` times 256.
+#[inline(always)]
+fn copies(apart: u32) -> u8x16 {
+    cast(u32x4::splat(0x0302_0100 * apart))
 }
 
 /// Indices of 16 bits, from their low and their high bytes.

@@ -103,7 +103,7 @@ impl Gguf {
 
 /// The rows of the types whose blocks these functions read, and which have those functions' names.
 macro_rules! rows {
-    (codes: [$($codes:ident: $format:ident),+ $(,)?], lines: [$($lines:ident: $coded:ident in $book:ident),+ $(,)?],) => {
+    (codes: [$($codes:ident: $format:ident),+ $(,)?], lines: [$($lines:ident: $coded:ident in $book:ident by $look_up:ident),+ $(,)?],) => {
         &[$(Gguf {
             name: stringify!($codes),
             format: WeightFormat::$format,
@@ -113,7 +113,7 @@ macro_rules! rows {
             name: stringify!($lines),
             format: WeightFormat::$coded,
             block: (SUPER_GROUP as usize, bytes($lines)),
-            write: |blocks, each, to| write_lines($lines, Codebook::$book.entries(), blocks, each, to),
+            write: |blocks, each, to| write_lines($lines, $look_up, Codebook::$book.entries(), blocks, each, to),
         }),+]
     };
 }
@@ -127,9 +127,10 @@ pub const GGUF: &[Gguf] = rows! {
         tq1_0: TQ1_0, tq2_0: TQ2_0, mxfp4: MXFP4, nvfp4: NVFP4, iq4_nl: IQ4_NL, iq4_xs: IQ4_XS,
     ],
     lines: [
-        iq1_s: IQ1_S in Iq1, iq1_m: IQ1_M in Iq1,
-        iq2_xxs: IQ2_XXS in Iq2Xxs, iq2_xs: IQ2_XS in Iq2Xs, iq2_s: IQ2_S in Iq2S,
-        iq3_xxs: IQ3_XXS in Iq3Xxs, iq3_s: IQ3_S in Iq3S,
+        iq1_s: IQ1_S in Iq1 by eights, iq1_m: IQ1_M in Iq1 by eights,
+        iq2_xxs: IQ2_XXS in Iq2Xxs by signed_eights, iq2_xs: IQ2_XS in Iq2Xs by signed_eights,
+        iq2_s: IQ2_S in Iq2S by signed_eights,
+        iq3_xxs: IQ3_XXS in Iq3Xxs by fours, iq3_s: IQ3_S in Iq3S by fours,
     ],
 };
 
@@ -139,7 +140,7 @@ const fn sizes<const BYTES: usize, const WEIGHTS: usize, R>(
     (WEIGHTS, BYTES)
 }
 
-const fn bytes<const BYTES: usize, B, L, R>(_: fn(&[u8; BYTES], &B, &mut L) -> R) -> usize {
+const fn bytes<const BYTES: usize, R>(_: fn(&[u8; BYTES]) -> R) -> usize {
     BYTES
 }
 
