@@ -115,6 +115,10 @@ fn write<const BITS: usize, const BYTES: usize, const RING: usize, T>(
                     let quarter = (0..WIDTH / 4).step_by(CACHE_LINE / size_of::<Vector>());
                     quarter.for_each(|at| prefetch_index(row, col % 4 * (WIDTH / 4) + at));
                 }
+                // And the two rows of records, a cache line at a time.
+                if let Some(row) = records.get(col % 2).filter(|it| col / 2 * CACHE_LINE < it.len()) {
+                    prefetch_index(row, col / 2 * CACHE_LINE);
+                }
                 ring[col % RING] =
                     read(&blocks[col * each + first..][..taken], Records(&mut staged_records, col));
             }

@@ -4,8 +4,6 @@
 //! it has, and above that its sign. These types have the fewest bytes for each weight, so their readers
 //! work out all of a block's indices at once, and the entries that those name go straight into lines.
 
-use std::array::from_fn;
-
 use bytemuck::cast;
 use wide::{i16x8, u8x16, u16x8, u32x4, u64x2};
 
@@ -23,11 +21,12 @@ type Indexed<const COUNT: usize> = ([u16; COUNT], Eights);
 /// An f16, and for each 32 weights four indices and a word of signs and a scale.
 #[inline(always)]
 pub fn iq2_xxs(block: &[u8; 66]) -> (Indexed<32>, Scaling<8>) {
-    let words: [u32; 16] = cast(take::<64>(block, 2));
-    let [lows, words] = pair(|nth| from_fn::<_, 8, _>(|group| words[2 * group + nth]));
-    let indices = join(&cast::<_, [u8; 32]>(lows), Eights::default());
-    let scaling = Scaling(upper(block, 0, 0.125), odd_tops(cast(words)), []);
-    ((indices, even_signs(sevens(cast(words)))), scaling)
+    let both: [[u32x4; 2]; 2] = cast(take::<64>(block, 2));
+    let riffle = |[first, second]: [u32x4; 2]| [first.unpack_lo(second), first.unpack_hi(second)];
+    let [[front, first], [back, second]] = pair(|half| riffle(riffle(both[half])));
+    let (lows, words) = (cast::<_, [u8; 32]>([front, back]), [first, second]);
+    let indexed = (join(&lows, Eights::default()), even_signs(sevens(words)));
+    (indexed, Scaling(upper(block, 0, 0.125), odd_tops(words), []))
 }
 
 /// An f16, 16 bits of an index and signs for each 8 weights, and 16 scales.
