@@ -19,6 +19,17 @@ pub const LINES_AHEAD: usize = 2;
 /// before its next turn.
 const RUN: usize = 8;
 
+/// An array of four. A closure that isn't inlined would lack the vector instructions of its caller.
+macro_rules! four {
+    (|$nth:ident| $value:expr) => {
+        four!($nth, $value, 0 1 2 3)
+    };
+    ($nth:ident, $value:expr, $($each:literal)*) => {
+        [$({ let $nth: usize = $each; $value }),*]
+    };
+}
+pub(super) use four;
+
 /// The nibble of an AWQ word that each of its eight columns has.
 pub const AWQ_NIBBLES: [usize; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
 
@@ -54,6 +65,7 @@ pub struct Tiles<'c> {
     pitch: usize,
     /// The rows of the file that a line has, if it has rows.
     rows: usize,
+    /// The tiles that were read last. Of rows, only the first.
     run: [Tile; RUN],
 }
 
@@ -91,26 +103,14 @@ impl<'c> Tiles<'c> {
         }
         for (word, to) in words.iter_mut().enumerate() {
             let bytes = match self.codes {
-                Codes::Gptq(_) => four(
-                    #[inline(always)]
-                    |part| load(simd, bytes, at(word) + 64 * part),
-                ),
-                Codes::Awq(_) => interleave(four(
-                    #[inline(always)]
-                    |byte| {
-                        let even = 8 * word + 2 * byte;
-                        join_awq(simd, take(bytes, at(even)), take(bytes, at(even + 1)))
-                    },
-                )),
-                _ => interleave(four(
-                    #[inline(always)]
-                    |byte| load(simd, bytes, at(4 * word + byte)),
-                )),
+                Codes::Gptq(_) => four!(|part| load(simd, bytes, at(word) + 64 * part)),
+                Codes::Awq(_) => interleave(four!(|byte| {
+                    let even = 8 * word + 2 * byte;
+                    join_awq(simd, take(bytes, at(even)), take(bytes, at(even + 1)))
+                })),
+                _ => interleave(four!(|byte| load(simd, bytes, at(4 * word + byte)))),
             };
-            *to = four(
-                #[inline(always)]
-                |part| bytes[part].bitcast(),
-            );
+            *to = four!(|part| bytes[part].bitcast());
         }
         join_words(&words, &mut self.run[0]);
         &mut self.run[0]
@@ -138,7 +138,9 @@ impl<'c> Tiles<'c> {
 fn take<const COUNT: usize>(bytes: &[u8], at: usize) -> [u8; COUNT] {
     #[cold]
     fn padded<const COUNT: usize>(bytes: &[u8], at: usize) -> [u8; COUNT] {
-        std::array::from_fn(|nth| bytes.get(at + nth).copied().unwrap_or(0))
+        let (rest, mut all) = (bytes.get(at..).unwrap_or_default(), [0; COUNT]);
+        all[..rest.len()].copy_from_slice(rest);
+        all
     }
     match bytes.get(at..at + COUNT) {
         Some(bytes) => bytes.try_into().expect("the range has that length"),
@@ -155,17 +157,15 @@ fn load<S: Simd>(simd: S, bytes: &[u8], at: usize) -> u8x64<S> {
 #[inline(always)]
 pub fn join_words<S: Simd>(words: &[Words<S>; 4], tile: &mut Tile) {
     for (part, to) in tile.as_flattened_mut().as_chunks_mut::<256>().0.iter_mut().enumerate() {
-        let vectors = interleave(four(
-            #[inline(always)]
-            |word| words[word][part],
-        ));
+        let vectors = interleave(four!(|word| words[word][part]));
         for (vector, to) in vectors.into_iter().zip(to.as_chunks_mut().0) {
             vector.to_bytes().store_array(to);
         }
     }
 }
 
-/// A byte of each column, from AWQ's rows of an even k and of the next.
+/// A byte of each column, from AWQ's rows of an even k and of the next. The bytes are made in the order of
+/// AWQ's nibbles, and then shuffled.
 #[inline(always)]
 fn join_awq<S: Simd>(simd: S, even: [u8; 32], odd: [u8; 32]) -> u8x64<S> {
     let (even, odd) = (u8x32::load_array(simd, even), u8x32::load_array(simd, odd));
@@ -189,10 +189,4 @@ fn interleave<S: Simd, V: SimdBase<S>>([a, b, c, d]: [V; 4]) -> [V; 4] {
     let (even, odd) = (a.interleave(c), b.interleave(d));
     let (front, back) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
     [front.0, front.1, back.0, back.1]
-}
-
-/// Unlike `array::from_fn`, it is always inlined, so it has the instructions of its caller.
-#[inline(always)]
-pub fn four<T>(nth: impl Fn(usize) -> T) -> [T; 4] {
-    [nth(0), nth(1), nth(2), nth(3)]
 }

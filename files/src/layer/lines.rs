@@ -56,10 +56,7 @@ impl Lines<'_> {
                 }
                 let tile = if let Some(order) = &self.order {
                     let rest = &order[line.min(last) * LINE_BITS / self.bits..];
-                    let words = four(
-                        #[inline(always)]
-                        |word| self.pick(simd, &unsorted[nth], rest, word),
-                    );
+                    let words = four!(|word| self.pick(simd, &unsorted[nth], rest, word));
                     join_words(&words, &mut sorted);
                     &mut sorted
                 } else {
@@ -80,7 +77,7 @@ impl Lines<'_> {
         }
     }
 
-    /// A `word` of each column, whose codes have this `order`. All columns have the same order, so a code moves for all at once.
+    /// A `word` of each column, whose codes have this `order`. All have the same, so a code moves for all at once.
     #[inline(always)]
     fn pick<S: Simd>(
         &self,
@@ -94,10 +91,7 @@ impl Lines<'_> {
         for &k in order.iter().skip(word * each).take(each).rev() {
             let bit = k as usize * self.bits;
             let (from, shift) = (&unsorted[bit / 32], bit as u32 % 32);
-            picked = four(
-                #[inline(always)]
-                |part| picked[part] << bits | from[part] >> shift & ((1 << bits) - 1),
-            );
+            picked = four!(|part| picked[part] << bits | from[part] >> shift & ((1 << bits) - 1));
         }
         picked
     }
@@ -119,27 +113,15 @@ impl Lines<'_> {
 #[inline(always)]
 fn split_words<S: Simd>(simd: S, tile: &Tile) -> [Words<S>; 4] {
     let vectors = tile.as_flattened().as_chunks().0;
-    let parts = four(
-        #[inline(always)]
-        |part| {
-            let [a, b, c, d]: Words<S> = four(
-                #[inline(always)]
-                |nth| u8x64::load_array_ref(simd, &vectors[4 * part + nth]).bitcast(),
-            );
-            let (front, back) = (a.deinterleave(b), c.deinterleave(d));
-            let (even, odd) = (front.0.deinterleave(back.0), front.1.deinterleave(back.1));
-            [even.0, odd.0, even.1, odd.1]
-        },
-    );
-    four(
-        #[inline(always)]
-        |word| {
-            four(
-                #[inline(always)]
-                |part| parts[part][word],
-            )
-        },
-    )
+    let mut words = [[u32x16::splat(simd, 0); 4]; 4];
+    for part in 0..4 {
+        let [a, b, c, d]: Words<S> =
+            four!(|nth| u8x64::load_array_ref(simd, &vectors[4 * part + nth]).bitcast());
+        let (front, back) = (a.deinterleave(b), c.deinterleave(d));
+        (words[0][part], words[2][part]) = front.0.deinterleave(back.0);
+        (words[1][part], words[3][part]) = front.1.deinterleave(back.1);
+    }
+    words
 }
 
 /// Moves the codes of each vector from the order of k to where `Field::place` has them.
@@ -148,14 +130,12 @@ fn split_words<S: Simd>(simd: S, tile: &Tile) -> [Words<S>; 4] {
 /// get into a byte is then exchanged with one that must get out.
 #[inline(always)]
 fn arrange<S: Simd>(simd: S, bits: usize, tile: &Tile, to: &mut Tile) {
-    let shuffle = u8x64::block_splat(u8x16::load_array(
-        simd,
-        match bits {
-            2 => [0, 4, 8, 12, 2, 6, 10, 14, 1, 5, 9, 13, 3, 7, 11, 15],
-            4 => [0, 8, 4, 12, 1, 9, 5, 13, 2, 10, 6, 14, 3, 11, 7, 15],
-            _ => [0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15],
-        },
-    ));
+    let shuffle = match bits {
+        2 => [0, 4, 8, 12, 2, 6, 10, 14, 1, 5, 9, 13, 3, 7, 11, 15],
+        4 => [0, 8, 4, 12, 1, 9, 5, 13, 2, 10, 6, 14, 3, 11, 7, 15],
+        _ => [0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15],
+    };
+    let shuffle = u8x64::block_splat(u8x16::load_array(simd, shuffle));
     let vectors = tile.as_flattened().as_chunks().0;
     for (from, to) in vectors.iter().zip(to.as_flattened_mut().as_chunks_mut().0) {
         let codes = u8x64::load_array_ref(simd, from).swizzle_dyn_within_blocks(shuffle).bitcast();

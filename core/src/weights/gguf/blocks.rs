@@ -116,7 +116,8 @@ fn write<const BITS: usize, const BYTES: usize, const RING: usize, T>(
                     quarter.for_each(|at| prefetch_index(row, col % 4 * (WIDTH / 4) + at));
                 }
                 // And the two rows of records, a cache line at a time.
-                if let Some(row) = records.get(col % 2).filter(|it| col / 2 * CACHE_LINE < it.len()) {
+                if let Some(row) = records.get(col % 2).filter(|it| col / 2 * CACHE_LINE < it.len())
+                {
                     prefetch_index(row, col / 2 * CACHE_LINE);
                 }
                 ring[col % RING] =
