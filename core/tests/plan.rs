@@ -105,6 +105,11 @@ impl Machine<'_> {
             (0..operand.layout.rows()).map(line).collect::<Vec<Vec<u64>>>()
         };
         let (a, b) = (lines(product.a), lines(product.b.transposed()));
+        let mut joined = HashMap::new();
+        assert!(
+            !policy.joins()
+                || (partition.slices() <= 8 && partition.units % partition.slices() == 0)
+        );
         for index in 0..partition.units {
             let (unit, whole) = (partition.unit(index), index < partition.whole);
             if !whole && unit.k_tiles == 0 {
@@ -114,7 +119,10 @@ impl Machine<'_> {
                 .map(|k_tile| (k_tile * policy.tile.k).min(product.size().k) as usize);
             for (row, col, in_slot) in tile(&reduce, tiled, unit.tile) {
                 let sum = dot(&a[row][begin..end], &b[col][begin..end]);
-                if whole {
+                if policy.joins() {
+                    let total = joined.entry((row, col)).or_insert(0_u64);
+                    *total = total.wrapping_add(sum);
+                } else if whole {
                     self.finish(tiled, row, col, sum);
                 } else {
                     assert!(policy.partials);
@@ -122,6 +130,7 @@ impl Machine<'_> {
                 }
             }
         }
+        joined.into_iter().for_each(|((row, col), sum)| self.finish(tiled, row, col, sum));
     }
 
     fn reduce(&mut self, reduce: &Reduce, tiled: &Tiled) {

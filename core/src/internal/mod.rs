@@ -36,7 +36,5 @@ pub mod target;
 pub mod types;
 
 pub mod weights {
-    pub use crate::weights::{
-        Codebook, Column, GGUF, Gguf, PANEL, ReadAhead, dequantize_block, zeroed,
-    };
+    pub use crate::weights::{Codebook, GGUF, Gguf, ReadAhead, dequantize_block, zeroed};
 }

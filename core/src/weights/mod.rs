@@ -13,7 +13,7 @@ mod unpack;
 mod vectors;
 
 pub use self::codebook::Codebook;
-pub use self::column::{Column, PANEL};
+use self::column::Column;
 pub use self::gguf::{GGUF, Gguf};
 pub use self::import::Import;
 pub use self::strip::ReadAhead;

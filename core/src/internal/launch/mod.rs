@@ -81,6 +81,12 @@ impl Launch<Region> {
         Self { buffers: apart.buffers.map(|_| apart.buffers[Slot::D]), ..apart }
     }
 
+    /// A launch of `problem` whose A and D share a binding.
+    pub(crate) fn a_beside_d(problem: &Problem) -> Self {
+        let apart = Self::ideal(problem);
+        Self { buffers: apart.buffers.with(Slot::A, apart.buffers[Slot::D]), ..apart }
+    }
+
     /// A launch of `problem` whose matrices lie far apart in one buffer.
     pub(crate) fn in_arena(problem: &Problem) -> Self {
         let apart = Self::ideal(problem);

@@ -153,6 +153,13 @@ impl Plan {
         let (samples, options) = (range.misaligned(has_general), range.sparing(self.workspace));
         range.cover_misaligned(&mut self.choices, &samples, &options);
         self.serve(range, &samples, &options);
+        for Rung { most_rows, route, .. } in self.rungs.clone() {
+            if self.target.limits.is_some() {
+                // An A whose binding would overlap D's is copied out.
+                let sample = self.bounds.resized([most_rows, self.bounds.n()]);
+                let _ = self.add(&self.choice(route), &Launch::a_beside_d(&sample), cap(&options));
+            }
+        }
     }
 
     /// Adds what each sample needs besides its product kernel.
@@ -263,7 +270,11 @@ impl Plan {
 
     /// Validates a launch, and says which kernel it takes.
     pub fn describe(&self, launch: &Launch<Region>) -> Result<Description> {
-        self.lower(launch).map(|(choice, _)| choice.describe(&self.target))
+        self.choice_for(launch).map(|choice| choice.describe(&self.target))
+    }
+
+    pub fn choice_for(&self, launch: &Launch<Region>) -> Result<Choice> {
+        self.lower(launch).map(|(choice, _)| choice)
     }
 
     fn lower(&self, launch: &Launch<Region>) -> Result<(Choice, Vec<Pass>)> {

@@ -21,14 +21,15 @@ const MISALIGNED_SLACK: f64 = 1.2;
 const MOST_SPARE_BYTES: u64 = 256 << 20;
 
 /// The sizes from `least` to `most` at which the best kernel may change: a few to each doubling, and
-/// no finer than the narrowest tiles.
+/// no finer than tiles of that size differ.
 pub(super) fn ladder([least, most]: [usize; 2], per_doubling: usize) -> Vec<usize> {
     /// Past so many rows every tile fills the card many times over.
     const CROWDED: usize = 8192;
     let next = |&size: &usize| {
         let floor = 1 << size.ilog2();
         let step = if size < CROWDED { floor / per_doubling } else { floor * 3 };
-        size.checked_add(step.max(floor.min(16))).filter(|&it| it < most)
+        size.checked_add(step.max(if size < 32 { floor.min(4) } else { 16 }))
+            .filter(|&it| it < most)
     };
     let sizes = std::iter::successors(Some(1), next).filter(|size| (least..most).contains(size));
     sizes.chain([most]).collect()
