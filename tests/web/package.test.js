@@ -9,7 +9,7 @@ import { after, test } from "node:test";
 import { launch, removeWebGpu, serve, visit } from "./browser.js";
 import { inBrowsers } from "./project/all.js";
 
-const MOST_BYTES = 320_000;
+const MOST_BYTES = 400_000;
 const SOME = ["typed arrays go in and come out", "bad shapes"];
 
 const web = join(import.meta.dirname, "../../web");

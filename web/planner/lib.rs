@@ -1,29 +1,28 @@
 //! Every decision of the npm package: core and the WGSL emitter, behind functions from JSON to JSON.
 //!
-//! Nothing is kept between calls. `src/planner.ts` has the same interface in TypeScript.
+//! Only a [`Planner`] keeps anything between calls. `src/planner.ts` has the same interface in TypeScript.
 
+mod bounds;
 mod device;
 mod explain;
+mod kernels;
+mod lowered;
+mod planner;
+mod plans;
 mod request;
 mod view;
 mod weights;
 
-use anygemm_core::internal::launch::{Region, Slot};
-use anygemm_core::internal::plan::{Kernel, Plan};
-use anygemm_core::internal::probe::Probe;
 use anygemm_core::internal::select;
 use anygemm_core::{Description, Error};
-use anygemm_shaders::{Export, export};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use wasm_bindgen::prelude::*;
 
 use self::device::Device;
+pub use self::planner::{HeldPlan, Planner};
 use self::request::Request;
-use self::view::{Given, Placed};
-
-/// Each is a kilobyte of JSON and a bind group. So many keep a device busy for minutes.
-const MOST_PASSES: usize = 1 << 16;
+use self::view::Given;
 
 /// An error, which JavaScript catches as its code and its message.
 pub struct Failure(Error);
@@ -76,43 +75,16 @@ pub fn place(layout: &str) -> Answer {
     Ok(print(&parse::<Given>(layout)?.place()?))
 }
 
+/// Whether two elements of a valid layout lie at one address.
+#[wasm_bindgen]
+pub fn overlaps_itself(layout: &str) -> Answer<bool> {
+    Ok(parse::<Given>(layout)?.array()?.layout().overlaps_itself())
+}
+
 /// The optional parts of WGSL that kernels use on a device.
 #[wasm_bindgen]
 pub fn features(device: &str) -> Answer {
     Ok(print(&parse::<Device>(device)?.features()))
-}
-
-#[derive(Serialize)]
-struct Planned {
-    kernel: Description,
-    output: Placed,
-    launch: Export,
-}
-
-/// Chooses a kernel for a product, and describes its launch.
-#[wasm_bindgen]
-pub fn plan(device: &str, request: &str) -> Answer {
-    let (device, request) = (parse::<Device>(device)?, parse::<Request>(request)?);
-    let (target, (mut launch, output)) = (device.target(), request.launch()?);
-    device.check_room(launch.buffers[Slot::D].bytes)?;
-    let plan = Plan::new(&target, &launch.problem, &request.options()?)?;
-    launch.workspace = Some(Region { space: u64::MAX, address: 0, bytes: plan.workspace() });
-    let general = |index: usize| match plan.kernels()[index] {
-        Kernel::Product(policy)
-            if policy.aliasing == anygemm_core::internal::policy::Aliasing::Any =>
-        {
-            Some(policy.describe(&target))
-        }
-        _ => None,
-    };
-    let passes = plan.passes(&launch)?;
-    if passes.len() > MOST_PASSES {
-        let why = format!("it takes {} dispatches, and a plan holds {MOST_PASSES}", passes.len());
-        return Err(Error::OutOfMemory(why).into());
-    }
-    let fallback = passes.iter().find_map(|pass| general(pass.kernel));
-    let kernel = fallback.unwrap_or_else(|| plan.description());
-    Ok(print(&Planned { kernel, output: Placed::new(output)?, launch: export(&plan, &launch)? }))
 }
 
 /// The kernels that can compute a product, the most promising first.
@@ -136,28 +108,6 @@ pub fn explain(device: &str, request: &str) -> Answer {
     let (target, request) = (parse::<Device>(device)?.target(), parse::<Request>(request)?);
     let choice = select::best(&target, &request.launch()?.0.problem, &request.options()?)?;
     Ok(print(&explain::Explanation::new(&target, &choice)?))
-}
-
-#[derive(Serialize)]
-struct Trial {
-    inputs: [Vec<u8>; 2],
-    expected: Vec<f32>,
-    launch: Export,
-}
-
-/// The product that the device's first kind of matrices must get right, or `null` if no kernel
-/// could use them.
-#[wasm_bindgen]
-pub fn probe(device: &str) -> Answer {
-    let target = parse::<Device>(device)?.target();
-    let probe = target.instructions.first().and_then(|&it| Probe::new(&target, it).ok());
-    let trial = |probe: Probe| {
-        let regions =
-            [0, 1, 2].map(|space| Region { space, address: 0, bytes: probe.output_bytes() });
-        let launch = export(&probe.plan, &probe.launch(regions))?;
-        Ok::<_, Error>(Trial { inputs: probe.inputs, expected: probe.expected, launch })
-    };
-    Ok(print(&probe.map(trial).transpose()?))
 }
 
 /// Quantises, compresses or imports weights, and gives the name of their format and their packed form.

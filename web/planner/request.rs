@@ -28,6 +28,12 @@ pub struct Request {
     out_type: Option<String>,
     schedule: Option<String>,
     kernel: Option<Wanted>,
+    #[serde(default)]
+    invariant: bool,
+    min_rows: Option<usize>,
+    /// Whether the result is the first rows, columns and matrices of D, and not all of it.
+    #[serde(default)]
+    within_out: bool,
 }
 
 fn finite(name: &str, Optional(value): Optional, default: f64) -> Result<f64> {
@@ -68,9 +74,21 @@ impl Operand {
     }
 }
 
+/// Cuts D down to the shape of the result, if that fits into it.
+fn narrow_output(given: &mut Slots<Array>) -> Result<()> {
+    let Some(mut d) = given.set(Slot::D, None) else { return Ok(()) };
+    let shape = Stacks::new(given, None, Rules::Web)?.result.shape;
+    if shape.len() == d.shape.len() && shape.iter().zip(&d.shape).all(|(own, most)| own <= most) {
+        d.shape = shape;
+    }
+    given.set(Slot::D, Some(d));
+    Ok(())
+}
+
 impl Request {
     pub fn options(&self) -> Result<PlanOptions> {
-        let mut options = PlanOptions::new();
+        let mut options = PlanOptions::new().invariant(self.invariant);
+        options = self.min_rows.iter().fold(options, |options, &it| options.min_rows(it));
         if let Some(schedule) = &self.schedule {
             options = options.schedule(schedule.parse()?);
         }
@@ -88,9 +106,12 @@ impl Request {
             |slot: Slot| Some((slot, self.operands.iter().find(|it| it.role == slot.name())?));
         let operands: Slots<_> = Slot::matrices().filter_map(named).collect();
         let given = operands.iter().map(|(slot, it)| Ok((slot, it.array(slot)?)));
+        let mut given: Slots<Array> = given.collect::<Result<_>>()?;
+        if self.within_out {
+            narrow_output(&mut given)?;
+        }
         let wanted: Option<DType> = self.out_type.as_deref().map(str::parse).transpose()?;
-        let Stacks { arrays, result } =
-            Stacks::new(&given.collect::<Result<_>>()?, wanted, Rules::Web)?;
+        let Stacks { arrays, result } = Stacks::new(&given, wanted, Rules::Web)?;
         // A vector's missing axis can push a fourth one out of a layout.
         let is_too_deep = |it: &Array| it.batches().iter().rev().skip(2).any(|&count| count != 1);
         if let Some((slot, _)) = arrays.iter().find(|(_, it)| is_too_deep(it)) {

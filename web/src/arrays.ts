@@ -64,8 +64,11 @@ const HOLDS: Record<string, readonly DType[] | undefined> = {
   Uint8Array: ["fp8", "bf8"],
 };
 
+type Elements = Numbers | Uint16Array | Uint8Array;
+
 /** An input, taken apart. */
 export interface Unpacked {
+  readonly data: Elements;
   readonly bytes: Uint8Array;
   readonly layout: Layout & { dtype: DType; length: number };
 }
@@ -93,7 +96,7 @@ export function askedLayout(given: Layout & { readonly dtype?: DType }): Layout 
 }
 
 export function unpack(input: HostInput, name: string): Unpacked {
-  const given: Layout & { data?: Numbers | Uint16Array | Uint8Array; dtype?: DType } =
+  const given: Layout & { data?: Elements; dtype?: DType } =
     ArrayBuffer.isView(input) ? { data: input, shape: [input.length] } : Object(input);
   const { data } = given;
   const kind = kindOf(data ?? input);
@@ -109,7 +112,7 @@ export function unpack(input: HostInput, name: string): Unpacked {
   if (!dtype || !holds.includes(dtype)) {
     throw new AnygemmError("invalid-argument", `${name}: a ${kind} needs the dtype ${holds.join(" or ")}`);
   }
-  return { bytes: bytesOf(data), layout: { dtype, ...layoutOf(given), length: data.length } };
+  return { data, bytes: bytesOf(data), layout: { dtype, ...layoutOf(given), length: data.length } };
 }
 
 export function arrayOf<T extends DType>(dtype: T, buffer: ArrayBuffer): Arrays[T] {
@@ -119,7 +122,7 @@ export function arrayOf<T extends DType>(dtype: T, buffer: ArrayBuffer): Arrays[
   return new classes[dtype](buffer) as Arrays[T];
 }
 
-function count(shape: readonly number[]): number {
+export function count(shape: readonly number[]): number {
   return shape.reduce((all, size) => all * size, 1);
 }
 
@@ -128,12 +131,12 @@ export function isGapless({ shape, strides }: Required<Layout>): boolean {
   return shape.every((size, axis) => size === 1 || strides[axis] === count(shape.slice(axis + 1)));
 }
 
-/** The elements of `source` that a layout names, in row-major order. It may give `source` itself. */
-export function gather<T extends DType>(dtype: T, source: ArrayBuffer, layout: Required<Layout>): Arrays[T] {
+/** The elements of `from` that a layout names, in row-major order. They may share its memory. */
+export function gather<A extends Elements>(from: A, layout: Required<Layout>): A {
   const { shape, strides, offset } = layout;
-  const from = arrayOf(dtype, source);
-  if (isGapless(layout)) return from;
-  const to = arrayOf(dtype, new ArrayBuffer(count(shape) * from.BYTES_PER_ELEMENT));
+  if (isGapless(layout)) return from.subarray(offset, offset + count(shape)) as A;
+  // Not its own constructor, which under Node may be `Buffer`.
+  const to = new (globalThis as unknown as Record<string, new (length: number) => A>)[kindOf(from)]!(count(shape));
   let next = 0;
   const copy = (axis: number, first: number): void => {
     const [size, stride, isLast] = [shape[axis]!, strides[axis]!, axis === shape.length - 1];

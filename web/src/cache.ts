@@ -1,17 +1,17 @@
 /** Keeps the values that were used last. */
-export class Cache<T> {
-  readonly #entries = new Map<string, T>();
+export class Cache<K, T> {
+  readonly #entries = new Map<K, T>();
   readonly #capacity: number;
 
   constructor(capacity: number) {
     this.#capacity = capacity;
   }
 
-  has(key: string): boolean {
+  has(key: K): boolean {
     return this.#entries.has(key);
   }
 
-  get(key: string, make: () => T): T {
+  get(key: K, make: () => T): T {
     const entry = this.#entries.get(key) ?? make();
     this.#entries.delete(key);
     this.#entries.set(key, entry);
@@ -22,7 +22,7 @@ export class Cache<T> {
     return entry;
   }
 
-  delete(key: string): void {
+  delete(key: K): void {
     this.#entries.delete(key);
   }
 }

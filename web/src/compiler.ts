@@ -3,11 +3,11 @@
 import { Cache } from "./cache.js";
 import type { Context, Pending } from "./context.js";
 import { AnygemmError } from "./errors.js";
-import type { Pass } from "./planner.js";
+import type { Planner, Shader } from "./planner.js";
 
 /** `GPUShaderStage.COMPUTE`. */
 const COMPUTE = 4;
-const MOST_PIPELINES = 128;
+const MOST_PIPELINES = 256;
 
 export interface Pipeline {
   readonly pipeline: GPUComputePipeline;
@@ -21,53 +21,64 @@ interface Described {
 
 export class Compiler {
   readonly #context: Context;
-  readonly #pipelines = new Cache<Pending<Pipeline>>(MOST_PIPELINES);
-  readonly #inBackground = new Map<string, Promise<void>>();
+  readonly #planner: Planner;
+  /** Both are by the numbers of kernels. */
+  readonly #pipelines = new Cache<number, Pending<Pipeline>>(MOST_PIPELINES);
+  readonly #inBackground = new Map<number, Promise<Pending<Pipeline>>>();
 
-  constructor(context: Context) {
+  constructor(context: Context, planner: Planner) {
     this.#context = context;
+    this.#planner = planner;
   }
 
   /** A pipeline that can be used at once. If it is new, the device's queue waits while it compiles. */
-  pipeline(code: string, pass: Pass): Pending<Pipeline> {
-    return this.#pipelines.get(code, () => {
-      const { value, verdict } = this.#context.watch(() => {
-        const { descriptor, layout } = this.#describe(code, pass);
-        return { descriptor, layout, pipeline: this.#context.device.createComputePipeline(descriptor) };
+  pipeline(kernel: number): Pending<Pipeline> {
+    return this.#pipelines.get(kernel, () => {
+      const shader = this.#planner.shader(kernel);
+      const { value: { descriptor, ...value }, verdict } = this.#context.watch(() => {
+        const described = this.#describe(shader);
+        return { ...described, pipeline: this.#context.device.createComputePipeline(described.descriptor) };
       });
       const explained = verdict.then((error) => {
-        if (error) this.#pipelines.delete(code);
-        return error && explain(code, value.descriptor, error);
+        if (error) this.#pipelines.delete(kernel);
+        return error && explain(shader.source, descriptor, error);
       });
       return { value, verdict: explained };
     });
   }
 
-  /** Compiles without holding up the queue, so that `pipeline` finds the result. */
-  async prepare(code: string, pass: Pass): Promise<void> {
-    if (this.#pipelines.has(code)) return;
-    if (!this.#inBackground.has(code)) {
-      this.#inBackground.set(code, this.#compile(code, pass).finally(() => this.#inBackground.delete(code)));
+  /** A valid pipeline, compiled without holding up the queue. `pipeline` then finds it too. */
+  async prepare(kernel: number): Promise<Pending<Pipeline>> {
+    if (this.#pipelines.has(kernel)) {
+      const known = this.pipeline(kernel);
+      await this.#context.settle(known);
+      return known;
     }
-    await this.#inBackground.get(code);
+    if (!this.#inBackground.has(kernel)) {
+      this.#inBackground.set(kernel, this.#compile(kernel).finally(() => this.#inBackground.delete(kernel)));
+    }
+    return this.#inBackground.get(kernel)!;
   }
 
-  async #compile(code: string, pass: Pass): Promise<void> {
-    const { value: { descriptor, layout }, verdict } = this.#context.watch(() => this.#describe(code, pass));
+  async #compile(kernel: number): Promise<Pending<Pipeline>> {
+    const shader = this.#planner.shader(kernel);
+    const { value: { descriptor, layout }, verdict } = this.#context.watch(() => this.#describe(shader));
     const pipeline = await this.#context.device.createComputePipelineAsync(descriptor).catch(async (cause: Error) => {
-      const error = await explain(code, descriptor, (await verdict) ?? cause);
+      const error = await explain(shader.source, descriptor, (await verdict) ?? cause);
       this.#context.check();
       throw error;
     });
-    this.#pipelines.get(code, () => ({ value: { pipeline, layout }, verdict }));
+    const compiled = { value: { pipeline, layout }, verdict };
+    this.#pipelines.get(kernel, () => compiled);
+    return compiled;
   }
 
-  #describe(code: string, { bindings }: Pass): Described {
+  #describe({ source: code, bindings }: Shader): Described {
     const { device } = this.#context;
-    const entries: GPUBindGroupLayoutEntry[] = bindings.map(({ binding, read_only }) => ({
+    const entries: GPUBindGroupLayoutEntry[] = bindings.map(([binding, isReadOnly]) => ({
       binding,
       visibility: COMPUTE,
-      buffer: { type: read_only ? "read-only-storage" : "storage" },
+      buffer: { type: isReadOnly ? "read-only-storage" : "storage" },
     }));
     entries.push({ binding: 0, visibility: COMPUTE, buffer: { type: "uniform" } });
     const layout = device.createBindGroupLayout({ entries });

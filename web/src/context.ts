@@ -2,12 +2,13 @@
 
 import { AnygemmError, inPageMemory } from "./errors.js";
 import { reportEarlier, Unreported, type Verdict } from "./failures.js";
+import { Pool } from "./pool.js";
 
 /** `GPUBufferUsage`, which is no global under Node. */
 export const Usage = { MAP_READ: 1, COPY_SRC: 4, COPY_DST: 8, UNIFORM: 64, STORAGE: 128 } as const;
 const MAP_MODE_READ = 1;
 /** Copies take whole words. */
-const WORD = 4;
+export const WORD = 4;
 /** In the order in which their errors count: a buffer without memory also makes each use of it invalid. */
 const SCOPES = ["out-of-memory", "internal", "validation"] as const;
 
@@ -30,6 +31,7 @@ export class Context {
   readonly device: GPUDevice;
   /** The failures of plans, for `finish`. */
   readonly unreported = new Unreported();
+  readonly pool = new Pool();
   #lost: string | undefined;
 
   constructor(device: GPUDevice) {
@@ -39,6 +41,7 @@ export class Context {
 
   abandon(reason: string): void {
     this.#lost ??= reason;
+    this.pool.close();
   }
 
   check(): void {
@@ -58,7 +61,10 @@ export class Context {
       errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
     }
     const verdict = Promise.all(errors).then(([memory, ...others]) => {
-      if (memory) return new AnygemmError("out-of-memory", `out of memory: ${memory.message}`);
+      if (memory) {
+        this.pool.clear();
+        return new AnygemmError("out-of-memory", `out of memory: ${memory.message}`);
+      }
       const other = others.find((error) => error);
       return other ? new AnygemmError("driver", other.message) : undefined;
     });
@@ -88,17 +94,18 @@ export class Context {
     }
     const usage = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST;
     const buffer = this.device.createBuffer({ label: "anygemm", size, usage });
-    if (typeof contents !== "number") this.#write(buffer, contents);
+    if (typeof contents !== "number") this.write(buffer, 0, contents);
     return buffer;
   }
 
-  #write(buffer: GPUBuffer, bytes: Uint8Array): void {
+  /** Queues bytes for the word at `start` and those after it. The last word is filled with zeros. */
+  write(buffer: GPUBuffer, start: number, bytes: Uint8Array): void {
     const whole = bytes.length - (bytes.length % WORD);
-    if (whole > 0) this.device.queue.writeBuffer(buffer, 0, bytes, 0, whole);
+    if (whole > 0) this.device.queue.writeBuffer(buffer, start, bytes, 0, whole);
     if (whole < bytes.length) {
       const last = new Uint8Array(WORD);
       last.set(bytes.subarray(whole));
-      this.device.queue.writeBuffer(buffer, whole, last);
+      this.device.queue.writeBuffer(buffer, start + whole, last);
     }
   }
 

@@ -32,7 +32,7 @@ interface Damage extends Failure {
 /** Counts calls and thrown errors, to tell which came first. */
 let clock = 0;
 const lastThrown = new WeakMap<AnygemmError, number>();
-// Several `Gpu`s on one device may use a buffer, so these belong to none of them.
+// Several `Gpu`s on one device may use a buffer, so these belong to none of them. A buffer that is known to be whole has no entry.
 const damages = new WeakMap<GPUBuffer, Promise<readonly Damage[]>>();
 const shared = new WeakSet<GPUBuffer>();
 
@@ -44,6 +44,15 @@ export async function firstOf(verdicts: readonly (Verdict | undefined)[]): Verdi
 export function share(buffer: GPUBuffer): GPUBuffer {
   shared.add(buffer);
   return buffer;
+}
+
+export function isShared(buffer: GPUBuffer): boolean {
+  return shared.has(buffer);
+}
+
+/** Forgets the failures of a buffer whose contents no later call will see. */
+export function forgetDamage(buffer: GPUBuffer): void {
+  damages.delete(buffer);
 }
 
 /** Throws the error of a product, at the product's own call or at `finish`. */
@@ -63,11 +72,16 @@ function wasThrown({ error, time }: Failure, before: number): boolean {
   return time < thrown && thrown < before;
 }
 
-/** The error of a product that was to write a part of `region` before this call. */
-export async function damageIn({ buffer, layout }: Region): Verdict {
-  const [now, isShared, [start, end]] = [++clock, shared.has(buffer), layout.span];
+/** The error of a product that was to write a part of these regions before this call, or nothing if there can be none. */
+export function damageIn(regions: readonly Region[]): Verdict | undefined {
+  const doubtful = regions.filter((it) => damages.has(it.buffer));
+  return doubtful.length > 0 ? firstOf(doubtful.map(damageInOne)) : undefined;
+}
+
+async function damageInOne({ buffer, layout }: Region): Verdict {
+  const [now, wasShared, [start, end]] = [++clock, isShared(buffer), layout.span];
   const overlaps = ({ span }: Damage): boolean => Math.max(start, span[0]) < Math.min(end, span[1]);
-  const isOver = (it: Damage): boolean => (it.isHarmless || isShared) && wasThrown(it, now);
+  const isOver = (it: Damage): boolean => (it.isHarmless || wasShared) && wasThrown(it, now);
   return (await damages.get(buffer))?.find((it) => overlaps(it) && !isOver(it))?.error;
 }
 
@@ -78,23 +92,30 @@ function outside(damage: Damage, [start, end]: Placed["span"]): Damage[] {
   return spans.filter((span) => span[0] < span[1]).map((span) => ({ ...damage, span }));
 }
 
-/** The errors of a queued product: its own, and that of a product whose result it reads. */
+/** The errors of a queued product: its own, and that of a product whose result it reads. Each is left out if it can't be. */
 export interface Outcome {
-  readonly own: Verdict;
-  readonly inherited: Verdict;
+  readonly own: Verdict | undefined;
+  readonly inherited: Verdict | undefined;
 }
 
 /** Notes that a product has been queued to write `region`. `hasPromise` is whether its call rejects with its error. */
 export function noteWrite({ buffer, layout }: Region, outcome: Outcome, hasPromise: boolean): void {
-  const [time, key] = [++clock, JSON.stringify([layout.span, layout.shape, layout.strides])];
+  if (!outcome.own && !outcome.inherited && !damages.has(buffer)) return;
+  const time = ++clock;
   const update = async (): Promise<readonly Damage[]> => {
     const [before = [], own, inherited] = await Promise.all([damages.get(buffer), outcome.own, outcome.inherited]);
+    if (before.length === 0 && !own && !inherited) {
+      if (damages.get(buffer) === updated) damages.delete(buffer);
+      return before;
+    }
+    const key = JSON.stringify([layout.span, layout.shape, layout.strides]);
     const [error, isHarmless] = [own ?? inherited, hasPromise && own !== undefined];
     const kept = before.filter((it) => it.key !== key || (isHarmless && !it.isHarmless));
     if (error) return [...kept, { error, time, span: layout.span, key, isHarmless }];
     return isGapless(layout) ? kept.flatMap((it) => outside(it, layout.span)) : kept;
   };
-  damages.set(buffer, update());
+  const updated = update();
+  damages.set(buffer, updated);
 }
 
 /** The failures of products that have no promise to reject. */

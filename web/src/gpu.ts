@@ -1,14 +1,15 @@
 import { describe, type DeviceFacts, requestDevice } from "./adapter.js";
 import { askedLayout, type DType, type HostArray, type HostInput, type Layout, type TypeOf, unpack } from "./arrays.js";
-import { Compiler } from "./compiler.js";
 import { Context, Usage } from "./context.js";
+import { type Engine, startEngine } from "./engine.js";
 import { AnygemmError } from "./errors.js";
 import { report, share } from "./failures.js";
 import type { Kernel } from "./kernel.js";
-import type { Plan } from "./plan.js";
+import { type Input, type KnownOptions, type Options, type OutputOf, PLAN_RULES, type PlanOptions } from "./options.js";
+import { makePlan, type Plan } from "./plan.js";
 import * as planner from "./planner.js";
 import { trusted } from "./probe.js";
-import { describeProduct, type Input, type KnownOptions, type Options, type OutputOf } from "./product.js";
+import { describeProduct } from "./product.js";
 import { Runner } from "./runner.js";
 import { DISPOSE, Storage, Tensor } from "./tensor.js";
 import { uploadWeights, type Weights, type WeightsSource } from "./weights.js";
@@ -37,8 +38,7 @@ export async function openGpu(device?: GPUDevice): Promise<Gpu> {
   }
   const [[opened, info]] = await Promise.all([device ? ([device, device.adapterInfo] as const) : requestDevice(), planner.load()]);
   const context = new Context(opened);
-  const compiler = new Compiler(context);
-  return new Gpu(context, compiler, await trusted(context, compiler, describe(opened, info)), !device);
+  return new Gpu(context, await trusted(context, describe(opened, info)), !device);
 }
 
 /** A WebGPU device that multiplies matrices. */
@@ -47,17 +47,20 @@ export class Gpu {
   readonly features: Features;
   /** @internal */
   readonly facts: DeviceFacts;
+  /** @internal */
+  readonly engine: Engine;
   readonly #context: Context;
   readonly #runner: Runner;
   readonly #ownsDevice: boolean;
 
   /** @internal */
-  constructor(context: Context, compiler: Compiler, facts: DeviceFacts, ownsDevice: boolean) {
+  constructor(context: Context, facts: DeviceFacts, ownsDevice: boolean) {
     this.device = context.device;
     this.features = planner.features(facts);
     this.facts = facts;
+    this.engine = startEngine(context, facts);
     this.#context = context;
-    this.#runner = new Runner(context, compiler, facts);
+    this.#runner = new Runner(this.engine);
     this.#ownsDevice = ownsDevice;
   }
 
@@ -75,22 +78,22 @@ export class Gpu {
     const product = describeProduct(this.#context, a, b, options);
     const [tensor, accepted] = this.#runner.run(product);
     const staysOnGpu = product.out !== undefined || a instanceof Tensor;
+    if (staysOnGpu && !accepted) return tensor as ResultOf<A, O>;
     const result = staysOnGpu ? tensor : tensor.read();
-    if (!staysOnGpu) tensor.dispose();
     // The read of a failed product fails too, but the product's error is the one to throw.
-    const [verdict] = await Promise.allSettled([accepted, result]);
+    const [verdict] = await Promise.allSettled([accepted?.finally(() => staysOnGpu || tensor.dispose()), result]);
     if (verdict.status === "fulfilled") return (await result) as ResultOf<A, O>;
     if (!product.out) tensor.dispose();
     throw verdict.reason;
   }
 
-  /** Compiles a product in the background and binds it to these arrays, to be submitted or recorded later. */
-  async plan<A extends Input, const O extends Options = Record<never, never>>(
+  /** Compiles in the background all that this product and any smaller one need, and binds it to these arrays. */
+  async plan<A extends Input, const O extends PlanOptions = Record<never, never>>(
     a: A,
     b: Input | Weights,
-    options?: KnownOptions<O>,
+    options?: KnownOptions<O, PlanOptions>,
   ): Promise<Plan<OutputOf<A, O>>> {
-    return (await this.#runner.plan(describeProduct(this.#context, a, b, options))) as Plan<OutputOf<A, O>>;
+    return (await makePlan(this.engine, describeProduct(this.#context, a, b, options, PLAN_RULES))) as Plan<OutputOf<A, O>>;
   }
 
   /** The kernels that can compute a product, the most promising first. */
@@ -102,7 +105,7 @@ export class Gpu {
   async upload<const I extends HostInput>(input: I): Promise<Tensor<TypeOf<I>>> {
     const { bytes, layout } = unpack(input, "the array to upload");
     const placed = planner.place(layout) as planner.Placed<TypeOf<I>>;
-    return new Tensor(new Storage(this.#context, await this.#context.allocate(bytes), true), placed);
+    return new Tensor(new Storage(this.#context, await this.#context.allocate(bytes), bytes.length), placed);
   }
 
   /** Quantises, compresses or imports weights, and copies them to the GPU. */
@@ -113,7 +116,7 @@ export class Gpu {
   /** A row-major tensor of zeros. */
   async zeros<T extends DType = "f32">(shape: readonly number[], dtype: T = "f32" as T): Promise<Tensor<T>> {
     const placed = planner.place({ dtype, shape });
-    return new Tensor(new Storage(this.#context, await this.#context.allocate(placed.span[1]), true), placed);
+    return new Tensor(new Storage(this.#context, await this.#context.allocate(placed.span[1]), placed.span[1]), placed);
   }
 
   /** A tensor in your own buffer, which needs the `STORAGE` usage and a size that is a multiple of 4. */
@@ -122,7 +125,7 @@ export class Gpu {
       throw new AnygemmError("invalid-argument", "a tensor's buffer needs the STORAGE usage, and a size that is a multiple of 4");
     }
     const placed = planner.place({ ...askedLayout(layout), dtype: layout.dtype, bytes: buffer.size });
-    return new Tensor(new Storage(this.#context, share(buffer), false), placed);
+    return new Tensor(new Storage(this.#context, share(buffer)), placed);
   }
 
   /** Waits for all that was submitted, and throws the first error of a plan that no other call has thrown. */
@@ -131,7 +134,7 @@ export class Gpu {
     if (error) report(error);
   }
 
-  /** Destroys the device and all that it holds. If the device is yours, it frees only the workspace. */
+  /** Destroys the device and all that it holds. If the device is yours, it frees only the workspace and the buffers of disposed results. */
   dispose(): void {
     this.#context.abandon("it has been disposed");
     this.#runner.dispose();

@@ -3,7 +3,8 @@ export type { Arrays, DType, HostArray, HostInput, Layout, Numbers, TypeOf } fro
 export { AnygemmError, type ErrorCode } from "./errors.js";
 export { type Features, type Gpu, openGpu, type ResultOf } from "./gpu.js";
 export type { Kernel, Schedule } from "./kernel.js";
+export type { Launch } from "./launch.js";
 export type { Plan } from "./plan.js";
-export type { Input, Options, OutputOf } from "./product.js";
+export type { Args, Input, Options, OutputOf, PlanOptions } from "./options.js";
 export { Tensor } from "./tensor.js";
 export type { AnyCodeFormat, CodeFormat, FloatFormat, GgufFormat, GgufType, Weights, WeightsSource } from "./weights.js";

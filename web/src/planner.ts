@@ -16,34 +16,44 @@ export interface Placed<T extends DType = DType> extends Required<Layout> {
   readonly span: readonly [number, number];
 }
 
-/** One dispatch: Rust's `ExportedPass`. */
+/** One dispatch: Rust's `LoweredPass`. */
 export interface Pass {
   readonly kernel: number;
-  readonly grid: readonly [number, number, number];
+  readonly blocks: number;
   readonly parameters: readonly number[];
-  readonly bindings: readonly { binding: number; read_only: boolean; buffer: Role; offset: number; size: number }[];
+  readonly bindings: readonly (readonly [binding: number, buffer: Role, offset: number, size: number])[];
   readonly work: number;
 }
 
-/** One launch: Rust's `Export`. */
-export interface Launch {
-  readonly kernels: readonly { source: string }[];
+/** The passes of one launch. */
+export interface Lowered {
   readonly passes: readonly Pass[];
-  readonly workspace_bytes: number;
-  readonly spare_bytes: number;
-  readonly work_per_submission: number;
+  readonly workspaceBytes: number;
+  readonly spareBytes: number;
+  readonly workPerSubmission: number;
 }
 
 export interface Planned {
-  readonly kernel: Kernel;
+  /** Only for the launch of a `HeldPlan`. */
+  readonly kernel: Kernel | null;
   readonly output: Placed;
-  readonly launch: Launch;
+  readonly lowered: Lowered;
+}
+
+export interface Shader {
+  readonly source: string;
+  readonly bindings: readonly (readonly [binding: number, isReadOnly: boolean])[];
 }
 
 export interface Probe {
   readonly inputs: readonly [number[], number[]];
   readonly expected: readonly number[];
-  readonly launch: Launch;
+  readonly lowered: Lowered;
+}
+
+/** A plan in the wasm's memory. */
+export interface HeldPlan {
+  free(): void;
 }
 
 /** A tile in shared memory. */
@@ -103,8 +113,45 @@ export function place<T extends DType>(layout: Layout & { dtype: T; length?: num
   return JSON.parse(call(() => wasm.place(print(layout))));
 }
 
-export function plan(device: DeviceFacts, request: string): Planned {
-  return JSON.parse(call(() => wasm.plan(print(device), request)));
+export function overlapsItself(layout: Placed): boolean {
+  return call(() => wasm.overlaps_itself(JSON.stringify(layout)));
+}
+
+/** The plans of one device. It knows kernels by numbers, which all its plans share. */
+export class Planner {
+  readonly #rust: wasm.Planner;
+
+  constructor(device: DeviceFacts) {
+    this.#rust = call(() => new wasm.Planner(print(device)));
+  }
+
+  get plansMade(): number {
+    return this.#rust.plans_made();
+  }
+
+  matmul(request: string): Planned {
+    return JSON.parse(call(() => this.#rust.matmul(request)));
+  }
+
+  plan(request: string): HeldPlan {
+    return call(() => this.#rust.plan(request));
+  }
+
+  kernelsOf(plan: HeldPlan): number[] {
+    return [...this.#rust.kernels(plan as wasm.HeldPlan)];
+  }
+
+  launch(plan: HeldPlan, request: string): Planned {
+    return JSON.parse(call(() => this.#rust.launch(plan as wasm.HeldPlan, request)));
+  }
+
+  shader(kernel: number): Shader {
+    return JSON.parse(call(() => this.#rust.shader(kernel)));
+  }
+
+  probe(): Probe | null {
+    return JSON.parse(call(() => this.#rust.probe()));
+  }
 }
 
 export function kernels(device: DeviceFacts, request: string): Kernel[] {
@@ -113,10 +160,6 @@ export function kernels(device: DeviceFacts, request: string): Kernel[] {
 
 export function explain(device: DeviceFacts, request: string): Explanation {
   return JSON.parse(call(() => wasm.explain(print(device), request)));
-}
-
-export function probe(device: DeviceFacts): Probe | null {
-  return JSON.parse(call(() => wasm.probe(print(device))));
 }
 
 export function features(device: DeviceFacts): { f16: boolean; subgroups: boolean; subgroupMatrices: boolean } {

@@ -1,20 +1,21 @@
 // Subgroup matrices are experimental, so each kind is trusted only after one product has come out right.
 
 import type { DeviceFacts } from "./adapter.js";
-import type { Compiler } from "./compiler.js";
 import type { Context } from "./context.js";
+import { type Engine, startEngine } from "./engine.js";
 import { AnygemmError } from "./errors.js";
-import { probe, type Probe } from "./planner.js";
-import { bind, link, prepare, submit } from "./program.js";
+import type { Probe } from "./planner.js";
+import { bind, submit } from "./program.js";
 
 /** The facts, without the matrices that no kernel uses or that fail. */
-export async function trusted(context: Context, compiler: Compiler, facts: DeviceFacts): Promise<DeviceFacts> {
+export async function trusted(context: Context, facts: DeviceFacts): Promise<DeviceFacts> {
   const matrices = [];
   for (const kind of facts.matrices) {
-    const trial = probe({ ...facts, matrices: [kind] });
+    const engine = startEngine(context, { ...facts, matrices: [kind] });
+    const trial = engine.planner.probe();
     if (!trial) continue;
     try {
-      await check(context, compiler, trial);
+      await check(engine, trial);
       matrices.push(kind);
     } catch (error) {
       if (!(error instanceof AnygemmError && error.code === "driver")) throw error;
@@ -24,14 +25,14 @@ export async function trusted(context: Context, compiler: Compiler, facts: Devic
   return { ...facts, matrices };
 }
 
-async function check(context: Context, compiler: Compiler, { inputs, expected, launch }: Probe): Promise<void> {
+async function check({ context, compiler, linker }: Engine, { inputs, expected, lowered }: Probe): Promise<void> {
   const bytes = expected.length * Float32Array.BYTES_PER_ELEMENT;
-  await prepare(compiler, launch);
-  const program = await context.settle(link(context, compiler, launch));
+  await Promise.all(lowered.passes.map((pass) => compiler.prepare(pass.kernel)));
+  const program = await context.settle(context.watch(() => linker.program({ lowered }, (kernel) => compiler.pipeline(kernel))).value);
   const contents = [new Uint8Array(inputs[0]), new Uint8Array(inputs[1]), bytes];
   const [a, b, d] = await Promise.all(contents.map((it) => context.allocate(it)));
   try {
-    await context.settle(context.watch(() => submit(context.device, launch, bind(context.device, program, { a, b, d }))));
+    await context.settle(context.watch(() => submit(context.device, program, bind(context.device, program, { a, b, d }))));
     const found = new Float32Array(await context.read(d, 0, bytes));
     if (!expected.every((value, index) => value === found[index])) {
       throw new AnygemmError("driver", "a small product came out wrong");

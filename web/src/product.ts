@@ -1,62 +1,13 @@
-// A product as the caller writes it, and as the planner is asked for it.
+// A product as the planner is asked for it, and its operands on the GPU.
 
-import { type DType, type HostInput, type TypeOf, unpack } from "./arrays.js";
+import { type HostInput, unpack } from "./arrays.js";
 import { bufferSize, type Context } from "./context.js";
 import { AnygemmError } from "./errors.js";
 import type { Region } from "./failures.js";
-import { ANY, BOOLEAN, expect, fieldsOf, nullable, NUMBER, type Rule, STRING } from "./fields.js";
-import type { Kernel, Schedule } from "./kernel.js";
-import { place, print } from "./planner.js";
-import { type Storage, Tensor } from "./tensor.js";
+import { type Args, checkArgs, checkOptions, type Input, type Options, RULES } from "./options.js";
+import { place, type Placed, print } from "./planner.js";
+import { Storage, Tensor } from "./tensor.js";
 import { Weights } from "./weights.js";
-
-/** An array on the host or on the GPU. */
-export type Input = HostInput | Tensor;
-
-/** The other terms of `activation(alpha · scaleA · scaleB · A·B + beta · C + bias)`, and its kernel. */
-export interface Options {
-  readonly alpha?: number;
-  /** It broadcasts to the result's shape, and may be `out` itself. */
-  readonly c?: Input;
-  /** It scales `c`. The default is 1. */
-  readonly beta?: number;
-  /** It broadcasts to the result, and has one value for each column, for each row, or for all. */
-  readonly bias?: Input;
-  readonly activation?: "relu" | "gelu" | "gelu-tanh" | "silu";
-  /** f32: one value, or one for each row. */
-  readonly scaleA?: Input | number;
-  /** f32: one value, or one for each column. */
-  readonly scaleB?: Input | number;
-  /** For fp8 and bf8: `scaleA` is [m, ⌈k/128⌉], and `scaleB` is [⌈k/128⌉, ⌈n/128⌉]. */
-  readonly blockScaled?: boolean;
-  /** G + 1 offsets of i32. Rows `groups[g]` to `groups[g + 1]` of A are multiplied by matrix g of B. */
-  readonly groups?: Input;
-  /** The tensor to write. Otherwise one is made. */
-  readonly out?: Tensor;
-  /** The default is A's type, but bf16 for 8-bit floats. i8 gives i32, or f32 if it is scaled or meets floats. */
-  readonly outType?: DType;
-  /** Considers only kernels with this schedule. */
-  readonly schedule?: Schedule;
-  /** Considers only the kernel of this name, or takes exactly one of those that `kernels` lists. */
-  readonly kernel?: string | Kernel;
-}
-
-/**
- * Options of the type `O`. TypeScript lets a literal have unknown fields where it infers the literal's type,
- * so one that has any is held against `Options` itself.
- */
-export type KnownOptions<O> = [keyof O] extends [keyof Options] ? O : Options;
-
-type DefaultOutput<T> = T extends "fp8" | "bf8" ? "bf16" : T extends "i8" ? "i32" | "f32" : T;
-
-/** The type of the result's elements. */
-export type OutputOf<A, O> = O extends { out: Tensor<infer T> }
-  ? T
-  : O extends { outType: infer T extends DType }
-    ? T
-    : [keyof O & ("out" | "outType")] extends [never]
-      ? DefaultOutput<TypeOf<A>> & DType
-      : DType;
 
 /** The role of each array in a launch: Rust's `Slot::name`. */
 const ROLES = {
@@ -73,78 +24,113 @@ const ROLES = {
 /** What a binding holds. */
 export type Role = (typeof ROLES)[keyof typeof ROLES] | "workspace" | "spare";
 
-const SCALE: Rule = ["a number or an array", (value) => !Number.isNaN(value)];
+type Name = keyof typeof ROLES;
 
-const RULES: Record<keyof Options, Rule> = {
-  alpha: NUMBER,
-  c: ANY,
-  beta: NUMBER,
-  bias: ANY,
-  activation: nullable(STRING),
-  scaleA: SCALE,
-  scaleB: SCALE,
-  blockScaled: BOOLEAN,
-  groups: ANY,
-  out: ANY,
-  outType: nullable(STRING),
-  schedule: nullable(STRING),
-  kernel: ["a name, or one of those that `kernels` lists", (value) => typeof value === "string" || typeof value === "object"],
-};
+const NAMES = Object.keys(ROLES) as Name[];
 
-/** Rust's `Wanted`. The other fields of a whole description only tell what follows from these. */
-function wantedKernel(kernel: Options["kernel"]): object | undefined {
-  if (typeof kernel === "string") return { name: kernel };
-  if (!kernel) return undefined;
-  const { name, swapped, split } = kernel;
-  const wanted = "tile" in kernel && swapped !== undefined && split !== undefined ? { name, swapped, split } : kernel;
-  fieldsOf(wanted, "kernel", { name: STRING, swapped: nullable(BOOLEAN), split: ANY });
-  const isSliced = typeof split === "object" && split !== null;
-  if (!isSliced) expect("split", split, nullable(['"none" or { slices }', STRING[1]]));
-  return { name, swapped, split: isSliced ? fieldsOf(split, "split", { slices: NUMBER }) : split };
+/** An array of the host. */
+interface Host {
+  readonly bytes: Uint8Array;
+  readonly layout: Placed;
 }
 
-/** @internal */
-export interface Product {
-  /** Rust's `Request`. Equal requests have equal plans. */
+export type Operand = Tensor | Weights | Host;
+
+/** The operands of a product, once all are on the GPU. */
+export type Resident = Partial<Record<Name, Tensor | Weights>> & { readonly out: Tensor };
+
+/** The buffer behind each binding. */
+export type Buffers = Partial<Record<Role, GPUBuffer | undefined>>;
+
+export interface Terms {
+  readonly operands: Partial<Record<Name, Operand>>;
+  /** The other fields of Rust's `Request`. */
+  readonly settings: Readonly<Record<string, unknown>>;
+}
+
+export interface Product extends Terms {
+  /** Rust's `Request`. Equal requests have equal launches. */
   readonly request: string;
-  readonly operands: ReadonlyMap<Role, Storage | Uint8Array>;
-  /** The tensors on which the result depends. */
-  readonly reads: readonly Region[];
   readonly out: Tensor | undefined;
 }
 
-/** @internal */
-export function describeProduct(context: Context, a: Input, b: Input | Weights, given?: Options): Product {
-  const options = fieldsOf(given ?? {}, "the options", RULES);
-  const request: Record<string, unknown> = { ...options, a, b };
-  request.kernel = wantedKernel(options.kernel);
-  const operands = new Map<Role, Storage | Uint8Array>();
-  const described: object[] = [];
-  const reads: Region[] = [];
-  const spaces: unknown[] = [];
-  const space = (memory: unknown): number => (spaces.includes(memory) ? spaces.indexOf(memory) : spaces.push(memory) - 1);
+export function isResident(operand: unknown): operand is Tensor | Weights {
+  return operand instanceof Tensor || operand instanceof Weights;
+}
 
-  for (const [name, role] of Object.entries(ROLES)) {
-    const input = request[name] as Input | Weights | number | undefined;
-    delete request[name];
-    if (input === undefined && name !== "a" && name !== "b") continue;
-    if (input instanceof Tensor || input instanceof Weights) {
-      const { storage, dtype, shape } = input;
-      if (storage.context.device !== context.device) {
-        throw new AnygemmError("invalid-argument", `${name} is on another device`);
-      }
-      const [strides, offset, format] = input instanceof Tensor ? [input.strides, input.offset] : [undefined, 0, input.format];
-      described.push({ role, layout: { dtype, shape, strides, offset }, format, space: space(storage.buffer), bytes: storage.buffer.size });
-      operands.set(role, storage);
-      const isRead = name === "c" ? request.beta !== 0 : name !== "out";
-      if (isRead && input instanceof Tensor) reads.push(input.region);
-    } else if (name === "out") {
-      throw new AnygemmError("invalid-argument", "out must be a tensor");
-    } else {
-      const { bytes, layout } = unpack(typeof input === "number" && name.startsWith("scale") ? Float32Array.of(input) : (input as HostInput), name);
-      described.push({ role, layout: place(layout), space: space(bytes), bytes: bufferSize(bytes.length) });
-      operands.set(role, bytes);
+export function describeProduct(context: Context, a: Input, b: Input | Weights, options?: Options, rules = RULES): Product {
+  return productOf(context, { operands: {}, settings: {} }, { ...checkOptions(options, rules), a, b });
+}
+
+/** The product of a plan, with other arguments. */
+export function withArgs(context: Context, planned: Terms, given: Args): Product {
+  const args = checkArgs(given);
+  return productOf(context, planned, { ...args, withinOut: !args.out });
+}
+
+/** The terms of `defaults`, with the operands and settings that are `given` in their place. */
+function productOf(context: Context, defaults: Terms, given: Record<string, unknown>): Product {
+  const [operands, settings] = [{ ...defaults.operands }, { ...defaults.settings }];
+  for (const name in given) if (!(name in ROLES)) settings[name] = given[name];
+  const [described, spaces]: [string[], unknown[]] = [[], []];
+  for (const name of NAMES) {
+    const operand = name in given ? (operands[name] = operandOf(name, given[name])) : operands[name];
+    if (!operand) continue;
+    if (isResident(operand) && operand.storage.context.device !== context.device) {
+      throw new AnygemmError("invalid-argument", `${name} is on another device`);
     }
+    const memory = isResident(operand) ? operand.storage.buffer : operand.bytes;
+    const space = spaces.includes(memory) ? spaces.indexOf(memory) : spaces.push(memory) - 1;
+    const bytes = "size" in memory ? memory.size : bufferSize(memory.length);
+    described.push(`{"role":"${ROLES[name]}",${layoutFields(operand)},"space":${space},"bytes":${bytes}}`);
   }
-  return { request: print({ ...request, operands: described }), operands, reads, out: options.out };
+  const others = print(settings).slice(1, -1);
+  const request = `{"operands":[${described.join()}]${others && ","}${others}}`;
+  return { operands, settings, request, out: operands.out as Tensor | undefined };
+}
+
+function operandOf(name: Name, input: unknown): Operand {
+  if (name === "out" && !(input instanceof Tensor)) throw new AnygemmError("invalid-argument", "out must be a tensor");
+  if (isResident(input)) return input;
+  const { bytes, layout } = unpack(typeof input === "number" && name.startsWith("scale") ? Float32Array.of(input) : (input as HostInput), name);
+  return { bytes, layout: place(layout) };
+}
+
+/** The results of equal products share their layout, so its JSON is seldom printed again. */
+const printed = new WeakMap<Placed | Weights, string>();
+
+/** The layout of Rust's `Operand`, and any format. */
+function layoutFields(operand: Operand): string {
+  const key = operand instanceof Tensor ? operand.region.layout : operand instanceof Weights ? operand : operand.layout;
+  if (!printed.has(key)) {
+    const { dtype, shape, strides, offset, format } = key as Partial<Placed & { format: object }>;
+    printed.set(key, JSON.stringify({ layout: { dtype, shape, strides, offset }, format }).slice(1, -1));
+  }
+  return printed.get(key)!;
+}
+
+/** The tensors on which the result depends. */
+export function readsOf({ operands, settings }: Terms): Region[] {
+  const isRead = (name: Name): boolean => operands[name] instanceof Tensor && (name === "c" ? settings.beta !== 0 : name !== "out");
+  return NAMES.filter(isRead).map((name) => (operands[name] as Tensor).region);
+}
+
+/** Copies host arrays to the GPU. Without an `out`, that is `result` or a new tensor with its layout. What it allocates is added to `made`. */
+export function onGpu(context: Context, { operands, out }: Product, result: Tensor | Placed, made: Storage[]): Resident {
+  const allocate = (contents: number | Uint8Array, layout: Placed): Tensor => {
+    made.push(new Storage(context, context.createBuffer(contents), layout.span[1]));
+    return new Tensor(made.at(-1)!, layout);
+  };
+  const resident: Partial<Record<Name, Tensor | Weights>> = {};
+  for (const name of NAMES) {
+    const operand = operands[name];
+    if (operand) resident[name] = isResident(operand) ? operand : allocate(operand.bytes, operand.layout);
+  }
+  return Object.assign(resident, { out: out ?? (result instanceof Tensor ? result : allocate(result.span[1], result)) });
+}
+
+export function buffersOf(operands: Resident, workspace: GPUBuffer | undefined): Buffers {
+  const buffers: Buffers = { workspace };
+  for (const name of NAMES) buffers[ROLES[name]] = operands[name]?.storage.buffer;
+  return buffers;
 }

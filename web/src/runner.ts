@@ -1,124 +1,105 @@
-// Takes a product from its description to the queue.
+// Takes a `matmul` from its description to the queue.
 
-import type { DeviceFacts } from "./adapter.js";
-import { Cache } from "./cache.js";
-import type { Compiler } from "./compiler.js";
-import type { Context, Pending } from "./context.js";
-import { damageIn, firstOf, noteWrite, type Outcome, report, reportEarlier } from "./failures.js";
-import { Plan } from "./plan.js";
-import { plan, type Planned } from "./planner.js";
-import type { Product, Role } from "./product.js";
-import { bind, link, prepare, type Program, submit } from "./program.js";
+import { bufferSize, WORD } from "./context.js";
+import type { Engine } from "./engine.js";
+import { damageIn, firstOf, isShared, noteWrite, type Outcome, report, reportEarlier, type Verdict } from "./failures.js";
+import type { Entry } from "./linker.js";
+import { buffersOf, isResident, onGpu, type Operand, type Product, readsOf } from "./product.js";
+import { bind, submit } from "./program.js";
 import { Storage, Tensor } from "./tensor.js";
 import { Workspace } from "./workspace.js";
 
-const MOST_PROGRAMS = 256;
-
-interface Entry extends Planned {
-  program?: Pending<Program> | undefined;
-}
-
-/** The memory of a product, but for its workspace. */
-interface Staged {
-  readonly result: Tensor;
-  readonly storages: readonly Storage[];
-  readonly buffers: Partial<Record<Role, GPUBuffer>>;
-}
+/** After so many products whose promises don't wait for WebGPU, one does, so that a loop of them lets the page go on. */
+const MOST_UNWATCHED = 63;
 
 export class Runner {
-  readonly #context: Context;
-  readonly #compiler: Compiler;
-  readonly #facts: DeviceFacts;
-  readonly #entries = new Cache<Entry>(MOST_PROGRAMS);
+  readonly #engine: Engine;
   readonly #workspace: Workspace;
+  #unwatched = 0;
 
-  constructor(context: Context, compiler: Compiler, facts: DeviceFacts) {
-    this.#context = context;
-    this.#compiler = compiler;
-    this.#facts = facts;
-    this.#workspace = new Workspace(context);
+  constructor(engine: Engine) {
+    this.#engine = engine;
+    this.#workspace = new Workspace(engine.context);
   }
 
   /**
    * Submits the product before it returns, which keeps it in order with the page's own use of the queue.
-   * The result is the caller's. The promise tells whether WebGPU accepted the product.
+   * The result is the caller's. The promise tells whether WebGPU accepted the product: there is none if it must.
    */
-  run(product: Product): [Tensor, Promise<void>] {
-    const [context, entry] = [this.#context, this.#entry(product)];
-    const made: Storage[] = [];
+  run(product: Product): [Tensor, Promise<void> | undefined] {
+    const { context, planner, linker } = this.#engine;
+    const entry = linker.entry(product.request, () => planner.matmul(product.request));
+    const reused = product.out ? undefined : this.#reuse(entry);
+    const made = reused ? [reused.storage] : [];
     try {
-      const program = this.#program(entry);
-      const workspace = this.#workspace.reserve(entry.launch.workspace_bytes);
-      const { value: result, verdict } = context.watch(() => {
-        const staged = this.#stage(product, entry, made);
-        submit(context.device, entry.launch, bind(context.device, program.value, { ...staged.buffers, workspace: workspace?.value }));
-        return staged.result;
-      });
-      const outcome = { own: firstOf([program.verdict, workspace?.verdict, verdict]), inherited: firstOf(product.reads.map(damageIn)) };
+      const workspace = this.#workspace.reserve(entry.lowered.workspaceBytes);
+      const launch = (): [Tensor, Verdict] => this.#launch(product, entry, reused, workspace?.value, made);
+      let result: Tensor;
+      let own: Verdict | undefined;
+      if (cannotFail(product, entry, reused) && this.#unwatched++ < MOST_UNWATCHED) {
+        [result] = launch();
+      } else {
+        const { value, verdict } = context.watch(launch);
+        [result, own] = [value[0], firstOf([value[1], workspace?.verdict, verdict])];
+        this.#unwatched = 0;
+      }
+      const outcome = { own, inherited: damageIn(readsOf(product)) };
       noteWrite(result.region, outcome, true);
-      if (!product.out) made.pop();
-      return [result, this.#accepted(outcome)];
+      if (!product.out) made.splice(made.indexOf(result.storage), 1);
+      const accept = (): void => {
+        entry.wasAccepted = true;
+        if (!product.out) result.storage.allowReuse();
+      };
+      if (own || outcome.inherited) return [result, this.#accepted(outcome).then(accept)];
+      accept();
+      return [result, undefined];
     } finally {
       for (const storage of made) storage.dispose();
     }
   }
 
+  #reuse({ output }: Entry): Tensor | undefined {
+    const { context } = this.#engine;
+    const buffer = context.pool.take(bufferSize(output.span[1]));
+    return buffer && new Tensor(new Storage(context, buffer, output.span[1]), output);
+  }
+
+  /** Gives the result, and the verdict on its program. What it allocates is added to `made`. */
+  #launch(product: Product, entry: Entry, reused: Tensor | undefined, workspace: GPUBuffer | undefined, made: Storage[]): [Tensor, Verdict] {
+    const { context, compiler, linker } = this.#engine;
+    const program = linker.program(entry, (kernel) => compiler.pipeline(kernel));
+    const operands = onGpu(context, product, reused ?? entry.output, made);
+    const dispatches = bind(context.device, program.value, buffersOf(operands, workspace));
+    submit(context.device, program.value, dispatches, reused && clearUnwritten(context.device, product, reused));
+    return [operands.out, program.verdict];
+  }
+
   async #accepted(outcome: Outcome): Promise<void> {
     const [own, inherited] = await Promise.all([outcome.own, outcome.inherited]);
-    this.#context.check();
+    this.#engine.context.check();
     if (own) report(own);
     if (inherited) reportEarlier(inherited);
-  }
-
-  /** Host arrays are copied before it first waits. */
-  async plan(product: Product): Promise<Plan> {
-    const [context, entry] = [this.#context, this.#entry(product)];
-    const { kernel, launch } = entry;
-    const owns: Storage[] = [];
-    try {
-      const memory = context.watch(() => ({ ...this.#stage(product, entry, owns), workspace: this.#allocate(launch.workspace_bytes, owns).buffer }));
-      const { result, storages, buffers, workspace } = memory.value;
-      const writes = result.region;
-      if (!entry.program) await prepare(this.#compiler, launch);
-      const program = this.#program(entry);
-      const binding = context.watch(() => bind(context.device, program.value, { ...buffers, workspace }));
-      const dispatches = await context.settle({ ...binding, verdict: firstOf([program.verdict, memory.verdict, binding.verdict]) });
-      return new Plan(kernel, result, { context, launch, dispatches, reads: product.reads, writes, uses: storages, owns });
-    } catch (error) {
-      for (const storage of owns) storage.dispose();
-      throw error;
-    }
-  }
-
-  #entry({ request }: Product): Entry {
-    this.#context.check();
-    return this.#entries.get(request, () => plan(this.#facts, request));
-  }
-
-  /** One that fails is forgotten. */
-  #program(entry: Entry): Pending<Program> {
-    if (entry.program) return entry.program;
-    const program = (entry.program = link(this.#context, this.#compiler, entry.launch));
-    void program.verdict.then((error) => error && (entry.program = undefined));
-    return program;
-  }
-
-  /** What it allocates is added to `made`, the output last. */
-  #stage({ operands, out }: Product, { output }: Planned, made: Storage[]): Staged {
-    const storages = new Map([...operands].map(([role, it]) => [role, it instanceof Storage ? it : this.#allocate(it, made)]));
-    const result = out ?? new Tensor(this.#allocate(output.span[1], made), output);
-    storages.set("d", result.storage);
-    const buffers = Object.fromEntries([...storages].map(([role, storage]) => [role, storage.buffer]));
-    return { result, storages: [...storages.values()], buffers };
-  }
-
-  #allocate(contents: number | Uint8Array, made: Storage[]): Storage {
-    const storage = new Storage(this.#context, this.#context.createBuffer(contents), true);
-    made.push(storage);
-    return storage;
   }
 
   dispose(): void {
     this.#workspace.dispose();
   }
+}
+
+/**
+ * Whether the product needs no error scopes, whose answer takes several times as long as all else. WebGPU has accepted
+ * this very launch before, it allocates nothing, and the page has had no chance to destroy or map any of its buffers.
+ */
+function cannotFail(product: Product, entry: Entry, reused: Tensor | undefined): boolean {
+  const isIntact = (it: Operand): boolean => isResident(it) && !isShared(it.storage.buffer);
+  return entry.wasAccepted === true && (product.out ?? reused) !== undefined && Object.values(product.operands).every(isIntact);
+}
+
+/** Gives a reused buffer the zeros of a new one, where the product writes nothing: in rows of no group, and in its padding. */
+function clearUnwritten(device: GPUDevice, product: Product, { region: { buffer, layout } }: Tensor): GPUCommandEncoder | undefined {
+  const written = product.operands.groups ? 0 : layout.span[1];
+  if (written === buffer.size) return undefined;
+  const encoder = device.createCommandEncoder({ label: "anygemm" });
+  encoder.clearBuffer(buffer, written - (written % WORD));
+  return encoder;
 }

@@ -1,10 +1,11 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-import { askedLayout, type DType, gather, type HostArray, isGapless, type Layout } from "./arrays.js";
+import { arrayOf, askedLayout, type DType, gather, type HostArray, type HostInput, isGapless, type Layout } from "./arrays.js";
 import { type Context, Usage } from "./context.js";
 import { AnygemmError, inPageMemory } from "./errors.js";
-import { damageIn, type Region, share } from "./failures.js";
+import { damageIn, forgetDamage, isShared, type Region, share } from "./failures.js";
 import { place, type Placed } from "./planner.js";
+import { write } from "./write.js";
 
 /** The key of `dispose` for `using`. Where that is missing, compilers fall back on this one too. */
 export const DISPOSE: typeof Symbol.dispose = Symbol.dispose ?? Symbol.for("Symbol.dispose");
@@ -12,13 +13,24 @@ export const DISPOSE: typeof Symbol.dispose = Symbol.dispose ?? Symbol.for("Symb
 /** @internal A buffer, as the views of it share it. */
 export class Storage {
   readonly context: Context;
-  readonly #isOwned: boolean;
+  /** The bytes that the buffer was made for, before its padding. One that the page made has none. */
+  readonly ownBytes: number | undefined;
   #buffer: GPUBuffer | undefined;
+  #mayBeReused = false;
 
-  constructor(context: Context, buffer: GPUBuffer, isOwned: boolean) {
+  constructor(context: Context, buffer: GPUBuffer, ownBytes?: number) {
     this.context = context;
     this.#buffer = buffer;
-    this.#isOwned = isOwned;
+    this.ownBytes = ownBytes;
+  }
+
+  /** For a result, once its buffer is known to be valid. */
+  allowReuse(): void {
+    this.#mayBeReused = true;
+  }
+
+  forbidReuse(): void {
+    this.#mayBeReused = false;
   }
 
   check(): void {
@@ -31,8 +43,12 @@ export class Storage {
   }
 
   dispose(): void {
-    if (this.#isOwned) this.#buffer?.destroy();
+    const buffer = this.#buffer;
     this.#buffer = undefined;
+    if (!buffer || this.ownBytes === undefined) return;
+    if (!this.#mayBeReused || isShared(buffer)) return buffer.destroy();
+    forgetDamage(buffer);
+    this.context.pool.give(buffer);
   }
 }
 
@@ -69,6 +85,11 @@ export class Tensor<T extends DType = DType> {
     return { buffer: this.storage.buffer, layout: this.#layout };
   }
 
+  /** @internal A view whose layout the planner has checked. */
+  placed(layout: Placed): Tensor {
+    return new Tensor(this.storage, layout);
+  }
+
   /** Other elements of the same buffer. The offset counts from the buffer's start, and defaults to this tensor's. */
   view(layout: Layout): Tensor<T> {
     const { dtype = this.dtype, shape, strides, offset = this.offset } = askedLayout(layout);
@@ -93,10 +114,18 @@ export class Tensor<T extends DType = DType> {
     if (!(region.buffer.usage & Usage.COPY_SRC)) {
       throw new AnygemmError("invalid-argument", "reading a buffer needs the COPY_SRC usage");
     }
-    const bytes = await this.storage.context.read(region.buffer, ...region.layout.span, damageIn(region));
+    const bytes = await this.storage.context.read(region.buffer, ...region.layout.span, damageIn([region]));
     // The span starts at the lowest element, which a negative stride puts before the first.
     const offset = shape.reduce((sum, size, axis) => sum + Math.max(0, (1 - size) * strides[axis]!), 0);
-    return { dtype, shape, data: inPageMemory(() => gather(dtype, bytes, { shape, strides, offset })) };
+    return { dtype, shape, data: inPageMemory(() => gather(arrayOf(dtype, bytes), { shape, strides, offset })) };
+  }
+
+  /**
+   * Replaces the elements with those of an array of the same type and shape. A bare typed array has them in row-major order.
+   * They are copied and queued at the call. Each run of 16-bit or 8-bit elements must start and end on a multiple of 4 bytes.
+   */
+  async write(input: HostInput | Uint16Array | Uint8Array): Promise<void> {
+    await write(this, input);
   }
 
   /** Frees the buffer, for every view of it. A buffer that you wrapped stays yours. */

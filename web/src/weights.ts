@@ -158,5 +158,5 @@ export async function uploadWeights(context: Context, source: WeightsSource): Pr
     groupIndices,
     outerScales: outerScale === undefined || typeof outerScale === "object" ? outerScale : Float32Array.of(Number(outerScale)),
   });
-  return new Weights(new Storage(context, await context.allocate(packed), true), layout.dtype, layout.shape, { name });
+  return new Weights(new Storage(context, await context.allocate(packed), packed.length), layout.dtype, layout.shape, { name });
 }

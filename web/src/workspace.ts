@@ -39,3 +39,30 @@ export class Workspace {
     this.#unconfirmed.clear();
   }
 }
+
+/** The scratch memory of one plan. It starts with what the plan's own launch needs, which may be far less than others do. */
+export class PlanWorkspace {
+  readonly #context: Context;
+  /** Launches stay bound to the one that they got, so all are kept. The last is the largest. */
+  #buffers: Pending<GPUBuffer>[] = [];
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  reserve(bytes: number): Pending<GPUBuffer> | undefined {
+    const largest = this.#buffers.at(-1);
+    const size = largest?.value.size ?? 0;
+    if (bytes <= size) return bytes > 0 ? largest : undefined;
+    // Doubling keeps all the smaller ones together within the size of the largest.
+    const doubled = Math.min(2 * size, this.#context.device.limits.maxBufferSize);
+    const larger = this.#context.watch(() => this.#context.createBuffer(Math.max(bytes, doubled)));
+    this.#buffers.push(larger);
+    void larger.verdict.then((error) => error && (this.#buffers = this.#buffers.filter((it) => it !== larger)));
+    return larger;
+  }
+
+  dispose(): void {
+    for (const { value } of this.#buffers.splice(0)) value.destroy();
+  }
+}

@@ -22,7 +22,7 @@ export async function anygemm(matrices) {
     async prepare({ dtype, m, n, k, transposed, a, b, sets }) {
       if (matrices && !(dtype === "f16" && gpu.features.subgroupMatrices)) return;
       const right = { data: b, shape: [k, n], strides: transposed ? [1, k] : [n, 1] };
-      const plans = await Promise.all(sets.map(() => gpu.plan({ data: a, shape: [m, k] }, right)));
+      const plans = await Promise.all(sets.map(() => gpu.plan({ data: a, shape: [m, k] }, right, { minRows: m })));
       return {
         detail: plans[0].kernel.name,
         queue() {

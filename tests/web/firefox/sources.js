@@ -39,7 +39,9 @@ async function* products(gpu) {
 
 /** The WGSL that a product would run on a GPU with these `facts`. */
 export function sourcesOf(gpu, a, b, options, facts = gpu.facts) {
-  return planner.plan(facts, describeProduct(gpu, a, b, options).request).launch.kernels.map((it) => it.source);
+  const own = new planner.Planner(facts);
+  const { passes } = own.matmul(describeProduct(gpu, a, b, options).request).lowered;
+  return [...new Set(passes.map((it) => it.kernel))].map((kernel) => own.shader(kernel).source);
 }
 
 /** The number of sources, and what the compiler has against them. Each product takes its best kernel of each schedule. */

@@ -10,7 +10,7 @@ const invalid = (call, pattern) => fails(call, "invalid-argument", pattern);
 
 export const options = {
   async "an option that is a function, a symbol or NaN"(gpu) {
-    const names = "alpha c beta bias activation scaleA scaleB blockScaled groups out outType schedule kernel".split(" ");
+    const names = "alpha c beta bias activation scaleA scaleB blockScaled groups out outType invariant schedule kernel".split(" ");
     for (const method of ["matmul", "plan", "kernels"]) {
       for (const value of LOST) {
         for (const name of names) await invalid(() => gpu[method](a, a, { c: a, [name]: value }), new RegExp(`^${name}\\b`));

@@ -65,6 +65,10 @@ export const order = {
     const a = f32([1, 1], 3);
     await gpu.plan(a, a);
     check(await gpu.matmul(a, a, { alpha: 2 }), [18]);
+    // The plan that `matmul` shares with larger products has other kernels for this one.
+    const ones = { data: new Float32Array(64).fill(1), shape: [8, 8] };
+    await gpu.plan(ones, ones, { minRows: 8 });
+    check(await gpu.matmul(ones, ones), Array(64).fill(8));
     gpu.dispose();
   },
 };

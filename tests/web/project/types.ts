@@ -1,6 +1,6 @@
 // Only the compiler reads this: the package's types, as a strict project sees them.
 
-import { AnygemmError, type ErrorCode, openGpu, Tensor, wanted } from "anygemm";
+import { AnygemmError, type Args, type ErrorCode, type Launch, openGpu, Tensor, wanted } from "anygemm";
 
 const adapter = await navigator.gpu.requestAdapter();
 const gpu = await openGpu(await adapter!.requestDevice(wanted(adapter)));
@@ -13,6 +13,19 @@ export const buffer: GPUBuffer = resident.buffer;
 export const again = async (it: unknown) => it instanceof Tensor && gpu.upload(await it.read());
 export const code = (error: unknown): ErrorCode | undefined => (error instanceof AnygemmError ? error.code : undefined);
 
+const plan = await gpu.plan(resident, resident, { minRows: 2, invariant: true });
+export const launch: Launch<"f32"> = plan.with({ a: resident, alpha: 2 } satisfies Args);
+export const launches: Launch[] = [plan, launch];
+export const written: Promise<void> = resident.write(single);
+
+// @ts-expect-error A launch takes only what is on the GPU.
+plan.with({ a });
+// @ts-expect-error Only a plan has a range of rows.
+await gpu.matmul(a, a, { alpha: 1, minRows: 2 });
+// @ts-expect-error The activation is the plan's.
+plan.with({ activation: "relu" });
+// @ts-expect-error So is the result's type.
+plan.with({ out: await gpu.zeros([2, 2], "f16") });
 // @ts-expect-error WebGPU has no f64.
 await gpu.matmul(new Float64Array(1), a);
 // @ts-expect-error There is no such activation.

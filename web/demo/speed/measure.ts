@@ -62,7 +62,7 @@ function isProduct(d: ArrayLike<number>, a: Int8Array, b: Int8Array, size: numbe
 
 export async function measure(gpu: Gpu, precision: Precision, size: number, signal: AbortSignal): Promise<Timing> {
   const [[a, ofA], [b, ofB]] = [random(precision, size), random(precision, size)];
-  const plan = await gpu.plan(a, b, { outType: precision === "i8" ? "i32" : "f32" });
+  const plan = await gpu.plan(a, b, { outType: precision === "i8" ? "i32" : "f32", minRows: size });
   const time = async (launches: number): Promise<number> => {
     signal.throwIfAborted();
     const start = performance.now();
