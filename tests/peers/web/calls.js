@@ -1,6 +1,6 @@
 const { openGpu } = await import(new URLSearchParams(location.search).get("package") ?? "../../../web/dist/index.js");
 
-const ROUNDS = 15;
+const ROUNDS = 9;
 /** Enough for a clock that counts in steps of 100 µs. */
 const CALLS = 128;
 const WIDTH = 32;

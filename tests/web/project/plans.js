@@ -1,26 +1,11 @@
 // One plan serves many launches: those of `matmul`, and those of `plan.with`.
 
 import { array, check, draw, elements, f32, fails, product, random, range, same, times } from "./reference.js";
+import { counting, emptyKernels } from "./spies.js";
 
 const plansMade = (gpu) => gpu.engine.planner.plansMade;
 const uploads = (gpu, ...arrays) => Promise.all(arrays.map((it) => gpu.upload(it)));
 const firstRows = (x, rows) => x.view({ shape: [rows, x.shape[1]] });
-
-/** Counts the calls of these methods of a device. */
-export function counting(device, ...methods) {
-  const counts = Object.fromEntries(methods.map((name) => [name, 0]));
-  for (const name of methods) {
-    const call = device[name].bind(device);
-    device[name] = (descriptor) => (counts[name]++, call(descriptor));
-  }
-  return counts;
-}
-
-/** Makes every kernel do nothing, where results don't matter and a software GPU would take minutes. */
-function emptyKernels(device) {
-  const empty = device.createShaderModule({ code: "@compute @workgroup_size(1) fn main() {}" });
-  device.createShaderModule = () => empty;
-}
 
 /** Values whose sums depend on their order. */
 const inexact = (...shape) => array("f32", shape, () => 1 / (1 + draw(99)));

@@ -1,7 +1,7 @@
 // The buffers of disposed results serve later ones, and nothing of their past shows.
 
-import { counting } from "./plans.js";
 import { array, check, f32, fails, range, same } from "./reference.js";
+import { counting, watchBuffers } from "./spies.js";
 
 const filled = (gpu, value, shape, dtype = "f32") => gpu.upload(array(dtype, shape, () => value));
 /** Unlike `tensor.buffer`, this doesn't keep the buffer from being reused. */
@@ -13,18 +13,6 @@ async function leaveSevens(gpu, words) {
   const buffer = bufferOf(result);
   result.dispose();
   return buffer;
-}
-
-/** The storage buffers of a device that were made from now on, and not destroyed. */
-function watchBuffers(device) {
-  const [alive, create] = [new Set(), device.createBuffer.bind(device)];
-  device.createBuffer = (descriptor) => {
-    const buffer = create(descriptor);
-    const destroy = buffer.destroy.bind(buffer);
-    if (descriptor.usage === (128 | 4 | 8)) alive.add(buffer);
-    return Object.assign(buffer, { destroy: () => (alive.delete(buffer), destroy()) });
-  };
-  return alive;
 }
 
 export const reuse = {
