@@ -1,6 +1,8 @@
+import { emptyKernels } from "../../web/project/spies.js";
+
 const { openGpu } = await import(new URLSearchParams(location.search).get("package") ?? "../../../web/dist/index.js");
 
-const ROUNDS = 9;
+const ROUNDS = 15;
 /** Enough for a clock that counts in steps of 100 µs. */
 const CALLS = 128;
 const WIDTH = 32;
@@ -36,6 +38,7 @@ const together = (call) => () => {
 
 try {
   const gpu = await openGpu();
+  emptyKernels(gpu.device);
   const { vendor, architecture, description } = gpu.device.adapterInfo;
   say(`${vendor} ${architecture} ${description}, ${navigator.userAgent}`);
   const [x, w, bias] = await Promise.all([[16, WIDTH], [WIDTH, WIDTH], [WIDTH]].map((shape) => gpu.zeros(shape)));
