@@ -172,8 +172,6 @@ fn bad_launches_name_the_cause() {
         (in_place, bounds, "without C"),
         (with_c(bounds.d().transposed()), in_place.problem, "D overlaps C"),
         (with(good, Slot::A, Region { address: 2, ..BUFFER }), bounds, "isn't aligned for f32"),
-        (Launch { workspace: None, ..good }, bounds, "needs a workspace of 64 bytes"),
-        (Launch { workspace: Some(Region { bytes: 63, ..scratch }), ..good }, bounds, "given 63"),
         (
             Launch { workspace: Some(Region { address: 8, ..scratch }), ..good },
             bounds,

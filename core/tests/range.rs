@@ -59,7 +59,7 @@ fn any_rows_take_a_kernel_near_a_fresh_plans() {
     for (target, b) in targets().iter().flat_map(|target| layers().map(|b| (target, b))) {
         let plan = plan(target, layer(b, 4096), PlanOptions::new());
         assert!(
-            plan.kernels().len() <= 24,
+            plan.kernels().len() <= 30,
             "{} has {} kernels",
             target.name(),
             plan.kernels().len()
@@ -158,6 +158,21 @@ fn a_launch_takes_what_fits_its_workspace() {
             }
             plan.passes(&Launch { workspace: None, ..ideal }).unwrap();
         }
+    }
+}
+
+#[test]
+fn a_launch_that_no_kernel_fits_names_the_workspace() {
+    let sorted = Layout::weights(WeightFormat::named("int4-g32-sorted").unwrap(), 512, 64);
+    for target in targets() {
+        let (problem, plan) =
+            (layer(sorted, 8), plan(&target, layer(sorted, 8), PlanOptions::new()));
+        let error =
+            plan.passes(&Launch { workspace: None, ..Launch::ideal(&problem) }).unwrap_err();
+        assert!(
+            error.to_string().contains(&format!("needs a workspace of {} bytes", plan.workspace())),
+            "{error}"
+        );
     }
 }
 

@@ -16,16 +16,45 @@ fn check_in_one_buffer(problem: Result<Problem>) {
     let launch = Launch { workspace, ..Launch::ideal(&problem).map(|_| arena) };
     let passes = export(&plan, &launch).unwrap().passes;
     assert!(!passes.is_empty());
-    for mut bindings in passes.into_iter().map(|pass| pass.bindings) {
+    for (pass, in_workspace) in passes.iter().flat_map(|pass| [(pass, false), (pass, true)]) {
+        let mut bindings = pass.bindings.clone();
         bindings.retain(|it| it.buffer != ExportedBuffer::Spare);
+        bindings.retain(|it| (it.buffer == ExportedBuffer::Workspace) == in_workspace);
         bindings.sort_by_key(|it| it.offset);
+        let is_written = bindings.iter().any(|it| !it.read_only);
         for it in &bindings {
-            assert!(!it.read_only, "one buffer is both read-only and writable: {bindings:?}");
+            assert!(
+                it.read_only != is_written,
+                "one buffer is both read-only and writable: {bindings:?}"
+            );
             assert!(it.offset % 256 == 0 && it.size % 4 == 0 && it.size <= most, "{it:?}");
-            assert!(it.offset + it.size <= arena.bytes, "{it:?}");
+            assert!(
+                it.offset + it.size <= if in_workspace { plan.workspace() } else { arena.bytes },
+                "{it:?}"
+            );
         }
         let apart = bindings.windows(2).all(|pair| pair[0].offset + pair[0].size <= pair[1].offset);
-        assert!(apart, "writable bindings overlap: {bindings:?}");
+        assert!(apart || !is_written, "writable bindings overlap: {bindings:?}");
+    }
+}
+
+#[test]
+fn layers_at_any_gaps() {
+    let weights =
+        [WeightFormat::Q4_K, WeightFormat::NVFP4].map(|it| Layout::weights(it, 2048, 136));
+    for b in weights.into_iter().chain([Layout::col_major(DType::F16, 2048, 136)]) {
+        for (m, alignment) in [1, 40].into_iter().flat_map(|m| [(m, 16), (m, 256)]) {
+            let mut end = 0_u64;
+            let mut next = |it: Layout| {
+                let placed =
+                    it.with_offset(end.next_multiple_of(alignment) / u64::from(it.dtype().size()));
+                end = placed.span().unwrap().end;
+                placed
+            };
+            let [bias, a, d] = [[1, 136], [m, 2048], [m, 136]]
+                .map(|[m, n]| next(Layout::row_major(DType::F16, m, n)));
+            check_in_one_buffer(Problem::new(a, next(b), d).and_then(|it| it.with_bias(bias)));
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use anygemm_core::DType::{self, *};
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::policy::{Aliasing, Policy};
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Target, Wgsl};
 use anygemm_core::{Activation, Layout, Precision, Problem, WeightFormat};
@@ -102,6 +102,11 @@ fn flavours() -> [Problem; 8] {
     .map(Result::unwrap)
 }
 
+/// In one turn of four, the kernel's twin for inputs in D's buffer.
+fn twin_at_times(policy: Policy, turn: usize) -> Policy {
+    Policy { aliasing: if turn % 4 == 1 { Aliasing::Apart } else { policy.aliasing }, ..policy }
+}
+
 /// Every kernel of the target in every set of types, going round the layouts.
 fn covering_set(target: &Target) -> HashSet<Kernel> {
     let (mut kernels, mut turn) = (HashSet::new(), 0);
@@ -112,6 +117,7 @@ fn covering_set(target: &Target) -> HashSet<Kernel> {
         for index in 0..listed(0).len() {
             turn += 1;
             let Some(&policy) = listed(turn).get(index) else { continue };
+            let policy = twin_at_times(policy, turn);
             kernels.insert(Kernel::Product(Policy { partials: turn % 3 == 0, ..policy }));
             kernels.extend((turn % 3 == 0).then(|| Kernel::Reduce(Reduce::of(&policy))));
         }
@@ -120,7 +126,8 @@ fn covering_set(target: &Target) -> HashSet<Kernel> {
         let Ok(general) = select::general(target, &problem) else { continue };
         let listed = select::kernels(target, &problem).unwrap();
         turn += 1;
-        let some = listed.into_iter().skip(turn % 5).step_by(5);
+        let some = listed.into_iter().skip(turn % 5).step_by(5).zip(turn..);
+        let some = some.map(|(policy, turn)| twin_at_times(policy, turn));
         kernels.extend(some.chain([general.policy]).map(Kernel::Product));
     }
     for (element_bytes, transposes) in [(1, true), (2, false), (4, true), (8, false)] {

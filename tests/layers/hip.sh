@@ -52,9 +52,12 @@ layer_hip-layouts() {
 
 layer_hip-model() {
     need_model || exit $not_run
-    # The two that are left out only repeat launches, hundreds of times.
+    # The two that are left out only repeat launches, hundreds of times. Those of many kernels run once each.
+    HIP_MODEL_ARCH=gfx942 anygemm verify --target gfx942 --quick range/
+    HIP_MODEL_ARCH=gfx1100 anygemm verify --target gfx1100 --quick invariant/
     for target in gfx90a gfx942 gfx950 gfx1100 gfx1201; do
-        HIP_MODEL_ARCH=$target anygemm verify --target $target --quick --skip many-sizes --skip split-k-order
+        HIP_MODEL_ARCH=$target anygemm verify --target $target --quick --skip many-sizes --skip split-k-order \
+            --skip range/ --skip invariant/
     done
     HIP_MODEL_ARCH=gfx1030 anygemm verify --backend hip --quick --precision f16 fused/
     program examples/hip_stream

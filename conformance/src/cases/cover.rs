@@ -252,6 +252,14 @@ fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result
         trial([10_usize.div_ceil(products) * m - 7, 10 * n - 7, 11 * k - 7], Fill::Integers)?
             .run_with(device, &options)?;
     }
+    if kernel.schedule == Schedule::Cluster && kernel.split == SPLITS[1] {
+        // Each size of cluster deals its sums out differently.
+        for slices in [2, 4, 5, 6, 7, 8] {
+            let options = options.clone().split(Split::Slices(slices));
+            trial([m + 3, n + 5, 2 * slices as usize * k - 7], Fill::Integers)?
+                .run_with(device, &options)?;
+        }
+    }
     if matches!(kernel.schedule, Schedule::Cooperative | Schedule::Pingpong) {
         // Persistent blocks take several units each.
         let [m, n] = if kernel.split == SPLITS[1] { [1500, 2900] } else { [2100, 4300] };

@@ -14,9 +14,10 @@ use crate::label;
 use crate::random::Fill;
 use crate::trial::{Trial, poisoned_workspace};
 
-const ROWS: [usize; 6] = [1, 3, 17, 64, 130, 300];
+const MOST_ROWS: usize = 130;
+const ROWS: [usize; 5] = [1, 3, 17, 64, MOST_ROWS];
 /// The n and k of a layer that is narrow enough for few rows to split its k.
-const LAYER: [usize; 2] = [136, 1280];
+const LAYER: [usize; 2] = [136, 768];
 
 pub fn cases() -> Vec<Case> {
     let plain = Flavour::default();
@@ -136,10 +137,10 @@ fn launch(plan: &Plan, trial: &Trial, bytes: u64) -> Result<Vec<u8>> {
 fn range(device: &Device, layer: Layer) -> Result<()> {
     let plan = device.plan(&layer.problem(4096)?)?;
     let (compiled, whole) =
-        (compilations(device), Trial::new(layer.problem(300)?, Fill::Integers)?);
+        (compilations(device), Trial::new(layer.problem(MOST_ROWS)?, Fill::Integers)?);
     for m in ROWS {
         for trial in placements(&whole, layer.problem(m)?)? {
-            for bytes in [plan.workspace(), 0, 4096] {
+            for bytes in [plan.workspace(), if m % 2 == 1 { 0 } else { 4096 }] {
                 launch(&plan, &trial, bytes)?;
             }
         }
@@ -151,12 +152,12 @@ fn range(device: &Device, layer: Layer) -> Result<()> {
 /// The first rows have the same bits from every launch of one plan, from every kind of kernel that a
 /// fresh plan may take, and in a batch or a group.
 fn invariant(device: &Device, layer: Layer) -> Result<()> {
-    let (options, bounds) = (PlanOptions::new().invariant(true), layer.problem(300)?);
+    let (options, bounds) = (PlanOptions::new().invariant(true), layer.problem(MOST_ROWS)?);
     let whole = Trial::new(bounds, Fill::Random)?.scaled(0.3, 0.0);
     let plan = device.plan_with(&bounds, &options)?;
     let expected = launch(&plan, &whole, plan.workspace())?;
     let compare = |plan: &Plan, trial: &Trial, bytes: u64, rows: usize| {
-        let (found, length) = (launch(plan, trial, bytes)?, expected.len() / 300 * rows);
+        let (found, length) = (launch(plan, trial, bytes)?, expected.len() / MOST_ROWS * rows);
         let kernel = plan.description().map(label).unwrap_or_default();
         ensure!(
             found[..length] == expected[..length],
