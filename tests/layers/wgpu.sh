@@ -5,7 +5,8 @@ layer_vulkan() {
     # Mesa takes minutes to compile every kernel. The minimal device runs the quick cases, and this
     # one the named cases, and those that use its own features or need several bindings.
     # No buffer here has 4 GiB, and the minimal device has no f64.
-    EXCUSED=1 verify --backend wgpu hard/ --skip fused/
+    EXCUSED=1 verify --backend wgpu hard/ --skip fused/ --skip range/ --skip invariant/
+    verify --backend wgpu --quick range/
     verify --backend wgpu --quick --precision f16 --skip hard/
     verify --backend wgpu hard/fused/ --quick --precision f16
     verify --backend wgpu fused/ past-one-binding
@@ -28,6 +29,7 @@ layer_matrices() {
     need_vulkan && need_new_vulkan || exit $not_run
     cargo test "${native[@]}" --test wgpu -- --ignored
     verify --backend wgpu --quick -- -coop-
+    verify --backend wgpu --quick invariant/
     # This compiler folds more than the older one does.
     verify --backend wgpu f64-rounds-once
     verify --backend wgpu encodings
