@@ -9,12 +9,15 @@ pub struct Buffer {
     pub(crate) device: Device,
     pub(crate) handle: Handle,
     pub(crate) bytes: u64,
+    /// The bytes that kernels may read, which may be a few more.
+    pub(crate) capacity: u64,
 }
 
 impl Device {
     /// A buffer of zeros.
     pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
-        Ok(Buffer { device: self.clone(), handle: self.engine().allocate(bytes)?, bytes })
+        let handle = self.engine().allocate(bytes)?;
+        Ok(Buffer { device: self.clone(), handle, bytes, capacity: bytes.next_multiple_of(16) })
     }
 }
 

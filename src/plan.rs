@@ -111,22 +111,37 @@ impl Plan {
     /// Validates the arguments, and says which kernel [`launch`](Self::launch) takes for them. Given a
     /// workspace, an embedded launch takes the same.
     pub fn kernel(&self, args: Args<'_>) -> Result<Option<Description>> {
-        let launch = self.resolve(&args)?;
-        let region = |buffer: &Buffer| {
-            let mut earlier = args.matrices.iter().map(|(_, it)| it.buffer()).chain(args.workspace);
-            let space = earlier.position(|it| it.handle.is(&buffer.handle)).unwrap_or(0) as u64;
-            Region { space, address: 0, bytes: buffer.bytes().next_multiple_of(16) }
+        let mut launch = self.regions(&args, &self.resolve(&args)?);
+        let Some(choices) = &self.choices else {
+            return launch.validate(&self.bounds, 0).map(|()| None);
         };
-        let own =
-            Region { space: u64::MAX, address: 0, bytes: self.workspace_for(&launch.problem) };
+        if let Some(own) = launch.workspace.as_mut().filter(|_| args.workspace.is_none()) {
+            own.bytes = self.own_bytes(&args, &self.resolve(&args)?)?;
+        }
+        choices.describe(&launch).map(Some)
+    }
+
+    /// The launch as validation sees it, with all the workspace that it can use unless it brings one.
+    fn regions(&self, args: &Args<'_>, launch: &Launch<&Handle>) -> Launch<Region> {
+        let region = |buffer: &Buffer| {
+            let space = launch.all_buffers().take_while(|it| !it.is(&buffer.handle)).count() as u64;
+            Region { space, address: 0, bytes: buffer.capacity }
+        };
+        let own = Region { space: u64::MAX, address: 0, bytes: self.workspace() };
         let (buffers, workspace) =
             (args.matrices.map(|it| region(it.buffer())), args.workspace.map_or(own, region));
-        let Launch { problem, alpha, beta, .. } = launch;
-        let launch = Launch { problem, alpha, beta, buffers, workspace: Some(workspace) };
-        match &self.choices {
-            Some(choices) => choices.describe(&launch).map(Some),
-            None => launch.validate(&self.bounds, 0).map(|()| None),
-        }
+        let Launch { problem, alpha, beta, .. } = *launch;
+        Launch { problem, alpha, beta, buffers, workspace: Some(workspace) }
+    }
+
+    /// The size of the plan's own workspace that a launch takes.
+    fn own_bytes(&self, args: &Args<'_>, launch: &Launch<&Handle>) -> Result<u64> {
+        let Some(choices) = self.choices.as_ref().filter(|_| args.workspace.is_none()) else {
+            return Ok(0);
+        };
+        choices
+            .usual_workspace(&launch.problem)
+            .map_or_else(|| choices.workspace_for(&self.regions(args, launch)), Ok)
     }
 
     /// The most bytes of workspace that a launch can use. One that brings less takes the best kernel
@@ -135,22 +150,18 @@ impl Plan {
         self.choices.as_ref().map_or(0, CorePlan::workspace)
     }
 
-    fn workspace_for(&self, problem: &Problem) -> u64 {
-        self.choices.as_ref().map_or(0, |choices| choices.workspace_for(problem))
-    }
-
     /// Validates the arguments and queues the product, without waiting or compiling.
     ///
     /// The first launch that needs a workspace and brings none allocates one, which the plan keeps.
     /// Any number of threads may launch one plan.
     pub fn launch(&self, args: Args<'_>) -> Result<()> {
         let (engine, launch) = (self.device.engine(), self.resolve(&args)?);
-        let bytes = launch.workspace.map_or_else(|| self.workspace_for(&launch.problem), |_| 0);
+        let bytes = self.own_bytes(&args, &launch)?;
         if bytes == 0 {
             return engine.launch(&self.program, &launch);
         }
         let mut own = self.own_workspaces.lock().unwrap_or_else(PoisonError::into_inner);
-        // The size is exactly that of `workspace_for`, so that no launch's kernel depends on earlier ones.
+        // Not a larger one, so that no launch's kernel depends on earlier launches.
         let known = own.iter().position(|it| it.bytes() == bytes);
         if known.is_none() {
             own.push(self.device.allocate(bytes)?);

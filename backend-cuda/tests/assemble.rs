@@ -160,7 +160,7 @@ fn intended(kernel: &Kernel) -> Vec<&'static str> {
         Schedule::Cooperative | Schedule::Pingpong => {
             vec![multiply, "UTMALDG", "UTMASTG", "USETMAXREG"]
         }
-        Schedule::Cluster => vec![multiply, "UTMALDG", "STAS", "USETMAXREG"],
+        Schedule::Cluster => vec![multiply, "UTMALDG", "STAS"],
         Schedule::Multistage => vec![multiply, "LDGSTS"],
         _ => vec![multiply],
     };

@@ -1,7 +1,7 @@
 //! One plan over its whole range: by the cost model, no launch is far from a fresh plan's.
 
 use anygemm_core::internal::launch::{Launch, Region, Slot};
-use anygemm_core::internal::plan::{Kernel, Plan};
+use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Task};
 use anygemm_core::internal::policy::Aliasing;
 use anygemm_core::internal::select::{self, Sample};
 use anygemm_core::internal::target::{Target, Wgsl};
@@ -52,6 +52,19 @@ fn is_general(plan: &Plan, launch: &Launch<Region>) -> bool {
         .unwrap()
         .iter()
         .any(|pass| plan.kernels()[pass.kernel] == Kernel::Product(general))
+}
+
+/// The bytes of the workspace up to the last that a pass writes.
+fn reach(plan: &Plan, pass: &Pass) -> u64 {
+    let end =
+        |it: Operand| if it.slot == Slot::Workspace { it.layout.span().unwrap().end } else { 0 };
+    match (plan.kernels()[pass.kernel], pass.task) {
+        (_, Task::Copy { to, .. }) => end(to),
+        (Kernel::Reduce(it), Task::Multiply(tiled)) => {
+            tiled.partials + u64::from(4 * it.slot_elements() * tiled.partition.slots())
+        }
+        (_, Task::Multiply(tiled)) => end(tiled.product.d),
+    }
 }
 
 #[test]
@@ -119,7 +132,7 @@ fn matrices_in_one_buffer_keep_their_kernel() {
             assert!(!is_general(&plan, &aligned));
             // Their bindings would overlap, so A is copied out.
             let packed = in_arena(moved(moved(problem, Slot::A, 8), Slot::D, end + 8));
-            let bytes = plan.workspace_for(&packed.problem);
+            let bytes = plan.workspace_for(&packed).unwrap();
             let workspace = packed.workspace.map(|it| Region { bytes, ..it });
             assert!(!is_general(&plan, &Launch { workspace, ..packed }), "{problem:?}");
         }
@@ -137,23 +150,17 @@ fn a_launch_takes_what_fits_its_workspace() {
             [1, 64, 4096].into_iter().flat_map(|m| [0, 1].map(|it| moved(layer(b, m), Slot::A, it)))
         {
             let ideal = Launch::ideal(&problem);
-            for bytes in [0, 1 << 16, plan.workspace_for(&problem)] {
+            let enough = plan.workspace_for(&ideal).unwrap();
+            assert!(plan.usual_workspace(&problem).is_none_or(|usual| usual == enough));
+            for bytes in [0, 1 << 16, enough] {
                 let launch =
                     Launch { workspace: ideal.workspace.map(|it| Region { bytes, ..it }), ..ideal };
-                let choice = plan.choice_for(&launch).unwrap();
-                // With less room, a running sum may be cut smaller.
-                let needs = if target.limits.is_none() {
-                    Sample::new(target, &choice, &launch).unwrap().workspace
-                } else {
-                    0
-                };
                 assert!(
-                    needs <= bytes
-                        && (bytes > 0 || choice.split == Split::None || choice.policy.joins())
+                    plan.passes(&launch).unwrap().iter().all(|pass| reach(&plan, pass) <= bytes)
                 );
                 assert!(
-                    bytes != plan.workspace_for(&problem)
-                        || choice == plan.choice_for(&ideal).unwrap()
+                    bytes != enough
+                        || plan.choice_for(&launch).unwrap() == plan.choice_for(&ideal).unwrap()
                 );
             }
             plan.passes(&Launch { workspace: None, ..ideal }).unwrap();
@@ -178,26 +185,39 @@ fn a_launch_that_no_kernel_fits_names_the_workspace() {
 
 #[test]
 fn a_launch_takes_the_same_kernel_whatever_came_before() {
-    let (target, b) =
-        (Target::named("sm_90a").unwrap(), |k, n| Layout::col_major(DType::F16, k, n));
-    let [forwards, backwards] =
-        [(); 2].map(|()| plan(&target, layer(b(4096, 4096), 512), PlanOptions::new()));
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut draw = || {
-        moved(
-            layer(b(8 * random.usize(1..512), random.usize(1..4096)), random.usize(1..512)),
-            Slot::A,
-            random.u64(..2),
-        )
-    };
-    let launches: Vec<_> = (0..400).map(|_| Launch::ideal(&draw())).collect();
-    let first: Vec<_> = launches.iter().map(|it| forwards.choice_for(it).unwrap()).collect();
-    for (launch, choice) in launches.iter().zip(first).rev() {
-        assert_eq!(
-            [&backwards, &forwards].map(|plan| plan.choice_for(launch).unwrap()),
-            [choice; 2]
-        );
+    let (b, mut random) = (|k, n| Layout::col_major(DType::F16, k, n), fastrand::Rng::with_seed(1));
+    for target in [Target::named("sm_90a").unwrap(), Wgsl::full()] {
+        let [forwards, backwards] =
+            [(); 2].map(|()| plan(&target, layer(b(4096, 4096), 512), PlanOptions::new()));
+        let mut launches = Vec::new();
+        for _ in 0..100 {
+            let problem =
+                layer(b(8 * random.usize(1..512), random.usize(1..4096)), random.usize(1..512));
+            let apart =
+                Launch::ideal(&moved(moved(problem, Slot::A, random.u64(..2)), Slot::D, 1 << 25));
+            // The same layouts, with A in the buffer of B or of D.
+            let homes = [Slot::A, Slot::B, Slot::D]
+                .map(|it| apart.buffers.with(Slot::A, apart.buffers[it]));
+            launches.extend(homes.map(|buffers| Launch { buffers, ..apart }));
+        }
+        let first: Vec<_> = launches.iter().map(|it| forwards.choice_for(it).unwrap()).collect();
+        for (launch, choice) in launches.iter().zip(first).rev() {
+            assert_eq!(
+                [&backwards, &forwards].map(|plan| plan.choice_for(launch).unwrap()),
+                [choice; 2]
+            );
+        }
     }
+}
+
+#[test]
+fn a_narrower_launch_asks_for_no_room_to_repack() {
+    let plan =
+        plan(&Target::named("sm_90a").unwrap(), layer(layers()[0], 4096), PlanOptions::new());
+    let narrower = layer(Layout::col_major(DType::F16, 4096, 2048), 4096);
+    let [aligned, odd] =
+        [0, 1].map(|it| plan.workspace_for(&Launch::ideal(&moved(narrower, Slot::A, it))).unwrap());
+    assert!(Some(aligned) == plan.usual_workspace(plan.bounds()) && aligned < odd);
 }
 
 #[test]

@@ -45,7 +45,7 @@ pub fn on_runner(runner: Wgpu, builder: &DeviceBuilder) -> Device {
 pub fn wrap(device: &Device, buffer: &wgpu::Buffer) -> Result<Buffer> {
     runner(device)?;
     let handle = Handle::new(backend::Buffer::from_raw(buffer.clone())?);
-    Ok(Buffer { device: device.clone(), handle, bytes: buffer.size() })
+    Ok(Buffer { device: device.clone(), handle, bytes: buffer.size(), capacity: buffer.size() })
 }
 
 /// Validates the arguments, and creates the bind groups and parameters of one launch, which can

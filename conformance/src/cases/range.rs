@@ -60,6 +60,7 @@ pub fn cases() -> Vec<Case> {
     // Compilations are counted for the whole device.
     let ranges = family("range", &ranges, range).into_iter().map(Case::alone);
     ranges
+        .chain([Case::new("long-invariant-sum", F32, long_sum).needs(Need::Kernels).slow()])
         .chain(
             family("invariant", &invariants, invariant)
                 .into_iter()
@@ -181,17 +182,35 @@ fn invariant(device: &Device, layer: Layer) -> Result<()> {
         compare(&plan, trial, plan.workspace(), 17)
     };
     let few = |layer: Layer| anyhow::Ok(placements(&whole, layer.problem(17)?)?[0].clone());
+    let kernels = able(device, &layer.problem(17)?, &options)?;
+    ensure!(!kernels.is_empty(), "no kernel is invariant");
     for swapped in [false, true] {
-        let kernels = able(device, &layer.problem(17)?, &options.clone().swapped(swapped))
-            .unwrap_or_default();
-        for kernel in one_of_each_kind(&kernels) {
+        for kernel in one_of_each_kind(kernels.iter().filter(|it| it.swapped == swapped)) {
             exact(&few(layer)?, &kernel.options().invariant(true))?;
         }
     }
+    let mut by_columns = few(layer)?;
+    let (problem, a) = (by_columns.judge.problem, bounds.a());
+    by_columns.judge.problem = problem
+        .over(problem.layouts().with(Slot::A, Layout::col_major(a.dtype(), 17, a.cols())))?;
+    exact(&by_columns, &options)?;
     let [batch, groups] =
         [(NonZero::new(3), None), (None, NonZero::new(3))].map(|(batch, groups)| {
             few(Layer { flavour: Flavour { batch, groups, ..layer.flavour }, ..layer })
         });
     exact(&batch?, &options)?;
     exact(&groups?.with_offsets(&[0, 17, 18, 51]), &options)
+}
+
+/// A k that is cut into pieces on a device with bindings.
+fn long_sum(device: &Device) -> Result<()> {
+    let (options, problem) =
+        (PlanOptions::new().invariant(true), |m| Problem::contiguous(F32, m, 8, 70_000));
+    let whole = Trial::new(problem(20)?, Fill::Random)?.scaled(0.3, 0.0);
+    let [many, one] = [20, 1].map(|m| {
+        let plan = pollster::block_on(plan_exact(device, &problem(m)?, &options))?;
+        launch(&plan, &placements(&whole, problem(m)?)?[0], plan.workspace())
+    });
+    ensure!(many?.starts_with(&one?), "the first row has other bits when it is alone");
+    Trial::new(problem(4)?, Fill::Integers)?.run_with(device, &options)
 }

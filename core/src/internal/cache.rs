@@ -46,16 +46,16 @@ impl<K: Hash + Eq + Copy, F: Clone> KernelCache<K, F> {
     }
 }
 
-/// A driver compiles on the calling thread, so each kernel of a plan gets one.
+/// A driver compiles on the calling thread, so each further kernel of a plan gets one.
 #[cfg(not(target_family = "wasm"))]
 pub fn side_by_side<T: Send>(kernels: &[Kernel], compile: impl Fn(&Kernel) -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let threads: Vec<_> =
-            kernels.iter().map(|kernel| scope.spawn(|| compile(kernel))).collect();
-        let results = threads.into_iter().map(|thread| thread.join());
-        results
-            .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+            kernels[1..].iter().map(|kernel| scope.spawn(|| compile(kernel))).collect();
+        let others = threads
+            .into_iter()
+            .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        [compile(&kernels[0])].into_iter().chain(others).collect()
     })
 }
 

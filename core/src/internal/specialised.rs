@@ -35,12 +35,15 @@ impl Specialised {
     }
 
     /// The registers of a producer's thread, and of a consumer's, if a multiprocessor holds so many
-    /// `blocks`. The producer gives up what the consumers gain, in units of eight.
-    pub const fn registers(&self, blocks: u32) -> [u32; 2] {
+    /// `blocks`. The producer gives up what the consumers gain, in units of eight. There are none to
+    /// trade if each thread starts with as many as a consumer could want.
+    pub const fn registers(&self, blocks: u32) -> Option<[u32; 2]> {
         const OF_A_UNIT: u32 = 65_536;
         const PRODUCER: u32 = 24;
-        let all = OF_A_UNIT / blocks / self.threads() / 8 * 8 * (1 + self.consumers);
-        [PRODUCER, (all - PRODUCER) / self.consumers / 8 * 8]
+        const ENOUGH: u32 = 240;
+        let each = OF_A_UNIT / blocks / self.threads() / 8 * 8;
+        let consumer = (each * (1 + self.consumers) - PRODUCER) / self.consumers / 8 * 8;
+        if each < ENOUGH { Some([PRODUCER, consumer]) } else { None }
     }
 
     /// Whether it multiplies the bare codes of weights, and scales the sums of each group.

@@ -63,15 +63,19 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
     }
     super::admit_next_kernel(ptx, policy);
 
-    let [few, many] = own.registers(policy.blocks_per_unit);
+    let trade = |direction: &str, role: usize| {
+        if let Some(registers) = own.registers(policy.blocks_per_unit) {
+            ptx.emit(format_args!("setmaxnreg.{direction}.sync.aligned.u32 {}", registers[role]));
+        }
+    };
     let produce = || {
         ptx.comment("Producer.");
-        ptx.emit(format_args!("setmaxnreg.dec.sync.aligned.u32 {few}"));
+        trade("dec", 0);
         ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || producer::run(&block)));
     };
     let consume = || {
         ptx.comment("Consumers.");
-        ptx.emit(format_args!("setmaxnreg.inc.sync.aligned.u32 {many}"));
+        trade("inc", 1);
         consumer::run(&block, wave - WAVES_PER_GROUP);
     };
     ptx.either(wave.lt(WAVES_PER_GROUP), produce, consume);

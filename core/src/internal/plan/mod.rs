@@ -14,13 +14,12 @@ use std::sync::Arc;
 
 use self::lower::{Lowering, Refusal};
 use self::range::{Range, ladder};
-use self::route::{Recent, Route, Rung};
-use super::launch::{Launch, Region};
-use super::policy::{Access, Placed, Policy};
+use self::route::{Recent, Route, Routed, Rung};
+use super::launch::{Launch, Region, Slot};
+use super::policy::Policy;
 use super::select;
-use super::smem::VECTOR_BYTES;
 use super::target::Target;
-use crate::{Description, Error, PlanOptions, Problem, Result, Split};
+use crate::{Description, Error, Layout, PlanOptions, Problem, Result, Split};
 
 /// The workspace that a plan may take for its general kernel alone, which needs it for running sums.
 const GENERAL_WORKSPACE: u64 = 1 << 20;
@@ -238,34 +237,33 @@ impl Plan {
         self.workspace
     }
 
-    /// The workspace that is enough for a launch of `problem` in aligned buffers. It is one of two sizes: the
-    /// larger has room to repack A.
-    pub fn workspace_for(&self, problem: &Problem) -> u64 {
-        // A binding starts at an aligned byte, so it may overlap that of the matrix before.
-        let alignment = self.target.limits.map_or(VECTOR_BYTES, |limits| limits.binding_alignment);
-        let manner = |problem: &Problem| {
-            [Placed::a(problem.a()), Placed::b(problem.b()), Placed::output(problem.d())].map(
-                |it| {
-                    let start = it.layout.offset().wrapping_mul(it.layout.dtype().size().into());
-                    let allows = |along| it.allows(Access::ragged_vectors(along, VECTOR_BYTES), 0);
-                    (start.is_multiple_of(alignment.into()), it.axes.map(allows))
-                },
-            )
+    /// The workspace that is enough for `problem`, if it differs from the bounds only in its rows and by
+    /// offsets that any binding takes.
+    pub fn usual_workspace(&self, problem: &Problem) -> Option<u64> {
+        const ALIGNMENT: u64 = 256;
+        let manner = |it: &Layout| {
+            let start = it.offset().wrapping_mul(it.dtype().size().into());
+            (start % ALIGNMENT, it.row_stride(), it.col_stride(), it.batch_strides())
         };
-        let no_worse = |(own, planned): ((bool, [bool; 2]), (bool, [bool; 2]))| {
-            own.0 >= planned.0 && own.1[0] >= planned.1[0] && own.1[1] >= planned.1[1]
-        };
-        let is_usual = self.workspace == self.usual_workspace
-            || (self.differs_only_in_rows(problem)
-                && manner(problem).into_iter().zip(manner(&self.bounds)).all(no_worse));
-        if is_usual { self.usual_workspace } else { self.workspace }
+        let is_usual = self.differs_only_in_rows(problem)
+            && [Slot::A, Slot::B, Slot::D]
+                .iter()
+                .all(|&it| manner(&problem.layouts()[it]) == manner(&self.bounds.layouts()[it]));
+        (is_usual || self.workspace == self.usual_workspace).then_some(self.usual_workspace)
+    }
+
+    /// Validates a launch that brings all the workspace that it can use, and says how much is enough: the
+    /// usual size, or else the one that has room to repack A.
+    pub fn workspace_for(&self, launch: &Launch<Region>) -> Result<u64> {
+        let used = self.lower(launch)?.workspace;
+        Ok(if used <= self.usual_workspace { self.usual_workspace } else { self.workspace })
     }
 
     /// Validates a launch, and gives its passes in order. Each reaches only the elements of its
     /// operands and the first [`workspace`](Self::workspace) bytes of the workspace. With less than
     /// that, the launch takes the best kernel that fits.
     pub fn passes(&self, launch: &Launch<Region>) -> Result<Vec<Pass>> {
-        self.lower(launch).map(|(_, passes)| passes)
+        self.lower(launch).map(|it| it.passes)
     }
 
     /// Validates a launch, and says which kernel it takes.
@@ -274,10 +272,10 @@ impl Plan {
     }
 
     pub fn choice_for(&self, launch: &Launch<Region>) -> Result<Choice> {
-        self.lower(launch).map(|(choice, _)| choice)
+        self.lower(launch).map(|it| it.choice)
     }
 
-    fn lower(&self, launch: &Launch<Region>) -> Result<(Choice, Vec<Pass>)> {
+    fn lower(&self, launch: &Launch<Region>) -> Result<Routed> {
         let room = launch.workspace.map_or(0, |region| region.bytes.min(self.workspace));
         launch.validate(&self.bounds, room)?;
         if room > 0 && self.target.limits.is_some() {

@@ -11,7 +11,7 @@ use rustc_hash::FxBuildHasher;
 use super::lower::{Lowering, Refusal};
 use super::{Choice, Pass, Plan};
 use crate::internal::launch::{Launch, Region};
-use crate::internal::operands::{MATRICES, Slot};
+use crate::internal::operands::MATRICES;
 use crate::internal::select::{self, score};
 use crate::internal::smem::VECTOR_BYTES;
 use crate::{Problem, Split};
@@ -30,6 +30,15 @@ pub(super) struct Rung {
     pub route: Route,
     /// Whether it is known to repack the kernel's A, and its B.
     pub copies: [bool; 2],
+}
+
+/// A launch on its route.
+pub(super) struct Routed {
+    pub choice: Choice,
+    pub passes: Vec<Pass>,
+    copies: [bool; 2],
+    /// The bytes that it uses.
+    pub workspace: u64,
 }
 
 /// The routes of recent launches, by their fingerprints. Each has one place, so a later one may evict it.
@@ -51,19 +60,16 @@ impl Recent {
 
 impl Plan {
     /// The best choice for a valid launch that may use `room` bytes of workspace, and its passes.
-    pub(super) fn route(
-        &self,
-        launch: &Launch<Region>,
-        room: u64,
-    ) -> Result<(Choice, Vec<Pass>), Refusal> {
+    pub(super) fn route(&self, launch: &Launch<Region>, room: u64) -> Result<Routed, Refusal> {
         let rung = self.rungs[self.rungs.partition_point(|it| it.most_rows < launch.problem.m())];
         let has_no_rival =
             self.choices.len() == 1 + usize::from(self.has_general) && self.options.split.is_some();
         if (has_no_rival || self.differs_only_in_rows(&launch.problem))
-            && let Ok((choice, passes, copies)) = self.follow(rung.route, launch, room)
-            && (has_no_rival || (0..2).all(|operand| copies[operand] <= rung.copies[operand]))
+            && let Ok(routed) = self.follow(rung.route, launch, room)
+            && (has_no_rival
+                || (0..2).all(|operand| routed.copies[operand] <= rung.copies[operand]))
         {
-            return Ok((choice, passes));
+            return Ok(routed);
         }
         let (fingerprint, follow) =
             (self.fingerprint(launch, room), |route| self.follow(route, launch, room).ok());
@@ -75,9 +81,7 @@ impl Plan {
             Some(found)
         });
         // If none serves, the usual route says why.
-        let (choice, passes, _) =
-            found.map_or_else(|| self.follow(rung.route, launch, room), Ok)?;
-        Ok((choice, passes))
+        found.map_or_else(|| self.follow(rung.route, launch, room), Ok)
     }
 
     pub(super) fn differs_only_in_rows(&self, problem: &Problem) -> bool {
@@ -89,17 +93,13 @@ impl Plan {
         Choice { split, ..self.choices[kernel] }
     }
 
-    fn follow(
-        &self,
-        route: Route,
-        launch: &Launch<Region>,
-        room: u64,
-    ) -> Result<(Choice, Vec<Pass>, [bool; 2]), Refusal> {
+    fn follow(&self, route: Route, launch: &Launch<Region>, room: u64) -> Result<Routed, Refusal> {
         let choice = self.choice(route);
         let mut lowering = Lowering::new(&self.target, &choice, launch, room);
         lowering.within_plan(&self.kernels);
         lowering.all()?;
-        Ok((choice, lowering.passes, lowering.copies))
+        let Lowering { passes, copies, workspace, .. } = lowering;
+        Ok(Routed { choice, passes, copies, workspace })
     }
 
     /// The routes that may serve, the fastest first. Then come those that ignore the split that was
@@ -128,8 +128,10 @@ impl Plan {
 
     /// A hash of all that the ranking depends on, so that a launch's bits don't depend on those before it.
     fn fingerprint(&self, launch: &Launch<Region>, room: u64) -> u64 {
-        let (is_bound, d) = (self.target.limits.is_some(), launch.buffers[Slot::D]);
-        let shares = is_bound && launch.matrices().skip(1).any(|it| it.2.space == d.space);
+        let first_in = |space| launch.matrices().find(|it| it.2.space == space).map(|it| it.0);
+        let limits = self.target.limits;
+        let shares = limits.is_some()
+            && launch.matrices().any(|(slot, _, it)| first_in(it.space) != Some(slot));
         let mut matrices = [None; MATRICES];
         for (slot, layout, region) in launch.matrices() {
             let start = region
@@ -138,7 +140,8 @@ impl Plan {
             // Bindings in one buffer may overlap, which depends on just where they start and end.
             let start = if shares { start } else { start % u64::from(VECTOR_BYTES) };
             let spare = region.bytes - layout.span().map_or(0, |span| span.end);
-            let place = (start, spare.min(VECTOR_BYTES.into()), region.space == d.space);
+            let is_vast = limits.is_some_and(|it| region.bytes > it.binding_bytes);
+            let place = (start, spare.min(VECTOR_BYTES.into()), first_in(region.space), is_vast);
             matrices[slot as usize] = Some((layout.with_offset(0), place));
         }
         let scalars = [launch.alpha == 0.0, launch.beta == 0.0, launch.c_is_d()];

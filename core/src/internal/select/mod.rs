@@ -119,7 +119,7 @@ pub(crate) fn general_for(
     problem: &Problem,
     options: &PlanOptions,
 ) -> Result<Option<Choice>> {
-    let general = general(target, problem)?;
+    let general = Choice { invariant: options.invariant, ..general(target, problem)? };
     let Some(wanted) = summation(target, problem, options) else { return Ok(Some(general)) };
     let operands = Operands::new(problem, general.swapped);
     let by_matrices =
@@ -127,7 +127,7 @@ pub(crate) fn general_for(
     let mut policies = [general.policy].into_iter().chain(by_matrices);
     let policy =
         policies.find(|it| it.summation() == Some(wanted) && check_limits(target, it).is_ok());
-    Ok(policy.map(|policy| Choice { policy, invariant: true, ..general }))
+    Ok(policy.map(|policy| Choice { policy, ..general }))
 }
 
 /// The one way in which an invariant plan's kernels sum: the fastest that the target has for the types.

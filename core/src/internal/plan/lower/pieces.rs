@@ -9,7 +9,7 @@ use crate::internal::plan::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, p
 use crate::internal::plan::pass::Place;
 use crate::internal::policy::{Access, Aliasing, Policy};
 use crate::internal::target::DispatchLimits;
-use crate::{Layout, Split};
+use crate::{DType, Layout, Problem, Split};
 
 /// The most pieces of one product. More would take days.
 const MOST_PIECES: u32 = 1 << 20;
@@ -62,10 +62,13 @@ impl Lowering<'_> {
             depth: self
                 .choice
                 .invariant
-                .then(|| whole[K].min(invariant_depth(limits, self.launch.problem.b()))),
+                .then(|| whole[K].min(invariant_depth(limits, &self.launch.problem))),
             sum_fits: &sum_fits,
         };
-        let piece = cutter.piece_size().ok_or(Refusal::Binding)?;
+        let piece = cutter.piece_size().ok_or(match self.choice.invariant {
+            true => Refusal::Rule("a matrix spans more than a binding along k, which an invariant plan can't cut for it"),
+            false => Refusal::Binding,
+        })?;
         let counts = piece_counts(whole, piece).into_iter();
         let total = counts.fold(1_u32, u32::saturating_mul);
         if total > MOST_PIECES { Err(Refusal::TooLarge) } else { Ok((piece, total)) }
@@ -117,15 +120,21 @@ impl Lowering<'_> {
 }
 
 /// The most k in a piece of an invariant product. It depends on B alone, whose part must fit a binding.
-fn invariant_depth(limits: DispatchLimits, b: Layout) -> u32 {
-    /// The slowest device sums so many for one tile in time.
-    const MOST: u64 = 1 << 16;
+fn invariant_depth(limits: DispatchLimits, problem: &Problem) -> u32 {
+    // So many for four of the largest tiles are one dispatch's work. Software Vulkan also ends
+    // a thread after 2¹⁶ turns of its loops. An integer instruction takes four k at once.
+    let most = (limits.work >> 16).clamp(CHUNK.into(), 1 << 16)
+        * if problem.accumulator() == DType::I32 { 4 } else { 1 };
+    let b = problem.b();
     let bytes_per_k = match b.format() {
         Some(format) => (Packing::of(format).bytes_per_weight() * b.cols() as f64) as u64,
         None => b.row_stride().unsigned_abs().saturating_mul(b.dtype().size().into()),
     };
     let fitting = limits.binding_bytes / 8 * 7 / bytes_per_k.max(1);
-    1 << fitting.clamp(if b.format().is_some() { CHUNK.into() } else { 1 }, MOST).ilog2()
+    if bytes_per_k.saturating_mul(b.rows() as u64) <= limits.binding_bytes / 8 * 7 {
+        return most as u32;
+    }
+    1 << fitting.clamp(if b.format().is_some() { CHUNK.into() } else { 1 }, most).ilog2()
 }
 
 fn piece_counts(whole: Axes<u32>, piece: Axes<u32>) -> Axes<u32> {
