@@ -24,6 +24,8 @@ pub struct Specialised {
     /// Whether each k tile, or each group of weights, is summed from zero, and then scaled and added
     /// to the accumulators.
     pub promotes: bool,
+    /// The k tiles that the producer asks into the cache, before it waits for the previous kernel.
+    pub prefetched: u32,
     /// The registers in which a consumer's thread holds rounded results, to store them during its
     /// next mainloop.
     pub held_registers: u32,

@@ -6,6 +6,7 @@
 
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::order::Unit;
 use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::SmemTile;
@@ -32,7 +33,7 @@ pub(super) fn run(block: &Block<'_, '_>) {
     let Block { ptx, policy, .. } = block;
     let ring = Ring::new(ptx, policy);
 
-    block.for_each_unit(|index, work, tiles| {
+    block.for_each_unit(|_, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {
             let site = tiles.site(work.unit.tile).plus(block.corner());
             let [a, b] = [0, 1].map(|operand| match policy.types.packings()[operand] {
@@ -40,30 +41,9 @@ pub(super) fn run(block: &Block<'_, '_>) {
                 None => Box::new(Lines::new(block, operand, &site)),
             });
             let (first, bytes) = (work.unit.first_k_tile, a.tile_bytes() + b.tile_bytes());
-            // The cache is coherent, so what the previous kernel may yet write can be asked for too.
-            ptx.when(index.eq(block.first_unit), || {
-                let knob = |name: &str, default: u32| {
-                    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-                };
-                let budget = if policy.joins() { knob("AG_J", 32) } else { knob("AG_P", 32) } << 10;
-                let depth = budget.div_ceil(policy.smem.size_a() + policy.smem.size_b());
-                if depth == 0 {
-                    return;
-                }
-                let ahead = work.unit.k_tiles.at_most(ptx.u32(depth));
-                let dedupe = knob("AG_D", 1) == 1;
-                ptx.count(first, first + ahead, ptx.u32(1), |k_tile| {
-                    for (operand, part) in [&a, &b].into_iter().enumerate() {
-                        let is_first = if dedupe {
-                            site.origin[1 - operand]
-                                .lt([policy.cluster_tile().n, policy.cluster_tile().m][operand])
-                        } else {
-                            ptx.always()
-                        };
-                        ptx.when(is_first, || part.fetch(k_tile * policy.tile.k, Goal::Cache));
-                    }
-                });
-            });
+            if block.own.prefetched > 0 {
+                prefetch(block, [&*a, &*b], &site, &work.unit);
+            }
             // As late as can be, with the divisions behind. After the first unit it costs nothing.
             ptx.wait_for_previous_kernel();
             ptx.count(first, first + work.unit.k_tiles, ptx.u32(1), |k_tile| {
@@ -83,6 +63,23 @@ pub(super) fn run(block: &Block<'_, '_>) {
             ring.advance();
         });
     }
+}
+
+/// Asks for a unit's first k tiles to be brought into the cache. That is coherent, so it doesn't matter
+/// what the previous kernel may yet write. Of the blocks that read the same tiles, only the first asks.
+fn prefetch<'k>(
+    block: &Block<'_, 'k>,
+    parts: [&dyn Part<'k>; 2],
+    site: &Site<'k>,
+    unit: &Unit<Value<'k>>,
+) {
+    let Block { ptx, policy, own, .. } = block;
+    let end = unit.first_k_tile + unit.k_tiles.at_most(ptx.u32(own.prefetched));
+    ptx.count(unit.first_k_tile, end, ptx.u32(1), |k_tile| {
+        for (part, across) in parts.into_iter().zip([site.origin[1], site.origin[0]]) {
+            ptx.when(across.eq(0), || part.fetch(k_tile * policy.tile.k, Goal::Cache));
+        }
+    });
 }
 
 /// This block's part in loading one operand, for one tile of D.

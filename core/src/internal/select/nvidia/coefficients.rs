@@ -75,11 +75,13 @@ crate::internal::select::coefficients::coefficients! {
     store_cycles = 0.2,
     /// The same across them.
     store_across_cycles = 0.5,
+    /// The same along rows that allow no vectors, so that each store fills a part of several sectors.
+    store_singly_cycles = 1.43,
 
     /// Lines that the L2 cache delivers in a cycle, for each multiprocessor of the card.
     cache_lines_per_cycle = 0.417,
     /// The most that one multiprocessor takes in a cycle.
-    unit_lines_per_cycle = 0.5,
+    unit_lines_per_cycle = 0.48,
     /// Cycles of a step for a producer's barriers.
     producer_cycles = 150.0,
     /// For each box that it loads.
@@ -95,7 +97,7 @@ crate::internal::select::coefficients::coefficients! {
     /// What that share grows by in a long run.
     hot_moving_share = 0.12,
     /// Cycles that a line which arrives by multicast costs in the same way.
-    multicast_line_cycles = 0.15,
+    multicast_line_cycles = 0.3,
     /// Cycles that `wgmma` takes for each of its peak's.
     wgmma_per_peak = 1.0,
     /// The same for a consumer that promotes its sums, while a second one multiplies.
@@ -121,12 +123,12 @@ crate::internal::select::coefficients::coefficients! {
     persistent_start_us = 0.25,
     /// What starting as clusters adds.
     multicast_start_us = 0.09,
-    /// Its time over that of streaming.
-    persistent_streaming = 1.0,
     /// Cycles of its epilogue, besides those for each element.
     epilogue_cycles = 360.0,
     /// For each byte of D.
     staged_byte_cycles = 0.041,
+    /// For each box beyond those that the widest would make, where the tile's width rules those out.
+    narrow_box_cycles = 165.0,
     /// For each element that TMA can't store.
     by_lanes_cycles = 0.12,
     /// The share of an epilogue that slows the other consumer's products under `pingpong`.
@@ -134,7 +136,7 @@ crate::internal::select::coefficients::coefficients! {
     /// The share of an epilogue that is left when results wait in registers for the next mainloop.
     held_unhidden = 0.6,
     /// Cycles that a producer takes to find its next tile.
-    seek_cycles = 300.0,
+    seek_cycles = 313.0,
     /// The share of the last tiles' bytes that reach memory after the last product.
     last_traffic = 1.0,
     /// Cycles to store a partial sum.
@@ -143,25 +145,25 @@ crate::internal::select::coefficients::coefficients! {
     streamed_partial_cycles = 0.75,
 
     /// What a small product takes from its first load to its last store, besides its steps and elements.
-    cluster_start_us = 0.4,
+    cluster_start_us = 0.178,
     /// What it takes more if the kernel before it leaves it no room to start early.
-    crowded_start_us = 0.5,
+    crowded_start_us = 0.202,
     /// What each later round of its blocks takes to start.
-    round_us = 1.0,
+    round_us = 0.834,
     /// From a block's sending its sums to their owners' having them.
-    join_us = 0.2,
+    join_us = 0.099,
     /// What each block of the cluster adds to that.
-    join_block_us = 0.02,
+    join_block_us = 0.0134,
     /// Cycles for each sum that a block sends.
-    sent_sum_cycles = 0.15,
-    /// Cycles for each element that a block finishes.
-    joined_store_cycles = 0.2,
-    /// The same across D's rows.
-    joined_store_across_cycles = 0.3,
+    sent_sum_cycles = 0.328,
+    /// Its time to store an element over that of a tiled kernel.
+    joined_store = 1.09,
+    /// How often two of its blocks share a multiprocessor though each could have one, on a full card.
+    doubling_up = 0.604,
     /// A small product's time over that of streaming.
-    cluster_streaming = 1.0,
+    cluster_streaming = 1.13,
     /// What it adds to that, though the next kernel fetches meanwhile.
-    early_streaming_us = 0.3,
+    early_streaming_us = 0.762,
     /// The same if the next kernel has no room.
-    late_streaming_us = 1.5,
+    late_streaming_us = 1.25,
 }

@@ -48,6 +48,9 @@ const SMALL_QUANTISED_TILES: [(u32, &[u32]); 1] = [(128, &[128, 64, 32, 16, 8])]
 /// than this. The next kernel then starts beside it, and fetches its weights meanwhile.
 const MOST_SUMS_IN_HALF: u32 = 64;
 
+/// What such a block fetches early. A whole ring's worth slows the kernel that is running.
+const PREFETCHED_BYTES: u32 = 32 << 10;
+
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let (types, mut policies) = (operands.types, Vec::new());
     let sparse = types.sparse().is_some();
@@ -138,7 +141,8 @@ fn policy(
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
     let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };
-    let own = Specialised { cluster: [1, 1], consumers, pairs, promotes, held_registers };
+    let mut own =
+        Specialised { cluster: [1, 1], consumers, pairs, promotes, prefetched: 0, held_registers };
     // `wgmma` transposes only 16-bit types.
     let load = |operand| vectors(operands, operand, types.a.size() == 2 && packing.is_none());
     let (a, b) = (load(operands.a), load(operands.b));
@@ -169,6 +173,9 @@ fn policy(
         smem.stages = smem.stages.min((WEIGHTS_IN_FLIGHT / smem.size_a()).max(3));
     }
     smem.barriers += 2 * smem.stages;
+    if joins {
+        own.prefetched = PREFETCHED_BYTES.div_ceil(smem.size_a() + smem.size_b());
+    }
 
     let pair = |matrix: Placed| Access::vectors(Axis::N, 2 * matrix.layout.dtype().size());
     let policy = Policy {
@@ -206,6 +213,7 @@ fn scales_sums(packing: Packing, wgmma: Instruction) -> bool {
 /// What a consumer's thread has left, beside its sums, its epilogue's loads and any decoded weights.
 fn spare_registers(types: &Types, wgmma: Instruction, wave_tile: Shape) -> u32 {
     let others = 32 * u32::from(types.c.is_some() || !types.is_plain())
+        + 16 * u32::from(types.lines.has(Slot::ScaleB) && types.lines.has(Slot::Bias))
         + 32 * u32::from(types.weights.is_some() && !wgmma.sparse);
     MOST_ACCUMULATORS.saturating_sub(wave_tile.m * wave_tile.n / 128 + others).min(64)
 }

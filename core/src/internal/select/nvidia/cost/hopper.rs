@@ -3,12 +3,15 @@
 use super::Job;
 use super::ring::Ring;
 use crate::Schedule;
-use crate::internal::index::Axis;
+use crate::internal::policy::Policy;
 use crate::internal::select::coefficients::{slowest, when};
-use crate::internal::specialised::Specialised;
+use crate::internal::smem::BANK_LINE_BYTES;
+use crate::internal::specialised::{Inbox, Specialised};
 
-/// The fewest multiprocessors in a GPC, which a cluster can't leave.
-const GPC_UNITS: u32 = 16;
+/// The blocks that an H100 holds at once in clusters of 1 to 8, at one and at two for each multiprocessor,
+/// as its driver gives them. A cluster can't leave its GPC, and those differ in size.
+const CLUSTERED_BLOCKS: [[u32; Inbox::MOST_BLOCKS as usize]; 2] =
+    [[132, 132, 117, 120, 110, 102, 105, 120], [264, 264, 237, 248, 235, 234, 224, 240]];
 
 /// Each block takes one unit of work after another.
 pub(super) fn persistent(job: &Job<'_>, own: Specialised) -> f64 {
@@ -31,7 +34,8 @@ pub(super) fn persistent(job: &Job<'_>, own: Specialised) -> f64 {
         (f64::from(policy.types.d.size()), f64::from(policy.tile.m * policy.tile.n));
     let per_element =
         fit.staged_byte_cycles * bytes + when(!by_tma, fit.by_lanes_cycles) + job.per_element();
-    let epilogue = fit.epilogue_cycles + area * per_element;
+    let epilogue =
+        fit.epilogue_cycles + area * per_element + fit.narrow_box_cycles * narrow_boxes(policy);
     let between_tiles = match policy.schedule {
         Schedule::Pingpong => {
             (epilogue - k_tiles * step).max(0.0) + fit.pingpong_unhidden * epilogue
@@ -40,8 +44,7 @@ pub(super) fn persistent(job: &Job<'_>, own: Specialised) -> f64 {
         _ => epilogue,
     };
     let busy = steps * step + (waves - when(!is_split, 1.0)) * between_tiles.max(fit.seek_cycles);
-    let mainloop =
-        slowest([job.in_us(busy), fit.persistent_streaming * ring.streaming(), ring.clipping()], 4);
+    let mainloop = slowest([job.in_us(busy), ring.streaming(), ring.clipping()], 4);
 
     // Nothing hides the last tiles, which all reach memory at once.
     let last_bytes = tiles.min(job.units()) * job.elements() * bytes;
@@ -57,33 +60,38 @@ pub(super) fn persistent(job: &Job<'_>, own: Specialised) -> f64 {
         + last
 }
 
+/// The boxes in which a wave stores its part of a tile, less those that whole lines would take.
+fn narrow_boxes(policy: &Policy) -> f64 {
+    let (row_bytes, fragments) =
+        (policy.tile.n * policy.types.d.size(), policy.wave_tile.m / policy.instruction.shape.m);
+    let boxes = policy.smem.staging.map_or(0, |it| policy.tile.n / it.tile.depth);
+    f64::from(fragments * boxes.saturating_sub(row_bytes.div_ceil(BANK_LINE_BYTES)))
+}
+
 /// Each cluster shares one tile's k.
 pub(super) fn joined(job: &Job<'_>, own: Specialised) -> f64 {
     let (Job { fit, policy, tiled, .. }, ring) = (job, Ring::new(job, own));
     let (slices, per_unit) = (tiled.partition.slices(), policy.blocks_per_unit);
     let blocks = tiled.tiles() as f64 * f64::from(slices);
-    let in_gpc = GPC_UNITS * per_unit / slices * slices;
-    let resident = f64::from(if slices > 2 {
-        job.target.units / GPC_UNITS * in_gpc
-    } else {
-        job.target.units * per_unit
-    });
-    let (rounds, running) = ((blocks / resident).ceil(), blocks.min(resident));
-    let neighbours = (running / job.units()).ceil();
+    let room = |per_unit: u32| {
+        let blocks = CLUSTERED_BLOCKS[per_unit as usize - 1][slices as usize - 1];
+        f64::from(blocks) * job.units() / f64::from(CLUSTERED_BLOCKS[0][0])
+    };
+    let (rounds, running) = ((blocks / room(per_unit)).ceil(), blocks.min(room(per_unit)));
+    let neighbours = match running > room(1) {
+        true => 2.0,
+        false => 1.0 + when(per_unit > 1, (fit.doubling_up * running / job.units()).min(1.0)),
+    };
     let step = ring.step(running, neighbours, rounds * job.steps());
 
     let (slices, area) = (f64::from(slices), f64::from(policy.tile.m * policy.tile.n));
-    let store = if policy.d.along == Axis::N {
-        fit.joined_store_cycles
-    } else {
-        fit.joined_store_across_cycles
-    };
+    let store = fit.joined_store * job.storing();
     let sending = area * (1.0 - 1.0 / slices) * fit.sent_sum_cycles;
     let finishing = (area * job.per_element() + job.elements() * store) / slices;
     let join = when(slices > 1.0, fit.join_us + fit.join_block_us * slices);
     let block = job.in_us(job.steps() * step + neighbours * (sending + finishing)) + join;
 
-    let starts_early = per_unit > 1 && blocks <= job.units() || 2.0 * blocks <= job.units();
+    let starts_early = 2.0 * blocks <= room(per_unit);
     let start = fit.launch_us + fit.cluster_start_us + when(!starts_early, fit.crowded_start_us);
     let streaming = fit.cluster_streaming * ring.streaming()
         + if starts_early { fit.early_streaming_us } else { fit.late_streaming_us };

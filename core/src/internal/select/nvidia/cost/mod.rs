@@ -8,6 +8,7 @@ mod ring;
 mod tiled;
 
 use super::coefficients::Coefficients;
+use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Mainloop, Policy};
@@ -129,6 +130,15 @@ impl Job<'_> {
         let instructions =
             if in_pairs { self.fit.paired_decoding } else { self.fit.single_decoding };
         f64::from(tile.along(along) * tile.k) * instructions / ISSUE_RATE
+    }
+
+    /// The cycles in which a thread stores an element of D from its registers.
+    fn storing(&self) -> f64 {
+        match (self.policy.d.along, self.policy.d.vector_bytes) {
+            (Axis::N, Some(_)) => self.fit.store_cycles,
+            (Axis::N, None) => self.fit.store_singly_cycles,
+            _ => self.fit.store_across_cycles,
+        }
     }
 
     /// The cycles that each element of D takes in the epilogue, on top of rounding and storing it. C's

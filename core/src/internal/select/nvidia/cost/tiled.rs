@@ -2,7 +2,6 @@
 
 use super::Job;
 use crate::Schedule;
-use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
 use crate::internal::policy::Placed;
 use crate::internal::select::coefficients::{slowest, when};
@@ -18,8 +17,7 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
         }
     };
     let (step, steps) = (issuing(job) + gathering(job) + job.decoding(), job.steps());
-    let store = if policy.d.along == Axis::N { fit.store_cycles } else { fit.store_across_cycles };
-    let epilogue = job.elements() * (job.per_element() + store);
+    let epilogue = job.elements() * (job.per_element() + job.storing());
 
     // The blocks that groups leave without a tile end at once.
     let blocks = if tiled.product.groups.is_some() { tiled.tiles() as f64 } else { blocks.into() };
