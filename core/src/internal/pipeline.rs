@@ -1,7 +1,7 @@
 //! Mainloops as lists of steps. An emitter says how to spell a step, and never in what order.
 //!
 //! A step names a k tile by how far it is `ahead` of the current one. Tile t lives in stage
-//! t mod stages. A load past the last tile must touch no global memory; what it yields is never
+//! t mod stages. A load past the last tile must stay inside its matrix; what it yields is never
 //! multiplied. So every pipeline is right for any number of tiles from one up, and a kernel skips
 //! the whole of it when there are none.
 
