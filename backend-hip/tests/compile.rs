@@ -4,8 +4,8 @@
 
 #[path = "../../tests/digest/mod.rs"]
 mod digest;
-
-use std::process::Command;
+mod machine;
+mod speed;
 
 use anygemm_core::internal::lanes::Lanes;
 use anygemm_core::internal::pipeline::Step;
@@ -13,6 +13,8 @@ use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Gfx, Target};
 use anygemm_core::{Activation, DType, Layout, PlanOptions, Problem, Split, WeightFormat};
+
+use self::machine::{Line, compile, note};
 
 const SIZE: usize = 1024;
 
@@ -98,72 +100,6 @@ fn covering_set(target: &Target, seed: usize, each: usize) -> Vec<Kernel> {
         kernels.extend_from_slice(Plan::exact(target, &problem, &options).unwrap().kernels());
     }
     kernels
-}
-
-fn run(tool: &str, arguments: &[&str]) -> Result<String, String> {
-    let output = Command::new(tool)
-        .args(arguments)
-        .output()
-        .unwrap_or_else(|error| panic!("{tool}: {error}"));
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    if output.status.success() { Ok(text) } else { Err(text) }
-}
-
-/// One machine instruction.
-struct Line {
-    opcode: String,
-    /// The vector registers of each operand.
-    operands: Vec<std::ops::Range<u32>>,
-    wait_states: u32,
-}
-
-impl Line {
-    fn parse(text: &str) -> Option<Self> {
-        let text = text.strip_prefix('\t')?.split("//").next()?.trim();
-        let (opcode, operands) = text.split_once(' ').unwrap_or((text, ""));
-        let registers = |operand: &str| {
-            let span = operand.trim().strip_prefix('v')?.trim_matches(['[', ']']);
-            let (first, last) = span.split_once(':').unwrap_or((span, span));
-            Some(first.parse().ok()?..last.parse::<u32>().ok()? + 1)
-        };
-        Some(Self {
-            opcode: opcode.into(),
-            operands: operands.split(',').map(|it| registers(it).unwrap_or(0..0)).collect(),
-            wait_states: if opcode == "s_nop" { operands.parse::<u32>().ok()? + 1 } else { 1 },
-        })
-    }
-
-    fn is_pack(&self) -> bool {
-        self.opcode == "v_perm_b32"
-    }
-}
-
-/// The machine code, and the notes that say what it uses.
-fn compile(arch: &str, source: &str) -> Result<(Vec<Line>, String), String> {
-    let folder = tempfile::tempdir().unwrap();
-    let [hip, object] =
-        ["k.hip", "k.co"].map(|name| folder.path().join(name).display().to_string());
-    std::fs::write(&hip, source).unwrap();
-    let flags = "-x hip -std=c++17 --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib -O3 -Werror";
-    let arch = format!("--offload-arch={arch}");
-    run("clang-22", &flags.split(' ').chain([&arch, &hip, "-o", &object]).collect::<Vec<_>>())?;
-    let code = run("llvm-objdump-22", &["-d", &object])?;
-    Ok((
-        code.lines().filter_map(Line::parse).collect(),
-        run("llvm-readelf-22", &["--notes", &object])?,
-    ))
-}
-
-fn note(notes: &str, key: &str) -> u32 {
-    notes
-        .split(&format!(".{key}:"))
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
 }
 
 /// The fewest wait states between a pack and a matrix instruction that reads it.

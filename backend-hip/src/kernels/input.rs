@@ -4,7 +4,7 @@ use anygemm_core::DType;
 use anygemm_core::internal::decode::inverse_of_factor;
 use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CHUNK, Entry, Packing, VECTOR_BYTES, Values};
+use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES, Values};
 use anygemm_core::internal::policy::{Input, Policy};
 use anygemm_core::internal::source::list;
 
@@ -43,21 +43,28 @@ fn weights(code: &Code, packing: Packing, fit: Option<Term>) {
         return code.part(include_str!("cpp/sparse.h"));
     }
 
-    let (fields, field) = (packing.fields(), code.named("field"));
-    code.constants(&[("FIELDS", fields.clone().count() as u32)]);
-    let of_field = |part: usize| {
-        let places = (0..).zip(fields.clone()).map(|(index, it)| (index, it.place(k)[part]));
-        places.fold(k.constant(0), |earlier, (index, own)| match index {
-            0 => own,
-            _ => field.if_below(k.constant(index), earlier, own),
-        })
-    };
+    let (fields, entries) = (packing.fields(), packing.entries());
+    code.constants(&[
+        ("FIELDS", fields.clone().count() as u32),
+        ("ENTRIES", entries.clone().count() as u32),
+    ]);
+    let of_field =
+        |part: usize| nth(code.named("field"), fields.clone().map(|it| it.place(k)[part]));
     code.function("code_place(u32 field, u32 k)", [of_field(0), of_field(2)]);
+    let places = entries.map(|entry| packing.entry_at(entry, k.over(packing.group)));
+    code.function("entry_place(u32 entry, u32 k)", [nth(code.named("entry"), places)]);
     let word = |index| code.named(format!("words[{index}]"));
     code.function("code_of(const u32* words)", [packing.code(word)]);
     value(code, packing);
     group(code, packing, fit);
     code.part(include_str!("cpp/quantised.h"));
+}
+
+/// The one of `values` that has this index.
+fn nth<I: Int>(index: I, values: impl Iterator<Item = I>) -> I {
+    let pick =
+        |(_, earlier), (own, value)| (own, index.if_below(index.constant(own), earlier, value));
+    (0..).zip(values).reduce(pick).expect("there is a value").1
 }
 
 /// `value_of`: what a code means.
@@ -81,42 +88,36 @@ fn value(code: &Code, packing: Packing) {
     });
 }
 
-/// `Group`: the entries of a record that some weights share, any factor of their column, and core's
-/// decode over them.
+/// Core's decode: `group_of` gives what some weights share, from words that each have one entry of their
+/// record lowest, and `weight_of` applies that to the value of a code.
 fn group(code: &Code, packing: Packing, fit: Option<Term>) {
-    code.lines("\nstruct Group {");
-    packing.entries().for_each(|it| cpp!(code, "{} {};", packing.entry_type(it), it.name()));
-    fit.iter().for_each(|term| cpp!(code, "{} factor;", term.dtype));
+    code.lines("\nstruct Group { f32 scale, offset; };");
     code.block(
-        "\ntemplate <u32 OPERAND>\nDEVICE void fetch(const Column<OPERAND>& column, u32 k)",
+        "\ntemplate <u32 OPERAND>\nDEVICE f32 inverse_of_factor(const Column<OPERAND>& column)",
         || {
-            for entry in packing.entries() {
-                let at = packing.entry_at(entry, code.named("k").over(packing.group));
-                cpp!(
-                    code,
-                    "{} = load<{}>(column.record() + ({at}));",
-                    entry.name(),
-                    packing.entry_type(entry)
-                );
-            }
-            if let Some(Term { slot, dtype, .. }) = fit {
-                cpp!(code, "factor = load<{dtype}>(column.factor(column.args.{}));", slot.name());
-            }
+            let Some(Term { slot, dtype, .. }) = fit else { return code.lines("return 1;") };
+            cpp!(
+                code,
+                "const f32 factor = widen(load<{dtype}>(column.factor(column.args.{})));",
+                slot.name()
+            );
+            cpp!(code, "return cast<f32>({});", inverse_of_factor(code.named("cast<u32>(factor)")));
         },
     );
-    code.block("\nDEVICE f32 weight(u32 code) const", || {
+    code.block("\nDEVICE Group group_of(const u32* entries, f32 inverse)", || {
+        for (index, entry) in packing.entries().enumerate() {
+            let (name, dtype) = (entry.name(), packing.entry_type(entry));
+            let bits = packing.entry_bits(entry, code.named(format!("entries[{index}]")));
+            cpp!(code, "const f32 {name} = widen(cast<{dtype}>(Raw<sizeof({dtype})>({bits})));");
+        }
         let formula = code.formula(DType::F32);
-        let inverse = inverse_of_factor(code.named("cast<u32>(widen(factor))"));
-        let read = |entry: Entry| match packing.entry_type(entry) {
-            DType::I8 => format!(
-                "f32(i8({}))",
-                packing.entry_bits(entry, code.named(format!("u8({})", entry.name())))
-            ),
-            _ => format!("widen({})", entry.name()),
-        };
-        let inverse = fit.map(|_| formula.value(format!("cast<f32>({inverse})")));
-        let group = packing.group(|entry| formula.value(read(entry)), inverse);
-        cpp!(code, "return {};", packing.weight((formula.value("value_of(code)"), 0), group));
+        let inverse = fit.map(|_| formula.value("inverse"));
+        let [scale, offset] = packing.group(|entry| formula.value(entry.name()), inverse);
+        cpp!(code, "return {{{scale}, {offset}}};");
     });
-    code.lines("};");
+    code.block("\nDEVICE f32 weight_of(f32 value, Group group)", || {
+        let formula = code.formula(DType::F32);
+        let group = ["group.scale", "group.offset"].map(|it| formula.value(it));
+        cpp!(code, "return {};", packing.weight((formula.value("value"), 0), group));
+    });
 }

@@ -35,9 +35,9 @@ pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<L
             multiplier.clear();",
         );
         code.block("\nif (work.k < work.k_end)", || {
-            code.lines("u32 k = work.k, stage = 0;");
+            code.lines("u32 k = work.k, stage = 0;\na.start(args, work);\nb.start(args, work);");
             pipeline.prologue.iter().for_each(|&it| step(code, policy, it));
-            code.block("for (;;)", || pipeline.body.iter().for_each(|&it| step(code, policy, it)));
+            mainloop(code, policy, &pipeline.body);
         });
         code.lines(if pipeline.body.contains(&Step::Promote) {
             ""
@@ -48,15 +48,33 @@ pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<L
     });
 }
 
+/// The loop has one exit. The compiler would route any others through the loop's end, lose count of the
+/// loads, and wait for them all. So a body of several tiles skips those past the last, but for their loads.
+fn mainloop(code: &Code, policy: &Policy, body: &[Step]) {
+    let tiles = body.iter().filter(|&&it| it == Step::Advance).count();
+    let always = |it: &Step| tiles == 1 || matches!(it, Step::LoadGlobal { .. } | Step::Advance);
+    code.block(format!("for (u32 done = 0; done < work.k_tiles; done += {tiles})"), || {
+        for steps in body.chunk_by(|x, y| always(x) == always(y)) {
+            let write = || steps.iter().for_each(|&it| step(code, policy, it));
+            if always(&steps[0]) { write() } else { code.block("if (k < work.k_end)", write) }
+        }
+    });
+}
+
 fn step(code: &Code, policy: &Policy, step: Step) {
     let stage = |ahead| code.named("stage").plus(ahead).modulo(policy.smem.stages);
     let both = |call: String| cpp!(code, "a.{call};\nb.{call};");
+    let k = |ahead| code.named("k").plus(ahead * policy.tile.k);
     match step {
-        Step::LoadGlobal { ahead, slot } => both(format!(
-            "load_global({slot}, args, work, {})",
-            code.named("k").plus(ahead * policy.tile.k)
-        )),
-        Step::Decode { slot, .. } => both(format!("decode({slot})")),
+        // Unpinned, the compiler saves registers by moving loads down to their use, and a use up to its load.
+        Step::LoadGlobal { ahead, slot } => {
+            both(format!("load_global({slot}, args, work, {})", k(ahead)));
+            code.lines("PIN;")
+        }
+        Step::Decode { ahead, slot } => {
+            code.lines("PIN;");
+            both(format!("decode({slot}, work, {})", k(ahead)))
+        }
         Step::StoreShared { ahead, slot } => {
             both(format!("store_shared({slot}, {})", stage(ahead)))
         }
@@ -72,9 +90,7 @@ fn step(code: &Code, policy: &Policy, step: Step) {
             let [rows, cols] = policy.types.scale_blocks.expect("only block scales promote");
             cpp!(code, "totals.promote<{rows}, {cols}>(multiplier, args, work.site, k);");
         }
-        Step::Advance => {
-            cpp!(code, "k += TILE_K, stage = {};\nif (k >= work.k_end) break;", stage(1))
-        }
+        Step::Advance => cpp!(code, "k += TILE_K, stage = {};", stage(1)),
         Step::CopyAsync { .. } | Step::Wait { .. } => {
             unreachable!("no HIP schedule copies asynchronously")
         }

@@ -1,9 +1,6 @@
 // A wave multiplies on the matrix cores. The instruction's first operand, the left, comes from the tile
 // of B, and its right from the tile of A. So a lane's sums lie in a row of D.
 
-// Keeps the compiler from moving anything past this place.
-#define PIN __builtin_amdgcn_sched_barrier(0)
-
 // The packs: two bytes or two halves side by side, or the bytes that a selector names.
 DEVICE u32 pack_bytes(u32 low, u32 high) { return __builtin_amdgcn_perm(high, low, 0x0c0c0400); }
 DEVICE u32 pack_halves(u32 low, u32 high) { return __builtin_amdgcn_perm(high, low, 0x05040100); }

@@ -67,10 +67,21 @@ DEVICE void store(char* to, const T& value) {
     *(Bits*)to = __builtin_bit_cast(Bits, value);
 }
 
+// Keeps the compiler from moving anything past this place.
+#define PIN __builtin_amdgcn_sched_barrier(0)
+
+// Threads pass data only through shared memory. On RDNA, a fence on all memory would also wait for every
+// load in flight, but older compilers have no other.
+#if __clang_major__ >= 20
+#define FENCE(order) __builtin_amdgcn_fence(order, "workgroup", "local")
+#else
+#define FENCE(order) __builtin_amdgcn_fence(order, "workgroup")
+#endif
+
 DEVICE void barrier() {
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    FENCE(__ATOMIC_RELEASE);
     __builtin_amdgcn_s_barrier();
-    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+    FENCE(__ATOMIC_ACQUIRE);
 }
 
 // x·y + z. Floats round once, and integers wrap.
@@ -137,7 +148,7 @@ DEVICE void narrow(From x, Minifloat<Bits, E, M, L, OVERFLOW_CODE>& to) {
         const f32 steps = cast<f32>(magnitude) * (1 << (BIAS + M - 1));
         if (magnitude < (128 - BIAS) << 23) code = u32(__builtin_rintf(steps));
     }
-    to.bits = x != x ? SIGN - 1 : min(code, OVERFLOW_CODE) | (bits >> 31) * SIGN;
+    to.bits = select(min(code, OVERFLOW_CODE) | (bits >> 31) * SIGN, SIGN - 1, x != x);
 }
 
 template <class To, class From>

@@ -6,16 +6,17 @@ struct Kept {
     Raw<DEPTH / 2 * sizeof(T)> bits;
     Raw<DEPTH / 8> positions;
 
+    DEVICE void start(const Arguments&, const Work&, u32) {}
+
     DEVICE void fetch(const Arguments& args, const Work& work, u32 row, u32 k) {
+        k = inside<DEPTH>(k, work.k_end);
         const Column<OPERAND> column(args, work.site, row, k);
-        // Zeros, at positions 0 and 1.
-        bits = 0;
-        positions = decltype(positions)(0x44444444);
-        if (!column.exists() || k >= work.k_end) return;
         const auto [line, byte, bit] = kept_place(k % CHUNK).at;
         bits = load<decltype(bits)>(column.vector(line) + byte);
         positions = load<decltype(positions)>(column.record() + bit / 8);
     }
+
+    DEVICE void trim(const Work& work, u32 k) { bits = k < work.k_end ? bits : decltype(bits)(0); }
 
     template <class To>
     DEVICE Array<To, COUNT> as() const {

@@ -1,7 +1,7 @@
 // The steps of a mainloop.
 
 // The matrix cores would only truncate f32 to tf32, which biases the sums.
-DEVICE f32 round_to_tf32(f32 x) { return x != x ? x : cast<f32>((cast<u32>(x) + 0x1000) & ~0x1fffu); }
+DEVICE f32 round_to_tf32(f32 x) { return cast<f32>(select((cast<u32>(x) + 0x1000) & ~0x1fffu, cast<u32>(x), x != x)); }
 
 // A thread's part in bringing the tiles of one input to shared memory. Threads stand side by side along
 // the input's lines in global memory, a patch each.
@@ -12,28 +12,27 @@ struct Loader {
     Patch slots[SLOTS][EACH];
     Array<Element, Patch::COUNT> decoded[EACH];
 
-    DEVICE static bool has(u32 i) { return PATCHES % THREADS == 0 || i * THREADS + thread() < PATCHES; }
+    // The row and the k of the thread's ith patch in a tile. Spare threads repeat the patches of others.
+    DEVICE static Pair place(u32 i) { return Stage::patch_place((i * THREADS + thread() % THREADS) % PATCHES); }
 
-    // The row and the k of the thread's ith patch in a tile.
-    DEVICE static Pair place(u32 i) { return Stage::patch_place(i * THREADS + thread() % THREADS); }
+    DEVICE void start(const Arguments& args, const Work& work) {
+        UNROLL for (u32 i = 0; i < SLOTS * EACH; i++) slots[i / EACH][i % EACH].start(args, work, place(i % EACH)[0]);
+    }
 
     DEVICE void load_global(u32 slot, const Arguments& args, const Work& work, u32 k) {
-        UNROLL for (u32 i = 0; i < EACH; i++) {
-            if (has(i)) slots[slot][i].fetch(args, work, place(i)[0], k + place(i)[1]);
-        }
+        UNROLL for (u32 i = 0; i < EACH; i++) slots[slot][i].fetch(args, work, place(i)[0], k + place(i)[1]);
     }
 
     // A sparse stage takes its patches as they are.
-    DEVICE void decode(u32 slot) {
-        UNROLL for (u32 i = 0; i < EACH && !Stage::SPARSE; i++) {
-            if (has(i)) decoded[i] = slots[slot][i].template as<Element>();
+    DEVICE void decode(u32 slot, const Work& work, u32 k) {
+        UNROLL for (u32 i = 0; i < EACH; i++) {
+            slots[slot][i].trim(work, k + place(i)[1]);
+            if constexpr (!Stage::SPARSE) decoded[i] = slots[slot][i].template as<Element>();
         }
     }
 
     DEVICE void store_shared(u32 slot, u32 stage) const {
-        UNROLL for (u32 i = 0; i < EACH; i++) {
-            if (has(i)) put(slots[slot][i], decoded[i], stage, place(i)[0], place(i)[1]);
-        }
+        UNROLL for (u32 i = 0; i < EACH; i++) put(slots[slot][i], decoded[i], stage, place(i)[0], place(i)[1]);
     }
 
     // Transposes as the stage needs.

@@ -6,16 +6,22 @@ DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
     const auto [slice, first] = slice_and_column(thread()).at;
     Sum sums[TILE_M][COLUMNS] = {};
 
-    for (u32 k = work.k + slice * DEPTH; k < work.k_end; k += TILE_K) {
+    for (u32 tile_k = work.k; tile_k < work.k_end; tile_k += TILE_K) {
+        const u32 k = tile_k + slice * DEPTH;
         // All of a tile's loads of B are in flight before the first is used.
         PatchB loads[LOADS];
-        UNROLL for (u32 i = 0; i < LOADS; i++) loads[i].fetch(args, work, first, k + i * STEP);
         UNROLL for (u32 i = 0; i < LOADS; i++) {
+            loads[i].start(args, work, first);
+            loads[i].fetch(args, work, first, k + i * STEP);
+        }
+        UNROLL for (u32 i = 0; i < LOADS; i++) {
+            loads[i].trim(work, k + i * STEP);
             const auto b = loads[i].as<Sum>();
             UNROLL for (u32 row = 0; row < TILE_M; row++) {
                 UNROLL for (u32 done = 0; done < DEPTH; done += PatchA::DEPTH) {
                     PatchA patch;
                     patch.fetch(args, work, row, k + i * STEP + done);
+                    patch.trim(work, k + i * STEP + done);
                     const auto a = patch.as<Sum>();
                     // B's patch is one column or one k.
                     UNROLL for (u32 j = 0; j < PatchA::DEPTH * COLUMNS; j++) {

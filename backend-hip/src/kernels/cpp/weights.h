@@ -7,16 +7,19 @@ struct Column {
     u32 column, chunk;
 
     DEVICE Column(const Arguments& args, const Site& site, u32 row, u32 k)
-        : args(args), site(site), column(site.origin[OPERAND] + row), chunk(k / CHUNK) {}
+        : args(args), site(site), column(inside<1>(site.origin[OPERAND] + row, site.end[OPERAND])), chunk(k / CHUNK) {}
 
-    DEVICE bool exists() const { return column < site.end[OPERAND]; }
+    // A row of a plane has fewer than 2^32 words, so one multiplication finds it.
+    DEVICE const char* row_of(const Matrix& plane, u32 row) const {
+        return address(plane, site, 0, 0) + u64(4 * row) * u32(plane.row_stride >> 2);
+    }
 
     DEVICE const char* vector(u32 line) const {
-        return address(args.codes, site, chunk * LINES_PER_CHUNK + line, 0) + column * u64(VECTOR_BYTES);
+        return row_of(args.codes, chunk * LINES_PER_CHUNK + line) + column * u64(VECTOR_BYTES);
     }
 
     DEVICE const char* record() const {
-        return address(args.records, site, chunk, 0) + column * u64(RECORD_BYTES);
+        return row_of(args.records, chunk) + column * u64(RECORD_BYTES);
     }
 
     DEVICE const char* factor(const Matrix& factors) const {

@@ -2,7 +2,7 @@
 
 struct Work {
     Site site;
-    u32 k, k_end;
+    u32 k, k_end, k_tiles;
     // Whether its sums go to a slot, for the reduce pass.
     bool is_partial;
     u32 slot;
@@ -13,7 +13,7 @@ DEVICE Work find_work(const Arguments& args) {
     if (index >= args.partition.units) return {};
     const auto [tile, first_k_tile, k_tiles, slot] = unit_at(args.partition, index).at;
     const u32 k = first_k_tile * TILE_K, k_end = min(k + k_tiles * TILE_K, args.k);
-    return {find_tile(args, tile), k, k_end, SPLITS && index >= args.partition.whole, slot};
+    return {find_tile(args, tile), k, k_end, k_tiles, SPLITS && index >= args.partition.whole, slot};
 }
 
 template <u32 N>
@@ -23,7 +23,15 @@ DEVICE void finish_run(const Arguments& args, const Work& work, Pair in_tile, co
 }
 
 // A patch is what a thread loads of an input at once: ROWS of m or n by DEPTH of k, of which one is 1.
-// `fetch` takes a row of the tile and a k, and what is outside the unit of work is zero.
+// `start` loads what all the k of a row of the tile share, `fetch` asks for one k, and `trim` waits for it.
+//
+// No load stands under a branch. Loads return in order, so a wave can wait for all but its latest few,
+// but only where the compiler can count them. A patch that is outside the unit of work therefore loads
+// the nearest one inside. The sums of such a row are never stored, and `trim` zeroes such a k.
+
+// The start of a patch of this extent, or of the last one before `end`.
+template <u32 EXTENT>
+DEVICE u32 inside(u32 start, u32 end) { return min(start, (end - 1) / EXTENT * EXTENT); }
 
 // A patch of elements, of A if OPERAND is 0 and of B if it is 1.
 template <u32 OPERAND, class T, u32 ROWS_, u32 DEPTH_, bool ALONG_K>
@@ -31,13 +39,16 @@ struct Elements {
     static constexpr u32 ROWS = ROWS_, DEPTH = DEPTH_, COUNT = ROWS * DEPTH;
     Raw<COUNT * sizeof(T)> bits;
 
+    DEVICE void start(const Arguments&, const Work&, u32) {}
+
     DEVICE void fetch(const Arguments& args, const Work& work, u32 row, u32 k) {
-        row += work.site.origin[OPERAND];
+        row = inside<ROWS>(work.site.origin[OPERAND] + row, work.site.end[OPERAND]);
         Matrix matrix = OPERAND == 0 ? args.a : args.b;
         if (COUNT > 1) (ALONG_K ? matrix.col_stride : matrix.row_stride) = sizeof(T);
-        bits = 0;
-        if (row < work.site.end[OPERAND] && k < work.k_end) bits = load<decltype(bits)>(address(matrix, work.site, row, k));
+        bits = load<decltype(bits)>(address(matrix, work.site, row, inside<DEPTH>(k, work.k_end)));
     }
+
+    DEVICE void trim(const Work& work, u32 k) { bits = k < work.k_end ? bits : decltype(bits)(0); }
 
     template <class To>
     DEVICE Array<To, COUNT> as() const {
