@@ -35,8 +35,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     match kernel {
         Kernel::Product(policy) => product(&code, policy),
         Kernel::Reduce(reduce) => reduction(&code, reduce),
-        Kernel::Repack(repack) if repack.gathers => gather(&code, repack),
-        Kernel::Repack(_) => return Err(Error::Unsupported("HIP kernels take any strides".into())),
+        Kernel::Repack(repack) => copy(&code, repack),
     }
     let (name, threads) = (kernel.entry_name(), kernel.threads());
     code.verbatim("\n} // namespace anygemm\n");
@@ -100,14 +99,15 @@ fn reduction(code: &Code, reduce: &Reduce) {
     code.lines("\nDEVICE void run(const Arguments& args) { reduce(args); }");
 }
 
-fn gather(code: &Code, repack: &Repack) {
+fn copy(code: &Code, repack: &Repack) {
     job::batch_offset(code, if repack.batched { Batching::Strided } else { Batching::Single });
     code.constants(&[("PACK", repack.pack()), ("VECTORS_PER_THREAD", Repack::VECTORS_PER_THREAD)]);
+    code.flags(&[("GATHERS", repack.gathers)]);
     cpp!(code, "typedef Raw<{}> Element;", repack.element_bytes);
     let [index, rows, per_row] = ["index", "rows", "per_row"].map(|name| code.named(name));
     code.function(
         "vector_place(u32 index, u32 rows, u32 per_row)",
         repack.position(index, rows, per_row),
     );
-    code.part(include_str!("cpp/gather.h"));
+    code.part(include_str!("cpp/repack.h"));
 }

@@ -37,7 +37,7 @@ impl Catalogue for Gfx {
 /// The threads of a block, unless its waves don't fill so many.
 const THREADS: u32 = 256;
 
-/// Loads of 16 bytes along the input's own lines if it allows them, so that nothing is ever repacked.
+/// Loads of 16 bytes along the input's own lines if it allows them, so that a plan's own layouts need no copy.
 /// Of quantised weights a thread takes a pair from each of four words, and of sparse ones four quads.
 fn load(operands: &Operands, input: Placed, most_elements: u32) -> Access {
     if let Some(format) = input.layout.format() {
