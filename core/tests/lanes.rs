@@ -29,11 +29,15 @@ fn no_read_of_a_fragment_has_a_bank_conflict() {
             for policy in select::kernels(&gfx.typical(), &problem).unwrap() {
                 let Some(lanes) = Lanes::of(policy.instruction) else { continue };
                 // A tile has one element for every `per_element` of k.
-                let mut check = |tile: SmemTile, width: u32| {
+                let mut check = |tile: SmemTile, width: u32, is_left: bool| {
+                    let picks = is_left && !tile.k_major;
+                    let stored =
+                        |row| if picks { lanes.column(policy.wave_tile.n, row) } else { row };
                     let (size, per_element) = (tile.dtype.size(), policy.tile.k / tile.depth);
                     for k in (0..policy.tile.k).step_by(lanes.slice() as usize) {
-                        let address =
-                            |[row, own]: [u32; 2]| tile.offset(row, (k + own) / per_element) * size;
+                        let address = |[row, own]: [u32; 2]| {
+                            tile.offset(stored(row), (k + own) / per_element) * size
+                        };
                         let places = (0..lanes.cores.wave_size()).map(|lane| lanes.run_place(lane));
                         let addresses: Vec<_> = places.map(address).collect();
                         assert!(
@@ -44,8 +48,9 @@ fn no_read_of_a_fragment_has_a_bank_conflict() {
                     }
                     tiles += 1;
                 };
-                for tile in [policy.smem.a, policy.smem.b].into_iter().chain(policy.smem.metadata) {
-                    check(tile, if tile.k_major { tile.pack() } else { 1 });
+                let stages = [policy.smem.a, policy.smem.b].into_iter().chain(policy.smem.metadata);
+                for (index, tile) in stages.enumerate() {
+                    check(tile, if tile.k_major { tile.pack() } else { 1 }, index > 0);
                 }
             }
         }
@@ -61,5 +66,28 @@ fn a_wave_holds_each_sum_once() {
         let of_lane = |lane| (0..lanes.sums()).map(move |index| lanes.sum_place(lane, index));
         let places: HashSet<_> = (0..lanes.cores.wave_size()).flat_map(of_lane).collect();
         assert_eq!(places, (0..SIDE * SIDE).map(|at| [at / SIDE, at % SIDE]).collect());
+    }
+}
+
+#[test]
+fn a_lanes_sums_are_neighbours_and_a_wave_has_each_column_once() {
+    for instruction in Gfx::NAMED.into_iter().flat_map(|gfx| gfx.typical().instructions) {
+        let lanes = Lanes::of(instruction).unwrap();
+        for columns in [16, 32, 64] {
+            let (mut all, neighbours) = (Vec::new(), lanes.neighbours(columns));
+            for lane in (0..lanes.cores.wave_size()).step_by(SIDE as usize) {
+                let row =
+                    |at| at / lanes.sums() * SIDE + lanes.sum_place(lane, at % lanes.sums())[1];
+                let own =
+                    (0..columns / SIDE * lanes.sums()).map(|at| lanes.column(columns, row(at)));
+                all.extend(own);
+            }
+            let is_aligned_run = |run: &[u32]| {
+                run[0].is_multiple_of(neighbours) && run.windows(2).all(|it| it[1] == it[0] + 1)
+            };
+            assert!(all.chunks(neighbours as usize).all(is_aligned_run), "{instruction:?}");
+            all.sort_unstable();
+            assert!(all.into_iter().eq(0..columns));
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Core's epilogue, in C++.
 
 use anygemm_core::internal::index::Axis;
+use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::policy::Access;
 use anygemm_core::internal::types::Types;
 
@@ -16,19 +17,22 @@ pub fn declare(code: &Code, types: &Types, d: Access) {
     );
     code.constants(&[("D_PACK", d.pack(types.d))]);
     code.part(include_str!("cpp/epilogue.h"));
-    let head =
-        "\nDEVICE D result(const Arguments& args, const Site& site, u32 row, u32 col, Sum sum)";
+    let head = "\ntemplate <u32 N>
+        DEVICE Array<D, N> results(const Arguments& args, const Site& site, u32 row, u32 first, const Array<Sum, N>& sums)";
     code.block(head, || {
         for term in types.terms() {
-            let index = |axis, name| if term.varies(axis) { name } else { "0" };
             let (name, dtype) = (term.slot.name(), term.dtype);
-            let (row, col) = (index(Axis::M, "row"), index(Axis::N, "col"));
-            cpp!(code, "const Scalar {name} = term<{dtype}>(args.{name}, site, {row}, {col});");
+            let [by_row, by_col] = [Axis::M, Axis::N].map(|axis| term.varies(axis));
+            cpp!(code, "const auto {name} = terms<{dtype}, N, {by_row}, {by_col}>(args.{name}, site, row, first);");
         }
-        let formula = code.formula(scalar);
-        let scalars = ["scalar(args.alpha)", "scalar(args.beta)"].map(|it| formula.value(it));
-        let result =
-            types.result(formula.value("Scalar(sum)"), scalars, |slot| formula.value(slot.name()));
-        cpp!(code, "return convert<D>({result});");
+        code.lines("Array<D, N> run;");
+        code.block("UNROLL for (u32 i = 0; i < N; i++)", || {
+            let formula = code.formula(scalar);
+            let scalars = ["scalar(args.alpha)", "scalar(args.beta)"].map(|it| formula.value(it));
+            let term = |slot: Slot| formula.value(format!("{}[i]", slot.name()));
+            let result = types.result(formula.value("Scalar(sums[i])"), scalars, term);
+            cpp!(code, "run[i] = convert<D>({result});");
+        });
+        code.lines("return run;");
     });
 }

@@ -22,7 +22,7 @@ pub fn multiplier(code: &Code, policy: &Policy, lanes: Lanes) {
         ("SIDE", SIDE),
         ("LANE_RUN", lanes.run()),
         ("LANE_SUMS", lanes.sums()),
-        ("NEIGHBOURS", lanes.neighbours()),
+        ("NEIGHBOURS", lanes.neighbours(wave.n)),
     ]);
     code.function("wave_origin(u32 wave)", policy.wave_origin(code.named("wave")));
     code.function("run_place(u32 lane)", lanes.run_place(code.named("lane")));

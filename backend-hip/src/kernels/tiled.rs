@@ -17,7 +17,7 @@ pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<L
         ("SETS", pipeline.sets),
         ("SCALE_BLOCK", SCALE_BLOCK),
     ]);
-    stages(code, policy, lanes.is_some_and(|lanes| lanes.reads_tf32()));
+    stages(code, policy, lanes);
     code.part(include_str!("cpp/tiled.h"));
     match lanes {
         Some(lanes) => matrix::multiplier(code, policy, lanes),
@@ -98,7 +98,8 @@ fn step(code: &Code, policy: &Policy, step: Step) {
 }
 
 /// `StageA` and `StageB`: the tiles in shared memory.
-fn stages(code: &Code, policy: &Policy, tf32: bool) {
+fn stages(code: &Code, policy: &Policy, lanes: Option<Lanes>) {
+    let (tf32, row) = (lanes.is_some_and(|lanes| lanes.reads_tf32()), code.named("row"));
     let (smem, stage) = (&policy.smem, code.named("stage"));
     for (operand, name, tile, offset, metadata) in
         [(0, "A", smem.a, 0, None), (1, "B", smem.b, smem.offset_b(), smem.metadata)]
@@ -114,6 +115,9 @@ fn stages(code: &Code, policy: &Policy, tf32: bool) {
             code,
             "DEVICE static Pair patch_place(u32 index) {{ return patch_place_{name}(index); }}"
         );
+        let left = lanes.filter(|_| operand == 1);
+        let source = left.map_or(row, |lanes| lanes.column(policy.wave_tile.n, row));
+        cpp!(code, "DEVICE static u32 source(u32 row) {{ return {source}; }}");
         let (k_major, sparse) = (tile.k_major, metadata.is_some());
         cpp!(code, "static constexpr bool K_MAJOR = {k_major}, SPARSE = {sparse}, TF32 = {tf32};");
         code.smem_function("at(u32 stage, u32 row, u32 k)", &tile, offset, stage);

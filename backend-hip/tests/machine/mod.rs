@@ -90,11 +90,12 @@ pub fn note(notes: &str, key: &str) -> u32 {
         .unwrap()
 }
 
-/// The longest loop that loads from global memory.
+/// The longest loop that has a barrier.
 pub fn mainloop(code: &[Line]) -> &[Line] {
     let ending_at = |(last, line): (usize, &Line)| {
         let first = code.iter().position(|it| Some(it.address) == line.target)?;
-        code.get(first..=last).filter(|body| body.iter().any(Line::is_load))
+        code.get(first..=last)
+            .filter(|body| body.iter().any(|it| it.opcode.starts_with("s_barrier")))
     };
     let loops = code.iter().enumerate().filter_map(ending_at);
     loops.max_by_key(|body| body.len()).expect("a product has a loop over k")

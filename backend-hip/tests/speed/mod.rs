@@ -1,7 +1,11 @@
 //! What the machine code must look like if a kernel is to be fast. No card has timed it.
 
+use std::collections::BTreeSet;
+
+use anygemm_core::internal::lanes::Lanes;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::smem::VECTOR_BYTES;
 use anygemm_core::internal::target::Gfx;
 use anygemm_core::{DType, Layout, PlanOptions, Problem, Schedule, WeightFormat};
 
@@ -55,6 +59,33 @@ fn no_branch_or_barrier_drains_the_tiles_in_flight() {
         assert!(
             least >= loads - loads / tiles,
             "{name} waits until {least} of {loads} loads are left"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs clang-22 and LLVM's tools"]
+fn a_large_product_reuses_its_fragments_and_stores_whole_vectors() {
+    for gfx in FAMILIES {
+        let (policy, code) = chosen(gfx, (DType::F16, 4096), dense(), PlanOptions::new());
+        let (tile, name) = (policy.tile, format!("{} on {gfx:?}", policy.name()));
+        assert!(tile.m * tile.n >= 256 * 128, "{name}");
+
+        // A wave of 64×64 reads eight fragments for sixteen instructions.
+        let count = |prefixes: &[&str]| {
+            let is_one = |it: &&Line| prefixes.iter().any(|prefix| it.opcode.starts_with(prefix));
+            mainloop(&code).iter().filter(is_one).count() as u32
+        };
+        let (reads, products) = (count(&["ds_read", "ds_load"]), count(&["v_mfma", "v_wmma"]));
+        let fragment_bytes = 4 * Lanes::of(policy.instruction).unwrap().registers()[0];
+        let fragments = reads * VECTOR_BYTES / fragment_bytes;
+        assert!(reads > 0 && 2 * fragments <= products, "{name} reads {fragments} for {products}");
+
+        let stores = code.iter().map(|it| &it.opcode).filter(|it| it.starts_with("global_store"));
+        let widths: BTreeSet<_> = stores.map(|it| &it["global_store_".len()..]).collect();
+        assert!(
+            widths == ["dwordx4"].into() || widths == ["b128"].into(),
+            "{name} stores {widths:?}"
         );
     }
 }

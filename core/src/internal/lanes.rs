@@ -7,6 +7,9 @@
 //! An instruction pairs up the k of its operands lane by lane, so a kernel may share k out as it likes,
 //! if it does so alike for both. A lane takes one *run* of neighbours from each slice, which is at least
 //! one read of 16 bytes, and feeds them to one instruction after another.
+//!
+//! Likewise any column of B may stand in any row of the left operand. They stand so that a lane's sums
+//! are neighbours in D, and it stores them in whole vectors without trading any with other lanes.
 
 use super::index::Int;
 use super::instruction::{Cores, Family, Instruction};
@@ -79,18 +82,38 @@ impl Lanes {
         SIDE * SIDE / self.cores.wave_size()
     }
 
-    /// How many of a lane's sums are neighbours: all, or only one where lanes take columns in turn.
-    pub fn neighbours(&self) -> u32 {
-        if self.cores == Cores::Rdna3 || self.instruction.a == DType::F64 { 1 } else { self.sums() }
+    /// Whether the groups of 16 lanes take the rows of the left operand in turn, and not in runs.
+    fn sums_in_turn(&self) -> bool {
+        self.cores == Cores::Rdna3 || self.instruction.a == DType::F64
     }
 
-    /// The row and the column of D that a lane's sum at `index` belongs to.
+    /// The rows of the right and of the left operand that a lane's sum at `index` belongs to.
     pub fn sum_place<I: Int>(&self, lane: I, index: I) -> [I; 2] {
-        let col = match self.neighbours() {
-            1 => index.times(self.cores.wave_size() / SIDE) + lane.over(SIDE),
-            all => lane.over(SIDE).times(all) + index,
+        let left = match self.sums_in_turn() {
+            true => index.times(SIDE / self.sums()) + lane.over(SIDE),
+            false => lane.over(SIDE).times(self.sums()) + index,
         };
-        [lane.modulo(SIDE), col]
+        [lane.modulo(SIDE), left]
+    }
+
+    /// How many of a lane's sums are neighbours in D, in a wave that has so many `columns`. They come
+    /// from as many fragments as it takes to fill a vector with 16-bit results, unless the inputs are wider.
+    pub fn neighbours(&self, columns: u32) -> u32 {
+        let wanted = VECTOR_BYTES / self.instruction.a.size().max(DType::F16.size());
+        wanted.clamp(self.sums(), self.sums() * columns / SIDE)
+    }
+
+    /// The column of the tile that stands in a `row` of the left operands, which are counted on from one
+    /// fragment to the next.
+    pub fn column<I: Int>(&self, columns: u32, row: I) -> I {
+        let (own, neighbours) = (row.modulo(SIDE), self.neighbours(columns));
+        let (groups, fragments) = (SIDE / self.sums(), neighbours / self.sums());
+        let [group, index] = match self.sums_in_turn() {
+            true => [own.modulo(groups), own.over(groups)],
+            false => [own.over(self.sums()), own.modulo(self.sums())],
+        };
+        let in_lane = row.over(SIDE).modulo(fragments).times(self.sums()) + index;
+        row.over(fragments * SIDE).times(fragments * SIDE) + group.times(neighbours) + in_lane
     }
 
     /// The hardware's mnemonic. It names the left operand's type first.

@@ -5,27 +5,34 @@ DEVICE char* address(const Matrix& matrix, const Site& site, u32 row, u32 col) {
     return matrix.address + batch_offset(matrix, site.batch) + row * matrix.row_stride + col * matrix.col_stride;
 }
 
-// Zero, if the launch is without the matrix.
-template <class T>
-DEVICE Scalar term(const Matrix& matrix, const Site& site, u32 row, u32 col) {
-    return matrix.address ? convert<Scalar>(load<T>(address(matrix, site, row, col))) : 0;
+// Neighbours in a row, or zeros if the launch is without the matrix. Their loads are in flight together.
+template <class T, u32 N, bool VARIES_BY_ROW, bool VARIES_BY_COL>
+DEVICE Array<Scalar, N> terms(const Matrix& matrix, const Site& site, u32 row, u32 first) {
+    Array<Scalar, N> values = {};
+    if (!matrix.address) return values;
+    UNROLL for (u32 i = 0; i < N; i++) {
+        const u32 col = min(first + i, site.end[1] - 1);
+        values[i] = convert<Scalar>(load<T>(address(matrix, site, row * VARIES_BY_ROW, col * VARIES_BY_COL)));
+    }
+    return values;
 }
 
 DEVICE Scalar scalar(u64 bits) {
     return cast<Array<Scalar, 8 / sizeof(Scalar)>>(bits)[0];
 }
 
-DEVICE D result(const Arguments& args, const Site& site, u32 row, u32 col, Sum sum);
+template <u32 N>
+DEVICE Array<D, N> results(const Arguments& args, const Site& site, u32 row, u32 first, const Array<Sum, N>& sums);
 
 // Stores the results of some neighbours in a row of the tile, as far as they are inside D.
 template <u32 N>
 DEVICE void store_run(const Arguments& args, const Site& site, Pair in_tile, const Array<Sum, N>& sums) {
     const u32 row = site.origin[0] + in_tile[0], first = site.origin[1] + in_tile[1];
-    UNROLL for (u32 i = 0; i < N; i += D_PACK) {
-        if (row >= site.end[0] || first + i >= site.end[1]) continue;
-        Array<D, D_PACK> results;
-        UNROLL for (u32 j = 0; j < D_PACK; j++) results[j] = result(args, site, row, first + i + j, sums[i + j]);
-        store(address(args.d, site, row, first + i), results);
+    if (row >= site.end[0] || first >= site.end[1]) return;
+    constexpr u32 WIDTH = N < D_PACK ? N : D_PACK;
+    const auto packs = cast<Array<Array<D, WIDTH>, N / WIDTH>>(results(args, site, row, first, sums));
+    UNROLL for (u32 i = 0; i < N; i += WIDTH) {
+        if (first + i < site.end[1]) store(address(args.d, site, row, first + i), packs[i / WIDTH]);
     }
 }
 

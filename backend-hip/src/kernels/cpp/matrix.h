@@ -18,13 +18,17 @@ struct Side {
     u32 words[SETS][FRAGMENTS][ELEMENTS / WIDTH * WORDS_PER_READ];
     u32 positions[SETS][FRAGMENTS];
 
+    // The row of the stage that has this row of the operands.
+    DEVICE static u32 stored(u32 row) { return Stage::K_MAJOR ? row : Stage::source(row); }
+
     DEVICE void read(u32 set, u32 stage, u32 slice) {
-        const u32 first = wave_origin(thread() / WAVE)[AXIS] + run_place(lane())[0];
+        const u32 first = stored(wave_origin(thread() / WAVE)[AXIS] + run_place(lane())[0]);
         const u32 k = slice * SLICE + run_place(lane())[1];
         UNROLL for (u32 fragment = 0; fragment < FRAGMENTS; fragment++) {
-            const u32 row = first + fragment * SIDE;
+            // Every layout repeats within a fragment's rows, so one register has the address for them all.
+            const u32 down = stored(fragment * SIDE), bytes_down = Stage::at(0, down, 0) - Stage::at(0, 0, 0);
             UNROLL for (u32 i = 0; i < ELEMENTS; i += WIDTH) {
-                const char* from = Stage::at(stage, row, (Stage::SPARSE ? k / 2 : k) + i);
+                const char* from = Stage::at(stage, first, (Stage::SPARSE ? k / 2 : k) + i) + bytes_down;
                 u32* to = &words[set][fragment][i / WIDTH * WORDS_PER_READ];
                 if constexpr (WIDTH * BYTES < 4) {
                     *to = load<Raw<BYTES>>(from);
@@ -33,14 +37,14 @@ struct Side {
                     UNROLL for (u32 j = 0; j < WORDS_PER_READ; j++) to[j] = pack[j];
                 }
             }
-            if constexpr (Stage::SPARSE) positions[set][fragment] = load<u32>(Stage::metadata(stage, row) + k / 32 * 4);
+            if constexpr (Stage::SPARSE) positions[set][fragment] = load<u32>(Stage::metadata(stage, first + down) + k / 32 * 4);
         }
     }
 };
 
 struct Multiplier {
     static constexpr u32 DOWN = WAVE_M / SIDE, ACROSS = WAVE_N / SIDE;
-    static constexpr u32 RUN = NEIGHBOURS, RUNS_PER_FRAGMENT = LANE_SUMS / RUN, RUNS = DOWN * ACROSS * RUNS_PER_FRAGMENT;
+    static constexpr u32 RUN = NEIGHBOURS, FRAGMENTS_PER_RUN = RUN / LANE_SUMS, RUNS = DOWN * ACROSS / FRAGMENTS_PER_RUN;
     Side<StageB, 1, ACROSS> left;
     Side<StageA, 0, DOWN> right;
     Sums sums[DOWN * ACROSS];
@@ -61,12 +65,14 @@ struct Multiplier {
     DEVICE void clear() { UNROLL for (u32 i = 0; i < DOWN * ACROSS; i++) sums[i] = 0; }
 
     DEVICE Array<Sum, RUN> run(u32 index) const {
-        return cast<Array<Array<Sum, RUN>, RUNS_PER_FRAGMENT>>(sums[index / RUNS_PER_FRAGMENT])[index % RUNS_PER_FRAGMENT];
+        Array<Sum, RUN> run;
+        UNROLL for (u32 i = 0; i < RUN; i++) run[i] = sums[index * FRAGMENTS_PER_RUN + i / LANE_SUMS][i % LANE_SUMS];
+        return run;
     }
 
     DEVICE static Pair place(u32 run) {
-        const u32 fragment = run / RUNS_PER_FRAGMENT;
-        const Pair wave = wave_origin(thread() / WAVE), own = sum_place(lane(), run % RUNS_PER_FRAGMENT * RUN);
-        return {wave[0] + fragment / ACROSS * SIDE + own[0], wave[1] + fragment % ACROSS * SIDE + own[1]};
+        const u32 fragment = run * FRAGMENTS_PER_RUN;
+        const Pair wave = wave_origin(thread() / WAVE), own = sum_place(lane(), 0);
+        return {wave[0] + fragment / ACROSS * SIDE + own[0], StageB::source(wave[1] + own[1]) + fragment % ACROSS * SIDE};
     }
 };

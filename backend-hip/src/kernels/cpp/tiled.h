@@ -15,12 +15,16 @@ struct Loader {
     // The row and the k of the thread's ith patch in a tile. Spare threads repeat the patches of others.
     DEVICE static Pair place(u32 i) { return Stage::patch_place((i * THREADS + thread() % THREADS) % PATCHES); }
 
+    // The row of the input that the patch comes from. A k-major stage has its rows in the order in which
+    // lanes take them. Any other has them in the input's order, and lanes pick theirs as they read.
+    DEVICE static u32 source(u32 i) { return Stage::K_MAJOR ? Stage::source(place(i)[0]) : place(i)[0]; }
+
     DEVICE void start(const Arguments& args, const Work& work) {
-        UNROLL for (u32 i = 0; i < SLOTS * EACH; i++) slots[i / EACH][i % EACH].start(args, work, place(i % EACH)[0]);
+        UNROLL for (u32 i = 0; i < SLOTS * EACH; i++) slots[i / EACH][i % EACH].start(args, work, source(i % EACH));
     }
 
     DEVICE void load_global(u32 slot, const Arguments& args, const Work& work, u32 k) {
-        UNROLL for (u32 i = 0; i < EACH; i++) slots[slot][i].fetch(args, work, place(i)[0], k + place(i)[1]);
+        UNROLL for (u32 i = 0; i < EACH; i++) slots[slot][i].fetch(args, work, source(i), k + place(i)[1]);
     }
 
     // A sparse stage takes its patches as they are.

@@ -88,6 +88,11 @@ impl Gfx {
         }
     }
 
+    /// The bytes that a compute unit's shared memory moves in a cycle. RDNA's pair has two sets of banks.
+    pub const fn smem_bytes_per_cycle(self) -> u32 {
+        if matches!(self, Self::Gfx90a | Self::Gfx942) { 128 } else { 256 }
+    }
+
     pub fn typical(self) -> Target {
         let [units, smem] = self.row().typical;
         self.target(units, smem)

@@ -7,6 +7,8 @@ crate::internal::select::coefficients::coefficients! {
     latency = 900.0,
     /// Bytes that reach a compute unit in a cycle.
     cache_bytes = 32.0,
+    /// The share of shared memory's bandwidth that a mainloop can use, between its barriers.
+    smem_share = 0.8,
     /// The k tiles that the `vector` kernel has in flight.
     vector_tiles_in_flight = 4.0,
     /// How many times longer a step takes if it spills.

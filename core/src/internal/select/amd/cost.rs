@@ -2,12 +2,15 @@
 
 use super::coefficients::Coefficients;
 use crate::internal::instruction::Family;
+use crate::internal::lanes::{Lanes, SIDE};
 use crate::internal::plan::{Kernel, Pass, Task};
 use crate::internal::policy::Policy;
-use crate::internal::target::{Peaks, Target};
+use crate::internal::smem::SmemTile;
+use crate::internal::target::{Gfx, Peaks, Target};
 use crate::{DType, Schedule};
 
 pub(super) fn microseconds(
+    gfx: Gfx,
     target: &Target,
     fit: &Coefficients,
     kernel: &Kernel,
@@ -24,8 +27,11 @@ pub(super) fn microseconds(
     };
     let bytes = f64::from((tile.m + tile.n) * tile.k * policy.instruction.a.size());
     let gathers = [policy.a, policy.b].iter().filter(|it| it.vector_bytes.is_none()).count() as f64;
-    let (multiply, load) =
-        (tile.volume() / f64::from(rate(policy, peaks)), bytes * (1.0 + gathers) / fit.cache_bytes);
+    let smem =
+        f64::from(smem_traffic(policy)) / (fit.smem_share * f64::from(gfx.smem_bytes_per_cycle()));
+    // Reads of shared memory hide only partly under the products that wait for them.
+    let multiply = (tile.volume() / f64::from(rate(policy, peaks))).hypot(smem);
+    let load = bytes * (1.0 + gathers) / fit.cache_bytes;
     let (step, tiles_in_flight) = match policy.schedule {
         Schedule::Basic => (multiply + load, 1.0),
         Schedule::Vector => (multiply, fit.vector_tiles_in_flight),
@@ -42,6 +48,31 @@ pub(super) fn microseconds(
         / f64::from(peaks.megahertz);
     fit.launch_us
         + busy.hypot(tiled.product.least_bytes() / (1e3 * f64::from(peaks.memory_gb_per_s)))
+}
+
+/// The bytes that a block writes to its stages, and reads from them, for one k tile.
+fn smem_traffic(policy: &Policy) -> u32 {
+    /// What a lane's read takes of a bank, however little it asks for.
+    const WORD_BYTES: u32 = 4;
+    if policy.smem.stages == 0 {
+        return 0;
+    }
+    let [down, across] = policy.waves();
+    let of_operand = |(operand, stage): (usize, SmemTile)| {
+        let size = stage.dtype.size();
+        let (readers, bytes) = match Lanes::of(policy.instruction) {
+            Some(lanes) => {
+                let copies = lanes.cores.wave_size() / SIDE / lanes.groups();
+                (
+                    [across, down][operand] * copies,
+                    if stage.k_major { size } else { size.max(WORD_BYTES) },
+                )
+            }
+            None => (policy.threads * policy.thread_tile()[operand] / stage.rows, size),
+        };
+        stage.rows * stage.depth * (size + readers * bytes)
+    };
+    [policy.smem.a, policy.smem.b].into_iter().enumerate().map(of_operand).sum()
 }
 
 /// Multiply-adds in one compute unit's cycle.

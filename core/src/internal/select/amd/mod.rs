@@ -30,7 +30,7 @@ impl Catalogue for Gfx {
     }
 
     fn cost(&self, target: &Target, coefficients: &[f64], kernel: &Kernel, pass: &Pass) -> f64 {
-        cost::microseconds(target, Coefficients::new(coefficients), kernel, pass)
+        cost::microseconds(*self, target, Coefficients::new(coefficients), kernel, pass)
     }
 }
 

@@ -7,6 +7,7 @@ use crate::internal::instruction::Instruction;
 use crate::internal::lanes::{Lanes, SIDE};
 use crate::internal::policy::{Access, Aliasing, Mainloop, Policy};
 use crate::internal::select::Operands;
+use crate::internal::share::RUN;
 use crate::internal::smem::{BANK_LINE_BYTES, Smem, SmemTile, VECTOR_BYTES};
 use crate::internal::target::Target;
 use crate::internal::types::Types;
@@ -20,6 +21,7 @@ const MATRIX: &[Row] = &[
     (DoubleBuffer, [64, 64]),
     (DoubleBuffer, [128, 64]),
     (Interwave, [128, 128]),
+    (Interwave, [256, 128]),
     (Prefetch, [64, 64]),
     (Prefetch, [16, 64]),
 ];
@@ -32,6 +34,14 @@ const FMA_DEPTH: u32 = 16;
 
 /// Under `prefetch`, the bytes that a compute unit should have in flight, as Composable Kernel has it.
 const IN_FLIGHT: u32 = 32 << 10;
+
+/// The most bytes of A and B in a stage. Two blocks then share a compute unit, and one loads while the
+/// other multiplies.
+const MOST_STAGE_BYTES: u32 = 32 << 10;
+
+/// An RDNA lane has 256 registers. This many are left for sums if others hold elements that wait to be
+/// packed, or several fields of codes.
+const MOST_CROWDED_SUMS: u32 = 64;
 
 /// The matrix instruction for these types, which may widen them, or else the FMA.
 fn dense_instruction(target: &Target, types: &Types) -> Instruction {
@@ -69,7 +79,9 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         .find(|it| it.sparse && it.takes(types) && types.sparse() == Some(Axis::N));
     let instruction = sparse.copied().unwrap_or_else(|| dense_instruction(target, types));
     let policies = table(instruction).iter().map(|&row| policy(operands, instruction, row));
-    policies.filter(has_registers).collect()
+    // The lines of a sparse stage are half as long, and too short if they are halved again.
+    let has_whole_lines = |it: &Policy| it.tile.k * it.instruction.a.size() == BANK_LINE_BYTES;
+    policies.filter(|it| has_registers(it) && (sparse.is_none() || has_whole_lines(it))).collect()
 }
 
 /// Wide sums leave no registers for a large tile, or for FMAs beside the tiles that wait.
@@ -81,8 +93,8 @@ fn has_registers(policy: &Policy) -> bool {
 
 fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row) -> Policy {
     let lanes = Lanes::of(instruction);
-    let tile =
-        Shape::new(m, n, lanes.map_or(FMA_DEPTH, |_| BANK_LINE_BYTES / instruction.a.size()));
+    let line_bytes = BANK_LINE_BYTES.min(1 << (MOST_STAGE_BYTES / (m + n)).ilog2());
+    let tile = Shape::new(m, n, lanes.map_or(FMA_DEPTH, |_| line_bytes / instruction.a.size()));
     let (a, mut b) = (load(operands, operands.a, tile.k), load(operands, operands.b, tile.k));
     let stage = |dtype: DType, rows: u32, access: Access| {
         let k_major = lanes.is_some() && access.along == Axis::K;
@@ -111,13 +123,21 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
     let (threads, wave_tile, neighbours) = match lanes {
         Some(lanes) => {
             let wave = lanes.cores.wave_size();
-            let [down, across] = if m == SIDE { [1, 4] } else { [THREADS / wave / 2, 2] };
+            let lean = [a, b].iter().all(|it| it.along == Axis::K)
+                && operands.types.weights.is_none_or(|it| it.0.fields().count() == 1);
+            let crowded = !lanes.cores.is_cdna() && !lean && m * n / THREADS > MOST_CROWDED_SUMS;
+            let threads = if crowded { 2 * THREADS } else { THREADS };
+            let [down, across] = if m == SIDE { [1, 4] } else { [threads / wave / 2, 2] };
             let wave_tile = Shape::new(m / down, n / across, lanes.slice());
-            (down * across * wave, wave_tile, lanes.neighbours())
+            (down * across * wave, wave_tile, lanes.neighbours(wave_tile.n))
         }
-        None => (THREADS, Shape::new(m, n, 1), 4),
+        None => (THREADS, Shape::new(m, n, 1), RUN),
     };
-    let d_bytes = (neighbours.min(4) * operands.types.d.size()).min(VECTOR_BYTES);
+    let store = |elements: u32| {
+        let bytes = (elements * operands.types.d.size()).min(VECTOR_BYTES);
+        operands.access_or_elements(operands.d, Access::vectors(Axis::N, bytes))
+    };
+    let d = Some(store(neighbours)).filter(|it| it.vector_bytes.is_some()).unwrap_or(store(RUN));
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
     let waiting = if gathers { 2 } else { IN_FLIGHT.div_ceil(smem.size()).clamp(2, 8) };
     Policy {
@@ -132,7 +152,7 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
         a,
         b,
         c: Access::elements(Axis::N),
-        d: operands.access_or_elements(operands.d, Access::vectors(Axis::N, d_bytes)),
+        d,
         partials: false,
         aliasing: Aliasing::Any,
         mainloop: Mainloop::Stepped {
