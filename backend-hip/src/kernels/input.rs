@@ -23,6 +23,8 @@ pub fn declare(code: &Code, policy: &Policy) {
             Some(packing) if packing.sparse().is_some() => {
                 format!("Kept<{operand}, {dtype}, {depth}>")
             }
+            // The kernel that takes whole chunks has its own way to load them.
+            Some(_) if depth == CHUNK => continue,
             Some(_) => format!("Codes<{operand}, {depth}>"),
         };
         cpp!(code, "typedef {patch} Patch{name};");

@@ -9,6 +9,7 @@ mod input;
 mod job;
 mod matrix;
 mod tiled;
+mod vector;
 
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::lanes::Lanes;
@@ -64,23 +65,8 @@ fn product(code: &Code, policy: &Policy) {
         tiled::kernel(code, policy, &pipeline, Lanes::of(policy.instruction));
     } else {
         debug_assert_eq!(policy.schedule, Schedule::Vector);
-        vector(code, policy);
+        vector::kernel(code, policy);
     }
-}
-
-fn vector(code: &Code, policy: &Policy) {
-    let staging = policy.smem.staging.expect("the vector kernel stages its sums");
-    code.constants(&[("SLICES", staging.buffers)]);
-    let (slice, offset) = (code.named("slice"), policy.smem.offset_staging());
-    code.smem_function("staged(u32 slice, u32 row, u32 k)", &staging.tile, offset, slice);
-    code.function(
-        "slice_and_column(u32 thread)",
-        policy.slice_and_column(code.constant(0), code.named("thread")),
-    );
-    code.part(include_str!("cpp/vector.h"));
-    code.block("\nDEVICE void run(const Arguments& args)", || {
-        code.lines("const Work work = find_work(args);\nif (work.site.exists) multiply_by_vectors(args, work);");
-    });
 }
 
 fn reduction(code: &Code, reduce: &Reduce) {

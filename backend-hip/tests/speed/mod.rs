@@ -89,3 +89,27 @@ fn a_large_product_reuses_its_fragments_and_stores_whole_vectors() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs clang-22 and LLVM's tools"]
+fn one_row_takes_three_instructions_a_weight_and_loads_each_once() {
+    for gfx in FAMILIES {
+        for (dtype, format) in [(DType::F16, "int4"), (DType::Bf16, "q4_k")] {
+            let (policy, code) = chosen(gfx, (dtype, 1), weights(format), PlanOptions::new());
+            let (body, name) = (mainloop(&code), format!("{} on {gfx:?}", policy.name()));
+            let per_thread = (policy.tile.n * policy.tile.k / policy.threads) as usize;
+            let arithmetic = body.iter().filter(|it| it.opcode.starts_with("v_")).count();
+            assert!(
+                arithmetic <= 3 * per_thread,
+                "{name} takes {arithmetic} for {per_thread} of {format}"
+            );
+
+            // A vector has 32 codes. There is also a record, and a vector of A.
+            let loads = body.iter().filter(|it| it.is_load()).count();
+            assert!(
+                loads <= per_thread / 32 + 2,
+                "{name} has {loads} loads for {per_thread} of {format}"
+            );
+        }
+    }
+}

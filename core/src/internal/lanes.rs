@@ -13,11 +13,14 @@
 
 use super::index::Int;
 use super::instruction::{Cores, Family, Instruction};
+use super::packing::VECTOR_WORDS;
 use super::smem::VECTOR_BYTES;
 use crate::DType;
 
 /// The rows, and the columns, of every instruction.
 pub const SIDE: u32 = 16;
+/// The k of quantised weights that a lane decodes at a time: a pair from each word of a vector.
+pub const CODE_RUN: u32 = 2 * VECTOR_WORDS;
 
 impl Cores {
     pub const fn is_cdna(self) -> bool {

@@ -70,6 +70,15 @@ DEVICE void store(char* to, const T& value) {
 // Keeps the compiler from moving anything past this place.
 #define PIN __builtin_amdgcn_sched_barrier(0)
 
+// The same word, but the compiler knows nothing of where it came from. It takes no instruction.
+template <class T>
+DEVICE T opaque(T word) {
+#ifdef __AMDGCN__
+    asm("" : "+v"(word));
+#endif
+    return word;
+}
+
 // Threads pass data only through shared memory. On RDNA, a fence on all memory would also wait for every
 // load in flight, but older compilers have no other.
 #if __clang_major__ >= 20

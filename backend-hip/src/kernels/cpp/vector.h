@@ -1,5 +1,4 @@
-// B streams past a few rows of A. Threads stand in a grid of columns by slices of k, and the slices add
-// up their sums through shared memory.
+// B streams past a few rows of A, a patch at a time.
 
 DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
     constexpr u32 COLUMNS = PatchB::ROWS, DEPTH = PatchB::DEPTH, STEP = SLICES * DEPTH, LOADS = TILE_K / STEP;
@@ -31,15 +30,5 @@ DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
             }
         }
     }
-
-    UNROLL for (u32 i = 0; i < TILE_M * COLUMNS; i++) {
-        store(staged(slice, i / COLUMNS, first + i % COLUMNS), sums[i / COLUMNS][i % COLUMNS]);
-    }
-    barrier();
-    for (u32 index = thread(); index < TILE_M * TILE_N; index += THREADS) {
-        const Pair in_tile = {index / TILE_N, index % TILE_N};
-        Array<Sum, 1> total = {};
-        for (u32 i = 0; i < SLICES; i++) total[0] = mad(Sum(1), load<Sum>(staged(i, in_tile[0], in_tile[1])), total[0]);
-        finish_run(args, work, in_tile, total);
-    }
+    add_slices(args, work, sums);
 }

@@ -79,10 +79,13 @@ impl Gfx {
             Self::Gfx1100 => (2500, 960, 512),
             Self::Gfx1201 | Self::Other => (2970, 640, 1024),
         };
+        // RDNA's pair of compute units has four SIMDs of 32 lanes.
+        let lanes =
+            if matches!(self, Self::Gfx90a | Self::Gfx942 | Self::Gfx950) { 64 } else { 128 };
         Peaks {
             megahertz,
             memory_gb_per_s,
-            fma: [64, 16],
+            fma: [lanes, 16],
             matrix: [matrix, matrix / 4],
             matrix_from_smem: 0,
         }

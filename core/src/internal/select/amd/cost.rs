@@ -3,6 +3,7 @@
 use super::coefficients::Coefficients;
 use crate::internal::instruction::Family;
 use crate::internal::lanes::{Lanes, SIDE};
+use crate::internal::packing::CHUNK;
 use crate::internal::plan::{Kernel, Pass, Task};
 use crate::internal::policy::Policy;
 use crate::internal::smem::SmemTile;
@@ -27,13 +28,15 @@ pub(super) fn microseconds(
     };
     let bytes = f64::from((tile.m + tile.n) * tile.k * policy.instruction.a.size());
     let gathers = [policy.a, policy.b].iter().filter(|it| it.vector_bytes.is_none()).count() as f64;
+    let decode = decode_instructions(policy, fit) / f64::from(peaks.fma[0]);
     let smem =
         f64::from(smem_traffic(policy)) / (fit.smem_share * f64::from(gfx.smem_bytes_per_cycle()));
     // Reads of shared memory hide only partly under the products that wait for them.
-    let multiply = (tile.volume() / f64::from(rate(policy, peaks))).hypot(smem);
+    let multiply = (tile.volume() / f64::from(rate(policy, peaks)) + decode).hypot(smem);
     let load = bytes * (1.0 + gathers) / fit.cache_bytes;
     let (step, tiles_in_flight) = match policy.schedule {
         Schedule::Basic => (multiply + load, 1.0),
+        Schedule::Vector if takes_chunks(policy) => (multiply, 1.0),
         Schedule::Vector => (multiply, fit.vector_tiles_in_flight),
         _ => (multiply.max(load), policy.tiles_in_flight().into()),
     };
@@ -50,12 +53,24 @@ pub(super) fn microseconds(
         + busy.hypot(tiled.product.least_bytes() / (1e3 * f64::from(peaks.memory_gb_per_s)))
 }
 
+fn takes_chunks(policy: &Policy) -> bool {
+    policy.b.packed_depth == Some(CHUNK)
+}
+
+/// What all of a block's threads spend on the quantised weights of one k tile.
+fn decode_instructions(policy: &Policy, fit: &Coefficients) -> f64 {
+    let each = if takes_chunks(policy) { fit.decode_in_pairs } else { fit.decode_alone };
+    let quantised = policy.types.weights.filter(|it| it.0.sparse().is_none());
+    quantised.map_or(0.0, |(_, along)| each * f64::from(policy.tile.along(along) * policy.tile.k))
+}
+
 /// The bytes that a block writes to its stages, and reads from them, for one k tile.
 fn smem_traffic(policy: &Policy) -> u32 {
     /// What a lane's read takes of a bank, however little it asks for.
     const WORD_BYTES: u32 = 4;
-    if policy.smem.stages == 0 {
-        return 0;
+    if policy.schedule == Schedule::Vector {
+        // Each column reads any stage of A.
+        return policy.smem.size_a() * (1 + policy.tile.n);
     }
     let [down, across] = policy.waves();
     let of_operand = |(operand, stage): (usize, SmemTile)| {

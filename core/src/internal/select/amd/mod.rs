@@ -9,6 +9,7 @@ use self::coefficients::Coefficients;
 use super::{Catalogue, Model, Operands};
 use crate::Result;
 use crate::internal::index::Axis;
+use crate::internal::lanes::CODE_RUN;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::VECTOR_BYTES;
@@ -41,7 +42,7 @@ const THREADS: u32 = 256;
 /// Of quantised weights a thread takes a pair from each of four words, and of sparse ones four quads.
 fn load(operands: &Operands, input: Placed, most_elements: u32) -> Access {
     if let Some(format) = input.layout.format() {
-        return Access::elements(Axis::K).packed(format.sparse_type().map_or(8, |_| 16));
+        return Access::elements(Axis::K).packed(format.sparse_type().map_or(CODE_RUN, |_| 16));
     }
     let bytes = (most_elements * input.layout.dtype().size()).min(VECTOR_BYTES);
     operands.access_or_elements(input, Access::vectors(input.major(), bytes))

@@ -1,23 +1,52 @@
 //! The kernels that stream B past a few rows of A.
 
 use super::{THREADS, load};
-use crate::Schedule;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
+use crate::internal::lanes::CODE_RUN;
+use crate::internal::packing::{CHUNK, Packing, Shift};
 use crate::internal::policy::{Access, Aliasing, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
+use crate::{DType, Schedule};
 
 /// The loads of B that a thread has in flight, and the most elements in each.
 const LOADS: u32 = 4;
 const MOST_ELEMENTS: u32 = 8;
 /// The columns of a tile.
 const COLUMNS: u32 = 32;
+/// The rows and the columns of the tiles that take whole chunks. The narrower splits k further among its
+/// threads, so that a small matrix fills the card without a second pass.
+const CHUNKED: [[u32; 2]; 3] = [[1, 32], [1, 16], [4, 32]];
 
 pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
     // Its threads are at different k, so they would each need block scales of their own.
     let serves = operands.types.scale_blocks.is_none() && operands.types.packings()[0].is_none();
-    [1, 4].into_iter().filter(|_| serves).map(|rows| policy(operands, rows)).collect()
+    if !serves {
+        return Vec::new();
+    }
+    let quantised = operands.types.packings()[1].filter(|it| it.sparse().is_none());
+    let chunked =
+        quantised.into_iter().flat_map(|it| CHUNKED.map(|tile| by_chunks(operands, it, tile)));
+    [1, 4].map(|rows| policy(operands, rows)).into_iter().chain(chunked).collect()
+}
+
+/// Each thread takes a chunk of one column of quantised weights. Shared memory has A, and in B's place
+/// the total of each run of A, if those are to multiply the mins.
+fn by_chunks(operands: &Operands, packing: Packing, [rows, columns]: [u32; 2]) -> Policy {
+    let (types, slices) = (operands.types, THREADS / columns);
+    let tile = Shape::new(rows, columns, slices * CHUNK);
+    // An FMA widens f16 as it reads it. Other types are widened once, on their way to shared memory.
+    let staged = if types.a == DType::F16 { DType::F16 } else { types.accumulator };
+    let mins_apart = packing.shift == Shift::Min && types.a.size() == 2;
+    let of_sums = |extent| SmemTile::plain(types.accumulator, extent, types.accumulator.size());
+    let totals = of_sums([if mins_apart { rows } else { 0 }, tile.k / CODE_RUN]);
+    let smem = Smem {
+        staging: Some(Staging { tile: of_sums([rows, columns]), buffers: slices }),
+        ..Smem::new(SmemTile::plain(staged, [rows, tile.k], VECTOR_BYTES), totals, 1)
+    };
+    let by_patches = policy(operands, rows);
+    Policy { tile, wave_tile: tile, smem, b: by_patches.b.packed(CHUNK), ..by_patches }
 }
 
 /// Threads stand in a grid of columns by k. They add up their sums through shared memory, so the
