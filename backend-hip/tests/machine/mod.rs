@@ -90,13 +90,14 @@ pub fn note(notes: &str, key: &str) -> u32 {
         .unwrap()
 }
 
-/// The longest loop that has a barrier.
+/// The longest loop that loads from global memory. One with a barrier comes first, since a branch of the
+/// epilogue may go backwards too.
 pub fn mainloop(code: &[Line]) -> &[Line] {
     let ending_at = |(last, line): (usize, &Line)| {
         let first = code.iter().position(|it| Some(it.address) == line.target)?;
-        code.get(first..=last)
-            .filter(|body| body.iter().any(|it| it.opcode.starts_with("s_barrier")))
+        code.get(first..=last).filter(|body| body.iter().any(Line::is_load))
     };
     let loops = code.iter().enumerate().filter_map(ending_at);
-    loops.max_by_key(|body| body.len()).expect("a product has a loop over k")
+    let has_barrier = |body: &[Line]| body.iter().any(|it| it.opcode.starts_with("s_barrier"));
+    loops.max_by_key(|body| (has_barrier(body), body.len())).expect("a product has a loop over k")
 }

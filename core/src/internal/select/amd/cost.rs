@@ -2,13 +2,16 @@
 
 use super::coefficients::Coefficients;
 use crate::internal::instruction::Family;
-use crate::internal::lanes::{Lanes, SIDE};
+use crate::internal::lanes::{CODE_RUN, Lanes, SIDE};
 use crate::internal::packing::CHUNK;
 use crate::internal::plan::{Kernel, Pass, Task};
 use crate::internal::policy::Policy;
-use crate::internal::smem::SmemTile;
+use crate::internal::smem::{SmemTile, VECTOR_BYTES};
 use crate::internal::target::{Gfx, Peaks, Target};
 use crate::{DType, Schedule};
+
+/// What a lane's access takes of a bank or of the cache, however little it asks for.
+const WORD_BYTES: u32 = 4;
 
 pub(super) fn microseconds(
     gfx: Gfx,
@@ -26,18 +29,18 @@ pub(super) fn microseconds(
         0 => (partition.k_tiles, tiled.tiles() as f64),
         _ => (partition.share, partition.units.into()),
     };
-    let bytes = f64::from((tile.m + tile.n) * tile.k * policy.instruction.a.size());
     let gathers = [policy.a, policy.b].iter().filter(|it| it.vector_bytes.is_none()).count() as f64;
     let decode = decode_instructions(policy, fit) / f64::from(peaks.fma[0]);
     let smem =
         f64::from(smem_traffic(policy)) / (fit.smem_share * f64::from(gfx.smem_bytes_per_cycle()));
     // Reads of shared memory hide only partly under the products that wait for them.
     let multiply = (tile.volume() / f64::from(rate(policy, peaks)) + decode).hypot(smem);
-    let load = bytes * (1.0 + gathers) / fit.cache_bytes;
+    let load = (loaded_bytes(policy, 0) + loaded_bytes(policy, 1)) / fit.cache_bytes;
     let (step, tiles_in_flight) = match policy.schedule {
         Schedule::Basic => (multiply + load, 1.0),
-        Schedule::Vector if takes_chunks(policy) => (multiply, 1.0),
-        Schedule::Vector => (multiply, fit.vector_tiles_in_flight),
+        Schedule::Vector if !takes_chunks(policy) => {
+            (multiply.max(load), fit.vector_tiles_in_flight)
+        }
         _ => (multiply.max(load), policy.tiles_in_flight().into()),
     };
     // Single elements each take a register, which a large tile doesn't have to spare.
@@ -57,6 +60,21 @@ fn takes_chunks(policy: &Policy) -> bool {
     policy.b.packed_depth == Some(CHUNK)
 }
 
+/// What a block asks of the cache for one k tile of A, which is operand 0, or of B.
+fn loaded_bytes(policy: &Policy, operand: usize) -> f64 {
+    let input = policy.input(operand);
+    let each = match input.packing {
+        Some(packing) if packing.sparse().is_some() || takes_chunks(policy) => {
+            packing.bytes_per_weight()
+        }
+        // A thread loads a vector of each field, for one run of its codes.
+        Some(packing) => f64::from(packing.fields().count() as u32 * VECTOR_BYTES / CODE_RUN),
+        None if input.access.vector_bytes.is_some() => input.dtype.size().into(),
+        None => WORD_BYTES.max(input.dtype.size()).into(),
+    };
+    each * f64::from(input.rows * policy.tile.k)
+}
+
 /// What all of a block's threads spend on the quantised weights of one k tile.
 fn decode_instructions(policy: &Policy, fit: &Coefficients) -> f64 {
     let each = if takes_chunks(policy) { fit.decode_in_pairs } else { fit.decode_alone };
@@ -66,8 +84,6 @@ fn decode_instructions(policy: &Policy, fit: &Coefficients) -> f64 {
 
 /// The bytes that a block writes to its stages, and reads from them, for one k tile.
 fn smem_traffic(policy: &Policy) -> u32 {
-    /// What a lane's read takes of a bank, however little it asks for.
-    const WORD_BYTES: u32 = 4;
     if policy.schedule == Schedule::Vector {
         // Each column reads any stage of A.
         return policy.smem.size_a() * (1 + policy.tile.n);
