@@ -25,7 +25,10 @@ fn a_sample_compiles_for_each_target() {
     };
     let sparse = |dtype, precision| with(WeightFormat::sparse(dtype).unwrap(), precision);
     let gelu = packed(Precision::Bf16).with_activation(Activation::Gelu).unwrap();
+    let (row, q4_k) = (Layout::row_major(DType::F16, 1, 4096), WeightFormat::Q4_K);
+    let one_row = Problem::new(row, Layout::weights(q4_k, 4096, 4096), row).unwrap();
     let sample = [
+        ("gfx942", one_row, Split::None),
         ("gfx90a", gelu, Split::Slices(2)),
         ("gfx90a", packed(Precision::F64), Split::None),
         ("gfx942:sramecc+:xnack-", sparse(DType::F16, Precision::F16), Split::None),
