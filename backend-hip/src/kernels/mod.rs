@@ -9,6 +9,7 @@ mod input;
 mod job;
 mod matrix;
 mod tiled;
+mod vector;
 
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::lanes::Lanes;
@@ -35,8 +36,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     match kernel {
         Kernel::Product(policy) => product(&code, policy),
         Kernel::Reduce(reduce) => reduction(&code, reduce),
-        Kernel::Repack(repack) if repack.gathers => gather(&code, repack),
-        Kernel::Repack(_) => return Err(Error::Unsupported("HIP kernels take any strides".into())),
+        Kernel::Repack(repack) => copy(&code, repack),
     }
     let (name, threads) = (kernel.entry_name(), kernel.threads());
     code.verbatim("\n} // namespace anygemm\n");
@@ -65,23 +65,8 @@ fn product(code: &Code, policy: &Policy) {
         tiled::kernel(code, policy, &pipeline, Lanes::of(policy.instruction));
     } else {
         debug_assert_eq!(policy.schedule, Schedule::Vector);
-        vector(code, policy);
+        vector::kernel(code, policy);
     }
-}
-
-fn vector(code: &Code, policy: &Policy) {
-    let staging = policy.smem.staging.expect("the vector kernel stages its sums");
-    code.constants(&[("SLICES", staging.buffers)]);
-    let (slice, offset) = (code.named("slice"), policy.smem.offset_staging());
-    code.smem_function("staged(u32 slice, u32 row, u32 k)", &staging.tile, offset, slice);
-    code.function(
-        "slice_and_column(u32 thread)",
-        policy.slice_and_column(code.constant(0), code.named("thread")),
-    );
-    code.part(include_str!("cpp/vector.h"));
-    code.block("\nDEVICE void run(const Arguments& args)", || {
-        code.lines("const Work work = find_work(args);\nif (work.site.exists) multiply_by_vectors(args, work);");
-    });
 }
 
 fn reduction(code: &Code, reduce: &Reduce) {
@@ -100,14 +85,15 @@ fn reduction(code: &Code, reduce: &Reduce) {
     code.lines("\nDEVICE void run(const Arguments& args) { reduce(args); }");
 }
 
-fn gather(code: &Code, repack: &Repack) {
+fn copy(code: &Code, repack: &Repack) {
     job::batch_offset(code, if repack.batched { Batching::Strided } else { Batching::Single });
     code.constants(&[("PACK", repack.pack()), ("VECTORS_PER_THREAD", Repack::VECTORS_PER_THREAD)]);
+    code.flags(&[("GATHERS", repack.gathers)]);
     cpp!(code, "typedef Raw<{}> Element;", repack.element_bytes);
     let [index, rows, per_row] = ["index", "rows", "per_row"].map(|name| code.named(name));
     code.function(
         "vector_place(u32 index, u32 rows, u32 per_row)",
         repack.position(index, rows, per_row),
     );
-    code.part(include_str!("cpp/gather.h"));
+    code.part(include_str!("cpp/repack.h"));
 }

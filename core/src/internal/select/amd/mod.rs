@@ -9,6 +9,7 @@ use self::coefficients::Coefficients;
 use super::{Catalogue, Model, Operands};
 use crate::Result;
 use crate::internal::index::Axis;
+use crate::internal::lanes::CODE_RUN;
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::VECTOR_BYTES;
@@ -30,18 +31,18 @@ impl Catalogue for Gfx {
     }
 
     fn cost(&self, target: &Target, coefficients: &[f64], kernel: &Kernel, pass: &Pass) -> f64 {
-        cost::microseconds(target, Coefficients::new(coefficients), kernel, pass)
+        cost::microseconds(*self, target, Coefficients::new(coefficients), kernel, pass)
     }
 }
 
 /// The threads of a block, unless its waves don't fill so many.
 const THREADS: u32 = 256;
 
-/// Loads of 16 bytes along the input's own lines if it allows them, so that nothing is ever repacked.
+/// Loads of 16 bytes along the input's own lines if it allows them, so that a plan's own layouts need no copy.
 /// Of quantised weights a thread takes a pair from each of four words, and of sparse ones four quads.
 fn load(operands: &Operands, input: Placed, most_elements: u32) -> Access {
     if let Some(format) = input.layout.format() {
-        return Access::elements(Axis::K).packed(format.sparse_type().map_or(8, |_| 16));
+        return Access::elements(Axis::K).packed(format.sparse_type().map_or(CODE_RUN, |_| 16));
     }
     let bytes = (most_elements * input.layout.dtype().size()).min(VECTOR_BYTES);
     operands.access_or_elements(input, Access::vectors(input.major(), bytes))
