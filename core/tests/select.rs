@@ -91,20 +91,13 @@ fn the_kernels_of_an_amd_target_have_the_same_names_in_every_layout() {
 }
 
 #[test]
-fn sorted_weights_split_k_wherever_their_bindings_are_apart() {
+fn sorted_weights_are_split_only_without_bindings_at_any_size() {
     let format = WeightFormat::named("int4-g32-sorted").unwrap();
-    let split = |target, k, n| {
-        let [a, d] = [k, n].map(|cols| Layout::row_major(DType::F16, 1, cols));
-        let problem = Problem::new(a, Layout::weights(format, k, n), d).unwrap();
-        assert!(plan(target, problem, PlanOptions::new()).is_ok());
-        plan(target, problem, PlanOptions::new().split(Split::Slices(3)))
-    };
-    assert!(split("sm_80", 1 << 14, 3).is_ok() && split("wgsl", 1 << 14, 256).is_ok());
-    // The kernel reads A's sorted copy from the buffer that it writes, so all its bindings are writable.
-    assert!(
-        split("wgsl", 1 << 14 | 128, 3)
-            .unwrap_err()
-            .to_string()
-            .contains("a buffer that the kernel writes")
-    );
+    for k in [8, 1 << 14] {
+        let [a, d] = [k, 8].map(|cols| Layout::row_major(DType::F16, 1, cols));
+        let problem = Problem::new(a, Layout::weights(format, k, 8), d).unwrap();
+        let split = |target| plan(target, problem, PlanOptions::new().split(Split::Slices(3)));
+        assert!(split("sm_80").is_ok() && plan("wgsl", problem, PlanOptions::new()).is_ok());
+        assert!(split("wgsl").unwrap_err().to_string().contains("sorted copy"));
+    }
 }

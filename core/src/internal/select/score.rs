@@ -64,6 +64,13 @@ pub(crate) fn score(
     if choice.split != Split::None && !can_split(policy) {
         return Err(Refusal::Rule("it can't split k"));
     }
+    // Its bindings would all be writable, and those of the weights' planes overlap at some sizes.
+    let is_sorted = problem.b().format().is_some_and(|it| it.is_sorted());
+    if is_sorted && target.limits.is_some() && choice.split != Split::None {
+        return Err(Refusal::Rule(
+            "it can't split k, as it reads A's sorted copy from the workspace",
+        ));
+    }
     if choice.split == Split::Stream && policy.workers(target).is_none() {
         return Err(Refusal::Rule("stream-K needs a persistent schedule"));
     }

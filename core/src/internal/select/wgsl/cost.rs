@@ -10,7 +10,7 @@ use crate::internal::instruction::Family;
 use crate::internal::packing::{Packing, VECTOR_BYTES};
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Input, Policy};
-use crate::internal::select::coefficients::when;
+use crate::internal::select::coefficients::{slowest, when};
 use crate::internal::target::{Class, Target};
 use crate::{DType, Layout, Schedule, SmemLayout};
 
@@ -114,17 +114,15 @@ impl Job<'_> {
                     + fit.unhidden * busy
             }
         };
-        let store = match policy.instruction.family {
-            Family::Cooperative => fit.staged_store_cycles,
-            _ => fit.store_cycles,
-        };
-        let ends = f64::from(policy.tile.m * policy.tile.n) * store
-            + f64::from(policy.threads) * fit.thread_cycles;
+        let saturating =
+            if self.is_vector() { fit.vector_saturating_threads } else { fit.saturating_threads };
+        let alone = busy * slowest([1.0, saturating / f64::from(policy.threads)], 2);
+        let [ends, ends_wait] = self.ends();
         let round = |blocks: u32| {
             let blocks = f64::from(blocks);
             when(
                 blocks > 0.0,
-                steps * (blocks * busy).max(busy + wait) + blocks * ends + fit.latency,
+                steps * slowest([blocks * busy, alone + wait], 4) + blocks * ends + ends_wait,
             )
         };
         if self.streams_weights() {
@@ -134,6 +132,27 @@ impl Job<'_> {
         }
         let (full, rest) = (blocks / policy.blocks_per_unit, blocks % policy.blocks_per_unit);
         f64::from(full) * round(policy.blocks_per_unit) + round(rest)
+    }
+
+    /// The cycles for which a block's start and its epilogue keep a unit busy, and those for which it waits.
+    fn ends(&self) -> [f64; 2] {
+        let Self { fit, policy, .. } = self;
+        let (area, threads) = (f64::from(policy.tile.m * policy.tile.n), f64::from(policy.threads));
+        let singly =
+            when(!policy.partials && policy.d.vector_bytes.is_none(), fit.single_store_cycles);
+        let (store, wait) = match policy.instruction.family {
+            Family::Cooperative => {
+                let (part, matrix) = (policy.wave_tile, policy.instruction.shape);
+                let matrices = f64::from(part.m / matrix.m * (part.n / matrix.n));
+                (fit.staged_store_cycles, fit.latency + matrices * fit.staging_latency)
+            }
+            _ if self.is_vector() => (
+                fit.store_cycles + f64::from(policy.slices()) * fit.vector_sum_cycles,
+                fit.vector_start_cycles,
+            ),
+            _ => (fit.store_cycles, fit.latency),
+        };
+        [area * (store + singly) + threads * fit.thread_cycles, wait]
     }
 
     /// The cycles for which one k tile keeps a unit busy.
@@ -159,6 +178,7 @@ impl Job<'_> {
         };
         let (part, read) = match policy.instruction.family {
             Family::Cooperative => ([policy.wave_tile.m, policy.wave_tile.n], fit.fragment_read),
+            _ if self.is_vector() => (policy.thread_tile(), fit.vector_factor_read),
             _ => (policy.thread_tile(), fit.factor_read),
         };
         let reads: f64 = part.iter().map(|&extent| read / f64::from(extent)).sum();
@@ -173,7 +193,15 @@ impl Job<'_> {
         if let Some(packing) = packing {
             let decoding = match self.streams_weights() {
                 true => fit.streamed_decoding + fit.streamed_part / f64::from(extent[1]),
-                false => fit.decoding,
+                false => {
+                    let rounds = policy.instruction.family == Family::Cooperative;
+                    let decoding = if packing.has_two_levels() {
+                        fit.two_level_decoding
+                    } else {
+                        fit.decoding
+                    };
+                    decoding * if rounds { fit.rounded_decoding } else { 1.0 }
+                }
             };
             // A tile that is shallower than a vector fetches all of it.
             let bytes = (depth * packing.bits / 8).max(VECTOR_BYTES);
@@ -181,8 +209,13 @@ impl Job<'_> {
         }
         let conflicts =
             access.along == Axis::K && stage.layout == SmemLayout::Plain && !self.is_vector();
-        let per_element = fit.load_cycles / f64::from(extent[0] * extent[1])
-            + when(conflicts, fit.conflict_cycles);
+        let per_load = match access.vector_bytes {
+            _ if self.is_vector() => fit.vector_load_cycles,
+            Some(_) => fit.load_cycles,
+            None => fit.gather_cycles,
+        };
+        let per_element =
+            per_load / f64::from(extent[0] * extent[1]) + when(conflicts, fit.conflict_cycles);
         let line = if access.along == Axis::K { depth } else { rows } * dtype.size();
         let fetched = f64::from(dtype.size() * SECTOR_BYTES) / f64::from(line.min(SECTOR_BYTES));
         [elements * per_element, elements * fetched]
