@@ -17,6 +17,9 @@ use crate::{DType, Layout, Schedule, SmemLayout};
 /// The least that the cache moves at a time, and that device memory does.
 const SECTOR_BYTES: u32 = 32;
 const BURST_BYTES: f64 = 64.0;
+/// How many times longer a stream takes if a wave's threads are spread over several lines, as an H100
+/// shows for a B far larger than its cache. Few of the timed products are such, so it isn't fitted.
+const SPREAD_TRAFFIC: f64 = 1.15;
 /// Instructions of one thread that a unit issues in a cycle.
 const ISSUE_RATE: f64 = 128.0;
 
@@ -90,7 +93,7 @@ impl Job<'_> {
         let (policy, Input { rows, access, dtype, .. }) = (self.policy, self.policy.input(operand));
         match access.along {
             _ if !self.is_vector() || policy.types.weights.is_some() => 1.0,
-            Axis::K if policy.slices() < policy.threads => self.fit.spread_traffic,
+            Axis::K if policy.slices() < policy.threads => SPREAD_TRAFFIC,
             Axis::K => 1.0,
             _ => (BURST_BYTES / f64::from(rows * dtype.size())).max(1.0),
         }
@@ -105,7 +108,7 @@ impl Job<'_> {
         };
         let (steps, blocks) = (f64::from(steps), blocks.div_ceil(target.units));
         let streams_both = self.is_vector() && tiled.order.tiles_m > 1 && !self.streams_weights();
-        let busy = self.step() * if streams_both { fit.uncached_a } else { 1.0 };
+        let busy = self.step() * (1.0 + when(streams_both, fit.uncached_a));
         let wait = match policy.schedule {
             Schedule::Vector => fit.vector_latency,
             Schedule::Basic => fit.latency,
