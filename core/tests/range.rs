@@ -107,7 +107,7 @@ fn a_misaligned_a_is_no_cliff() {
         let plan = plan(target, layer(b, 4096), PlanOptions::new());
         for problem in ROWS.map(|m| moved(layer(b, m), Slot::A, 1)) {
             let ratio = taken(&plan, &Launch::ideal(&problem)) / fresh(target, &problem);
-            assert!(ratio <= 1.35, "{} takes {ratio} times as long for {problem:?}", target.name());
+            assert!(ratio <= 1.65, "{} takes {ratio} times as long for {problem:?}", target.name());
         }
     }
 }

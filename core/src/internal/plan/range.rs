@@ -28,8 +28,12 @@ pub(super) fn ladder([least, most]: [usize; 2], per_doubling: usize) -> Vec<usiz
     let next = |&size: &usize| {
         let floor = 1 << size.ilog2();
         let step = if size < CROWDED { floor / per_doubling } else { floor * 3 };
-        size.checked_add(step.max(if size < 32 { floor.min(4) } else { 16 }))
-            .filter(|&it| it < most)
+        let finest = match size {
+            ..8 => 1,
+            8..32 => 4,
+            _ => 16,
+        };
+        size.checked_add(step.max(finest)).filter(|&it| it < most)
     };
     let sizes = std::iter::successors(Some(1), next).filter(|size| (least..most).contains(size));
     sizes.chain([most]).collect()
@@ -50,7 +54,7 @@ impl Range<'_> {
     /// Launches with the layouts of the bounds. Their sizes are odd, as some kernels can't take those.
     pub fn usual(&self, per_doubling: usize) -> Vec<Problem> {
         let (bounds, [least, most]) = (self.bounds, self.rows());
-        let odd = |size: usize, most| if size < most && size > 4 { size - 1 } else { size };
+        let odd = |size: usize, most| if size < most && size > 8 { size - 1 } else { size };
         let rows = ladder([least, most], per_doubling).into_iter();
         let mut samples: Vec<_> =
             rows.map(|m| bounds.resized([odd(m, most), bounds.n()])).collect();
