@@ -82,8 +82,15 @@ impl<'b, 'k> Store<'b, 'k> {
         // The loads of C overlap within a batch, as far as the sums leave registers for them.
         let runs_per_batch = if 2 * sums.len() > 160 { 4 } else { 16 };
         let round = |run: &Run<'k>| Value::narrow(&run.values, self.staging.dtype);
-        let finish =
-            |sums: &[Run<'k>]| epilogue.apply(sums).iter().flat_map(round).collect::<Vec<_>>();
+        let columns = policy.types.lines.iter().filter(|(_, line)| line.1 == Axis::N).count();
+        let finish = |sums: &[Run<'k>]| {
+            // Or else ptxas loads both the scales and the bias of all batches at once, and spills. With
+            // two fragments it spills more if it can't.
+            if columns > 1 && self.boxes == self.per_fragment {
+                ptx.wave_barrier();
+            }
+            epilogue.apply(sums).iter().flat_map(round).collect::<Vec<_>>()
+        };
         let words = |sums: &[Run<'k>]| sums.chunks(runs_per_batch).flat_map(finish).collect();
         let mut boxes: Vec<Vec<_>> =
             sums.chunks(sums.len() / self.boxes as usize).map(words).collect();

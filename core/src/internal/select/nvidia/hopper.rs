@@ -213,7 +213,6 @@ fn scales_sums(packing: Packing, wgmma: Instruction) -> bool {
 /// What a consumer's thread has left, beside its sums, its epilogue's loads and any decoded weights.
 fn spare_registers(types: &Types, wgmma: Instruction, wave_tile: Shape) -> u32 {
     let others = 32 * u32::from(types.c.is_some() || !types.is_plain())
-        + 16 * u32::from(types.lines.has(Slot::ScaleB) && types.lines.has(Slot::Bias))
         + 32 * u32::from(types.weights.is_some() && !wgmma.sparse);
     MOST_ACCUMULATORS.saturating_sub(wave_tile.m * wave_tile.n / 128 + others).min(64)
 }
