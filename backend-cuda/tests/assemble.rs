@@ -12,7 +12,7 @@ use std::process::Command;
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::select;
-use anygemm_core::internal::target::Target;
+use anygemm_core::internal::target::{Card, Sm, Target};
 use anygemm_core::internal::types::Types;
 use anygemm_core::{
     Activation, DType, Layout, PlanOptions, Precision, Problem, Schedule, Split, WeightFormat,
@@ -102,7 +102,7 @@ fn fused_set(target: &Target, step: usize) -> Vec<Kernel> {
         for shapes in geometries.skip(index % step).step_by(step) {
             turn += 1;
             // Only strided batches have the smallest tiles.
-            let small = shapes[0].tile.m == 32;
+            let small = shapes[0].tile.m == 32 && shapes[0].schedule == Schedule::Basic;
             let problem = fused(if small { 3 * turn } else { turn }, kind);
             let options = PlanOptions::new().kernel(shapes[turn % shapes.len()].name());
             kernels.extend_from_slice(Plan::exact(target, &problem, &options).unwrap().kernels());
@@ -121,7 +121,9 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
             let split = if turn % 4 == 1 { Split::Slices(2) } else { Split::None };
             let name = shapes[turn % shapes.len()].name();
             let options = PlanOptions::new().kernel(name).split(split).swapped(false);
-            let plan = Plan::exact(target, &problem(precision, turn), &options).unwrap();
+            // Some of Turing's kernels take only whole vectors of k, which the next problem has.
+            let plan = |turn| Plan::exact(target, &problem(precision, turn), &options);
+            let plan = plan(turn).or_else(|_| plan(turn + 1)).unwrap();
             kernels.extend_from_slice(plan.kernels());
         }
         let general = select::general(target, &problem(precision, turn)).unwrap();
@@ -174,12 +176,12 @@ fn run(tool: &str, arguments: &[&str]) -> Result<String, String> {
     if output.status.success() { Ok(text) } else { Err(text) }
 }
 
-fn check(target: &Target, kernel: &Kernel, source: &str) -> Result<(), String> {
+fn check(chip: &str, kernel: &Kernel, source: &str) -> Result<(), String> {
     let folder = tempfile::tempdir().unwrap();
     let [ptx, cubin] =
         ["k.ptx", "k.cubin"].map(|name| folder.path().join(name).display().to_string());
     std::fs::write(&ptx, source).unwrap();
-    let report = run("ptxas", &["-v", "-arch", target.name(), &ptx, "-o", &cubin])?;
+    let report = run("ptxas", &["-v", "-arch", chip, &ptx, "-o", &cubin])?;
     // ptxas reports a serialised `wgmma` or an ignored `setmaxnreg` as a performance loss.
     let clean = report.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
     if !clean || report.contains("Performance Loss") || report.contains("warning") {
@@ -192,10 +194,19 @@ fn check(target: &Target, kernel: &Kernel, source: &str) -> Result<(), String> {
     }
 }
 
-fn assemble(name: &str) {
-    let target = Target::named(name).unwrap();
+/// The target that a chip takes: `sm_86` is compute capability 8.6.
+fn target_of(chip: &str) -> Target {
+    let number: u32 = chip.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap();
+    let card = Card::of((number / 10, number % 10), "").unwrap();
+    let sm = Sm::ALL.into_iter().rfind(|it| it.runs_on(card.capability)).unwrap();
+    let Target { units, peaks, .. } = sm.typical();
+    sm.target(card, [units, peaks.megahertz, peaks.memory_gb_per_s])
+}
+
+fn assemble(chip: &str) {
+    let target = target_of(chip);
     let (mut kernels, mut failures) = (covering_set(&target), 0);
-    if name == "sm_89" {
+    if chip == "sm_89" {
         // Ada adds only the 8-bit floats to Ampere, and the same kernel assembles alike for both.
         let adds = |types: Types| {
             [types.a, types.d].iter().any(|it| matches!(it, DType::Fp8 | DType::Bf8))
@@ -204,7 +215,7 @@ fn assemble(name: &str) {
     }
     for kernel in &kernels {
         let source = anygemm_cuda::emit(&target, kernel).unwrap();
-        if let Err(report) = check(&target, kernel, &source) {
+        if let Err(report) = check(chip, kernel, &source) {
             let header = source.split("\n\n").next().unwrap();
             eprintln!("{header}\n{}\n", report.lines().take(8).collect::<Vec<_>>().join("\n"));
             failures += 1;
@@ -214,7 +225,7 @@ fn assemble(name: &str) {
     assert_eq!(failures, 0, "of {} kernels", kernels.len());
 }
 
-macro_rules! targets {
+macro_rules! chips {
     ($($name:ident),+) => {$(
         #[test]
         #[ignore = "needs ptxas and nvdisasm"]
@@ -223,7 +234,14 @@ macro_rules! targets {
         }
     )+};
 }
-targets!(sm_75, sm_80, sm_89, sm_90a);
+chips!(sm_75, sm_80, sm_89, sm_90a);
+
+/// Those that take the kernels of an older chip.
+mod later {
+    use super::assemble;
+
+    chips!(sm_86, sm_100, sm_120);
+}
 
 #[test]
 fn digest() {

@@ -17,16 +17,16 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
     let mut stages = vec![Stage::default(); pipeline.stages as usize];
     let mut slots = vec![None; pipeline.slots as usize];
     let mut sets = vec![None; pipeline.sets as usize];
-    let (mut copies, mut products) = (Vec::new(), Vec::new());
+    let (mut copies, mut next_part, mut products) = (Vec::new(), 0, Vec::new());
     let (mut current, mut next_load, mut decoded, mut promoted) = (0, 0, None, 0);
     let check = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
     let stage_of = |tile: u32| (tile % pipeline.stages) as usize;
     for &step in pipeline.prologue.iter().chain(pipeline.body.iter().cycle()) {
-        if let Step::LoadGlobal { ahead, .. } | Step::CopyAsync { ahead } = step {
+        if let Step::LoadGlobal { ahead, .. } | Step::CopyAsync { ahead, part: 0, .. } = step {
             check(current + ahead == next_load, "loads out of order")?;
             next_load += 1;
         }
-        if let Step::StoreShared { ahead, .. } | Step::CopyAsync { ahead } = step {
+        if let Step::StoreShared { ahead, .. } | Step::CopyAsync { ahead, part: 0, .. } = step {
             let stage = &mut stages[stage_of(current + ahead)];
             check(!stage.read && !stage.in_flight, "refilled while it is read")?;
             let in_flight = matches!(step, Step::CopyAsync { .. });
@@ -45,7 +45,14 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
                 promoted += 1;
                 check(products.len() as u32 == promoted * slices, "promotes a part of a tile")?
             }
-            Step::CopyAsync { ahead } => copies.push(stage_of(current + ahead)),
+            Step::CopyAsync { ahead, part, parts } => {
+                check(
+                    part == next_part && current + ahead + 1 == next_load,
+                    "copies the wrong part",
+                )?;
+                next_part = (part + 1) % parts;
+                copies.extend((next_part == 0).then(|| stage_of(current + ahead)));
+            }
             Step::Wait { pending } => {
                 for stage in copies.drain(..copies.len().saturating_sub(pending as usize)) {
                     stages[stage].in_flight = false;

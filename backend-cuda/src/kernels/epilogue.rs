@@ -26,17 +26,23 @@ impl<'k> Run<'k> {
         let [row, col] = self.at;
         (0..self.values.len() as u32).map(move |index| [row, col + index])
     }
+}
 
-    /// The run in the widest vectors that `access` moves at once, each with its place.
-    fn vectors(
-        &self,
-        access: Access,
-        dtype: DType,
-    ) -> impl Iterator<Item = ([u32; 2], &[Value<'k>])> {
-        let width = access.pack(dtype);
-        let places = (0..).map(move |index| [self.at[0], self.at[1] + index * width]);
-        places.zip(self.values.chunks(width as usize))
-    }
+/// The values of `runs` in the widest vectors that `access` moves at once, each with its place. A
+/// vector along m has a value from each of several runs.
+fn vectors<'k>(runs: &[Run<'k>], access: Access, dtype: DType) -> Vec<([u32; 2], Vec<Value<'k>>)> {
+    let all = || runs.iter().flat_map(|run| run.places().zip(run.values.iter().copied()));
+    let (values, width, axis) = (BTreeMap::from_iter(all()), access.pack(dtype), axis_of(access));
+    let vector = |at: [u32; 2]| {
+        let nth = |nth| [[at[0] + nth, at[1]], [at[0], at[1] + nth]][axis];
+        (at, (0..width).map(|it| values[&nth(it)]).collect())
+    };
+    all().map(|(at, _)| at).filter(|at| at[axis] % width == 0).map(vector).collect()
+}
+
+/// The index, in a place, of the axis that vectors run along.
+fn axis_of(access: Access) -> usize {
+    usize::from(access.along != Axis::M)
 }
 
 /// The epilogue of a thread whose first element is at `first`.
@@ -63,11 +69,11 @@ impl<'k> Epilogue<'k> {
         // The branch keeps ptxas from moving C's loads ahead of earlier runs, which would spill.
         for c in c {
             ptx.when(job.has(Slot::C), || {
-                for run in &runs {
-                    let c = self.load(c, std::slice::from_ref(run), ptx.always());
-                    run.places()
-                        .zip(&run.values)
-                        .for_each(|(at, value)| value.accumulate(c(at), beta));
+                let together = if self.c.along == Axis::M { self.c.pack(c.dtype) } else { 1 };
+                for runs in runs.chunks(together as usize) {
+                    let c = self.load(c, runs, ptx.always());
+                    let values = runs.iter().flat_map(|run| run.places().zip(&run.values));
+                    values.for_each(|(at, value)| value.accumulate(c(at), beta));
                 }
             });
         }
@@ -89,10 +95,10 @@ impl<'k> Epilogue<'k> {
         };
         let (pack, to) = (access.pack(dtype), job.types.epilogue());
         let matrix = job.term(term).reached_by(access, Axis::N, dtype).from(self.first.origin);
-        let mut vectors = BTreeMap::new();
-        for (at, _) in runs.iter().flat_map(|run| run.vectors(access, dtype)) {
+        let mut loaded = BTreeMap::new();
+        for (at, _) in vectors(runs, access, dtype) {
             let at @ [row, col] = place(at);
-            vectors.entry(at).or_insert_with(|| {
+            loaded.entry(at).or_insert_with(|| {
                 let inside = along
                     .map_or_else(|| matrix.has(at), |it| matrix.extents[it as usize].gt(row + col));
                 let words =
@@ -101,8 +107,10 @@ impl<'k> Epilogue<'k> {
             });
         }
         move |at| {
-            let [row, col] = place(at);
-            element(&vectors[&[row, col - col % pack]], dtype, col % pack).widen(dtype, to)
+            let (mut first, axis) = (place(at), axis_of(access));
+            let index = first[axis] % pack;
+            first[axis] -= index;
+            element(&loaded[&first], dtype, index).widen(dtype, to)
         }
     }
 
@@ -112,10 +120,9 @@ impl<'k> Epilogue<'k> {
         const RUNS_PER_BATCH: usize = 8;
         let (d, dtype) = (self.first.job.d(access).from(self.first.origin), self.first.job.types.d);
         for batch in sums.chunks(RUNS_PER_BATCH) {
-            for (at, values) in self.apply(batch).iter().flat_map(|run| run.vectors(access, dtype))
-            {
+            for (at, values) in vectors(&self.apply(batch), access, dtype) {
                 d.at(at).store(
-                    &Value::narrow(values, dtype),
+                    &Value::narrow(&values, dtype),
                     values.len() as u32 * dtype.size(),
                     d.has(at),
                 );

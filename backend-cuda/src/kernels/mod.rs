@@ -34,13 +34,15 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Repack(repack) => repack::kernel(&ptx, repack),
         Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
         Kernel::Product(policy) => match policy.mainloop {
-            Mainloop::Stepped { promotes, .. } => tiled::kernel(&ptx, policy, promotes),
+            Mainloop::Stepped { promotes, decoding, .. } => {
+                tiled::kernel(&ptx, policy, promotes, decoding)
+            }
             Mainloop::Vector { .. } => vector::kernel(&ptx, policy),
             Mainloop::Specialised(own) => hopper::kernel(&ptx, policy, own),
         },
     }
     ptx.emit("ret");
-    let (comment, version) = (kernel.header(target), version(sm, kernel));
+    let (comment, version) = (kernel.header(target), version(sm, target, kernel));
     let (entry, body) = (entry(kernel), ptx.finish());
     Ok(format!(
         "{comment}\n.version {version}\n.target {}\n.address_size 64\n\n{entry}{{\n{body}}}\n",
@@ -57,10 +59,13 @@ fn admit_next_kernel(ptx: &Ptx, policy: &Policy) {
 }
 
 /// The oldest PTX version that has all that the kernel uses, so that old drivers accept it.
-fn version(sm: Sm, kernel: &Kernel) -> PtxVersion {
+fn version(sm: Sm, target: &Target, kernel: &Kernel) -> PtxVersion {
     match kernel {
         Kernel::Product(policy) if policy.joins() => {
             sm.ptx_version(None).max(PtxVersion::STORE_ASYNC)
+        }
+        Kernel::Product(policy) if policy.instruction.sparse && target.can.ordered_metadata => {
+            PtxVersion::ORDERED_METADATA
         }
         Kernel::Product(policy) => sm.ptx_version(Some(policy.instruction)),
         _ => sm.ptx_version(None),

@@ -10,54 +10,72 @@ use super::global::Matrix;
 use super::site::Site;
 use crate::ptx::{Type, Value};
 
-/// Adds up the k tiles of one unit of work.
-pub struct Promotion<'k> {
-    /// Of A and of B.
-    scales: Option<[Scales<'k>; 2]>,
-    /// A variable: the k whose scales are loaded next. It goes up by `depth`.
+/// The block scales of one k tile that a thread needs.
+#[derive(Clone)]
+pub struct Factors<'k> {
+    /// For A and for B: the rows that share a scale, and the scale of each such block, counted from the thread's first.
+    blocks: [u32; 2],
+    scales: [BTreeMap<u32, Value<'k>>; 2],
+}
+
+impl<'k> Factors<'k> {
+    /// For a thread that holds `sums`. `scale` gives that of one of its blocks along an axis.
+    pub fn new(blocks: [u32; 2], sums: &[Run<'k>], scale: impl Fn(Axis, u32) -> Value<'k>) -> Self {
+        let scales = [Axis::M, Axis::N].map(|axis| {
+            let mut scales = BTreeMap::new();
+            for at in sums.iter().flat_map(Run::places) {
+                let nth = at[axis as usize] / blocks[axis as usize];
+                scales.entry(nth).or_insert_with(|| scale(axis, nth));
+            }
+            scales
+        });
+        Self { blocks, scales }
+    }
+
+    fn at(&self, place: [u32; 2]) -> Value<'k> {
+        let [of_a, of_b] = [0, 1].map(|axis| self.scales[axis][&(place[axis] / self.blocks[axis])]);
+        of_a * of_b
+    }
+}
+
+/// Adds the `terms` of a k tile to the `sums` that have the same places.
+pub fn promote<'k>(sums: &[Run<'k>], terms: &[Run<'k>], factors: Option<&Factors<'k>>) {
+    for (sums, terms) in sums.iter().zip(terms) {
+        for ((at, &sum), &term) in sums.places().zip(&sums.values).zip(&terms.values) {
+            match factors {
+                Some(factors) => sum.accumulate(term, factors.at(at)),
+                None => sum.set(sum + term),
+            }
+        }
+    }
+}
+
+/// Block scales that a thread loads for itself, a k tile ahead.
+pub struct LoadedScales<'k> {
+    /// Of A and of B, as blocks of rows by blocks of k, from the thread's first.
+    matrices: [Matrix<'k>; 2],
+    /// Variables: the scales of the coming k tile, and the k whose scales are loaded next. It goes up by `depth`.
+    coming: Factors<'k>,
     k: Value<'k>,
     depth: u32,
 }
 
-/// The block scales of one operand that a thread needs.
-struct Scales<'k> {
-    /// As blocks of rows by blocks of k, from the thread's first.
-    matrix: Matrix<'k>,
-    /// The rows that share a scale: one, or all that the thread has.
-    block: u32,
-    /// For each of the thread's blocks, a variable with its scale in the coming k tile.
-    coming: BTreeMap<u32, Value<'k>>,
-}
-
-/// The scales of one k tile, for each of a thread's blocks of A and of B.
-pub struct Factors<'k>(Vec<BTreeMap<u32, Value<'k>>>);
-
-impl<'k> Promotion<'k> {
+impl<'k> LoadedScales<'k> {
     /// For a thread that holds `sums` from `first` on, and starts at `k` with tiles of this `depth`.
-    pub fn new(first: &Site<'k>, sums: &[Run<'k>], k: Value<'k>, depth: u32) -> Self {
-        let (job, ptx) = (&first.job, first.job.ptx);
-        let side = |axis: usize, block: u32| Scales {
-            matrix: job
-                .block_scales([Axis::M, Axis::N][axis], block)
-                .from([first.origin[axis] / block, ptx.u32(0)]),
-            block,
-            coming: BTreeMap::from_iter(
-                sums.iter()
-                    .flat_map(Run::places)
-                    .map(|at| (at[axis] / block, ptx.register(Type::F32))),
-            ),
-        };
-        let scales =
-            job.types.scale_blocks.map(|blocks| [0, 1].map(|axis| side(axis, blocks[axis])));
-        let promotion =
-            Self { k: if scales.is_some() { ptx.variable(k) } else { k }, scales, depth };
-        promotion.load();
-        promotion
+    pub fn new(first: &Site<'k>, sums: &[Run<'k>], k: Value<'k>, depth: u32) -> Option<Self> {
+        let (job, ptx, blocks) = (&first.job, first.job.ptx, first.job.types.scale_blocks?);
+        let matrices = [Axis::M, Axis::N].map(|axis| {
+            let (rows, first) = (blocks[axis as usize], first.origin[axis as usize]);
+            job.block_scales(axis, rows).from([first / rows, ptx.u32(0)])
+        });
+        let coming = Factors::new(blocks, sums, |_, _| ptx.register(Type::F32));
+        let scales = Self { matrices, coming, k: ptx.variable(k), depth };
+        scales.load();
+        Some(scales)
     }
 
     fn load(&self) {
-        let Some(sides) = &self.scales else { return };
-        for Scales { matrix, coming, .. } in sides {
+        for (matrix, coming) in self.matrices.iter().zip(&self.coming.scales) {
             let matrix = matrix.from([self.k.ptx.u32(0), self.k / SCALE_BLOCK]);
             // Where the guard fails, the scale reaches no element of D.
             for (&block, &scale) in coming {
@@ -68,26 +86,10 @@ impl<'k> Promotion<'k> {
     }
 
     /// Gives the scales of one k tile, and starts loading those of the next.
-    pub fn take_scales(&self) -> Factors<'k> {
-        let current =
-            |side: &Scales<'k>| side.coming.iter().map(|(&at, it)| (at, it.get())).collect();
-        let factors = Factors(self.scales.iter().flatten().map(current).collect());
+    pub fn take(&self) -> Factors<'k> {
+        let mut current = self.coming.clone();
+        current.scales.iter_mut().flat_map(BTreeMap::values_mut).for_each(|it| *it = it.get());
         self.load();
-        factors
-    }
-
-    /// Adds the `terms` of a k tile to the `sums` that have the same places.
-    pub fn add(&self, sums: &[Run<'k>], terms: &[Run<'k>], Factors(factors): &Factors<'k>) {
-        for (sums, terms) in sums.iter().zip(terms) {
-            for ((at, &sum), &term) in sums.places().zip(&sums.values).zip(&terms.values) {
-                let Some(sides) = &self.scales else {
-                    sum.set(sum + term);
-                    continue;
-                };
-                let [of_a, of_b] =
-                    [0, 1].map(|axis| factors[axis][&(at[axis] / sides[axis].block)]);
-                sum.accumulate(term, of_a * of_b);
-            }
-        }
+        current
     }
 }

@@ -155,6 +155,6 @@ impl<'k> Loaded<'k> for Chunk<'k> {
         let (vectors, record) = &self.columns[col as usize];
         let codes =
             codes_at(&self.packing, k / 2 * 2, |line, word| vectors[line as usize][word as usize]);
-        Group::at(self.packing, record, k).singles(codes)[k as usize % 2]
+        Group::at(self.packing, |word| record[word as usize], k).singles(codes)[k as usize % 2]
     }
 }

@@ -76,11 +76,11 @@ impl<'k> Group<'k> {
         Self { packing, entries, inverse: None }
     }
 
-    /// The group of `k`, from the words of its chunk's record.
-    pub fn at(packing: Packing, record: &[Value<'k>], k: u32) -> Self {
+    /// The group of `k`, from the words of its chunk's `record`.
+    pub fn at(packing: Packing, record: impl Fn(u32) -> Value<'k>, k: u32) -> Self {
         Self::new(packing, |entry| {
             let byte = packing.entry_at(entry, k / packing.group);
-            (record[byte as usize / 4], byte % 4 / packing.entry_type(entry).size())
+            (record(byte / 4), byte % 4 / packing.entry_type(entry).size())
         })
     }
 
@@ -135,7 +135,7 @@ impl<'k> Group<'k> {
                 wholes.pair(to, own.unwrap_or(ptx.u32(0)) + packing.middle())
             }
             (None, Values::Table(table)) => lookup::floats(table, to, codes)[0],
-            (None, _) if to == DType::F16 && converts_fp8(ptx) => fp8_pair(codes),
+            (None, _) if to == DType::F16 => fp8_pair(codes),
             _ => {
                 let centred = |value| packing.centred(value, self.factors());
                 Value::narrow(&self.values(codes, DType::F32).map(centred), to)[0]
@@ -186,8 +186,7 @@ impl<'k> Group<'k> {
             (_, Values::Table(table)) => {
                 widened(&lookup::floats(table, precision, codes), precision, [0, 1])
             }
-            _ if converts_fp8(codes.word.ptx) => widened(&[fp8_pair(codes)], DType::F16, [0, 1]),
-            _ => widened(&[codes.word], DType::Fp8, [0, 2].map(|byte| byte + codes.bit / 8)),
+            _ => widened(&[fp8_pair(codes)], DType::F16, [0, 1]),
         }
     }
 
@@ -245,15 +244,20 @@ impl<'k> Wholes<'k> {
 /// A number below 2¹⁶ times this has a copy in each half.
 const BOTH_HALVES: u32 = 0x1_0001;
 
-/// The cards that round to pairs of fp8 also widen them.
-fn converts_fp8(ptx: &Ptx) -> bool {
-    ptx.can.round_pairs.contains(&DType::Fp8)
-}
-
-/// Two E4M3 codes as f16, in one word.
+/// Two E4M3 codes as f16, in one word. The cards that round to pairs of them also widen them.
 fn fp8_pair(Codes { word, bit }: Codes<'_>) -> Value<'_> {
-    let bytes = word.permute(word, [bit / 8, bit / 8 + 2, 0, 0]).resize(Type::U16);
-    word.ptx.compute(Type::U32, "cvt.rn.f16x2.e4m3x2", &[bytes])
+    let ptx = word.ptx;
+    if ptx.can.round_pairs.contains(&DType::Fp8) {
+        let bytes = word.permute(word, [bit / 8, bit / 8 + 2, 0, 0]).resize(Type::U16);
+        return ptx.compute(Type::U32, "cvt.rn.f16x2.e4m3x2", &[bytes]);
+    }
+    // In an f16's place these bits are 2⁸ too small, subnormals included.
+    let word = word << (8 - bit);
+    let size = (word >> 1) & (0x3f80 * BOTH_HALVES);
+    // Only NaN carries into the exponent's top bit, which makes it NaN there too.
+    let size = (size + 0x80 * BOTH_HALVES).and_or(0x4000 * BOTH_HALVES, size);
+    let small = word.and_or(0x8000 * BOTH_HALVES, size);
+    fma_pairs(DType::F16, [small, twice(ptx, DType::F16, 256.0), twice(ptx, DType::F16, -0.0)])
 }
 
 fn mantissa_bits(dtype: DType) -> u32 {

@@ -47,6 +47,11 @@ impl<'k> Mbarrier<'k> {
         self.ptx().emit_if(guard, format_args!("mbarrier.arrive.shared::cta.b64 _, {}", self.0));
     }
 
+    /// Arrives once this thread's `cp.async` copies so far have landed.
+    pub fn arrive_after_copies(self) {
+        self.ptx().emit(format_args!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 {}", self.0));
+    }
+
     /// Arrives on this barrier of the block that has `rank` in the cluster.
     pub fn arrive_in(self, rank: Value<'k>, guard: Value<'k>) {
         let remote = in_block(self.0, rank);
@@ -77,6 +82,16 @@ impl Ptx {
         self.emit(format_args!("prefetch.tensormap [{map}]"));
     }
 
+    /// How the L2 cache is to treat the lines of a load. It drops them before any other if they are `read_once`.
+    pub fn eviction<'k>(&'k self, read_once: Value<'k>) -> Value<'k> {
+        let [first, normal] = ["first", "normal"].map(|priority| {
+            let policy = self.register(Type::U64);
+            self.emit(format_args!("createpolicy.fractional.L2::evict_{priority}.b64 {policy}"));
+            policy.get()
+        });
+        read_once.select(first, normal)
+    }
+
     /// Starts loading the box at `corner`, whose innermost axis comes first. It lands at `to`, and
     /// counts on `barrier`, in each of the cluster's first `blocks` blocks, or in this block if there
     /// is just one.
@@ -87,6 +102,7 @@ impl Ptx {
         corner: &[Value<'_>],
         barrier: Mbarrier<'_>,
         blocks: u32,
+        eviction: Value<'_>,
     ) {
         let rank = corner.len();
         let opcode = format!(
@@ -94,9 +110,9 @@ impl Ptx {
         );
         let operands = format!("{to}, [{map}, {}], {}", vector(corner), barrier.0);
         match blocks {
-            1 => self.emit(format_args!("{opcode} {operands}")),
+            1 => self.emit(format_args!("{opcode}.L2::cache_hint {operands}, {eviction}")),
             _ => self.emit(format_args!(
-                "{opcode}.multicast::cluster {operands}, {}",
+                "{opcode}.multicast::cluster.L2::cache_hint {operands}, {}, {eviction}",
                 (1 << blocks) - 1
             )),
         }

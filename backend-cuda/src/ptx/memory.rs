@@ -88,16 +88,6 @@ impl<'k> Address<'k> {
         words.chunks(16 / ty.bytes() as usize).zip(0..).map(access).collect()
     }
 
-    /// Starts copying 8 or 16 `bytes` here from global memory. Only the first `valid` are read; the
-    /// rest become zero.
-    pub fn copy_async(self, from: Self, bytes: u32, valid: Value<'k>) {
-        // Only a whole vector may pass the L1 cache by.
-        let cache = if bytes == 16 { "cg" } else { "ca" };
-        valid
-            .ptx
-            .emit(format_args!("cp.async.{cache}.shared.global {self}, {from}, {bytes}, {valid}"));
-    }
-
     /// Reads an 8×8 matrix of 16-bit elements into each register. Lanes 8i to 8i + 7 give the
     /// addresses of matrix i's lines.
     pub fn load_matrices(self, registers: &[Value<'k>], transposed: bool) {
@@ -111,6 +101,27 @@ impl<'k> Address<'k> {
         let (count, transpose) = (registers.len(), if transposed { ".trans" } else { "" });
         let opcode = format!("stmatrix.sync.aligned.m8n8.x{count}{transpose}.shared.b16");
         self.base.ptx.emit(format_args!("{opcode} {self}, {}", vector(registers)));
+    }
+}
+
+/// A copy of 8 or 16 `bytes` from global to shared memory, in the threads where `guard` holds. Only
+/// the first `valid` are read; the rest become zero.
+#[derive(Clone, Copy)]
+pub struct Transfer<'k> {
+    pub to: Address<'k>,
+    pub from: Address<'k>,
+    pub bytes: u32,
+    pub valid: Value<'k>,
+    pub guard: Value<'k>,
+}
+
+impl Transfer<'_> {
+    pub fn start(self) {
+        let Self { to, from, bytes, valid, guard } = self;
+        // Only a whole vector may pass the L1 cache by.
+        let cache = if bytes == 16 { "cg" } else { "ca" };
+        let opcode = format!("cp.async.{cache}.shared.global");
+        guard.ptx.emit_if(guard, format_args!("{opcode} {to}, {from}, {bytes}, {valid}"));
     }
 }
 

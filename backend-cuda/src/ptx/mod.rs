@@ -19,7 +19,7 @@ use anygemm_core::internal::target::Capabilities;
 
 pub use self::convert::{element, join, split};
 pub use self::hopper::Mbarrier;
-pub use self::memory::Address;
+pub use self::memory::{Address, Transfer};
 use self::value::Form;
 pub use self::value::{Type, Value};
 

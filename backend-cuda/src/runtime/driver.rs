@@ -1,53 +1,51 @@
 //! Asking the driver about a card, and reading its errors.
 
-use anygemm_core::internal::target::{Arch, Peaks, Sm, Target};
+use anygemm_core::internal::target::{Arch, Card, Sm, Target};
 use anygemm_core::{Error, Result};
 use cudarc::driver::sys::{CUdevice_attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
 
 use super::ffi::Driver;
 
-fn capability(context: &CudaContext) -> Result<(u32, u32)> {
-    let (major, minor) = context.compute_capability().checked()?;
-    Ok((major as u32, minor as u32))
-}
-
-/// The card's multiprocessors, the shared memory that a block may opt in to, and its peaks.
-fn limits(context: &CudaContext) -> Result<(u32, u32, Peaks)> {
+/// The card's row, with the shared memory that the driver gives it, and its multiprocessors, MHz and GB/s.
+fn card(context: &CudaContext) -> Result<(Card, [u32; 3])> {
     use CUdevice_attribute::*;
+    let (major, minor) = context.compute_capability().checked()?;
+    let card = Card::of((major as u32, minor as u32), &context.name().checked()?);
+    let mut card = card.ok_or_else(|| {
+        Error::Unavailable(format!("the card has compute capability {major}.{minor}, below 7.5"))
+    })?;
     let ask = |attribute| context.attribute(attribute).checked().map(|it| it as u32);
+    card.smem_per_block = ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
     let megahertz = |attribute| ask(attribute).map(|kilohertz| kilohertz / 1000);
     // Memory moves twice in a cycle. One that is shared with the CPU may report no clock.
     let bytes_per_cycle = ask(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 4;
     let gb_per_s = megahertz(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? * bytes_per_cycle / 1000;
     let typical = Sm::Sm75.typical().peaks;
     let known_or = |value: u32, guess: u32| if value > 0 { value } else { guess };
-    let peaks = Sm::peaks(
-        capability(context)?,
+    let sizes = [
+        ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         known_or(megahertz(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?, typical.megahertz),
         known_or(gb_per_s, typical.memory_gb_per_s),
-    );
-    let units = ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    Ok((units, ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?, peaks))
+    ];
+    Ok((card, sizes))
 }
 
 /// The newest target that the card runs and the driver compiles, with the card's own limits.
 pub fn target(context: &CudaContext) -> Result<Target> {
-    let ((major, minor), (units, smem, peaks)) = (capability(context)?, limits(context)?);
-    let ptx = Driver::get()?.ptx_version();
-    let mut runs = Sm::ALL.into_iter().rev().filter(|sm| sm.runs_on((major, minor)));
-    runs.find_map(|sm| sm.target_up_to(ptx, units, smem, peaks)).ok_or_else(|| {
-        Error::Unavailable(format!("the card has compute capability {major}.{minor}, below 7.5"))
-    })
+    let ((card, sizes), ptx) = (card(context)?, Driver::get()?.ptx_version());
+    let mut runs = Sm::ALL.into_iter().rev().filter(|sm| sm.runs_on(card.capability));
+    runs.find_map(|sm| sm.target_up_to(ptx, card, sizes))
+        .ok_or_else(|| Error::Unavailable("the driver is too old for this card".into()))
 }
 
 /// The target of this name on the card, with no more shared memory than is typical of it.
 pub fn named_target(context: &CudaContext, name: &str) -> Result<Target> {
-    let (capability, (units, smem, peaks), driver) =
-        (capability(context)?, limits(context)?, Driver::get()?);
+    let ((mut card, sizes), driver) = (card(context)?, Driver::get()?);
     match Target::named(name)? {
-        Target { arch: Arch::Nvidia(sm), smem_per_block, .. } if sm.runs_on(capability) => {
-            sm.target_up_to(driver.ptx_version(), units, smem.min(smem_per_block), peaks).ok_or_else(|| {
+        Target { arch: Arch::Nvidia(sm), smem_per_block, .. } if sm.runs_on(card.capability) => {
+            card.smem_per_block = card.smem_per_block.min(smem_per_block);
+            sm.target_up_to(driver.ptx_version(), card, sizes).ok_or_else(|| {
                 let ((major, minor), needed) = (driver.version, sm.ptx_version(None));
                 Error::Unsupported(format!(
                     "{name} kernels are PTX {needed}, which a driver with CUDA {major}.{minor} can't compile"

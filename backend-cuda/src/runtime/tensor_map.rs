@@ -71,7 +71,7 @@ fn encode_all(
     product: &Product,
     arguments: &ProductArguments,
 ) -> Result<[TensorMap; 5]> {
-    let fetch_bytes = if policy.partials { FETCH_BYTES / 2 } else { FETCH_BYTES };
+    let fetch_bytes = if policy.partials || policy.joins() { FETCH_BYTES / 2 } else { FETCH_BYTES };
     let input = |matrix: Layout, tile: &SmemTile, lines: u32| {
         let left_over = if tile.k_major { matrix.rows() as u32 % lines } else { 0 };
         let whole = Boxes::of_slab(matrix, tile, lines, fetch_bytes);

@@ -31,6 +31,7 @@ pub mod share;
 pub mod smem;
 pub mod source;
 pub mod specialised;
+pub mod staged;
 pub mod table;
 pub mod target;
 pub mod types;

@@ -16,8 +16,9 @@ pub enum Step {
     Decode { ahead: u32, slot: u32 },
     /// Stores a slot that has just been decoded into the tile's stage.
     StoreShared { ahead: u32, slot: u32 },
-    /// Starts copying a tile from global memory into its stage, as one group of copies.
-    CopyAsync { ahead: u32 },
+    /// Starts copying one of several equal parts of a tile from global memory into its stage. The parts
+    /// come in order, and are one group of copies.
+    CopyAsync { ahead: u32, part: u32, parts: u32 },
     /// Waits until at most `pending` of this thread's groups of copies are unfinished.
     Wait { pending: u32 },
     /// Waits for the whole block.
@@ -128,7 +129,9 @@ impl Pipeline {
         let first_read = [Barrier, ReadFragments { ahead: 0, slice: 0, set: 0 }];
         let prologue =
             [&[LoadGlobal { ahead: 0, slot: 0 }], &store(0, 0)[..], &first_read].concat();
-        let body = multiply_ahead(slices, LoadGlobal { ahead: 1, slot: 0 }, &store(1, 0));
+        let body =
+            [vec![LoadGlobal { ahead: 1, slot: 0 }], multiply_ahead(slices, &[], &store(1, 0))]
+                .concat();
         Self { prologue, body, stages: 2, slots: 1, sets: 2 }
     }
 
@@ -145,11 +148,15 @@ impl Pipeline {
         Self { prologue, body, stages: 1, slots: 1, sets: 1 }
     }
 
+    /// A tile's copies are spread among the products, since a wave that starts many at once waits for
+    /// their queue. They keep to the first half, so that with two stages they still have time to land.
     fn multistage(slices: u32, stages: u32) -> Self {
-        let (fetch, land) = (CopyAsync { ahead: stages - 1 }, Wait { pending: stages - 2 });
-        let mut prologue: Vec<Step> = (0..stages - 1).map(|ahead| CopyAsync { ahead }).collect();
+        let copy = |ahead, parts| (0..parts).map(move |part| CopyAsync { ahead, part, parts });
+        let (fetch, land) = (copy(stages - 1, slices / 2), Wait { pending: stages - 2 });
+        let mut prologue: Vec<Step> = (0..stages - 1).flat_map(|ahead| copy(ahead, 1)).collect();
         prologue.extend([land, Barrier, ReadFragments { ahead: 0, slice: 0, set: 0 }]);
-        Self { prologue, body: multiply_ahead(slices, fetch, &[land]), stages, slots: 0, sets: 2 }
+        let body = multiply_ahead(slices, &fetch.collect::<Vec<_>>(), &[land]);
+        Self { prologue, body, stages, slots: 0, sets: 2 }
     }
 }
 
@@ -163,14 +170,15 @@ fn multiply_in_turn(slices: u32) -> impl Iterator<Item = Step> {
     (0..slices).flat_map(|slice| [ReadFragments { ahead: 0, slice, set: 0 }, Multiply { set: 0 }])
 }
 
-/// Multiplies each slice while the next is read. `fetch` asks for a later tile, and `land` puts the
-/// next one in shared memory. The barrier comes before the last slice, whose products then hide the
-/// first read of the next tile.
-fn multiply_ahead(slices: u32, fetch: Step, land: &[Step]) -> Vec<Step> {
-    let mut body = vec![fetch];
+/// Multiplies each slice while the next is read. Each of the first slices has a step of `fetch`, which
+/// asks for a later tile, and `land` puts the next one in shared memory. The barrier comes before the
+/// last slice, whose products then hide the first read of the next tile.
+fn multiply_ahead(slices: u32, fetch: &[Step], land: &[Step]) -> Vec<Step> {
+    let (mut body, mut fetch) = (Vec::new(), fetch.iter());
     for slice in 1..slices {
-        let (set, previous) = (slice % 2, (slice - 1) % 2);
-        body.extend([ReadFragments { ahead: 0, slice, set }, Multiply { set: previous }]);
+        body.push(ReadFragments { ahead: 0, slice, set: slice % 2 });
+        body.extend(fetch.next());
+        body.push(Multiply { set: (slice - 1) % 2 });
     }
     let first_of_next = ReadFragments { ahead: 1, slice: 0, set: 0 };
     body.extend(land);

@@ -75,11 +75,25 @@ pub enum Mainloop {
         thread_tile: Option<[u32; 2]>,
         /// Whether each k tile is summed from zero, and then scaled and added to the accumulators.
         promotes: bool,
+        /// The *teams* of waves. Each multiplies its own part of every k tile, and at the end the first adds up their sums.
+        teams: u32,
+        decoding: Decoding,
     },
     /// B streams from global memory straight into each thread's sums.
     Vector { thread_tile: [u32; 2] },
     /// A producer feeds consumers.
     Specialised(Specialised),
+}
+
+/// Where a stepped mainloop decodes any weights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Decoding {
+    /// On their way to shared memory.
+    IntoStages,
+    /// On their way from there, where they are still [packed](super::staged).
+    IntoFragments,
+    /// The same, but fragments have the bare codes, and the sums of each group are scaled.
+    BareCodes,
 }
 
 /// A or B, as a kernel takes it: as rows by k.
@@ -123,7 +137,11 @@ impl Policy {
     pub(crate) fn with_factors(mut self) -> Self {
         if let Some((packing, along)) = self.types.weights.filter(|it| it.0.sparse().is_none()) {
             let rounds_to_f16 = match self.mainloop {
-                Mainloop::Stepped { .. } => self.input(along as usize).stage.dtype == DType::F16,
+                Mainloop::Stepped { decoding, .. } => match decoding {
+                    Decoding::IntoStages => self.input(along as usize).stage.dtype == DType::F16,
+                    Decoding::IntoFragments => self.types.a == DType::F16,
+                    Decoding::BareCodes => false,
+                },
                 Mainloop::Specialised(own) => self.types.a == DType::F16 && !own.promotes,
                 Mainloop::Vector { .. } => false,
             };
@@ -148,7 +166,11 @@ impl Policy {
     pub fn summation(&self) -> Option<Summation> {
         let Instruction { family, shape, a, sparse, .. } = self.instruction;
         let promotes = match self.mainloop {
-            Mainloop::Stepped { promotes, .. } => promotes,
+            Mainloop::Stepped { promotes, teams: 1, decoding, .. }
+                if decoding != Decoding::BareCodes =>
+            {
+                promotes
+            }
             Mainloop::Specialised(own) if own.pairs == 1 && !own.scales_groups(&self.types) => {
                 own.promotes
             }
@@ -201,9 +223,13 @@ impl Policy {
         of_type.max(BUSY_ROWS / self.tile.m.min(self.tile.n)).into()
     }
 
-    /// The slices in which a k tile is multiplied.
+    pub const fn teams(&self) -> u32 {
+        if let Mainloop::Stepped { teams, .. } = self.mainloop { teams } else { 1 }
+    }
+
+    /// The slices in which a wave multiplies its part of a k tile.
     pub const fn slices(&self) -> u32 {
-        self.tile.k / self.wave_tile.k
+        self.tile.k / self.teams() / self.wave_tile.k
     }
 
     /// The steps of a mainloop that has a list of them.

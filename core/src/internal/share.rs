@@ -6,6 +6,7 @@ use super::index::{Axis, Int};
 use super::instruction::Family;
 use super::operands::Slot;
 use super::policy::{Input, Policy};
+use super::smem::VECTOR_BYTES;
 use super::types::Types;
 
 /// The *factors* in a run. A factor is what an instruction reads of one row: an element, or the
@@ -94,6 +95,23 @@ impl Policy {
     /// The waves along m and n.
     pub const fn waves(&self) -> [u32; 2] {
         [self.tile.m / self.wave_tile.m, self.tile.n / self.wave_tile.n]
+    }
+
+    /// A wave's team, and its index in that team.
+    pub fn team_of<I: Int>(&self, wave: I) -> [I; 2] {
+        let [down, across] = self.waves();
+        match self.teams() {
+            1 => [wave.constant(0), wave],
+            _ => [wave.over(down * across), wave.modulo(down * across)],
+        }
+    }
+
+    /// The byte of shared memory at which a thread of a later team hands its `nth` vector of sums to its
+    /// twin in the first. The stages are done with by then. Neighbouring threads have neighbouring vectors.
+    pub fn handed_at<I: Int>(&self, thread: I, nth: u32) -> (I, u32) {
+        let team = self.threads / self.teams();
+        let own = (thread - thread.constant(team)).times(VECTOR_BYTES);
+        (own, nth * (self.threads - team) * VECTOR_BYTES)
     }
 
     /// The row and column in the tile at which a wave's part starts.

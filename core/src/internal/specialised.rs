@@ -1,6 +1,7 @@
 //! The data of a wave-specialised mainloop, in which a TMA producer feeds `wgmma` consumers.
 
-use super::index::Int;
+use super::batch::Batching;
+use super::index::{Axis, Int, Shape};
 use super::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 use super::types::Types;
 use crate::DType;
@@ -39,13 +40,15 @@ impl Specialised {
     /// The registers of a producer's thread, and of a consumer's, if a multiprocessor holds so many
     /// `blocks`. The producer gives up what the consumers gain, in units of eight. There are none to
     /// trade if each thread starts with as many as a consumer could want.
-    pub const fn registers(&self, blocks: u32) -> Option<[u32; 2]> {
+    pub fn registers(&self, types: &Types, blocks: u32) -> Option<[u32; 2]> {
         const OF_A_UNIT: u32 = 65_536;
-        const PRODUCER: u32 = 24;
         const ENOUGH: u32 = 240;
+        // The wave that copies scales has their addresses beside its walk along the groups.
+        let is_busy = types.scale_blocks.is_some() && types.batching != Batching::Single;
+        let producer = if is_busy { 40 } else { 24 };
         let each = OF_A_UNIT / blocks / self.threads() / 8 * 8;
-        let consumer = (each * (1 + self.consumers) - PRODUCER) / self.consumers / 8 * 8;
-        if each < ENOUGH { Some([PRODUCER, consumer]) } else { None }
+        let consumer = (each * (1 + self.consumers) - producer) / self.consumers / 8 * 8;
+        if each < ENOUGH { Some([producer, consumer]) } else { None }
     }
 
     /// Whether it multiplies the bare codes of weights, and scales the sums of each group.
@@ -66,6 +69,50 @@ impl Specialised {
         let buffers = PAIR_WAVES * BUFFERS_PER_WAVE * smem.staging.map_or(0, |it| it.tile.size());
         let own = (wave.times(32) + lane).times(VECTOR_BYTES);
         (own, smem.offset_staging() + buffers + nth * PAIR_WAVES * 32 * VECTOR_BYTES)
+    }
+}
+
+/// The block scales in a stage: those of the tile's rows, and then those of its columns.
+#[derive(Debug, Clone, Copy)]
+pub struct StagedScales {
+    /// The rows of D that share a scale, and the columns.
+    pub blocks: [u32; 2],
+    tile: Shape,
+}
+
+impl StagedScales {
+    pub const BYTES: u32 = DType::F32.size();
+
+    pub fn of(types: &Types, tile: Shape) -> Option<Self> {
+        types.scale_blocks.map(|blocks| Self { blocks, tile })
+    }
+
+    /// Whether every tile has whole blocks, or lies in one.
+    pub fn are_aligned(&self) -> bool {
+        let sides = self.blocks.into_iter().zip([self.tile.m, self.tile.n]);
+        sides
+            .into_iter()
+            .all(|(block, side)| side.is_multiple_of(block) || block.is_multiple_of(side))
+    }
+
+    pub fn count(&self, axis: Axis) -> u32 {
+        self.tile.along(axis).div_ceil(self.blocks[axis as usize])
+    }
+
+    /// The byte at which those along an axis start.
+    pub fn start(&self, axis: Axis) -> u32 {
+        let before = if axis == Axis::N { self.count(Axis::M) } else { 0 };
+        (before * Self::BYTES).next_multiple_of(VECTOR_BYTES)
+    }
+
+    pub fn tile(&self) -> SmemTile {
+        let all = self.start(Axis::N) / Self::BYTES + self.count(Axis::N);
+        SmemTile::plain(DType::F32, [1, all], VECTOR_BYTES)
+    }
+
+    /// The registers of a consumer's thread that hold scales of columns. It has a quarter of those.
+    pub fn registers(&self) -> u32 {
+        self.count(Axis::N) / 4
     }
 }
 

@@ -38,6 +38,12 @@ const CUDA: &[Family] = &[
     family("--precision f16 --batch 100 --layout rrr", 12, heads),
     family("--precision bf16 --groups 8", 12, experts),
     family("--precision bf16 --target sm_80", 24, small),
+    family("--precision f16 --target sm_89", 20, small),
+    family("--precision f16 --target sm_75", 12, small),
+    family("--precision f16 --weights int4 --target sm_80", 32, small),
+    family("--precision f16 --weights q4_k --target sm_89", 24, small),
+    family("--precision bf16 --weights q8_0 --target sm_80", 12, small),
+    family("--precision f16 --weights q4_0 --target sm_75", 12, small),
 ];
 
 const WGPU: &[Family] = &[

@@ -3,16 +3,16 @@
 use anygemm_core::Schedule;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::packing::{CHUNK, Shift};
-use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised};
+use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised, StagedScales};
 
 use super::fragments::{Kept, Weights};
 use super::join::Join;
 use super::store::Store;
 use super::wgmma::{self, Descriptor, Wgmma};
-use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP};
+use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP, scales};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
-use crate::kernels::promotion::Promotion;
+use crate::kernels::promotion::promote;
 use crate::kernels::site::{Site, Tiles};
 use crate::kernels::weights::{Group, inverse};
 use crate::ptx::{Address, Type, Value};
@@ -164,7 +164,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         ptx.comment("Mainloop.");
         if self.block.own.promotes {
             clear();
-            ptx.when(has_k, || self.promoting_mainloop(work, tiles));
+            ptx.when(has_k, || self.promoting_mainloop(work));
             at_last();
         } else {
             let without_k = || {
@@ -240,14 +240,14 @@ impl<'b, 'k> Consumer<'b, 'k> {
 
     /// Sums each k tile from zero on the tensor cores, and adds it up in true f32. While one consumer
     /// adds, the other has the tensor cores.
-    fn promoting_mainloop(&self, work: &Work<'k>, tiles: &Tiles<'k>) {
-        let (ptx, ring, depth) = (self.block.ptx, &self.ring, self.block.policy.tile.k);
-        let first = tiles.site(work.unit.tile).plus(self.in_tile);
-        let promotion = Promotion::new(&first, &self.runs(), work.unit.first_k_tile * depth, depth);
+    fn promoting_mainloop(&self, work: &Work<'k>) {
+        let (block @ Block { ptx, policy, .. }, ring) = (self.block, &self.ring);
+        let first = [0, 1].map(|axis| self.in_tile[axis] - block.corner()[axis]);
         let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
         ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |k_tile| {
-            let scales = promotion.take_scales();
             ring.wait_until_full();
+            let factors = StagedScales::of(&policy.types, policy.tile)
+                .map(|staged| scales::read(block, staged, ring.stage, first, &self.runs()));
             match self.a {
                 Left::Quantised(weights) => self.promote_groups(weights),
                 _ => {
@@ -259,7 +259,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
                             !ptx.always(),
                         );
                         self.wait(fragment as usize + 1 == self.sums.len());
-                        promotion.add(&runs(fragment, sums), &runs(fragment, &terms), &scales);
+                        promote(&runs(fragment, sums), &runs(fragment, &terms), factors.as_ref());
                     }
                 }
             }

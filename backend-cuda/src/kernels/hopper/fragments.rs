@@ -76,7 +76,7 @@ impl<'k> Chunk<'k> {
     pub fn groups(&self, k: u32) -> [Group<'k>; 2] {
         [0, 1].map(|it| Group {
             inverse: self.inverses[it],
-            ..Group::at(self.packing, &self.records[it], k)
+            ..Group::at(self.packing, |word| self.records[it][word as usize], k)
         })
     }
 

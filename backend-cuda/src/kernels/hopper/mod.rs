@@ -11,11 +11,12 @@ mod fragments;
 mod join;
 mod producer;
 mod ring;
+mod scales;
 mod store;
 mod wgmma;
 
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::specialised::Specialised;
+use anygemm_core::internal::specialised::{Specialised, StagedScales};
 
 use self::join::Join;
 pub(crate) use self::producer::{lines_per_block, packed_boxes};
@@ -64,7 +65,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
     super::admit_next_kernel(ptx, policy);
 
     let trade = |direction: &str, role: usize| {
-        if let Some(registers) = own.registers(policy.blocks_per_unit) {
+        if let Some(registers) = own.registers(&policy.types, policy.blocks_per_unit) {
             ptx.emit(format_args!("setmaxnreg.{direction}.sync.aligned.u32 {}", registers[role]));
         }
     };
@@ -72,6 +73,9 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
         ptx.comment("Producer.");
         trade("dec", 0);
         ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || producer::run(&block)));
+        if let Some(staged) = StagedScales::of(&policy.types, policy.tile) {
+            ptx.when(wave.eq(1), || scales::copy(&block, staged));
+        }
     };
     let consume = || {
         ptx.comment("Consumers.");

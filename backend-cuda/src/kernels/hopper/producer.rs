@@ -15,7 +15,7 @@ use anygemm_core::internal::specialised::PANEL_COLUMNS;
 use super::{Block, Ring};
 use crate::kernels::job::Record;
 use crate::kernels::site::Site;
-use crate::ptx::{Address, Mbarrier, Ptx, Value};
+use crate::ptx::{Address, Mbarrier, Ptx, Type, Value};
 
 /// The lines of A's and of B's tile that one block loads. Blocks side by side in a cluster need the
 /// same tile of A, and blocks one above the other the same tile of B: each loads a part for all.
@@ -31,7 +31,11 @@ pub fn packed_boxes(packing: &Packing) -> [u32; 2] {
 
 pub(super) fn run(block: &Block<'_, '_>) {
     let Block { ptx, policy, .. } = block;
-    let ring = Ring::new(ptx, policy);
+    let (ring, order) = (Ring::new(ptx, policy), block.job.order);
+    // An operand that no second cluster reads shouldn't push the other one, or D, out of the cache.
+    let is_single = ptx.constant(Type::Pred, (policy.types.batching == Batching::Single).into());
+    let evictions =
+        [order.tiles_n, order.tiles_m].map(|readers| ptx.eviction(is_single & readers.eq(1)));
 
     block.for_each_unit(|_, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {
@@ -50,7 +54,9 @@ pub(super) fn run(block: &Block<'_, '_>) {
                 ring.wait_until_empty();
                 let (full, k) = (ring.full(ring.stage), k_tile * policy.tile.k);
                 full.arrive_expecting(bytes);
-                [&a, &b].iter().for_each(|part| part.fetch(k, Goal::Stage(ring.stage, full)));
+                for (part, eviction) in [&a, &b].into_iter().zip(evictions) {
+                    part.fetch(k, Goal::Stage(ring.stage, full, eviction));
+                }
                 ring.advance();
             });
         });
@@ -95,21 +101,23 @@ trait Part<'k> {
 #[derive(Clone, Copy)]
 enum Goal<'k> {
     Cache,
-    /// A stage, whose barrier counts the bytes.
-    Stage(Value<'k>, Mbarrier<'k>),
+    /// A stage, whose barrier counts the bytes, with a policy for the cache.
+    Stage(Value<'k>, Mbarrier<'k>, Value<'k>),
 }
 
 impl<'k> Goal<'k> {
     /// The bytes from the first stage to this one.
     fn offset(self, ptx: &'k Ptx, stage_bytes: u32) -> Value<'k> {
-        if let Self::Stage(stage, _) = self { stage * stage_bytes } else { ptx.u32(0) }
+        if let Self::Stage(stage, ..) = self { stage * stage_bytes } else { ptx.u32(0) }
     }
 
     /// Starts fetching the box at `corner`, which lands at `to` in so many `blocks`.
     fn fetch(self, to: Address<'k>, map: Value<'k>, corner: &[Value<'k>], blocks: u32) {
         match self {
             Self::Cache => map.ptx.tma_prefetch(map, corner),
-            Self::Stage(_, full) => map.ptx.tma_load(to, map, corner, full, blocks),
+            Self::Stage(_, full, eviction) => {
+                map.ptx.tma_load(to, map, corner, full, blocks, eviction)
+            }
         }
     }
 }

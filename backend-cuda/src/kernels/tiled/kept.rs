@@ -8,7 +8,7 @@ use anygemm_core::internal::share::TileCopy;
 use super::Feed;
 use crate::kernels::global::Planes;
 use crate::kernels::sparse::RECORD_BYTES;
-use crate::ptx::{Address, Value};
+use crate::ptx::{Address, Transfer, Value};
 
 /// A thread's part: one column's vector in some of the lines, and perhaps its record.
 pub struct Kept<'k> {
@@ -30,7 +30,7 @@ impl<'k> Kept<'k> {
 }
 
 impl<'k> Feed<'k> for Kept<'k> {
-    fn copy(&self, stage: Value<'k>, k_left: Value<'k>) {
+    fn transfers(&self, stage: Value<'k>, k_left: Value<'k>) -> Vec<Transfer<'k>> {
         let (ptx, packing, k) = (stage.ptx, self.planes.packing, self.next_k.get());
         let (depth, [_, first_k]) = (packing.staged_depth(), self.copy.position(ptx.thread()));
         self.next_k.set(k + depth);
@@ -38,24 +38,24 @@ impl<'k> Feed<'k> for Kept<'k> {
             (self.planes.columns.gt(0) & k_left.gt(from)).select(ptx.u32(bytes), 0)
         };
         let to = Address::shared(stage + ptx.thread() * VECTOR_BYTES);
-        for [_, skipped] in self.copy.places(self.copy.patch) {
-            let from = first_k + skipped;
-            let [line, ..] = packing.kept_place(k % CHUNK + from);
-            let vector = Address::global(self.planes.vector(k / CHUNK, line));
-            to.plus(packing.lines(skipped) * self.columns * VECTOR_BYTES).copy_async(
-                vector,
-                VECTOR_BYTES,
-                valid(from, VECTOR_BYTES),
-            );
-        }
-        ptx.when(first_k.eq(0), || {
-            let bytes = RECORD_BYTES * depth / CHUNK;
-            let part = Address::global(self.planes.record(k / CHUNK) + (k % CHUNK / 8).wide());
-            to.plus(packing.staged(self.columns)[0]).copy_async(
-                part,
-                bytes,
-                valid(ptx.u32(0), bytes),
-            );
-        });
+        let vector = |[_, skipped]: [u32; 2]| {
+            let [line, ..] = packing.kept_place(k % CHUNK + first_k + skipped);
+            Transfer {
+                to: to.plus(packing.lines(skipped) * self.columns * VECTOR_BYTES),
+                from: Address::global(self.planes.vector(k / CHUNK, line)),
+                bytes: VECTOR_BYTES,
+                valid: valid(first_k + skipped, VECTOR_BYTES),
+                guard: ptx.always(),
+            }
+        };
+        let bytes = RECORD_BYTES * depth / CHUNK;
+        let record = Transfer {
+            to: to.plus(packing.staged(self.columns)[0]),
+            from: Address::global(self.planes.record(k / CHUNK) + (k % CHUNK / 8).wide()),
+            bytes,
+            valid: valid(ptx.u32(0), bytes),
+            guard: first_k.eq(0),
+        };
+        self.copy.places(self.copy.patch).into_iter().map(vector).chain([record]).collect()
     }
 }

@@ -9,7 +9,7 @@ use anygemm_core::internal::smem::{SmemTile, VECTOR_BYTES};
 use super::Feed;
 use crate::kernels::global::Matrix;
 use crate::kernels::shared::Cursor;
-use crate::ptx::{Address, Type, Value, join, split};
+use crate::ptx::{Address, Transfer, Type, Value, join, split};
 
 /// A thread's part in loading one operand. Threads stand side by side along the operand's lines in
 /// global memory, a pack each, and step down the lines together. What is outside the operand is zero.
@@ -96,14 +96,18 @@ impl<'k> Feed<'k> for Loader<'k> {
         }
     }
 
-    fn copy(&self, stage: Value<'k>, k_left: Value<'k>) {
+    fn transfers(&self, stage: Value<'k>, k_left: Value<'k>) -> Vec<Transfer<'k>> {
         let tile = self.take_tile(k_left);
         let (along, across) = (usize::from(self.along_k), usize::from(!self.along_k));
         let bytes_in_line =
             tile.extents[along].at_most(stage.constant(self.pack)) * self.dtype.size();
-        for (at, address) in self.packs(tile) {
-            let valid = tile.extents[across].gt(at[across]).select(bytes_in_line, 0);
-            self.cursor.at(stage, at).copy_async(address, VECTOR_BYTES, valid);
-        }
+        let transfer = |(at, from): ([u32; 2], _)| Transfer {
+            to: self.cursor.at(stage, at),
+            from,
+            bytes: VECTOR_BYTES,
+            valid: tile.extents[across].gt(at[across]).select(bytes_in_line, 0),
+            guard: stage.ptx.always(),
+        };
+        self.packs(tile).map(transfer).collect()
     }
 }

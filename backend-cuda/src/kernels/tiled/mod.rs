@@ -5,25 +5,32 @@
 
 mod decoder;
 mod fma;
+mod fragments;
 mod kept;
 mod loader;
 mod mma;
+mod packed;
+mod teams;
+mod unpacker;
+
+use std::cell::RefCell;
 
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::pipeline::{Pipeline, Step};
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::policy::{Decoding, Policy};
 use anygemm_core::internal::share::TileCopy;
 
 use self::decoder::Decoder;
 use self::kept::Kept;
 use self::loader::Loader;
+use self::packed::Packed;
 use super::epilogue::{Epilogue, Run, finish, map};
 use super::job::{Job, Work};
-use super::promotion::Promotion;
+use super::promotion::{LoadedScales, promote};
 use super::site::{Site, Tiles};
 use super::weights;
-use crate::ptx::{Ptx, Value};
+use crate::ptx::{Ptx, Transfer, Value};
 
 /// A thread's part in bringing the tiles of one operand to shared memory. `k_left` is the k that is
 /// left from the next tile's start.
@@ -41,8 +48,8 @@ trait Feed<'k> {
         unreachable!("no policy takes this operand through registers")
     }
 
-    /// Starts copying the next tile into the stage at `stage`.
-    fn copy(&self, _stage: Value<'k>, _k_left: Value<'k>) {
+    /// What copies the next tile into the stage at `stage`.
+    fn transfers(&self, _stage: Value<'k>, _k_left: Value<'k>) -> Vec<Transfer<'k>> {
         unreachable!("no policy copies this operand as it is")
     }
 }
@@ -58,7 +65,7 @@ trait Multiplier<'k> {
     fn sums(&self) -> ([Value<'k>; 2], Vec<Run<'k>>);
 }
 
-pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool) {
+pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool, decoding: Decoding) {
     let job = Job::load(ptx, policy.types);
     let work = job.work(policy, ptx.block());
     let site = Tiles::only(&job, work.tile, work.unit.tile);
@@ -66,22 +73,23 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool) {
 
     let multiplier: Box<dyn Multiplier<'_>> = match policy.instruction.family {
         Family::Fma => Box::new(fma::Fma::new(ptx, policy, pipeline.sets)),
-        _ => Box::new(mma::Mma::new(policy, policy.wave_origin(ptx.wave()), pipeline.sets)),
+        _ => Box::new(mma::Mma::new(policy, decoding, &site, pipeline.sets)),
     };
-    let mainloop = Mainloop::new(&site, policy, &work, &pipeline, &*multiplier);
+    let mainloop = Mainloop::new(&site, policy, decoding, &work, &pipeline, &*multiplier);
     let (in_tile, terms) = multiplier.sums();
     let sums = if promotes { map(&terms, |_, zero| ptx.variable(zero)) } else { terms.clone() };
 
     ptx.wait_for_previous_kernel();
     ptx.when(work.unit.k_tiles.gt(0), || {
         let first_k = work.unit.first_k_tile * policy.tile.k;
-        let promotion = Promotion::new(&site.plus(in_tile), &sums, first_k, policy.tile.k);
+        let scales = LoadedScales::new(&site.plus(in_tile), &sums, first_k, policy.tile.k);
         mainloop.run(&pipeline, || {
-            promotion.add(&sums, &terms, &promotion.take_scales());
+            promote(&sums, &terms, scales.as_ref().map(LoadedScales::take).as_ref());
             terms.iter().flat_map(|run| &run.values).for_each(|term| term.set(0));
         });
     });
     super::admit_next_kernel(ptx, policy);
+    teams::join(ptx, policy, &sums);
 
     finish(&work, &site, in_tile, &sums, |first| {
         Epilogue { first, c: policy.c }.store(&sums, policy.d)
@@ -97,12 +105,15 @@ struct Mainloop<'m, 'k> {
     k_left: Value<'k>,
     tiles_left: Value<'k>,
     stage: Value<'k>,
+    /// Those of the tile that is being copied.
+    transfers: RefCell<Vec<Transfer<'k>>>,
 }
 
 impl<'m, 'k> Mainloop<'m, 'k> {
     fn new(
         site @ Site { job, origin }: &Site<'k>,
         policy: &'m Policy,
+        decoding: Decoding,
         work: &Work<'k>,
         pipeline: &Pipeline,
         multiplier: &'m dyn Multiplier<'k>,
@@ -114,6 +125,9 @@ impl<'m, 'k> Mainloop<'m, 'k> {
             match job.planes(operand).map(|planes| planes.from(origin[operand])) {
                 Some(planes) if policy.instruction.sparse => {
                     Box::new(Kept::new(planes, first_k, copy, input.rows))
+                }
+                Some(planes) if decoding != Decoding::IntoStages => {
+                    Box::new(Packed::new(planes, first_k, input.rows, policy.teams(), slots))
                 }
                 Some(planes) => {
                     let at = |column| {
@@ -137,6 +151,7 @@ impl<'m, 'k> Mainloop<'m, 'k> {
                 .variable(job.k().beyond(first_k).at_most(work.unit.k_tiles * policy.tile.k)),
             tiles_left: ptx.variable(work.unit.k_tiles),
             stage: ptx.variable(ptx.u32(0)),
+            transfers: RefCell::default(),
         }
     }
 
@@ -177,15 +192,27 @@ impl<'m, 'k> Mainloop<'m, 'k> {
             Step::LoadGlobal { slot, .. } => {
                 let k_left = self.take_k_tile();
                 loaders.for_each(|it| it.load(slot as usize, k_left));
+                if self.policy.instruction.family == Family::MmaSync {
+                    // Or ptxas moves the loads down to their stores, and no product hides them.
+                    ptx.wave_barrier();
+                }
             }
             Step::Decode { slot, .. } => loaders.for_each(|it| it.decode(slot as usize)),
             Step::StoreShared { ahead, slot } => {
                 loaders.zip(stages(ahead)).for_each(|(it, stage)| it.store(slot as usize, stage));
             }
-            Step::CopyAsync { ahead } => {
-                let k_left = self.take_k_tile();
-                loaders.zip(stages(ahead)).for_each(|(it, stage)| it.copy(stage, k_left));
-                ptx.commit_copies();
+            Step::CopyAsync { ahead, part, parts } => {
+                let mut transfers = self.transfers.borrow_mut();
+                if part == 0 {
+                    let k_left = self.take_k_tile();
+                    let each = loaders.zip(stages(ahead));
+                    transfers.extend(each.flat_map(|(it, stage)| it.transfers(stage, k_left)));
+                }
+                let share = transfers.len().div_ceil((parts - part) as usize);
+                transfers.drain(..share).for_each(Transfer::start);
+                if part + 1 == parts {
+                    ptx.commit_copies();
+                }
             }
             Step::Promote => promote(),
             Step::Wait { pending } => ptx.wait_for_copies(pending),

@@ -2,7 +2,7 @@
 
 use super::product::{Operand, Product};
 use crate::DType;
-use crate::internal::index::Int;
+use crate::internal::index::{Axis, Int};
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Aliasing, Policy};
 use crate::internal::smem::VECTOR_BYTES;
@@ -95,8 +95,10 @@ impl Reduce {
     /// A thread sums this many neighbours in a row.
     pub const WIDTH: u32 = 4;
 
-    pub const fn of(policy: &Policy) -> Self {
-        let (Policy { types, c, d, aliasing, .. }, tile) = (*policy, policy.cluster_tile());
+    pub fn of(policy: &Policy) -> Self {
+        let (Policy { types, aliasing, .. }, tile) = (*policy, policy.cluster_tile());
+        let [c, d] =
+            [policy.c, policy.d].map(|it| if it.along == Axis::N { it } else { it.by_elements() });
         Self { types, tile: [tile.m, tile.n], c, d, aliasing }
     }
 

@@ -138,7 +138,9 @@ fn summation(target: &Target, problem: &Problem, options: &PlanOptions) -> Optio
     }
     let all =
         [false, true].into_iter().flat_map(|it| policies(target, &Operands::new(problem, it)));
-    all.filter(|it| check_limits(target, it).is_ok()).filter_map(|it| it.summation()).max()
+    let fast =
+        all.filter(|it| check_limits(target, it).is_ok() && !target.emulates(it.instruction));
+    fast.filter_map(|it| it.summation()).max()
 }
 
 fn keeps_order(problem: &Problem, options: &PlanOptions) -> bool {

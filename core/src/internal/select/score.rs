@@ -3,6 +3,7 @@
 use super::catalogue;
 use crate::internal::batch::Batching;
 use crate::internal::launch::{Launch, Region};
+use crate::internal::order::Partition;
 use crate::internal::plan::lower::{Lowering, Refusal};
 use crate::internal::plan::{Choice, Kernel, Pass, Product, Task};
 use crate::internal::policy::Policy;
@@ -125,8 +126,9 @@ pub(crate) fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec
     } else if can_split(policy) {
         let filling = filling.min(k_tiles / 2);
         splits.extend([filling, filling / 2].into_iter().filter(|&it| it > 1).map(Split::Slices));
-        if policy.workers(target).is_some_and(|it| !tiles.is_multiple_of(it.into())) && k_tiles > 8
-        {
+        let has_tail =
+            |workers| Partition::new(tiles as u32, k_tiles, Split::Stream, workers).tail() > 0;
+        if k_tiles > 8 && policy.workers(target).is_some_and(has_tail) {
             splits.push(Split::Stream);
         }
     }

@@ -2,14 +2,16 @@
 //! emitted and checked on any machine.
 
 mod amd;
+mod cards;
 mod nvidia;
 mod wgsl;
 
 pub use amd::Gfx;
+pub use cards::Card;
 pub use nvidia::{PtxVersion, Sm};
 pub use wgsl::{Class, Compiler, Wgsl};
 
-use super::instruction::Instruction;
+use super::instruction::{Family, Instruction};
 use crate::{DType, Error, Result};
 
 /// The language of a target's kernels, and its dialect.
@@ -42,6 +44,10 @@ pub struct Capabilities {
     pub overlap_launches: bool,
     /// Store from registers to the shared memory of another block of the cluster, and count that on its barrier.
     pub store_async: bool,
+    /// Be told that the positions of sparse values are in order. Blackwell emulates `mma.sp` unless it is.
+    pub ordered_metadata: bool,
+    /// Multiply 8-bit floats in `mma.sync` only by widening them to f16.
+    pub widens_fp8: bool,
     /// Round two f32 to one of these types in one instruction.
     pub round_pairs: &'static [DType],
 }
@@ -95,6 +101,11 @@ impl Target {
             None if name == "wgsl" => Ok(Wgsl::named()),
             None => Err(Error::unknown("target", name, Self::names())),
         }
+    }
+
+    /// Whether the device runs this `mma.sync` more slowly than its FMAs.
+    pub fn emulates(&self, instruction: Instruction) -> bool {
+        instruction.family == Family::MmaSync && self.peaks.matrix[0] < self.peaks.fma[0]
     }
 
     pub const fn name(&self) -> &'static str {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Arch, Capabilities, Peaks, Target};
+use super::{Arch, Capabilities, Card, Target};
 use crate::DType::{self, *};
 use crate::internal::index::Shape;
 use crate::internal::instruction::{Family, Instruction};
@@ -27,6 +27,8 @@ pub struct PtxVersion(pub u32, pub u32);
 impl PtxVersion {
     /// The first that has `st.async`.
     pub const STORE_ASYNC: Self = Self(8, 1);
+    /// The first that has `mma.sp::ordered_metadata`.
+    pub const ORDERED_METADATA: Self = Self(8, 5);
 }
 
 impl std::fmt::Display for PtxVersion {
@@ -42,31 +44,37 @@ struct Row {
     cards: RangeInclusive<(u32, u32)>,
     /// The oldest PTX that has all that every one of its kernels uses.
     ptx: PtxVersion,
-    /// A typical card's multiprocessors, its shared memory for a block, its MHz and its GB/s.
-    typical: [u32; 4],
+    /// A typical card's name, and its multiprocessors, MHz and GB/s.
+    typical: (&'static str, [u32; 3]),
     can: Capabilities,
 }
 
 impl Sm {
     pub const ALL: [Self; 4] = [Self::Sm75, Self::Sm80, Self::Sm89, Self::Sm90a];
 
-    /// The typical cards are the T4, the A100, the RTX 4090 and the H100 SXM.
     const fn row(self) -> Row {
         const ANY: (u32, u32) = (u32::MAX, 0);
         let turing = Capabilities {
             copy_async: false,
             overlap_launches: false,
             store_async: false,
+            ordered_metadata: false,
+            widens_fp8: false,
             round_pairs: &[],
         };
         let ampere = Capabilities { copy_async: true, round_pairs: &[F16, Bf16], ..turing };
         let ada = Capabilities { round_pairs: &[F16, Bf16, Fp8, Bf8], ..ampere };
         let hopper = Capabilities { overlap_launches: true, store_async: true, ..ada };
+        let ada = Capabilities { ordered_metadata: true, ..ada };
         let (name, cards, (major, minor), typical, can) = match self {
-            Self::Sm75 => ("sm_75", (7, 5)..=ANY, (6, 5), [40, 65_536, 1590, 320], turing),
-            Self::Sm80 => ("sm_80", (8, 0)..=ANY, (7, 0), [108, 166_912, 1410, 1555], ampere),
-            Self::Sm89 => ("sm_89", (8, 9)..=ANY, (8, 1), [128, 101_376, 2520, 1008], ada),
-            Self::Sm90a => ("sm_90a", (9, 0)..=(9, 0), (8, 0), [132, 232_448, 1980, 3352], hopper),
+            Self::Sm75 => ("sm_75", (7, 5)..=ANY, (6, 5), ("T4", [40, 1590, 320]), turing),
+            Self::Sm80 => ("sm_80", (8, 0)..=ANY, (7, 0), ("A100", [108, 1410, 1555]), ampere),
+            Self::Sm89 => {
+                ("sm_89", (8, 9)..=ANY, (8, 1), ("GeForce RTX 4090", [128, 2520, 1008]), ada)
+            }
+            Self::Sm90a => {
+                ("sm_90a", (9, 0)..=(9, 0), (8, 0), ("H100 SXM", [132, 1980, 3352]), hopper)
+            }
         };
         Row { name, cards, ptx: PtxVersion(major, minor), typical, can }
     }
@@ -93,51 +101,32 @@ impl Sm {
     }
 
     pub fn typical(self) -> Target {
-        let Row { typical: [units, smem, megahertz, gb_per_s], cards, .. } = self.row();
-        self.target(units, smem, Self::peaks(*cards.start(), megahertz, gb_per_s))
+        let Row { typical: (name, sizes), cards, .. } = self.row();
+        self.target(Card::of(*cards.start(), name).expect("each target has a card"), sizes)
     }
 
-    /// Of a card with this compute capability and these clocks. The rates are those of NVIDIA's
-    /// whitepapers, for sums in f32, which GeForce cards make at half the speed of their twins.
-    pub fn peaks(capability: (u32, u32), megahertz: u32, memory_gb_per_s: u32) -> Peaks {
-        let (fma, matrix, matrix_from_smem) = match capability {
-            (7, _) => ([64, 2], [512, 2], 0),
-            (8, 0) => ([64, 32], [1024, 64], 0),
-            // `mma.sync` reaches five eighths of what `wgmma` does.
-            (9, _) => ([128, 64], [1280, 128], 2048),
-            (10, _) => ([128, 64], [1024, 64], 0),
-            _ => ([128, 2], [256, 2], 0),
-        };
-        Peaks { megahertz, memory_gb_per_s, fma, matrix, matrix_from_smem }
-    }
-
-    /// A card with this many multiprocessors, and this much shared memory for a block that opts in.
-    pub fn target(self, units: u32, smem_per_block: u32, peaks: Peaks) -> Target {
+    /// On a card with so many multiprocessors, MHz and GB/s.
+    pub fn target(self, card: Card, [units, megahertz, gb_per_s]: [u32; 3]) -> Target {
         Target {
             arch: Arch::Nvidia(self),
-            smem_per_block,
+            smem_per_block: card.smem_per_block,
             threads_per_block: 1024,
             wave_sizes: [32, 32],
             units,
-            peaks,
+            peaks: card.peaks(megahertz, gb_per_s),
             instructions: self.instructions(),
-            can: self.row().can,
+            can: Capabilities { widens_fp8: card.widens_fp8, ..self.row().can },
             limits: None,
         }
     }
 
     /// The same card under a driver that compiles PTX up to `newest`, without the instructions that
     /// came later. It is `None` if the target itself did.
-    pub fn target_up_to(
-        self,
-        newest: PtxVersion,
-        units: u32,
-        smem: u32,
-        peaks: Peaks,
-    ) -> Option<Target> {
-        let mut target = self.target(units, smem, peaks);
+    pub fn target_up_to(self, newest: PtxVersion, card: Card, sizes: [u32; 3]) -> Option<Target> {
+        let mut target = self.target(card, sizes);
         target.instructions.retain(|&it| self.ptx_version(Some(it)) <= newest);
         target.can.store_async &= PtxVersion::STORE_ASYNC <= newest;
+        target.can.ordered_metadata &= PtxVersion::ORDERED_METADATA <= newest;
         (self.ptx_version(None) <= newest).then_some(target)
     }
 

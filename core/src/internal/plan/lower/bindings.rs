@@ -2,11 +2,16 @@
 
 use std::ops::Range;
 
-use super::{Lowering, Refusal};
+use super::{Lowering, Refusal, in_aligned_rows};
+use crate::internal::instruction::Family;
 use crate::internal::launch::Slot;
-use crate::internal::plan::{Operand, Product, Reduce};
+use crate::internal::plan::{Kernel, Operand, Product, Reduce};
 use crate::internal::policy::{Aliasing, Policy};
 use crate::internal::smem::VECTOR_BYTES;
+
+/// On an H100, cooperative matrices take 1.4 times as long if their inputs are bound as writable. From so
+/// many multiply-adds on, that costs more than a pass that copies A.
+const WORTH_A_COPY: f64 = 4e8;
 
 /// Some bytes of the buffer in a slot.
 type Window = (Slot, Range<u64>);
@@ -35,6 +40,24 @@ impl Lowering<'_> {
         let dense = [&product.a, &product.b].into_iter().filter(|it| it.layout.format().is_none());
         let reads = dense.chain(product.planes.iter().flatten()).chain(terms(product));
         self.aliasing(reads, slots.map_or(window(&product.d), |bytes| (Slot::Workspace, bytes)))
+    }
+
+    /// Whether the problem's A moves out of D's buffer: if no kernel can read it there, or not fast.
+    pub(super) fn evicts(&self, policy: &Policy, product: &Product) -> bool {
+        match self.product_aliasing(policy, product, None) {
+            Ok(Aliasing::Apart) => {}
+            aliasing => return aliasing.is_err(),
+        }
+        let mut moved = *product;
+        let a = if self.choice.swapped { &mut moved.b } else { &mut moved.a };
+        let (was, bytes) =
+            (std::mem::replace(&mut a.slot, Slot::Workspace), in_aligned_rows(a.layout).1);
+        let copies = |kernel: &Kernel| matches!(kernel, Kernel::Repack(it) if !it.gathers);
+        policy.instruction.family == Family::Cooperative
+            && product.size().volume() >= WORTH_A_COPY
+            && (was != Slot::Workspace && bytes <= self.allowed - self.used)
+            && (!self.planned || self.kernels.iter().any(copies))
+            && self.product_aliasing(policy, &moved, None) == Ok(Aliasing::None)
     }
 
     pub(super) fn reduce_aliasing(

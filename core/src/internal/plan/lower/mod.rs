@@ -126,8 +126,7 @@ impl<'a> Lowering<'a> {
             let sorted = self.copy(from, Some(order), false)?;
             if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
         }
-        // The problem's A moves out of D's buffer, if no kernel can read it there.
-        let evicts = !has_slots && self.product_aliasing(&policy, &product, None).is_err();
+        let evicts = !has_slots && self.evicts(&policy, &product);
         self.input(0, &mut product.a, policy.a, evicts && !self.choice.swapped)?;
         self.input(1, &mut product.b, policy.b, evicts && self.choice.swapped)?;
 

@@ -5,7 +5,7 @@ use crate::Schedule::{self, Basic, DoubleBuffer, Interwave, Prefetch};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::Instruction;
 use crate::internal::lanes::{Lanes, SIDE};
-use crate::internal::policy::{Access, Aliasing, Mainloop, Policy};
+use crate::internal::policy::{Access, Aliasing, Decoding, Mainloop, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{BANK_LINE_BYTES, Smem, SmemTile, VECTOR_BYTES};
@@ -159,6 +159,8 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
             slots: if schedule == Prefetch { waiting } else { 1 },
             thread_tile: lanes.is_none().then_some([m / FMA_SIDE, n / FMA_SIDE]),
             promotes: operands.types.scale_blocks.is_some(),
+            teams: 1,
+            decoding: Decoding::IntoStages,
         },
     }
 }

@@ -61,6 +61,22 @@ crate::internal::select::coefficients::coefficients! {
     tiled_per_mma = 1.0,
     /// Cycles for which each staged byte keeps the tensor cores waiting.
     mma_byte_cycles = 0.0067,
+    /// The share of a kernel's time that it takes more if each scheduler has one wave.
+    lone_wave = 0.1,
+    /// What decoding into fragments takes, over the time of its instructions.
+    unpacking = 0.8,
+    /// The same for bare codes.
+    bare_unpacking = 0.45,
+    /// Cycles to scale one sum of a group of those.
+    scaled_sum_cycles = 0.012,
+    /// The share of the tensor cores' time in which such a kernel can't decode.
+    unpacking_mma_issue = 0.2,
+    /// Cycles for each byte that its waves read from shared memory.
+    unpacking_byte_cycles = 0.003,
+    /// Cycles for the barriers at which teams join.
+    team_join_cycles = 150.0,
+    /// For each sum that a team hands over.
+    handed_sum_cycles = 0.07,
     /// Cycles from a load to its data, which a kernel's stages share.
     tiled_latency = 900.0,
     /// The second barrier of each step under `basic`.
@@ -73,7 +89,9 @@ crate::internal::select::coefficients::coefficients! {
     tiled_streaming = 1.1,
     /// Cycles to store an element from registers, along D's rows.
     store_cycles = 0.2,
-    /// The same across them.
+    /// The same for a run of four columns of weights.
+    store_run_cycles = 0.1,
+    /// The same across D's rows.
     store_across_cycles = 0.5,
     /// The same along rows that allow no vectors, so that each store fills a part of several sectors.
     store_singly_cycles = 1.43,

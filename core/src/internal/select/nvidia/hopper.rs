@@ -1,16 +1,15 @@
 //! Hopper's kernels: a TMA producer feeds `wgmma` consumers.
 
-use super::{RESERVED_SMEM, instruction, packed_stage, vectors};
+use super::{NARROW, RESERVED_SMEM, instruction, packed_stage, scales_sums, vectors};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::operands::Slot;
-use crate::internal::packing::{Packing, Shift};
 use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
-use crate::internal::smem::{BANK_LINE_BYTES, BARRIER_BYTES, Smem, SmemTile, VECTOR_BYTES};
-use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised};
+use crate::internal::smem::{BANK_LINE_BYTES, Smem, SmemTile, VECTOR_BYTES};
+use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised, StagedScales};
 use crate::internal::target::Target;
-use crate::internal::types::{SCALE_BLOCK, Types};
+use crate::internal::types::Types;
 use crate::{Schedule, SmemLayout};
 
 /// Of a consumer thread's 240 registers, what is left for sums.
@@ -23,10 +22,10 @@ const WEIGHTS_IN_FLIGHT: u32 = 72 << 10;
 /// The schedule, the rows of a tile, and its widths. Widths that aren't powers of two fill the last
 /// wave better.
 const TILES: [(Schedule, u32, &[u32]); 4] = [
-    (Schedule::Cooperative, 128, &[256, 224, 192, 160, 128, 64]),
-    (Schedule::Cooperative, 256, &[128]),
-    (Schedule::Pingpong, 128, &[128, 192]),
-    (Schedule::Pingpong, 64, &[192, 128, 112, 96, 64, 48, 32, 16]),
+    (Schedule::Cooperative, 128, &[256, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 32]),
+    (Schedule::Cooperative, 256, &[192, 160, 128, 96]),
+    (Schedule::Pingpong, 128, &[128, 192, 160]),
+    (Schedule::Pingpong, 64, &[192, 160, 128, 112, 96, 80, 64, 48, 32, 16]),
 ];
 
 /// Quantised weights stand in for A, which `wgmma` takes from registers. Each consumer decodes 64 of
@@ -67,9 +66,11 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
             let (alone, own) = policy(target, operands, wgmma, schedule, m, n);
             // With promotion, one instruction's sums need registers beside the accumulators.
             let rows = alone.wave_tile.m + if own.promotes { wgmma.shape.m } else { 0 };
-            let loading_scales =
-                if types.lines.has(Slot::ScaleB) && !own.promotes { 16 } else { 0 };
-            if rows * n / 128 + loading_scales <= MOST_ACCUMULATORS && holds_its_scales(&types, n) {
+            let scales = match StagedScales::of(&types, alone.tile) {
+                Some(staged) => staged.registers(),
+                None => 16 * u32::from(types.lines.has(Slot::ScaleB) && !own.promotes),
+            };
+            if rows * n / 128 + scales <= MOST_ACCUMULATORS && suits_scales(&alone) {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
                 // In the smaller `pingpong` tiles, sharing a wide B is measurably slower than sharing A.
                 let clusters = [[2, 1], [1, 2], [1, 1]]
@@ -89,9 +90,8 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         Some(_) => &SMALL_QUANTISED_TILES,
     };
     for &(m, widths) in small_tiles {
-        let widths = widths.iter().filter(|&&n| holds_its_scales(&types, n));
-        policies
-            .extend(widths.map(|&n| policy(target, operands, wgmma, Schedule::Cluster, m, n).0));
+        let small = |&n| policy(target, operands, wgmma, Schedule::Cluster, m, n).0;
+        policies.extend(widths.iter().map(small).filter(suits_scales));
     }
     policies
 }
@@ -101,14 +101,9 @@ fn suits_weights([down, across]: [u32; 2], m: u32, n: u32) -> bool {
     m >= across * PANEL_COLUMNS && (down == 1 || n > 32)
 }
 
-/// Whether a consumer has registers for the block scales of a tile of this width: one for all its
-/// columns, or one for each of a few.
-fn holds_its_scales(types: &Types, n: u32) -> bool {
-    match types.scale_blocks {
-        None => true,
-        Some([_, 1]) => n <= 32,
-        Some(_) => SCALE_BLOCK.is_multiple_of(n),
-    }
+/// Whether a tile's block scales are the same for each of its places in D.
+fn suits_scales(policy: &Policy) -> bool {
+    StagedScales::of(&policy.types, policy.tile).is_none_or(|it| it.are_aligned())
 }
 
 fn policy(
@@ -123,7 +118,7 @@ fn policy(
     // A k-major row of a tile fills the widest swizzle, and a consumer decodes a chunk at a time.
     let [packing, _] = types.packings();
     let (joins, is_narrow) =
-        (schedule == Schedule::Cluster, packing.is_some() && !wgmma.sparse && n <= 16);
+        (schedule == Schedule::Cluster, packing.is_some() && !wgmma.sparse && n <= NARROW);
     // The narrowest tiles are all decoding, which takes more waves than two consumers have to hide its
     // latency. Then a second pair takes every other chunk, unless a second block is there for that.
     let pairs = if is_narrow && !joins { 2 } else { 1 };
@@ -135,7 +130,6 @@ fn policy(
         _ => (2, m),
     };
     let wave_tile = Shape::new(rows, n, wgmma.shape.k);
-    // The narrowest tiles have so few sums that those are cheaper to scale than the weights are.
     let promotes =
         wgmma.sums_short() || (is_narrow && packing.is_some_and(|it| scales_sums(it, wgmma)));
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
@@ -160,19 +154,23 @@ fn policy(
         true => (inbox.staging(types.accumulator), inbox.barriers()),
         false => (Some(own.staging(staging, staging.rows * n * types.accumulator.size())), 0),
     };
-    let mut smem = Smem { staging, barriers, ..Smem::new(stage_a, stage(types.b, n, b), 0) };
-    // Beside its sums a thread has their terms under promotion, and any decoded weights.
-    let busy = n / 2 * (1 + u32::from(promotes)) + 32 * u32::from(packing.is_some());
+    let scales = StagedScales::of(&types, tile);
+    let metadata = scales.map(|it| it.tile());
+    let smem = Smem { metadata, staging, barriers, ..Smem::new(stage_a, stage(types.b, n, b), 0) };
+    // Beside its sums a thread has their terms under promotion, and any decoded weights or scales.
+    let busy = n / 2 * (1 + u32::from(promotes))
+        + 32 * u32::from(packing.is_some())
+        + scales.map_or(0, |it| it.registers());
     let blocks_per_unit =
         if joins && busy <= MOST_SUMS_IN_HALF && m * n <= 64 * 128 { 2 } else { 1 };
     let room = (target.smem_per_block + RESERVED_SMEM) / blocks_per_unit - RESERVED_SMEM;
     // A stage has a barrier that says it is full, and one that says it is empty.
-    let per_stage = smem.size_a() + smem.size_b() + 2 * BARRIER_BYTES;
-    smem.stages = (room.saturating_sub(smem.size()) / per_stage).clamp(2, MOST_STAGES);
+    let with = |stages| Smem { stages, barriers: barriers + 2 * stages, ..smem };
+    let mut stages = (2..=MOST_STAGES).rfind(|&it| with(it).size() <= room).unwrap_or(2);
     if pairs > 1 {
-        smem.stages = smem.stages.min((WEIGHTS_IN_FLIGHT / smem.size_a()).max(3));
+        stages = stages.min((WEIGHTS_IN_FLIGHT / smem.size_a()).max(3));
     }
-    smem.barriers += 2 * smem.stages;
+    let smem = with(stages);
     if joins {
         own.prefetched = PREFETCHED_BYTES.div_ceil(smem.size_a() + smem.size_b());
     }
@@ -200,14 +198,6 @@ fn policy(
         mainloop: Mainloop::Specialised(own),
     };
     (policy, own)
-}
-
-/// Whether a group's products can be summed unscaled: it is whole instructions, and its zero and any
-/// min are whole numbers, which 16-bit floats hold.
-fn scales_sums(packing: Packing, wgmma: Instruction) -> bool {
-    let has_floats =
-        matches!(packing.shift, Shift::Min | Shift::FloatZero) && !packing.has_two_levels();
-    packing.group >= wgmma.shape.k && !has_floats
 }
 
 /// What a consumer's thread has left, beside its sums, its epilogue's loads and any decoded weights.

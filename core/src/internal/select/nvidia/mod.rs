@@ -3,6 +3,7 @@
 mod coefficients;
 mod cost;
 mod hopper;
+mod rows;
 mod tiled;
 mod vector;
 
@@ -10,7 +11,7 @@ use self::coefficients::Coefficients;
 use super::{Catalogue, Model, Operands};
 use crate::internal::index::Axis;
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::packing::Packing;
+use crate::internal::packing::{Packing, Shift};
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::{SmemTile, VECTOR_BYTES};
@@ -19,6 +20,8 @@ use crate::{DType, Result};
 
 /// The shared memory that the driver keeps for each block.
 const RESERVED_SMEM: u32 = 1024;
+/// Up to this width a tile has so few sums that those are cheaper to scale than its weights are.
+const NARROW: u32 = 16;
 
 impl Catalogue for Sm {
     fn general(&self, target: &Target, operands: &Operands) -> Result<Policy> {
@@ -49,6 +52,14 @@ fn instruction(
     let serves =
         |it: &Instruction| (it.family, it.sparse) == (family, sparse) && it.takes(&operands.types);
     target.instructions.iter().copied().find(serves)
+}
+
+/// Whether a group's products can be summed unscaled: it is whole instructions, and its zero and any
+/// min are whole numbers, which 16-bit floats hold.
+fn scales_sums(packing: Packing, instruction: Instruction) -> bool {
+    let has_floats =
+        matches!(packing.shift, Shift::Min | Shift::FloatZero) && !packing.has_two_levels();
+    packing.group >= instruction.shape.k && !has_floats
 }
 
 /// The stage that holds `depth` of k of some columns of weights, as they are packed.

@@ -3,7 +3,7 @@
 use super::{direct, is_grouped, output, thread_instruction, vectors, with_table};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
-use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
+use crate::internal::policy::{Access, Aliasing, Decoding, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
@@ -189,7 +189,13 @@ fn policy(
         d: output(&operands.types, operands.d),
         partials: false,
         aliasing: Aliasing::None,
-        mainloop: Mainloop::Stepped { slots: row.slots, thread_tile, promotes: false },
+        mainloop: Mainloop::Stepped {
+            slots: row.slots,
+            thread_tile,
+            promotes: false,
+            teams: 1,
+            decoding: Decoding::IntoStages,
+        },
     }
 }
 

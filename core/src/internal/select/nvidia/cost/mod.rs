@@ -112,6 +112,7 @@ impl Job<'_> {
             (Family::Fma, _) => peaks.fma[0],
             (_, DType::F64) => peaks.matrix[1],
             (Family::Wgmma, _) => of_halves(peaks.matrix_from_smem),
+            (_, DType::Fp8 | DType::Bf8) if self.target.can.widens_fp8 => peaks.matrix[0],
             _ => of_halves(peaks.matrix[0]),
         };
         tile.volume() / f64::from(per_cycle << u32::from(instruction.sparse))
@@ -136,6 +137,7 @@ impl Job<'_> {
     fn storing(&self) -> f64 {
         match (self.policy.d.along, self.policy.d.vector_bytes) {
             (Axis::N, Some(_)) => self.fit.store_cycles,
+            (_, Some(_)) => self.fit.store_run_cycles,
             (Axis::N, None) => self.fit.store_singly_cycles,
             _ => self.fit.store_across_cycles,
         }

@@ -3,8 +3,12 @@
 use super::Job;
 use crate::Schedule;
 use crate::internal::instruction::Family;
-use crate::internal::policy::Placed;
+use crate::internal::packing::Shift;
+use crate::internal::policy::{Decoding, Mainloop, Placed};
 use crate::internal::select::coefficients::{slowest, when};
+
+/// Those of a multiprocessor.
+const SCHEDULERS: f64 = 4.0;
 
 pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     let Job { fit, policy, tiled, .. } = job;
@@ -16,14 +20,25 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
             (latency + barrier, fit.tiled_start_us, fit.tiled_streaming)
         }
     };
-    let (step, steps) = (issuing(job) + gathering(job) + job.decoding(), job.steps());
-    let epilogue = job.elements() * (job.per_element() + job.storing());
+    let step = match policy.mainloop {
+        Mainloop::Stepped { decoding, .. } if decoding != Decoding::IntoStages => {
+            unpacking(job, decoding == Decoding::BareCodes)
+        }
+        _ => issuing(job) + gathering(job) + job.decoding(),
+    };
+    let (steps, later_teams) = (job.steps(), f64::from(policy.teams() - 1));
+    let joining = when(later_teams > 0.0, fit.team_join_cycles)
+        + later_teams * f64::from(policy.tile.m * policy.tile.n) * fit.handed_sum_cycles;
+    let epilogue = joining + job.elements() * (job.per_element() + job.storing());
 
     // The blocks that groups leave without a tile end at once.
     let blocks = if tiled.product.groups.is_some() { tiled.tiles() as f64 } else { blocks.into() };
     let per_unit = (blocks / job.units()).ceil();
     let rounds = (per_unit / f64::from(policy.blocks_per_unit)).ceil();
     let busy = per_unit * (steps * step + epilogue);
+    // A scheduler that has one wave has nothing to issue while that waits.
+    let waves = per_unit.min(policy.blocks_per_unit.into()) * f64::from(policy.threads / 32);
+    let busy = busy * (1.0 + when(waves <= SCHEDULERS, fit.lone_wave));
     let waiting = rounds * (steps * (fit.tiled_unhidden * step + latency) + epilogue);
     fit.launch_us
         + start
@@ -42,6 +57,24 @@ fn issuing(job: &Job<'_>) -> f64 {
             fit.tiled_per_mma * multiplying + fit.mma_byte_cycles * bytes,
         ),
     }
+}
+
+/// The cycles of a step whose weights are decoded in registers, which the tensor cores don't wait for.
+fn unpacking(job: &Job<'_>, is_bare: bool) -> f64 {
+    let Job { fit, policy, .. } = job;
+    let (tile, packing) = (policy.tile, policy.types.packings()[0].filter(|_| is_bare));
+    // Beside bare codes, mins are a second product, and each sum is scaled once for each group.
+    let products = if packing.is_some_and(|it| it.shift == Shift::Min) { 2.0 } else { 1.0 };
+    let scaled = packing.map_or(0.0, |it| tile.volume() / f64::from(it.group));
+    let multiplying = products * job.multiplying();
+    let decoding = job.decoding() * if is_bare { fit.bare_unpacking } else { fit.unpacking };
+    // Every wave of a team reads all of its B.
+    let bytes = f64::from(policy.smem.size_a() + policy.waves()[0] * policy.smem.size_b());
+    let issuing = decoding
+        + scaled * fit.scaled_sum_cycles
+        + fit.unpacking_mma_issue * multiplying
+        + fit.unpacking_byte_cycles * bytes;
+    slowest([issuing, fit.tiled_per_mma * multiplying], 2)
 }
 
 /// What inputs that are read by single elements add to a step.
