@@ -1,8 +1,9 @@
 // The cards and their contexts. A card's context is its row of the table.
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <iterator>
+#include <cstring>
 
 #include "model.h"
 
@@ -10,13 +11,23 @@ using namespace model;
 
 namespace {
 
+// CUDA_MODEL_CARD is a part of the name of the card to list first, such as A100.
+std::vector<Card> chosen_first(std::vector<Card> cards) {
+    const char* wanted = setting("CUDA_MODEL_CARD");
+    if (!wanted) return cards;
+    auto chosen = std::ranges::find_if(cards, [&](const Card& card) { return std::strstr(card.name, wanted); });
+    if (chosen == cards.end()) return std::fprintf(stderr, "CUDA_MODEL_CARD: no card's name has %s\n", wanted), std::vector<Card>();
+    std::rotate(cards.begin(), chosen, chosen + 1);
+    return cards;
+}
+
 // The shared memory is that of the CUDA programming guide's table of compute capabilities.
-const Card CARDS[] = {
+const std::vector<Card> CARDS = chosen_first({
     {"NVIDIA GeForce GTX 1660", 75, 22, 64 << 10},   {"NVIDIA GeForce RTX 3060", 86, 28, 99 << 10},
     {"NVIDIA GeForce RTX 4090", 89, 128, 99 << 10},  {"NVIDIA GeForce RTX 5090", 120, 170, 99 << 10},
     {"NVIDIA A100", 80, 108, 163 << 10},             {"NVIDIA H100", 90, 132, 227 << 10},
     {"NVIDIA B200", 100, 148, 227 << 10},
-};
+});
 
 enum Attribute { clock_khz = 13, multiprocessors = 16, memory_khz = 36, bus_bits = 37, major = 75, minor = 76, smem_opt_in = 97, memory_pools = 115 };
 

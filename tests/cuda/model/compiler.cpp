@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <utility>
 
 #include "model.h"
@@ -38,6 +40,17 @@ bool assembles(const char* ptxas, const std::string& ptx, bool one_architecture)
 }
 
 }  // namespace
+
+std::string edited(const std::string& ptx) {
+    if (!setting("CUDA_MODEL_EDIT")) return ptx;
+    std::string output = std::filesystem::temp_directory_path() / "ptx-XXXXXX";
+    close(mkstemp(output.data()));
+    if (FILE* input = popen(("sed -E \"$CUDA_MODEL_EDIT\" > '" + output + "'").c_str(), "we"))
+        std::fputs(ptx.c_str(), input), pclose(input);
+    std::ifstream file(output);
+    std::filesystem::remove(output);
+    return {std::istreambuf_iterator<char>(file), {}};
+}
 
 Status compile(const std::string& ptx) {
     int major, minor, target;

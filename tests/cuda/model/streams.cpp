@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -42,6 +43,8 @@ struct Module {
     const Card* card;
     unsigned most_smem = 48 << 10;
     bool unloaded = false;
+    // Null unless kernels are run.
+    Kernel kernel = nullptr;
 };
 
 struct Attribute {
@@ -71,11 +74,7 @@ Status queue(Stream* stream, std::function<Status()> work) {
 }
 
 bool is_live(const void* pointer, size_t bytes) {
-    std::lock_guard lock(tables);
-    auto after = allocations.upper_bound(uintptr_t(pointer));
-    if (after == allocations.begin()) return false;
-    auto& [start, allocation] = *--after;
-    return uintptr_t(pointer) + bytes <= start + allocation.bytes && !allocation.freed;
+    return uintptr_t(pointer) + bytes <= allocation_at(uintptr_t(pointer)).end;
 }
 
 // Only an allocation's start counts, since the padding among a kernel's arguments may hold anything.
@@ -93,6 +92,14 @@ Status copy(void* to, bool to_card, const void* from, bool from_card, size_t byt
 }
 
 }  // namespace
+
+Range model::allocation_at(uintptr_t address) {
+    std::lock_guard lock(tables);
+    auto after = allocations.upper_bound(address);
+    if (after == allocations.begin()) return {};
+    auto& [start, allocation] = *--after;
+    return allocation.freed ? Range{} : Range{start, start + allocation.bytes};
+}
 
 extern "C" {
 
@@ -154,19 +161,21 @@ Status cuGraphLaunch(Graph* graph, Stream*) {
 }
 
 Status cuLibraryLoadData(Module** module, const char* image) {
-    std::string ptx = image;
+    std::string ptx = edited(image);
     if (Status status = compile(ptx)) return status;
     size_t name = ptx.find(".entry ") + 7, open = ptx.find('(', name);
     std::string parameters = ptx.substr(open, ptx.find(')', open) - open);
     *module = new Module{ptx.substr(name, open - name), std::stoul(parameters.substr(parameters.rfind('[') + 1)),
                          std::ranges::count(parameters, ','), &current_card()};
-    return success;
+    if (!setting("CUDA_MODEL_RUN")) return success;
+    if (!interpret) return std::fputs("CUDA_MODEL_RUN: the stand-in was built without --interpreter\n", stderr), invalid_ptx;
+    return ((*module)->kernel = interpret(ptx)) ? success : invalid_ptx;
 }
 Status cuLibraryGetModule(Module** module, Module* library) { return *module = library, success; }
 Status cuModuleGetFunction(Module** function, Module* module, const char* name) {
     return *function = module, module->entry == name ? success : not_found;
 }
-Status cuLibraryUnload(Module* module) { return module->unloaded = true, success; }
+Status cuLibraryUnload(Module* module) { return module->unloaded = true, module->kernel = nullptr, success; }
 
 Status cuFuncSetAttribute(Module* function, int attribute, int value) {
     constexpr int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
@@ -189,8 +198,11 @@ Status cuLaunchKernelEx(const LaunchConfig* config, Module* function, void** par
     }
     auto* first = static_cast<void**>(parameters[function->tensor_maps]);
     std::vector<void*> words(first, first + function->argument_bytes / sizeof(void*));
+    auto* bytes = reinterpret_cast<uint8_t*>(first);
+    Launch launch{config->grid[0], config->block[0], config->smem, {bytes, bytes + function->argument_bytes}};
     return queue(config->stream, [=] {
-        return std::ranges::any_of(words, was_freed) || function->unloaded ? illegal_address : success;
+        if (std::ranges::any_of(words, was_freed) || function->unloaded) return illegal_address;
+        return function->kernel ? function->kernel(launch) : success;
     });
 }
 }
