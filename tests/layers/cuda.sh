@@ -10,14 +10,12 @@ need_ptxas() {
     has_ptxas
 }
 
-# Puts the stand-in for libcuda first among the libraries.
+# Puts the stand-in for libcuda first among the libraries. With --interpreter it can run kernels.
 need_cuda_model() {
     local folder=$tools/cuda-model
     command -v c++ >/dev/null || apt_install g++ || return
-    mkdir -p "$folder"
     export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-    c++ -std=c++20 -O1 -Wall -Werror -fPIC -shared tests/cuda/model/*.cpp -o "$folder/libcuda.so.1" || exit
-    ln -sf libcuda.so.1 "$folder/libcuda.so"
+    tests/cuda/model/build "$folder" "$@" || exit
 }
 
 layer_ptx() {
@@ -56,4 +54,32 @@ layer_drivers() {
         --no-default-features --features cuda --test drivers -- --ignored --skip assembles --skip on_a_card --skip every_
     CUDA_MODEL_VERSION=11080 anygemm devices | grep 'cuda .*has CUDA 11.8, and anygemm needs 12.0'
     CUDA_MODEL_VERSION=12000 anygemm devices | grep '^\* cuda .*GTX 1660'
+}
+
+# The kernels before Hopper's, executed by the stand-in, on cards with 64, 163 and 99 KiB of shared memory.
+layer_ptx-model() {
+    need_cuda_model --interpreter || exit $not_run
+    export CUDA_MODEL_RUN=1
+    CUDA_MODEL_CARD=1660 verify --target sm_75 --quick
+    CUDA_MODEL_CARD=A100 verify --target sm_80 --quick
+    CUDA_MODEL_CARD=4090 verify --target sm_89 --quick
+
+    # The model must catch a kernel of this schedule after this edit, and say so in these words.
+    catches() {
+        local said
+        said=$(CUDA_MODEL_CARD=A100 CUDA_MODEL_EDIT=$2 \
+            anygemm run 64x64x2048 --backend cuda --precision f16 --schedule "$1" --invariant 2>&1) && exit 1
+        echo "$said"
+        [[ $said == *"$3"* ]]
+    }
+    # Only a loop's instructions are indented this far.
+    catches multistage '/^    +bar.sync/d' 'the result is wrong'
+    catches multistage '/^    +cp.async.wait_group/d' 'the result is wrong'
+    # The barrier that frees the stage, and a sum that is never cleared.
+    catches basic '0,/bar.sync/!{/bar.sync/d}' 'the result is wrong'
+    catches basic '0,/mov.f32/{/mov.f32/d}' 'the result is wrong'
+    catches basic 's/(st.global[^]+]*)\]/\1+16777216]/' 'outside every live allocation'
+    catches basic 's/(ldmatrix[^]+]*)\]/\1+262144]/' 'bytes of shared memory'
+    catches basic 's/(ldmatrix[^]+]*)\]/\1+8]/' 'misaligned'
+    catches basic 's/xor.b32/nand.b32/' "doesn't know nand.b32"
 }
