@@ -23,6 +23,12 @@ pub(crate) fn open(builder: &DeviceBuilder) -> Result<Box<dyn Engine>> {
     Ok(Box::new(Hip::open(builder.ordinal)?))
 }
 
+/// The version of HIP that drives `device`, and what that calls the card's architecture.
+#[doc(hidden)]
+pub fn runtime(device: &Device) -> Option<String> {
+    device.runner::<Hip>()?.runtime().ok()
+}
+
 impl Device {
     /// A device on the card with this ordinal, whose queue is the caller's stream. It runs one small
     /// product there, and waits for it.

@@ -30,7 +30,7 @@ pub struct DeviceArgs {
     pub target: Option<String>,
     /// On wgpu: ask for WebGPU's default limits and no optional feature
     #[arg(long)]
-    minimal: bool,
+    pub minimal: bool,
 }
 
 /// `None` is `auto`.

@@ -5,6 +5,7 @@
 
 mod args;
 mod bench;
+mod bug_report;
 #[cfg(test)]
 #[path = "../../tests/damage/mod.rs"]
 mod damage;
@@ -34,6 +35,7 @@ enum Command {
     Verify(verify::Verify),
     Bench(bench::Bench),
     Tune(bench::Tune),
+    Report(bug_report::Report),
 }
 
 impl Command {
@@ -49,6 +51,7 @@ impl Command {
             Self::Verify(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Tune(command) => command.run(),
+            Self::Report(command) => command.run(),
         }
     }
 }

@@ -69,9 +69,8 @@ impl Verify {
             return cases.iter().try_for_each(|case| say!("{}", case.name));
         }
         note!("verifying {device} with {} cases", cases.len());
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(16));
-        let (threads, progress) =
-            (self.threads.map_or(cores, NonZero::get), report::progress(cases.len()));
+        let threads = self.threads.map_or_else(session::default_threads, NonZero::get);
+        let progress = report::progress(cases.len());
         let outcomes = session::run(&device, &cases, threads, |event| self.show(&progress, event));
         progress.finish_and_clear();
         let count = |status| outcomes.iter().filter(|it| it.status == status).count();

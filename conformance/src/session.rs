@@ -35,8 +35,25 @@ pub enum Event<'a> {
     Abandoned,
 }
 
+/// One for each core, up to 16.
+pub fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(16))
+}
+
 /// Runs the cases that need the device to themselves, and then the others on so many threads.
 pub fn run(
+    device: &Device,
+    cases: &[Case],
+    threads: usize,
+    tell: impl Fn(Event<'_>) + Sync,
+) -> Vec<Outcome> {
+    run_until(None, device, cases, threads, tell)
+}
+
+/// No case starts after a `deadline`, and those that are left have no outcome. The cases that need the
+/// device to themselves then come last, since a few of them could take all the time.
+pub fn run_until(
+    deadline: Option<Instant>,
     device: &Device,
     cases: &[Case],
     threads: usize,
@@ -57,10 +74,16 @@ pub fn run(
         outcome
     };
     let (alone, others): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.alone);
-    for (cases, threads) in [(alone, 1), (others, threads)] {
+    let mut phases = [(alone, 1), (others, threads)];
+    if deadline.is_some() {
+        phases.reverse();
+    }
+    for (cases, threads) in phases {
         let next = AtomicUsize::new(0);
         let work = || {
-            while let Some(case) = cases.get(next.fetch_add(1, Ordering::Relaxed)) {
+            while deadline.is_none_or(|deadline| Instant::now() < deadline)
+                && let Some(case) = cases.get(next.fetch_add(1, Ordering::Relaxed))
+            {
                 let outcome = run_one(case);
                 outcomes.lock().expect("no holder panics").push(outcome);
             }

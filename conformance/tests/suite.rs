@@ -56,3 +56,23 @@ fn only_a_known_lack_excuses_a_case() {
     let statuses = run(&device, &cases, 1, |_| ()).into_iter().map(|it| it.status);
     assert!(statuses.eq([Status::NotRun, Status::Failed, Status::Failed]));
 }
+
+#[test]
+#[cfg(feature = "cpu")]
+fn a_deadline_starts_lone_cases_last_and_none_once_it_has_passed() {
+    use std::time::{Duration, Instant};
+
+    use anygemm::{Backend, Device, Precision};
+    use anygemm_conformance::cases::{Case, Need};
+    use anygemm_conformance::session::run_until;
+
+    let device = Device::new(Backend::Cpu).unwrap();
+    let case = |name: &str| Case::new(name, Precision::F32, |_| Ok(()));
+    let cases = [case("lone").needs(Need::Buffer(16)), case("other")];
+    let names = |deadline| -> Vec<_> {
+        run_until(deadline, &device, &cases, 1, |_| ()).into_iter().map(|it| it.name).collect()
+    };
+    assert_eq!(names(None), ["lone", "other"]);
+    assert_eq!(names(Some(Instant::now() + Duration::from_secs(1 << 20))), ["other", "lone"]);
+    assert!(names(Some(Instant::now())).is_empty());
+}

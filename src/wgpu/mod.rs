@@ -40,6 +40,12 @@ pub fn submissions(device: &crate::Device) -> Option<u64> {
     device.runner().map(backend::Wgpu::submissions)
 }
 
+/// The adapter of `device`, if it runs on this version of wgpu.
+#[doc(hidden)]
+pub fn adapter(device: &crate::Device) -> Option<wgpu::AdapterInfo> {
+    device.runner().map(backend::Wgpu::info)
+}
+
 /// Every adapter of this machine.
 #[doc(hidden)]
 pub async fn adapters() -> Vec<wgpu::AdapterInfo> {

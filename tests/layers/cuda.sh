@@ -82,4 +82,9 @@ layer_ptx-model() {
     catches basic 's/(ldmatrix[^]+]*)\]/\1+262144]/' 'bytes of shared memory'
     catches basic 's/(ldmatrix[^]+]*)\]/\1+8]/' 'misaligned'
     catches basic 's/xor.b32/nand.b32/' "doesn't know nand.b32"
+
+    # A report lists a product that comes out wrong, and gives it no speed.
+    local page
+    page=$(CUDA_MODEL_CARD=A100 CUDA_MODEL_EDIT=/bar.sync/d anygemm report --backend cuda --seconds 1) && exit 1
+    [[ $page == *'Driver: `NVIDIA'*'- `f16 256x256x256 rcr`: `D['* && $page != *'| f16 256x256x256'* ]]
 }

@@ -120,6 +120,14 @@ fn open(stem: &str) -> Result<Library> {
 }
 
 impl Runtime {
+    /// Its major and minor version, and its build.
+    pub fn version(&self) -> Result<[i32; 3]> {
+        let mut version = 0;
+        // SAFETY: it only writes the number.
+        self.check(unsafe { (self.hipRuntimeGetVersion)(&mut version) })?;
+        Ok([version / 10_000_000, version / 100_000 % 100, version % 100_000])
+    }
+
     /// The outcome of a call that gave this `hipError_t`.
     pub fn check(&self, status: Status) -> Result<()> {
         let name = || {

@@ -89,6 +89,12 @@ impl Hip {
         self.card.stream
     }
 
+    /// The version of HIP, and what it calls the card's architecture.
+    pub fn runtime(&self) -> Result<String> {
+        let [major, minor, build] = Runtime::get()?.version()?;
+        Ok(format!("HIP {major}.{minor}.{build}, {}", self.arch))
+    }
+
     /// The pointer to `bytes` at `offset` in a buffer of this device.
     fn pointer(&self, buffer: &Buffer, offset: u64, bytes: usize) -> Result<Handle> {
         buffer.check_on(&self.card)?;

@@ -72,10 +72,8 @@ unsafe fn fetch(
 fn check_version(target: &Target) -> Result<()> {
     let Arch::Amd(gfx) = target.arch else { return Ok(()) };
     let needed = gfx.least_hip();
-    let (hip, mut version) = (Runtime::get()?, 0);
-    // SAFETY: it only writes the number.
-    hip.check(unsafe { (hip.hipRuntimeGetVersion)(&mut version) })?;
-    let found = (version / 10_000_000, version / 100_000 % 100);
+    let [major, minor, _] = Runtime::get()?.version()?;
+    let found = (major, minor);
     if found < needed {
         let [needed, found] = [needed, found].map(|(major, minor)| format!("{major}.{minor}"));
         return Err(Error::Unavailable(format!(

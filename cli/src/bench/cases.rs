@@ -29,6 +29,17 @@ impl Case {
         Ok(self.flavour.problem(self.precision, self.size, self.orders)?)
     }
 
+    pub fn flops(&self) -> f64 {
+        let extents = self.size.into_iter().chain([self.flavour.count()]);
+        2.0 * extents.map(|it| it as f64).product::<f64>()
+    }
+
+    /// Those of every matrix, with the weights at their packed size.
+    pub fn bytes(&self) -> Result<f64> {
+        let problem = self.problem()?;
+        Ok(problem.matrices().map(|(_, it)| it.span().map_or(0.0, |span| span.end as f64)).sum())
+    }
+
     /// What cuBLASLt is timed on: a batch in place of groups, and dense weights in place of packed
     /// ones. In place of quantised weights, the whole product is bf16.
     pub fn peer_problem(&self) -> Result<Problem> {

@@ -12,6 +12,7 @@ mod rig;
 mod session;
 mod shapes;
 mod suites;
+mod survey;
 mod timing;
 mod totals;
 mod tune;
@@ -28,6 +29,7 @@ use self::peer::Peer;
 use self::reuse::Reuse;
 use self::rig::{Rig, Sets};
 use self::session::{Session, Subject, list, measure_all};
+pub use self::survey::{Speed, Survey, survey};
 use self::timing::{median, race};
 pub use self::tune::Tune;
 use crate::report::{self, note};
@@ -114,14 +116,12 @@ impl Bench {
         let times = race(&timers, f64::from(self.millis) / 1e3)?;
         let (us, peer_us) = (times[0], times.get(1).copied());
 
-        let bytes = problem.matrices().map(|(_, it)| it.span().map_or(0.0, |span| span.end as f64));
-        let extents = case.size.into_iter().chain([case.flavour.count()]);
         Ok(Measurement {
             subject,
             kernel: plan.kernel(sets.args(1)[0])?,
             us,
-            tflops: 2.0 * extents.map(|it| it as f64).product::<f64>() / us / 1e6,
-            gb_per_s: bytes.sum::<f64>() / us / 1e3,
+            tflops: case.flops() / us / 1e6,
+            gb_per_s: case.bytes()? / us / 1e3,
             peer: peer_us.map(|_| if self.reuse.is_asked() { "fresh-plan" } else { "cublaslt" }),
             peer_us,
             ratio: peer_us.map(|peer_us| peer_us / us),

@@ -17,7 +17,7 @@ use super::timing::Timer;
 const POOL_BYTES: u64 = 4 * 1_000_003;
 /// Launches go round enough sets to fill this, which is three times the L2 cache of an H100.
 const ROTATION_BYTES: u64 = 150 << 20;
-const MOST_SETS: u64 = 512;
+pub const MOST_SETS: u64 = 512;
 /// What an allocator would align each matrix to.
 const ALIGNMENT: u64 = 256;
 
@@ -27,6 +27,8 @@ const COLUMNS: usize = 251;
 /// Memory that is kept from case to case.
 pub struct Rig {
     pub device: Device,
+    /// Fewer sets make a round shorter, and may stay in the cache.
+    pub most_sets: u64,
     /// For each type: the pool on the host, and on the device.
     pools: HashMap<DType, (Vec<u8>, Buffer)>,
     /// For each matrix, since wgpu can't read and write one buffer: the type that fills it.
@@ -49,7 +51,13 @@ pub struct Sets<'a> {
 impl Rig {
     pub fn new(device: Device) -> Result<Self> {
         let workspace = device.allocate(0)?;
-        Ok(Self { device, pools: HashMap::new(), arenas: Default::default(), workspace })
+        Ok(Self {
+            device,
+            most_sets: MOST_SETS,
+            pools: HashMap::new(),
+            arenas: Default::default(),
+            workspace,
+        })
     }
 
     /// Makes the matrices of `problem`, which is gapless, and a workspace of at least that many bytes.
@@ -69,7 +77,7 @@ impl Rig {
         }
         let pitch = |it: &Layout| it.span().map_or(0, |span| span.end.next_multiple_of(ALIGNMENT));
         let set_bytes = problem.matrices().map(|it| pitch(it.1)).fold(0, u64::saturating_add);
-        let count = ROTATION_BYTES.div_ceil(set_bytes).min(MOST_SETS);
+        let count = ROTATION_BYTES.div_ceil(set_bytes).min(self.most_sets);
         let (mut matrices, mut columns, mut offsets) =
             (vec![Slots::default(); count as usize], None, Vec::new());
         let [of_a, of_d] = [problem.a(), problem.d()].map(|it| count * pitch(&it));
