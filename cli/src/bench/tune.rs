@@ -1,5 +1,7 @@
 //! `anygemm tune`: times the cost model's best candidates.
 
+use std::collections::HashSet;
+
 use anygemm::internal::{plan_exact, tuning};
 use anygemm::{Backend, Description, Plan};
 use anygemm_conformance::label;
@@ -97,7 +99,10 @@ impl Tune {
         if let Some(refusal) = candidates.first().and_then(|best| best.refusal.as_ref()) {
             anyhow::bail!("no candidate can serve: {refusal}");
         }
-        candidates.retain(|candidate| candidate.refusal.is_none());
+        // Variants that repack an input and variants that don't share a label. Options and the tuning
+        // file name only that, and a plan then takes the variant with the lowest estimate.
+        let mut labels = HashSet::new();
+        candidates.retain(|it| it.refusal.is_none() && labels.insert(label(&it.kernel)));
         candidates.truncate(self.top.get());
         let plan = |kernel: &Description| block_on(plan_exact(device, &problem, &kernel.options()));
         let plans: Vec<_> = candidates.par_iter().map(|it| plan(&it.kernel)).collect();

@@ -15,6 +15,8 @@ const FAR: f64 = 0.12;
 const OUTLIER: f64 = 0.08;
 /// Holds coefficients on which no timing bears where they are.
 const INERTIA: f64 = 0.08;
+/// The steps from one [`leap`] to the next.
+const LEAP_EVERY: usize = 8;
 
 fn estimates(product: &Product, coefficients: &[f64]) -> Vec<f64> {
     product.timings.iter().map(|it| it.passes.microseconds(&product.target, coefficients)).collect()
@@ -63,14 +65,31 @@ fn weights(product: &Product, coefficients: &[f64]) -> Vec<f64> {
         .collect()
 }
 
+/// Tries each coefficient far above and far below its value. One that sets a threshold, such as a
+/// count of registers, has no slope until it comes near.
+fn leap(logarithms: &mut DVector<f64>, error: impl Fn(&DVector<f64>) -> f64) {
+    let mut least = error(logarithms);
+    for index in 0..logarithms.len() {
+        for by in [-2.1, -1.4, -0.7, 0.7, 1.4, 2.1] {
+            let mut moved = logarithms.clone();
+            moved[index] += by;
+            let found = error(&moved);
+            if found < least {
+                (*logarithms, least) = (moved, found);
+            }
+        }
+    }
+}
+
 /// So many steps of Levenberg and Marquardt's method, on the logarithms of the coefficients.
 pub fn fit(products: &[&Product], start: &[f64], steps: usize) -> Vec<f64> {
-    const NUDGE: f64 = 0.02;
+    // A larger one would reach across the kinks of a model, and give slopes that lead nowhere.
+    const NUDGE: f64 = 1e-4;
     let origin = DVector::from_iterator(start.len(), start.iter().map(|it| it.ln()));
     let (mut logarithms, mut damping) = (origin.clone(), 1.0);
     let values =
         |logarithms: &DVector<f64>| logarithms.iter().map(|it| it.exp()).collect::<Vec<_>>();
-    for _ in 0..steps {
+    for step in 0..steps {
         let weights: Vec<_> = products.iter().map(|it| weights(it, &values(&logarithms))).collect();
         let residuals = |at: &DVector<f64>| {
             let coefficients = values(at);
@@ -84,6 +103,9 @@ pub fn fit(products: &[&Product], start: &[f64], steps: usize) -> Vec<f64> {
                 of_timings.chain(((at - &origin) * INERTIA).iter().copied()).collect(),
             )
         };
+        if step % LEAP_EVERY == LEAP_EVERY - 1 {
+            leap(&mut logarithms, |at| residuals(at).norm());
+        }
         let now = residuals(&logarithms);
         let slope = |index| {
             let mut nudged = logarithms.clone();
@@ -92,6 +114,7 @@ pub fn fit(products: &[&Product], start: &[f64], steps: usize) -> Vec<f64> {
         };
         let slopes = DMatrix::from_columns(&(0..start.len()).map(slope).collect::<Vec<_>>());
         let (curvature, gradient) = (slopes.tr_mul(&slopes), slopes.tr_mul(&now));
+        damping = f64::clamp(damping, 0.01, 100.0);
         while damping < 1e4 {
             let damped = &curvature + DMatrix::identity(start.len(), start.len()) * damping;
             let next =

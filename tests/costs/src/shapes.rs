@@ -53,6 +53,12 @@ const WGPU: &[Family] = &[
     family("--precision f16 --weights q2_k", 8, small),
     family("--precision f32 --batch 12", 12, heads),
     family("--precision f16 --batch 24", 12, heads),
+    family("--precision f16", 24, large),
+    family("--precision f32", 16, large),
+    family("--precision f16 --weights int4", 12, layer),
+    family("--precision bf16", 12, small),
+    family("--precision bf16 --weights int4", 16, layer),
+    family("--precision f16 --weights sparse", 12, small),
 ];
 
 /// Each family of the backend's, with its sizes.
@@ -99,6 +105,13 @@ fn small(random: &mut Rng) -> [usize; 3] {
             between(random, [256, 16_384], 64),
             between(random, [256, 12_000], 256),
         ]
+    })
+}
+
+/// Enough tiles for many rounds of blocks.
+fn large(random: &mut Rng) -> [usize; 3] {
+    within(random, 1.5e11, |random| {
+        [[512, 8192], [2048, 16_384], [1024, 16_384]].map(|it| between(random, it, 64))
     })
 }
 

@@ -69,13 +69,8 @@ pub fn measure(subject: Subject, command: &str, top: &str) -> Result<()> {
         ensure!(output.status.success(), "`anygemm tune {}` failed", family.flags);
         let products: Vec<Tuned> = serde_json::from_slice(&output.stdout)?;
         println!("# {}", products[0].device);
-        for Tuned { m, n, k, mut candidates, .. } in products {
+        for Tuned { m, n, k, candidates, .. } in products {
             println!("{m}x{n}x{k} {}", family.flags);
-            // Variants that share a label are all timed as the one that the model prefers.
-            let mut seen = std::collections::HashSet::new();
-            candidates.retain(|Candidate { kernel: it, .. }| {
-                seen.insert((it.name.clone(), it.swapped, it.split))
-            });
             for Candidate { kernel: Kernel { name, swapped, split }, us, workspace } in candidates {
                 println!(
                     " {} {us:.2} {workspace}",

@@ -30,7 +30,7 @@ fn the_choice_on_cuda_is_near_the_best_timed_kernel() {
 }
 
 #[test]
-#[ignore = "the WGSL model falls short of this"]
+#[ignore = "the WGSL model meets the average, and not the worst"]
 fn the_choice_on_wgpu_is_near_the_best_timed_kernel() {
     check_choices(Subject::ALL[1]);
 }

@@ -4,13 +4,14 @@
 //! units of the device's class: enough to rank kernels, and not to predict times.
 
 use super::coefficients::Coefficients;
-use super::occupancy::registers;
+use super::occupancy::{registers, resident, unrolls_stores};
 use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
 use crate::internal::packing::{Packing, VECTOR_BYTES};
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Input, Policy};
 use crate::internal::select::coefficients::{slowest, when};
+use crate::internal::share::TileCopy;
 use crate::internal::target::{Class, Target};
 use crate::{DType, Layout, Schedule, SmemLayout};
 
@@ -20,6 +21,8 @@ const BURST_BYTES: f64 = 64.0;
 /// How many times longer a stream takes if a wave's threads are spread over several lines, as an H100
 /// shows for a B far larger than its cache. Few of the timed products are such, so it isn't fitted.
 const SPREAD_TRAFFIC: f64 = 1.15;
+/// The bytes a cycle that the L2 cache has for each unit. Kernels that want more are too slow to be timed.
+const MOST_CACHE_BYTES: f64 = 32.0;
 /// Instructions of one thread that a unit issues in a cycle.
 const ISSUE_RATE: f64 = 128.0;
 
@@ -42,9 +45,11 @@ pub(super) fn microseconds(
         }
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
             let in_turn = f64::from(tiled.partition.slices()) * fit.reduce_slot_cycles;
+            let each = elements(tiled.product.d.layout) / f64::from(target.units);
+            let singly = when(reduce.d.vector_bytes.is_none(), each * fit.reduce_single_cycles);
             fit.reduce_us
                 + fit.reduce_traffic * slots(reduce, tiled) / bytes_per_us
-                + in_turn / megahertz
+                + (in_turn + singly) / megahertz
         }
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
             let (job, product) = (Job { target, fit, policy, tiled }, &tiled.product);
@@ -62,12 +67,16 @@ pub(super) fn microseconds(
     }
 }
 
+fn elements(matrix: Layout) -> f64 {
+    let [outer, inner] = matrix.batches();
+    [outer, inner, matrix.rows(), matrix.cols()].map(|it| it as f64).iter().product()
+}
+
 fn bytes(matrix: Layout) -> f64 {
     let size = matrix
         .format()
         .map_or(matrix.dtype().size().into(), |it| Packing::of(it).bytes_per_weight());
-    let [outer, inner] = matrix.batches();
-    [outer, inner, matrix.rows(), matrix.cols()].map(|it| it as f64).iter().product::<f64>() * size
+    elements(matrix) * size
 }
 
 /// A product kernel's pass on one device.
@@ -81,6 +90,29 @@ struct Job<'a> {
 impl Job<'_> {
     fn is_vector(&self) -> bool {
         self.policy.schedule == Schedule::Vector
+    }
+
+    fn is_cooperative(&self) -> bool {
+        self.policy.instruction.family == Family::Cooperative
+    }
+
+    /// The value for this kind of kernel.
+    fn by_kind(&self, by_threads: f64, cooperative: f64, vector: f64) -> f64 {
+        match (self.is_vector(), self.is_cooperative()) {
+            (true, _) => vector,
+            (_, true) => cooperative,
+            _ => by_threads,
+        }
+    }
+
+    /// The share of the tiles that lies inside the product, along m, n and k. Loads past an edge
+    /// repeat an address, and nothing is stored there.
+    fn filled(&self) -> [f64; 3] {
+        let (size, tile) = (self.tiled.product.size(), self.policy.tile);
+        let share = |size: u32, tile: u32| {
+            f64::from(size) / f64::from(size.div_ceil(tile)) / f64::from(tile)
+        };
+        [(size.m, tile.m), (size.n, tile.n), (size.k, tile.k)].map(|it| share(it.0.max(1), it.1))
     }
 
     fn streams_weights(&self) -> bool {
@@ -106,66 +138,88 @@ impl Job<'_> {
             0 => (partition.k_tiles, tiled.tiles() as u32),
             _ => (partition.share, partition.units),
         };
-        let (steps, blocks) = (f64::from(steps), blocks.div_ceil(target.units));
-        let streams_both = self.is_vector() && tiled.order.tiles_m > 1 && !self.streams_weights();
-        let busy = self.step() * (1.0 + when(streams_both, fit.uncached_a));
-        let wait = match policy.schedule {
-            Schedule::Vector => fit.vector_latency,
-            Schedule::Basic => fit.latency,
-            _ => {
-                (fit.latency / f64::from(policy.tiles_in_flight()) - busy).max(0.0)
-                    + fit.unhidden * busy
-            }
-        };
-        let saturating =
-            if self.is_vector() { fit.vector_saturating_threads } else { fit.saturating_threads };
-        let alone = busy * slowest([1.0, saturating / f64::from(policy.threads)], 2);
-        let [ends, ends_wait] = self.ends();
+        let steps = f64::from(steps);
+        let ([busy, alone], [ends, ends_wait]) =
+            (self.step(steps * f64::from(blocks)), self.ends());
         let round = |blocks: u32| {
             let blocks = f64::from(blocks);
             when(
                 blocks > 0.0,
-                steps * slowest([blocks * busy, alone + wait], 4) + blocks * ends + ends_wait,
+                steps * slowest([blocks * busy, alone], 4) + blocks * ends + ends_wait,
             )
         };
-        if self.streams_weights() {
-            // Such blocks drift apart, and the next starts as soon as one ends.
-            let resident = blocks.clamp(1, policy.blocks_per_unit);
-            return round(resident) * f64::from(blocks) / f64::from(resident);
-        }
-        let (full, rest) = (blocks / policy.blocks_per_unit, blocks % policy.blocks_per_unit);
-        f64::from(full) * round(policy.blocks_per_unit) + round(rest)
+        let (blocks, drift) =
+            (blocks.div_ceil(target.units), self.by_kind(0.0, 0.0, fit.vector_drift));
+        let with = |resident: u32| {
+            let resident = resident.min(blocks).max(1);
+            let (full, rest) = (round(resident), blocks % resident);
+            let drifting = full * f64::from(rest) / f64::from(resident);
+            f64::from(blocks / resident) * full + mix(round(rest), drifting, drift)
+        };
+        let (resident, crowded) = resident(fit, policy);
+        mix(with(resident), with(resident - 1), crowded)
     }
 
     /// The cycles for which a block's start and its epilogue keep a unit busy, and those for which it waits.
     fn ends(&self) -> [f64; 2] {
-        let Self { fit, policy, .. } = self;
+        let (Self { fit, policy, .. }, [rows, cols, _]) = (self, self.filled());
         let (area, threads) = (f64::from(policy.tile.m * policy.tile.n), f64::from(policy.threads));
+        let single = self.by_kind(
+            fit.single_store_cycles,
+            fit.staged_single_cycles,
+            fit.staged_single_cycles,
+        );
         let singly =
-            when(!policy.partials && policy.d.vector_bytes.is_none(), fit.single_store_cycles);
-        let (store, wait) = match policy.instruction.family {
-            Family::Cooperative => {
-                let (part, matrix) = (policy.wave_tile, policy.instruction.shape);
-                let matrices = f64::from(part.m / matrix.m * (part.n / matrix.n));
-                (fit.staged_store_cycles, fit.latency + matrices * fit.staging_latency)
-            }
-            _ if self.is_vector() => (
-                fit.store_cycles + f64::from(policy.slices()) * fit.vector_sum_cycles,
-                fit.vector_start_cycles,
-            ),
-            _ => (fit.store_cycles, fit.latency),
+            when(!policy.partials && policy.d.vector_bytes.is_none(), rows * cols * single);
+        let (store, wait) = if self.is_cooperative() {
+            let (part, matrix) = (policy.wave_tile, policy.instruction.shape);
+            let matrices = f64::from(part.m / matrix.m * (part.n / matrix.n));
+            let store =
+                if policy.partials { fit.staged_partial_cycles } else { fit.staged_store_cycles };
+            (store, fit.matrix_start_cycles + matrices * fit.staging_latency)
+        } else if self.is_vector() {
+            let adding = f64::from(policy.slices()) * fit.vector_sum_cycles;
+            (fit.store_cycles + adding, fit.vector_start_cycles)
+        } else {
+            (fit.store_cycles, fit.start_cycles + area / threads * fit.store_latency)
         };
         [area * (store + singly) + threads * fit.thread_cycles, wait]
     }
 
-    /// The cycles for which one k tile keeps a unit busy.
-    fn step(&self) -> f64 {
+    /// The cycles for which one of the pass's `steps` keeps a unit busy, and those that it takes in a
+    /// block that has the unit to itself.
+    fn step(&self, steps: f64) -> [f64; 2] {
+        let (Self { fit, policy, tiled, .. }, [rows, cols, depth]) = (self, self.filled());
         let ([a, a_bytes], [b, b_bytes]) = (self.copying(0), self.copying(1));
-        let (fetched, barriers) = match self.policy.smem.stages {
-            0 => (b_bytes, 0.0),
-            stages => (a_bytes + b_bytes, self.fit.barrier_cycles / f64::from(stages)),
+        let fetched =
+            (a_bytes * rows * self.by_kind(1.0, 1.0, fit.uncached_a) + b_bytes * cols) * depth;
+        let threads = f64::from(policy.threads);
+        let looping =
+            threads * self.by_kind(fit.step_cycles, fit.matrix_step_cycles, fit.step_cycles);
+        let rate = self.by_kind(fit.cache_bytes, fit.matrix_cache_bytes, fit.vector_cache_bytes);
+        let busy = slowest([self.multiplying() + a + b + looping, fetched / rate], 4)
+            .max(fetched / MOST_CACHE_BYTES);
+
+        // Each byte comes from memory once, and from the cache after that.
+        let once = bytes(tiled.product.a.layout) + bytes(tiled.product.b.layout);
+        let latency = self.by_kind(fit.latency, fit.matrix_latency, fit.vector_latency)
+            + (once / (fetched * steps)).min(1.0) * fit.miss_latency;
+        let saturating = self.by_kind(
+            fit.saturating_threads,
+            fit.matrix_saturating_threads,
+            fit.vector_saturating_threads,
+        );
+        let barriers = self.by_kind(fit.barrier_cycles, fit.matrix_barrier_cycles, 0.0)
+            / f64::from(policy.smem.stages.max(1));
+        let working = busy * slowest([1.0, saturating / threads], 2) + barriers;
+        let alone = match policy.schedule {
+            Schedule::Vector | Schedule::Basic => working + latency,
+            _ => {
+                slowest([working, latency / f64::from(policy.tiles_in_flight())], 2)
+                    + when(policy.partials && unrolls_stores(policy), fit.sunk_loads * latency)
+            }
         };
-        (self.multiplying() + a + b + barriers).max(fetched / self.fit.cache_bytes)
+        [busy, alone]
     }
 
     /// The cycles of a step's products, and of reading their factors.
@@ -175,15 +229,15 @@ impl Job<'_> {
         let (rate, per_peak) = match (policy.instruction.family, policy.instruction.a) {
             (Family::Cooperative, DType::F16) => (peaks.matrix[0], fit.per_matrix),
             // Four products in an instruction, which issues at half the rate.
-            (Family::Dot4, _) => (2 * peaks.fma[0], per_fma),
+            (Family::Dot4, _) => (2 * peaks.fma[0], fit.per_dot),
             (_, DType::F64) => (peaks.fma[1], per_fma),
             _ => (peaks.fma[0], per_fma),
         };
-        let (part, read) = match policy.instruction.family {
-            Family::Cooperative => ([policy.wave_tile.m, policy.wave_tile.n], fit.fragment_read),
-            _ if self.is_vector() => (policy.thread_tile(), fit.vector_factor_read),
-            _ => (policy.thread_tile(), fit.factor_read),
+        let part = match self.is_cooperative() {
+            true => [policy.wave_tile.m, policy.wave_tile.n],
+            false => policy.thread_tile(),
         };
+        let read = self.by_kind(fit.factor_read, fit.fragment_read, fit.vector_factor_read);
         let reads: f64 = part.iter().map(|&extent| read / f64::from(extent)).sum();
         policy.tile.volume() / f64::from(rate) * per_peak * (1.0 + reads)
     }
@@ -194,33 +248,45 @@ impl Job<'_> {
         let Input { rows, access, dtype, packing, stage } = policy.input(operand);
         let (elements, extent) = (f64::from(rows * depth), access.extent(dtype));
         if let Some(packing) = packing {
-            let decoding = match self.streams_weights() {
-                true => fit.streamed_decoding + fit.streamed_part / f64::from(extent[1]),
-                false => {
-                    let rounds = policy.instruction.family == Family::Cooperative;
-                    let decoding = if packing.has_two_levels() {
-                        fit.two_level_decoding
-                    } else {
-                        fit.decoding
-                    };
-                    decoding * if rounds { fit.rounded_decoding } else { 1.0 }
-                }
-            };
             // A tile that is shallower than a vector fetches all of it.
             let bytes = (depth * packing.bits / 8).max(VECTOR_BYTES);
-            return [elements * decoding / ISSUE_RATE, f64::from(rows * bytes)];
+            return [elements * self.decoding(operand) / ISSUE_RATE, f64::from(rows * bytes)];
         }
-        let conflicts =
-            access.along == Axis::K && stage.layout == SmemLayout::Plain && !self.is_vector();
         let per_load = match access.vector_bytes {
-            _ if self.is_vector() => fit.vector_load_cycles,
+            // The threads of a slice all load the same rows of A.
+            _ if self.is_vector() => {
+                fit.vector_load_cycles * f64::from([policy.threads / policy.slices(), 1][operand])
+            }
             Some(_) => fit.load_cycles,
             None => fit.gather_cycles,
         };
+        let conflicts = when(stage.layout == SmemLayout::Plain, fit.conflict_cycles);
+        let storing = self.by_kind(fit.transposing_cycles + conflicts, conflicts, 0.0);
         let per_element =
-            per_load / f64::from(extent[0] * extent[1]) + when(conflicts, fit.conflict_cycles);
+            per_load / f64::from(extent[0] * extent[1]) + when(access.along == Axis::K, storing);
         let line = if access.along == Axis::K { depth } else { rows } * dtype.size();
         let fetched = f64::from(dtype.size() * SECTOR_BYTES) / f64::from(line.min(SECTOR_BYTES));
         [elements * per_element, elements * fetched]
     }
+
+    /// The instructions for each weight of an operand that is packed.
+    fn decoding(&self, operand: usize) -> f64 {
+        let Self { fit, policy, .. } = self;
+        if self.streams_weights() {
+            let [_, depth] = policy.input(operand).load();
+            return fit.streamed_decoding + fit.streamed_part / f64::from(depth);
+        }
+        if self.is_vector() {
+            return fit.streamed_sparse;
+        }
+        let patches = TileCopy::of(policy)[operand].patches();
+        let idle = f64::from(policy.threads.saturating_sub(patches)) / f64::from(patches);
+        let busy = if self.is_cooperative() { fit.matrix_decoding } else { fit.decoding };
+        busy * (1.0 + idle * fit.idle_decoding)
+    }
+}
+
+/// So much of the way from one time to another.
+fn mix(from: f64, to: f64, share: f64) -> f64 {
+    from + share.min(1.0) * (to - from)
 }
