@@ -3,15 +3,12 @@
 use std::panic::AssertUnwindSafe;
 
 use anygemm_core::internal::instruction::Instruction;
-use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Target, Wgsl};
+use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Identity, Target, Wgsl};
 use anygemm_core::{DType, Error, Result};
 use futures_util::FutureExt;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use super::{COMPILER, wgpu};
-
-/// The PCI vendors of mobile GPUs: Imagination, Arm, Samsung, Broadcom and Qualcomm.
-const MOBILE_VENDORS: [u32; 5] = [0x1010, 0x13b5, 0x144d, 0x14e4, 0x5143];
 
 /// How to open a device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -118,11 +115,11 @@ async fn request(
 /// What `device` can do, by the features and limits that it was granted.
 pub(super) fn target(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Target {
     let (info, features, limits) = (adapter.get_info(), device.features(), device.limits());
+    let gpu = Identity::Pci { vendor: info.vendor, device: info.device };
     let class = match info.device_type {
         DeviceType::Cpu => Class::Software,
         DeviceType::DiscreteGpu => Class::Discrete,
-        _ if MOBILE_VENDORS.contains(&info.vendor) => Class::Mobile,
-        _ => Class::Integrated,
+        _ => gpu.class(),
     };
     let in_a_page = cfg!(target_family = "wasm");
     let wgsl = Wgsl {
@@ -149,7 +146,7 @@ pub(super) fn target(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Target {
             blocks: limits.max_compute_workgroups_per_dimension,
             work: class.work(),
         }),
-        ..wgsl.with_default_limits()
+        ..wgsl.on(gpu)
     }
 }
 

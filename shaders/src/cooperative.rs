@@ -1,9 +1,11 @@
 //! The kernel for tensor cores: each wave sums its part of D's tile with cooperative matrices.
 //!
 //! The size of a wave isn't known until the kernel runs. If there are more waves than parts, the
-//! others only help to copy. If there are fewer, the block goes through k again for the rest.
+//! others only help to copy. Where a device may run waves of twice the planned width, as AMD's do,
+//! the kernel has a second body in which each takes two parts. With any other shortage of waves,
+//! the block goes through k again for the rest.
 
-use anygemm_core::internal::index::Int;
+use anygemm_core::internal::index::{Int, Shape};
 use anygemm_core::internal::pipeline::Pipeline;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::{RUN, grid};
@@ -22,31 +24,50 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &P
     let staging = policy.smem.staging.expect("cooperative matrices have staging");
     declare(code, policy, staging);
     Work::entry_point(code, policy, &["subgroup_id", "num_subgroups"], |work| {
-        let sum_parts = |round: Round| {
+        let sum_parts = |policy: &Policy, round: Round| {
             let tile = WaveTile::new(code, policy, stages, round.part, pipeline.sets);
             tiled::mainloop(code, policy, pipeline, &work, &tile);
             tile.epilogue(&work, staging, &round);
         };
-        let (wave, parts) = (code.named("subgroup_id"), code.constant(staging.buffers));
-        if target.wave_sizes == [policy.threads / staging.buffers; 2] {
-            let first = code.constant(0);
-            return sum_parts(Round { first, count: parts, part: wave, has_part: None });
+        let (wave, waves) = (code.named("subgroup_id"), code.named("num_subgroups"));
+        let at_once = |policy: &Policy, parts: u32| {
+            let (first, count) = (code.constant(0), code.constant(parts));
+            sum_parts(policy, Round { first, count, part: wave, has_part: None });
+        };
+        let (planned, [narrowest, widest]) = (policy.threads / staging.buffers, target.wave_sizes);
+        if target.wave_sizes == [planned; 2] {
+            return at_once(policy, staging.buffers);
         }
-        code.block(
-            format!("for (var first = 0u; first < {parts}; first += num_subgroups)"),
-            || {
-                let first = code.named("first");
-                let count = code.named("num_subgroups").at_most(parts - first).bind("parts");
-                let part = (first + wave % count).bind("part");
-                sum_parts(Round {
-                    first,
-                    count,
-                    part,
-                    has_part: Some(format!("{wave} < {count}")),
-                });
-            },
-        );
+        let (parts, pairs) = (code.constant(staging.buffers), staging.buffers / 2);
+        let mut done = code.constant(0);
+        // A driver that has chosen the width drops the other body. Metal, which lists 4 to 64 for
+        // every GPU, might keep registers for both.
+        if widest == 2 * planned && 2 * narrowest >= planned {
+            // naga allows no matrices under an `if` on a builtin.
+            code.block(format!("while {waves} == {pairs}u"), || {
+                at_once(&in_pairs(policy), pairs);
+                code.lines("break;");
+            });
+            done = code.named(format!("select(0u, {parts}, {waves} == {pairs}u)"));
+        }
+        code.block(format!("for (var first = {done}; first < {parts}; first += {waves})"), || {
+            let first = code.named("first");
+            let count = waves.at_most(parts - first).bind("parts");
+            let part = (first + wave % count).bind("part");
+            let has_part = Some(format!("{wave} < {count}"));
+            sum_parts(policy, Round { first, count, part, has_part });
+        });
     });
+}
+
+/// The same kernel with two neighbouring parts as one, which is as square as can be.
+fn in_pairs(policy: &Policy) -> Policy {
+    let (part, [down, across]) = (policy.wave_tile, policy.waves());
+    let wave_tile = match down > 1 && (part.m <= part.n || across == 1) {
+        true => Shape { m: 2 * part.m, ..part },
+        false => Shape { n: 2 * part.n, ..part },
+    };
+    Policy { wave_tile, ..*policy }
 }
 
 fn declare(code: &Code, policy: &Policy, staging: Staging) {
@@ -107,9 +128,9 @@ impl<'a> WaveTile<'a> {
 
     /// The operand of each fragment, and its first row or column in the wave's part.
     fn fragments(&self) -> impl Iterator<Item = (usize, u32)> {
-        let (part, size) = (self.policy.wave_tile, self.policy.instruction.shape.m as usize);
-        let rows = (0..part.m).step_by(size).map(|row| (0, row));
-        rows.chain((0..part.n).step_by(size).map(|col| (1, col)))
+        let (part, shape) = (self.policy.wave_tile, self.policy.instruction.shape);
+        let rows = (0..part.m).step_by(shape.m as usize).map(|row| (0, row));
+        rows.chain((0..part.n).step_by(shape.n as usize).map(|col| (1, col)))
     }
 
     /// Each wave stages one matrix at a time, and all threads then share out the runs in them.

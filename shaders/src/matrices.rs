@@ -1,5 +1,6 @@
 //! The two spellings of cooperative matrices, which WGSL hasn't yet standardised.
 
+use anygemm_core::internal::index::Shape;
 use anygemm_core::internal::instruction::Instruction;
 
 use crate::code::{Code, Index, wgsl};
@@ -24,15 +25,15 @@ impl Spelling {
 
     /// Declares the types `Rows`, `Cols` and `Sums`.
     pub fn declare(self, code: &Code, instruction: Instruction) {
-        let size = instruction.shape.m;
-        for (alias, dtype, role, side) in [
-            ("Rows", instruction.a, "A", "left"),
-            ("Cols", instruction.b, "B", "right"),
-            ("Sums", instruction.accumulator, "C", "result"),
+        let Shape { m, n, k } = instruction.shape;
+        for (alias, dtype, role, side, [rows, cols]) in [
+            ("Rows", instruction.a, "A", "left", [m, k]),
+            ("Cols", instruction.b, "B", "right", [k, n]),
+            ("Sums", instruction.accumulator, "C", "result", [m, n]),
         ] {
             let matrix = match self {
-                Self::Wgpu => format!("coop_mat{size}x{size}<{dtype}, {role}>"),
-                Self::Chromium => format!("subgroup_matrix_{side}<{dtype}, {size}, {size}>"),
+                Self::Wgpu => format!("coop_mat{cols}x{rows}<{dtype}, {role}>"),
+                Self::Chromium => format!("subgroup_matrix_{side}<{dtype}, {cols}, {rows}>"),
             };
             wgsl!(code, "alias {alias} = {matrix};");
         }

@@ -213,6 +213,21 @@ fn kernels_for_metal() {
 }
 
 #[test]
+fn kernels_for_two_widths_of_wave() {
+    let amd = Target { wave_sizes: [32, 64], ..Wgsl::full() };
+    let problem = Problem::contiguous(Precision::F16, 64, 64, 64).unwrap();
+    let mut policies = select::kernels(&amd, &problem).unwrap();
+    policies.retain(|it| amd.instructions.contains(&it.instruction));
+    assert!(!policies.is_empty());
+    for policy in policies {
+        let source = emit(&amd, &Kernel::Product(policy)).unwrap().source;
+        assert!(source.contains(&format!("while num_subgroups == {}u", policy.threads / 64)));
+        let (module, info) = validate(&amd, &source);
+        to_spirv(&source, &module, &info);
+    }
+}
+
+#[test]
 fn another_architecture_is_refused() {
     let kernel = Kernel::Repack(Repack {
         element_bytes: 2,

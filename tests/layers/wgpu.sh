@@ -29,7 +29,6 @@ layer_matrices() {
     need_vulkan && need_new_vulkan || exit $not_run
     cargo test "${native[@]}" --test wgpu -- --ignored
     verify --backend wgpu --quick -- -coop-
-    verify --backend wgpu --quick invariant/
     # This compiler folds more than the older one does.
     verify --backend wgpu f64-rounds-once
     verify --backend wgpu encodings

@@ -7,6 +7,7 @@ import * as anygemm from "../../web/dist/index.js";
 import { everywhere } from "./project/all.js";
 import { everyKernel } from "./project/cases.js";
 import { array, check, draw, elements, fails, product, random, range, times } from "./project/reference.js";
+import { inBlocks } from "./shapes.js";
 
 await test("no WebGPU", () => fails(anygemm.openGpu, "no-webgpu", /no WebGPU/));
 
@@ -54,12 +55,47 @@ test("subgroup matrices on 8-bit floats and quantised weights", async () => {
   check(await gpu.matmul(x, weights, { kernel: gpu.kernels(x, weights).find(usesMatrices) }), times(x, dense));
 });
 
-test("subgroup matrices that give a wrong result aren't used", async (t) => {
+/** A device that claims more of itself than its adapter does, and edits each kernel. */
+async function posing(claims, edit = (code) => code) {
   const adapter = await webgpu.requestAdapter();
   const device = await adapter.requestDevice(anygemm.wanted(adapter));
-  Object.defineProperty(device, "adapterInfo", { value: adapter.info });
+  const { subgroupMinSize, subgroupMaxSize, subgroupMatrixConfigs } = adapter.info;
+  Object.defineProperty(device, "adapterInfo", { value: { subgroupMinSize, subgroupMaxSize, subgroupMatrixConfigs, ...claims } });
   const compile = device.createShaderModule.bind(device);
-  device.createShaderModule = ({ code }) => compile({ code: code.replaceAll("Store<row_major>", "Store<col_major>") });
+  device.createShaderModule = ({ code }) => compile({ code: edit(code, compile) });
+  return device;
+}
+
+// Intel's two shapes, and Mesa's own. That is planned for waves of 4, so each of Mesa's takes two parts.
+for (const [M, N, K, subgroupMinSize] of [[8, 8, 16, 8], [8, 16, 16, 8], [8, 8, 8, 4]]) {
+  test(`subgroup matrices of ${M}×${N}×${K}, for waves of ${subgroupMinSize}`, async () => {
+    const subgroupMatrixConfigs = [{ componentType: "f16", resultComponentType: "f32", M, N, K }];
+    const asWritten = [];
+    const device = await posing({ subgroupMinSize, subgroupMatrixConfigs }, (code, compile) => {
+      asWritten.push(compile({ code }).getCompilationInfo());
+      return inBlocks(code);
+    });
+    const odd = await anygemm.openGpu(device);
+    assert.ok(odd.features.subgroupMatrices);
+    // Opening has checked a kernel whose waves sum four matrices each. Mesa takes minutes to compile larger ones.
+    const isWanted = (it) => usesMatrices(it) && it.tile[0] === M && it.tile[1] === 4 * N;
+    assert.equal((await everyKernel(odd, random("f16", 67, 72), random("f16", 72, 136), isWanted)).length, 1);
+    assert.deepEqual((await Promise.all(asWritten)).flatMap((it) => it.messages.map(({ message }) => message)), []);
+    device.destroy();
+  });
+}
+
+test("subgroup matrices are chosen only where the vendor has hardware for them", async () => {
+  const a = random("f16", 512, 512);
+  for (const [architecture, expected] of [["rdna-2", false], ["rdna-3", true]]) {
+    const device = await posing({ vendor: "amd", architecture });
+    assert.equal(usesMatrices((await anygemm.openGpu(device)).kernels(a, a)[0]), expected, architecture);
+    device.destroy();
+  }
+});
+
+test("subgroup matrices that give a wrong result aren't used", async (t) => {
+  const device = await posing({}, (code) => code.replaceAll("Store<row_major>", "Store<col_major>"));
   const warn = t.mock.method(console, "warn", () => {});
   const wary = await anygemm.openGpu(device);
   assert.equal(wary.features.subgroupMatrices, false);

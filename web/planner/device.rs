@@ -1,7 +1,7 @@
 //! What a browser tells of a device, as a target.
 
 use anygemm_core::internal::instruction::Instruction;
-use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Target, Wgsl};
+use anygemm_core::internal::target::{Class, Compiler, DispatchLimits, Identity, Target, Wgsl};
 use anygemm_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ impl Device {
             subgroups: has("subgroups") && has("subgroup_id"),
             compiler: if self.matrices.is_empty() { Compiler::Browser } else { Compiler::Chromium },
             fragments_from_vectors: true,
-            class: self.class(),
+            class: if self.is_fallback_adapter { Class::Software } else { self.identity().class() },
         }
     }
 
@@ -84,19 +84,11 @@ impl Device {
                 blocks: limits.blocks,
                 work: wgsl.class.work(),
             }),
-            ..wgsl.with_default_limits()
+            ..wgsl.on(self.identity())
         }
     }
 
-    /// Browsers don't say whether a GPU is discrete, and AMD's names fit both kinds.
-    fn class(&self) -> Class {
-        match (&*self.vendor, &*self.architecture) {
-            _ if self.is_fallback_adapter => Class::Software,
-            (_, "swiftshader" | "software" | "warp") => Class::Software,
-            ("nvidia", _) => Class::Discrete,
-            ("intel", architecture) if architecture.ends_with("hpg") => Class::Discrete,
-            ("arm" | "qualcomm" | "img-tec" | "broadcom" | "samsung", _) => Class::Mobile,
-            _ => Class::Integrated,
-        }
+    fn identity(&self) -> Identity<'_> {
+        Identity::Browser { vendor: &self.vendor, architecture: &self.architecture }
     }
 }

@@ -9,8 +9,11 @@ import { bind, submit } from "./program.js";
 
 /** The facts, without the matrices that no kernel uses or that fail. */
 export async function trusted(context: Context, facts: DeviceFacts): Promise<DeviceFacts> {
-  const matrices = [];
-  for (const kind of facts.matrices) {
+  const matrices: DeviceFacts["matrices"][number][] = [];
+  const volume = ({ shape }: (typeof matrices)[number]): number => shape.reduce((x, y) => x * y);
+  for (const kind of [...facts.matrices].sort((x, y) => volume(y) - volume(x))) {
+    // Kernels take only the largest shape for a type.
+    if (matrices.some((it) => it.inputs === kind.inputs)) continue;
     const engine = startEngine(context, { ...facts, matrices: [kind] });
     const trial = engine.planner.probe();
     if (!trial) continue;

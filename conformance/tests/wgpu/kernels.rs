@@ -2,7 +2,9 @@
 
 use anygemm::DType::{self, *};
 use anygemm::internal::Slot;
-use anygemm::{Layout, PlanOptions, Precision, Problem, Schedule, Split};
+use anygemm::{Device, Layout, PlanOptions, Precision, Problem, Schedule, Split};
+use anygemm_conformance::cases;
+use anygemm_conformance::session::{self, Status};
 use anygemm_conformance::trial::Trial;
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::runner::Runner;
@@ -10,7 +12,7 @@ use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Class, DispatchLimits, Target, Wgsl};
 
 use crate::Lie::{self, *};
-use crate::{FULL, MINIMAL, Wgpu, check, check_repacked, convert, layout, trial};
+use crate::{FULL, MINIMAL, Wgpu, check, check_repacked, convert, device, layout, open, trial};
 
 const LIES: [[Lie; 4]; 7] = [
     [Rows, Cols, Rows, Rows],
@@ -83,14 +85,46 @@ fn cooperative_kernels() {
 #[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
 fn cooperative_kernels_assume_no_wave_size() {
     let [narrowest, widest] = FULL.target().wave_sizes;
-    // Planned for other sizes, a block has too few waves or too many. The first is also as on Metal.
+    // Planned for other sizes, a block has too few waves, too many, or one for each two parts. The
+    // first is also as on Metal.
     for (wave_sizes, fragments_from_vectors) in
-        [([1, narrowest / 2], false), ([2 * widest, 256], true)]
+        [([1, narrowest / 2], false), ([2 * widest, 256], true), ([widest / 2, widest], true)]
     {
         let arch = Arch::Wgsl(Wgsl { fragments_from_vectors, ..dialect(&FULL) });
         let gpu = FULL.with_target(Target { arch, wave_sizes, ..FULL.target().clone() });
         each_kernel(&gpu, Precision::F16, &[Family::Cooperative], 0);
     }
+}
+
+#[test]
+#[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
+fn a_wave_of_twice_the_planned_width_goes_through_k_once() {
+    let (gpu, [_, width]) = (open(false), FULL.target().wave_sizes);
+    gpu.edit_kernels(|source| source.replace("first += num_subgroups", "first += 1024u"));
+    let run = |wave_sizes| {
+        let gpu = gpu.with_target(Target { wave_sizes, ..gpu.target().clone() });
+        let options = PlanOptions::new().kernel("basic-f16-coop-32x32x16");
+        trial(problem([35, 36, 53], [F16; 4], LIES[0])).run_with(&device(&gpu), &options)
+    };
+    // With no second round, only the body for wide waves sums every part.
+    run([width / 2, width]).unwrap();
+    run([1, width]).unwrap_err();
+}
+
+#[test]
+#[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
+fn an_invariant_plan_keeps_its_bits_on_cooperative_matrices() {
+    // Plans take them only where they aren't emulated.
+    let card =
+        device(&FULL.with_target(Target { peaks: Wgsl::full().peaks, ..FULL.target().clone() }));
+    let (problem, options) =
+        (problem([64; 3], [F16; 4], LIES[0]), PlanOptions::new().invariant(true));
+    assert!(card.candidates(&problem, &options).unwrap()[0].kernel.name.contains("-coop-"));
+    let mut cases = cases::suite(&card, Device::builder(), true).unwrap();
+    cases.retain(|it| it.name.contains("/invariant/"));
+    let outcomes = session::run(&card, &cases, 1, |_| {});
+    assert!(!outcomes.is_empty());
+    outcomes.iter().for_each(|it| assert!(it.status == Status::Passed, "{:?}", it.reason));
 }
 
 #[test]

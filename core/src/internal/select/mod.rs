@@ -138,7 +138,8 @@ fn summation(target: &Target, problem: &Problem, options: &PlanOptions) -> Optio
     }
     let all =
         [false, true].into_iter().flat_map(|it| policies(target, &Operands::new(problem, it)));
-    all.filter(|it| check_limits(target, it).is_ok()).filter_map(|it| it.summation()).max()
+    let is_fit = |it: &Policy| check_limits(target, it).is_ok() && !target.emulates(it.instruction);
+    all.filter(is_fit).filter_map(|it| it.summation()).max()
 }
 
 fn keeps_order(problem: &Problem, options: &PlanOptions) -> bool {

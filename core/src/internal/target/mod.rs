@@ -3,10 +3,12 @@
 
 mod amd;
 mod nvidia;
+mod vendors;
 mod wgsl;
 
 pub use amd::Gfx;
 pub use nvidia::{PtxVersion, Sm};
+pub use vendors::Identity;
 pub use wgsl::{Class, Compiler, Wgsl};
 
 use super::instruction::Instruction;

@@ -1,8 +1,8 @@
 //! WebGPU devices.
 
-use super::{Arch, Capabilities, DispatchLimits, Peaks, Target};
+use super::{Arch, Capabilities, DispatchLimits, Identity, Peaks, Target};
 use crate::DType;
-use crate::internal::instruction::Instruction;
+use crate::internal::instruction::{Family, Instruction};
 
 /// The optional parts of WGSL that a device and its compiler have.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -68,13 +68,17 @@ impl Class {
     }
 
     /// Those of so many compute units of an H100.
-    const fn peaks(self) -> Peaks {
+    const fn peaks(self, emulates_matrices: bool) -> Peaks {
         let memory_gb_per_s = 3352 * self.units() / Self::Discrete.units();
         Peaks {
             megahertz: 1980,
             memory_gb_per_s,
             fma: [128, 32],
-            matrix: [1280, 128],
+            // A driver that emulates them passes each factor from lane to lane.
+            matrix: [
+                if emulates_matrices || matches!(self, Self::Software) { 16 } else { 1280 },
+                128,
+            ],
             matrix_from_smem: 0,
         }
     }
@@ -111,6 +115,13 @@ impl Class {
     }
 }
 
+impl Target {
+    /// Whether `instruction` multiplies cooperative matrices, and FMAs would be faster.
+    pub fn emulates(&self, instruction: Instruction) -> bool {
+        instruction.family == Family::Cooperative && self.peaks.matrix[0] < self.peaks.fma[0]
+    }
+}
+
 impl Wgsl {
     /// Kernels count a binding's elements in 32 bits.
     pub const MOST_BINDING_BYTES: u64 = 1 << 31;
@@ -118,9 +129,16 @@ impl Wgsl {
     /// The instruction for matrices that a device lists, if WGSL can name them and they sum in f32.
     pub fn instruction(self, shape: [u32; 3], inputs: DType, sums: DType) -> Option<Instruction> {
         let has_type = inputs == DType::F32 || inputs == DType::F16 && self.f16;
-        let square = matches!(shape, [8, 8, 8] | [16, 16, 16]);
-        (has_type && square && sums == DType::F32 && self.subgroups)
-            .then(|| Instruction::cooperative(shape[0], inputs))
+        // naga's only types are `coop_mat8x8` and `coop_mat16x16`.
+        let has_shape = shape.iter().all(|it| matches!(it, 8 | 16))
+            && (self.compiler == Compiler::Chromium || shape == [shape[0]; 3]);
+        (has_type && has_shape && sums == DType::F32 && self.subgroups)
+            .then(|| Instruction::matrix(Family::Cooperative, shape, (inputs, inputs)))
+    }
+
+    /// That GPU with WebGPU's default limits, and no matrix instruction yet.
+    pub fn on(self, gpu: Identity) -> Target {
+        Target { peaks: self.class.peaks(gpu.emulates_matrices()), ..self.with_default_limits() }
     }
 
     /// A device of this kind with WebGPU's default limits, and no matrix instruction.
@@ -131,7 +149,7 @@ impl Wgsl {
             threads_per_block: 256,
             wave_sizes: [4, 128],
             units: self.class.units(),
-            peaks: self.class.peaks(),
+            peaks: self.class.peaks(false),
             instructions: Vec::new(),
             can: Capabilities::default(),
             limits: Some(DispatchLimits {

@@ -67,6 +67,13 @@ const BY_WAVES: &[Row] = &[
 /// The wave that tiles are laid out for. Any other size gives the same results.
 const USUAL_WAVE: u32 = 32;
 
+/// The threads for each part of a tile of cooperative matrices. A narrower wave repeats another's
+/// products, and one that is twice as wide takes two parts at once.
+fn planned_wave(target: &Target) -> u32 {
+    let [narrowest, widest] = target.wave_sizes;
+    (widest / 2).min(USUAL_WAVE).max(narrowest)
+}
+
 pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
     policy(target, operands, thread_instruction(&operands.types), GENERAL, by_elements(operands))
 }
@@ -120,15 +127,16 @@ fn matrix_instruction(target: &Target, types: &Types) -> Option<Instruction> {
     let usable = |it: &&Instruction| {
         it.accumulator == types.accumulator && holds(it.a, types.a) && holds(it.b, types.b)
     };
-    let speed = |it: &&Instruction| (it.a == DType::F16, it.shape.m);
+    let speed = |it: &&Instruction| (it.a == DType::F16, it.shape.m * it.shape.n, it.shape.k);
     target.instructions.iter().filter(usable).max_by_key(speed).copied()
 }
 
 impl Row {
     fn scaled(&self, instruction: Instruction) -> Self {
-        let scale = |extent| extent * instruction.shape.m / 16;
-        let depth_bytes = scale(self.depth_bytes) * instruction.a.size() / DType::F16.size();
-        Self { tile: self.tile.map(scale), depth_bytes, part: self.part.map(scale), ..*self }
+        let Shape { m, n, k } = instruction.shape;
+        let scale = |[rows, cols]: [u32; 2]| [rows * m / 16, cols * n / 16];
+        let depth_bytes = self.depth_bytes * k / 16 * instruction.a.size() / DType::F16.size();
+        Self { tile: scale(self.tile), depth_bytes, part: scale(self.part), ..*self }
     }
 
     fn tile(&self, instruction: Instruction) -> Shape {
@@ -137,9 +145,8 @@ impl Row {
 
     fn threads(&self, target: &Target, instruction: Instruction) -> u32 {
         let parts = (self.tile[0] / self.part[0]) * (self.tile[1] / self.part[1]);
-        let [narrowest, widest] = target.wave_sizes;
         match instruction.family {
-            Family::Cooperative => parts * USUAL_WAVE.min(widest).max(narrowest),
+            Family::Cooperative => parts * planned_wave(target),
             _ => parts,
         }
     }
