@@ -4,11 +4,13 @@
 mod amd;
 mod cards;
 mod nvidia;
+mod vendors;
 mod wgsl;
 
 pub use amd::Gfx;
 pub use cards::Card;
 pub use nvidia::{PtxVersion, Sm};
+pub use vendors::Identity;
 pub use wgsl::{Class, Compiler, Wgsl};
 
 use super::instruction::{Family, Instruction};
