@@ -125,10 +125,18 @@ fn matrices_in_one_buffer_keep_their_kernel() {
             };
             let end = problem.a().span().unwrap().end.next_multiple_of(256) / 2;
             let aligned = in_arena(moved(problem, Slot::D, end));
-            assert_eq!(
-                plan.describe(&aligned).unwrap(),
-                plan.describe(&Launch::ideal(&problem)).unwrap()
-            );
+            let usual = plan.describe(&Launch::ideal(&problem)).unwrap();
+            let copies = |launch| matches!(plan.passes(launch).unwrap()[0].task, Task::Copy { .. });
+            // Cooperative matrices read a copy of A faster, but make do without.
+            let is_worth_it = usual.name.contains("-coop-") && usual.split == Split::None;
+            let without_room = Launch { workspace: None, ..aligned };
+            if copies(&aligned) {
+                assert!(is_worth_it && !copies(&without_room));
+                assert_eq!(plan.describe(&without_room).unwrap(), usual);
+            } else if !is_worth_it {
+                assert_eq!(plan.describe(&aligned).unwrap(), usual);
+            }
+            assert!(!is_worth_it || problem.m() < 512 || copies(&aligned));
             assert!(!is_general(&plan, &aligned));
             // Their bindings would overlap, so A is copied out.
             let packed = in_arena(moved(moved(problem, Slot::A, 8), Slot::D, end + 8));

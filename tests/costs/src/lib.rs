@@ -4,7 +4,8 @@
 #![allow(missing_docs)]
 
 pub mod fit;
-pub mod shapes;
+mod shapes;
+pub mod timer;
 pub mod timings;
 
 use std::path::{Path, PathBuf};

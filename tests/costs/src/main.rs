@@ -2,7 +2,7 @@
 
 use anygemm_core::internal::select::{self, Model};
 use anygemm_costs::timings::{self, Product};
-use anygemm_costs::{Subject, fit};
+use anygemm_costs::{Subject, fit, timer};
 use anyhow::{Context, Result, bail};
 
 const USAGE: &str = "expected cuda or wgpu, and then `time ANYGEMM TOP`, `fit` or `misses`";
@@ -16,7 +16,7 @@ fn main() -> Result<()> {
         .find(|it| arguments.first() == Some(&it.backend))
         .context(USAGE)?;
     if let ["time", command, top] = arguments[1..] {
-        return timings::measure(subject, command, top);
+        return timer::update(subject, command, top);
     }
     let products = timings::read(subject)?;
     let Model { names, values } = select::model(&products[0].target);

@@ -1,20 +1,17 @@
 //! The files of timings.
 //!
 //! A product is a line of the arguments that `anygemm tune` took for it. Each indented line after that has a
-//! kernel's label, its microseconds and its bytes of workspace. Lines that start with `#` are remarks.
-
-use std::process::{Command, Stdio};
+//! kernel's label, its microseconds and its bytes of workspace.
 
 use anygemm::{PlanOptions, Precision, Problem, Split};
 use anygemm_conformance::flavour::{Flavour, LINEAR, Scales};
-use anygemm_conformance::with_label;
+use anygemm_conformance::{label, with_label};
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::select::{self, Sample};
 use anygemm_core::internal::target::{Sm, Target, Wgsl};
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use anyhow::{Context, Result, bail};
 
-use crate::{Subject, shapes};
+use crate::Subject;
 
 /// One in so many products is held back from the fit.
 const HELD_BACK: usize = 4;
@@ -34,67 +31,34 @@ pub struct Timing {
     pub passes: Sample,
 }
 
-/// Runs the `anygemm` command on every family, and prints the file of timings.
-pub fn measure(subject: Subject, command: &str, top: &str) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Tuned {
-        device: String,
-        m: usize,
-        n: usize,
-        k: usize,
-        candidates: Vec<Candidate>,
-    }
-    #[derive(Deserialize)]
-    struct Candidate {
-        kernel: Kernel,
-        us: f64,
-        workspace: u64,
-    }
-    #[derive(Deserialize)]
-    struct Kernel {
-        name: String,
-        swapped: bool,
-        split: Split,
-    }
-
-    for (family, sizes) in shapes::of(subject.backend) {
-        let mut tune = Command::new(command);
-        tune.args(["tune", "--json", "--backend", subject.backend, "--top", top])
-            .args(family.flags.split(' '));
-        tune.args(sizes.iter().map(|[m, n, k]| format!("{m}x{n}x{k}"))).env("ANYGEMM_TUNING", "");
-        let output = tune
-            .stderr(Stdio::inherit())
-            .output()
-            .with_context(|| format!("can't run {command}"))?;
-        ensure!(output.status.success(), "`anygemm tune {}` failed", family.flags);
-        let products: Vec<Tuned> = serde_json::from_slice(&output.stdout)?;
-        println!("# {}", products[0].device);
-        for Tuned { m, n, k, candidates, .. } in products {
-            println!("{m}x{n}x{k} {}", family.flags);
-            for Candidate { kernel: Kernel { name, swapped, split }, us, workspace } in candidates {
-                println!(
-                    " {} {us:.2} {workspace}",
-                    anygemm_conformance::label_of(&name, swapped, split)
-                );
-            }
-        }
-    }
-    Ok(())
-}
-
 pub fn read(subject: Subject) -> Result<Vec<Product>> {
     let path = subject.timings();
     let text =
         std::fs::read_to_string(&path).with_context(|| format!("can't read {}", path.display()))?;
-    let mut products: Vec<Product> = Vec::new();
-    for line in text.lines().filter(|it| !it.starts_with('#')) {
-        let in_line = || format!("in {line:?}");
-        match products.last_mut().filter(|_| line.starts_with(' ')) {
-            Some(product) => product.timings.push(timing(product, line).with_context(in_line)?),
-            None => products.push(product(subject, line, products.len()).with_context(in_line)?),
-        }
+    entries(&text).iter().enumerate().map(|(index, it)| parse(subject, it, index)).collect()
+}
+
+/// The lines of each product.
+pub(crate) fn entries(text: &str) -> Vec<String> {
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    lines.chunk_by(|_, next| next.starts_with(' ')).map(<[_]>::concat).collect()
+}
+
+pub(crate) fn parse(subject: Subject, entry: &str, index: usize) -> Result<Product> {
+    let mut lines = entry.lines();
+    let first = lines.next().unwrap_or_default();
+    let product = product(subject, first, index).with_context(|| format!("in {first:?}"))?;
+    let timed = |line| timing(&product, line).with_context(|| format!("in {line:?} of {first:?}"));
+    Ok(Product { timings: lines.map(timed).collect::<Result<_>>()?, ..product })
+}
+
+impl Product {
+    /// Whether so many of the present model's first choices have timings.
+    pub fn has_first(&self, count: usize) -> bool {
+        let able = select::able(&self.target, &self.problem, &PlanOptions::new());
+        let labels = able.into_iter().flatten().map(|it| label(&it.describe(&self.target)));
+        labels.take(count).all(|label| self.timings.iter().any(|it| it.label == label))
     }
-    Ok(products)
 }
 
 fn product(subject: Subject, line: &str, index: usize) -> Result<Product> {

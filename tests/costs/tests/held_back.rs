@@ -1,9 +1,7 @@
 //! The cost models, on timings that their fit never saw.
 
-use anygemm::PlanOptions;
-use anygemm_conformance::label;
 use anygemm_core::internal::select;
-use anygemm_costs::timings::{self, Product};
+use anygemm_costs::timings;
 use anygemm_costs::{Subject, fit};
 
 fn check_choices(subject: Subject) {
@@ -14,12 +12,8 @@ fn check_choices(subject: Subject) {
     assert!(mean <= 1.03 && worst <= 1.15, "{mean} on average, and {worst} at worst");
 
     // Those figures are for the choice among the timed kernels, which must be the choice among all.
-    let is_untimed = |it: &&&Product| {
-        let chosen = select::best(&it.target, &it.problem, &PlanOptions::new()).unwrap();
-        label(&chosen.describe(&it.target))
-            != fit::choice(it, select::model(&it.target).values).0.label
-    };
-    let untimed: Vec<_> = held_back.iter().filter(is_untimed).map(|it| &it.line).collect();
+    let untimed: Vec<_> =
+        held_back.iter().filter(|it| !it.has_first(1)).map(|it| &it.line).collect();
     assert!(untimed.is_empty(), "time again: the choice has no timing for {untimed:?}");
 }
 

@@ -105,9 +105,10 @@ impl Target {
         }
     }
 
-    /// Whether the device runs this `mma.sync` more slowly than its FMAs.
+    /// Whether the device runs this matrix instruction more slowly than its FMAs.
     pub fn emulates(&self, instruction: Instruction) -> bool {
-        instruction.family == Family::MmaSync && self.peaks.matrix[0] < self.peaks.fma[0]
+        matches!(instruction.family, Family::MmaSync | Family::Cooperative)
+            && self.peaks.matrix[0] < self.peaks.fma[0]
     }
 
     pub const fn name(&self) -> &'static str {

@@ -115,13 +115,6 @@ impl Class {
     }
 }
 
-impl Target {
-    /// Whether `instruction` multiplies cooperative matrices, and FMAs would be faster.
-    pub fn emulates(&self, instruction: Instruction) -> bool {
-        instruction.family == Family::Cooperative && self.peaks.matrix[0] < self.peaks.fma[0]
-    }
-}
-
 impl Wgsl {
     /// Kernels count a binding's elements in 32 bits.
     pub const MOST_BINDING_BYTES: u64 = 1 << 31;
