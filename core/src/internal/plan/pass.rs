@@ -114,7 +114,16 @@ impl Reduce {
     /// unless that is below [`slot_elements`](Self::slot_elements).
     pub fn position<I: Int>(&self, block: I, thread: I) -> [I; 2] {
         let in_tile = block.modulo(self.blocks_per_tile()).times(Self::THREADS) + thread;
-        [block.over(self.blocks_per_tile()), in_tile.times(Self::WIDTH)]
+        let ([rows, cols], strip) = (self.tile, 2 * Self::WIDTH);
+        let fills_blocks = self.slot_elements().is_multiple_of(Self::THREADS * Self::WIDTH);
+        let element = if self.d.along == Axis::M && fills_blocks && cols.is_multiple_of(strip) {
+            // D's lines run down a slot. So do threads, in pairs: then loads and stores both fill sectors.
+            let (pair, own) = (in_tile.over(2), in_tile.modulo(2).times(Self::WIDTH));
+            pair.modulo(rows).times(cols) + pair.over(rows).times(strip) + own
+        } else {
+            in_tile.times(Self::WIDTH)
+        };
+        [block.over(self.blocks_per_tile()), element]
     }
 }
 

@@ -126,9 +126,10 @@ pub(crate) fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec
     } else if can_split(policy) {
         let filling = filling.min(k_tiles / 2);
         splits.extend([filling, filling / 2].into_iter().filter(|&it| it > 1).map(Split::Slices));
-        let has_tail =
-            |workers| Partition::new(tiles as u32, k_tiles, Split::Stream, workers).tail() > 0;
-        if k_tiles > 8 && policy.workers(target).is_some_and(has_tail) {
+        // Stream-K often comes to the same as one of those.
+        let partition = |split| Partition::new(tiles as u32, k_tiles, split, resident);
+        let is_new = || splits.iter().all(|&it| partition(it) != partition(Split::Stream));
+        if k_tiles > 8 && policy.workers(target).is_some() && is_new() {
             splits.push(Split::Stream);
         }
     }
