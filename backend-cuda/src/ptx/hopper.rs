@@ -82,19 +82,10 @@ impl Ptx {
         self.emit(format_args!("prefetch.tensormap [{map}]"));
     }
 
-    /// How the L2 cache is to treat the lines of a load. It drops them before any other if they are `read_once`.
-    pub fn eviction<'k>(&'k self, read_once: Value<'k>) -> Value<'k> {
-        let [first, normal] = ["first", "normal"].map(|priority| {
-            let policy = self.register(Type::U64);
-            self.emit(format_args!("createpolicy.fractional.L2::evict_{priority}.b64 {policy}"));
-            policy.get()
-        });
-        read_once.select(first, normal)
-    }
-
     /// Starts loading the box at `corner`, whose innermost axis comes first. It lands at `to`, and
     /// counts on `barrier`, in each of the cluster's first `blocks` blocks, or in this block if there
     /// is just one.
+    /// If it is `read_once`, the L2 cache drops it before all else.
     pub fn tma_load(
         &self,
         to: Address<'_>,
@@ -102,20 +93,22 @@ impl Ptx {
         corner: &[Value<'_>],
         barrier: Mbarrier<'_>,
         blocks: u32,
-        eviction: Value<'_>,
+        read_once: Value<'_>,
     ) {
         let rank = corner.len();
         let opcode = format!(
             "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
         );
         let operands = format!("{to}, [{map}, {}], {}", vector(corner), barrier.0);
-        match blocks {
-            1 => self.emit(format_args!("{opcode}.L2::cache_hint {operands}, {eviction}")),
-            _ => self.emit(format_args!(
-                "{opcode}.multicast::cluster.L2::cache_hint {operands}, {}, {eviction}",
-                (1 << blocks) - 1
-            )),
-        }
+        let (opcode, operands) = match blocks {
+            1 => (opcode, operands),
+            _ => (opcode + ".multicast::cluster", format!("{operands}, {}", (1 << blocks) - 1)),
+        };
+        // Blocks that read the same lines are up to 40% slower with any hint, even one of the normal priority.
+        self.emit_if(!read_once, format_args!("{opcode} {operands}"));
+        let first =
+            self.expression(Type::U64, "createpolicy.fractional.L2::evict_first.b64", "1.0", true);
+        self.emit_if(read_once, format_args!("{opcode}.L2::cache_hint {operands}, {first}"));
     }
 
     /// Starts bringing the box at `corner` into the L2 cache.

@@ -33,6 +33,9 @@ fn run_once(consumer: &Consumer<'_, '_>) {
         let join = Join::new(block, consumer.wave);
         let destinations = join.destinations();
         block.ptx.wait_for_previous_kernel();
+        // Any sooner, and the blocks of many kernels would wait on the card together. One kernel's would
+        // then get the places that another's leave, two to a multiprocessor.
+        block.ptx.admit_next_kernel();
         consumer.sum(&work, tiles, |_| {}, || {});
         join.send(&consumer.sums[0], &destinations);
         join.finish(&first);

@@ -62,7 +62,9 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
     } else {
         ptx.barrier()
     }
-    super::admit_next_kernel(ptx, policy);
+    if !policy.joins() {
+        super::admit_next_kernel(ptx, policy);
+    }
 
     let trade = |direction: &str, role: usize| {
         if let Some(registers) = own.registers(&policy.types, policy.blocks_per_unit) {

@@ -34,8 +34,7 @@ pub(super) fn run(block: &Block<'_, '_>) {
     let (ring, order) = (Ring::new(ptx, policy), block.job.order);
     // An operand that no second cluster reads shouldn't push the other one, or D, out of the cache.
     let is_single = ptx.constant(Type::Pred, (policy.types.batching == Batching::Single).into());
-    let evictions =
-        [order.tiles_n, order.tiles_m].map(|readers| ptx.eviction(is_single & readers.eq(1)));
+    let read_once = [order.tiles_n, order.tiles_m].map(|readers| is_single & readers.eq(1));
 
     block.for_each_unit(|_, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {
@@ -54,8 +53,8 @@ pub(super) fn run(block: &Block<'_, '_>) {
                 ring.wait_until_empty();
                 let (full, k) = (ring.full(ring.stage), k_tile * policy.tile.k);
                 full.arrive_expecting(bytes);
-                for (part, eviction) in [&a, &b].into_iter().zip(evictions) {
-                    part.fetch(k, Goal::Stage(ring.stage, full, eviction));
+                for (part, read_once) in [&a, &b].into_iter().zip(read_once) {
+                    part.fetch(k, Goal::Stage(ring.stage, full, read_once));
                 }
                 ring.advance();
             });
@@ -101,7 +100,7 @@ trait Part<'k> {
 #[derive(Clone, Copy)]
 enum Goal<'k> {
     Cache,
-    /// A stage, whose barrier counts the bytes, with a policy for the cache.
+    /// A stage, whose barrier counts the bytes, and whether no other cluster reads the part.
     Stage(Value<'k>, Mbarrier<'k>, Value<'k>),
 }
 
@@ -115,8 +114,8 @@ impl<'k> Goal<'k> {
     fn fetch(self, to: Address<'k>, map: Value<'k>, corner: &[Value<'k>], blocks: u32) {
         match self {
             Self::Cache => map.ptx.tma_prefetch(map, corner),
-            Self::Stage(_, full, eviction) => {
-                map.ptx.tma_load(to, map, corner, full, blocks, eviction)
+            Self::Stage(_, full, read_once) => {
+                map.ptx.tma_load(to, map, corner, full, blocks, read_once)
             }
         }
     }

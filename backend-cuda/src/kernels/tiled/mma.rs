@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::instruction::{Instruction, nvidia_accumulator_pair};
 use anygemm_core::internal::policy::{Decoding, Policy};
 use anygemm_core::internal::smem::SmemTile;
@@ -176,4 +177,29 @@ impl<'k> Multiplier<'k> for Mma<'k> {
         }
         (self.first, runs)
     }
+}
+
+/// A thread's first place and its `sums`, after any trade that D's vectors need. Of two blocks side by side,
+/// an even lane then has four neighbours in the first, and an odd lane in the second.
+pub fn in_whole_vectors<'k>(
+    policy: &Policy,
+    [row, col]: [Value<'k>; 2],
+    sums: Vec<Run<'k>>,
+) -> ([Value<'k>; 2], Vec<Run<'k>>) {
+    let (ptx, run) = (row.ptx, sums[0].values.len() as u32);
+    if policy.d.along != Axis::N || policy.d.pack(policy.types.d) <= run {
+        return ([row, col], sums);
+    }
+    let is_odd = (ptx.lane() % 2).eq(1);
+    let trade = |blocks: &[Run<'k>]| {
+        let pairs = blocks[0].values.iter().zip(&blocks[1].values);
+        let (low, high): (Vec<_>, Vec<_>) = pairs
+            .map(|(&first, &second)| {
+                let got = ptx.lane_xor(is_odd.select(first, second), 1);
+                (is_odd.select(got, first), is_odd.select(second, got))
+            })
+            .unzip();
+        Run { at: blocks[0].at, values: [low, high].concat() }
+    };
+    ([row, col + ptx.lane() % 2 * (BLOCK_ROWS - run)], sums.chunks(2).map(trade).collect())
 }

@@ -91,6 +91,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool, decoding: Decoding) {
     super::admit_next_kernel(ptx, policy);
     teams::join(ptx, policy, &sums);
 
+    let (in_tile, sums) = mma::in_whole_vectors(policy, in_tile, sums);
     finish(&work, &site, in_tile, &sums, |first| {
         Epilogue { first, c: policy.c }.store(&sums, policy.d)
     });

@@ -6,7 +6,7 @@ crate::internal::select::coefficients::coefficients! {
     /// The share of memory's peak that a stream reaches.
     memory_efficiency = 0.886,
     /// From one kernel's end to the next one's first load.
-    launch_us = 1.7,
+    launch_us = 1.5,
     /// What a kernel that leaves partial sums loses by not letting the next one start early.
     unadmitted_us = 0.259,
 
@@ -64,13 +64,13 @@ crate::internal::select::coefficients::coefficients! {
     /// The share of a kernel's time that it takes more if each scheduler has one wave.
     lone_wave = 0.0542,
     /// What decoding into fragments takes, over the time of its instructions.
-    unpacking = 0.8,
+    unpacking = 0.75,
     /// The same for bare codes.
-    bare_unpacking = 0.45,
+    bare_unpacking = 0.5,
     /// Cycles to scale one sum of a group of those.
     scaled_sum_cycles = 0.012,
     /// The share of the tensor cores' time in which such a kernel can't decode.
-    unpacking_mma_issue = 0.2,
+    unpacking_mma_issue = 0.45,
     /// Cycles for each byte that its waves read from shared memory.
     unpacking_byte_cycles = 0.003,
     /// Cycles for the barriers at which teams join.
@@ -97,91 +97,91 @@ crate::internal::select::coefficients::coefficients! {
     store_singly_cycles = 2.17,
 
     /// Lines that the L2 cache delivers in a cycle, for each multiprocessor of the card.
-    cache_lines_per_cycle = 0.22,
+    cache_lines_per_cycle = 0.38,
     /// The most that one multiprocessor takes in a cycle.
-    unit_lines_per_cycle = 0.415,
+    unit_lines_per_cycle = 0.48,
     /// Cycles of a step for a producer's barriers.
-    producer_cycles = 131.0,
+    producer_cycles = 150.0,
     /// For each box that it loads.
-    box_cycles = 28.4,
+    box_cycles = 28.0,
     /// For each line of a box that starts inside a sector.
-    unaligned_line_cycles = 0.725,
+    unaligned_line_cycles = 0.7,
     /// From a stage's release to its being full again.
-    refill_cycles = 2370.0,
+    refill_cycles = 1400.0,
     /// Cycles for each line that passes through shared memory, with dense or sparse operands.
-    smem_line_cycles = 0.71,
+    smem_line_cycles = 0.8,
     /// The share of the cache's time that slows the products down, since the card runs at its power limit.
-    moving_share = 0.212,
+    moving_share = 0.14,
     /// What that share grows by in a long run.
-    hot_moving_share = 0.0402,
+    hot_moving_share = 0.12,
     /// Cycles that a line which arrives by multicast costs in the same way.
-    multicast_line_cycles = 0.0952,
+    multicast_line_cycles = 0.3,
     /// Cycles that `wgmma` takes for each of its peak's.
-    wgmma_per_peak = 1.1,
+    wgmma_per_peak = 1.0,
     /// The same for a consumer that promotes its sums, while a second one multiplies.
-    paired_promotion = 1.24,
+    paired_promotion = 1.2,
     /// The same for one that is alone at its tile.
-    lone_promotion = 2.08,
+    lone_promotion = 1.7,
     /// Cycles of a step that a consumer needs for its barriers and its chain of `wgmma`s.
-    consumer_cycles = 108.0,
+    consumer_cycles = 100.0,
     /// What waiting for each step's sums adds to that.
-    promotion_cycles = 172.0,
+    promotion_cycles = 150.0,
     /// Cycles of a step in which a pair's waves wait for their own decoding.
-    decoding_latency = 175.0,
+    decoding_latency = 380.0,
     /// The share of a pair's products that doesn't overlap its decoding.
-    decoding_unhidden = 0.544,
+    decoding_unhidden = 0.45,
     /// The share of decoding that is left to a kernel that scales its sums, and not its weights.
-    bare_decoding = 0.802,
+    bare_decoding = 0.8,
     /// Lines that TMA pads with zeros in a microsecond, for all multiprocessors together.
-    clipped_lines_per_us = 14400.0,
+    clipped_lines_per_us = 20000.0,
     /// The share of the bytes that several clusters read which both halves of the L2 cache fetch.
-    fetched_twice = 0.194,
+    fetched_twice = 0.11,
 
     /// A persistent kernel's barriers, tensor maps and first load.
-    persistent_start_us = 0.475,
+    persistent_start_us = 0.25,
     /// What starting as clusters adds.
-    multicast_start_us = 0.0224,
+    multicast_start_us = 0.09,
     /// Cycles of its epilogue, besides those for each element.
-    epilogue_cycles = 150.0,
+    epilogue_cycles = 360.0,
     /// For each byte of D.
-    staged_byte_cycles = 0.0491,
+    staged_byte_cycles = 0.041,
     /// For each box beyond those that the widest would make, where the tile's width rules those out.
-    narrow_box_cycles = 293.0,
+    narrow_box_cycles = 220.0,
     /// For each element that TMA can't store.
-    by_lanes_cycles = 0.14,
+    by_lanes_cycles = 0.12,
     /// The share of an epilogue that slows the other consumer's products under `pingpong`.
-    pingpong_unhidden = 0.501,
+    pingpong_unhidden = 0.3,
     /// The share of an epilogue that is left when results wait in registers for the next mainloop.
-    held_unhidden = 0.777,
+    held_unhidden = 0.6,
     /// Cycles that a producer takes to find its next tile.
-    seek_cycles = 207.0,
+    seek_cycles = 313.0,
     /// The share of the last tiles' bytes that reach memory after the last product.
-    last_traffic = 0.609,
+    last_traffic = 1.0,
     /// Cycles to store a partial sum.
-    partial_cycles = 0.433,
+    partial_cycles = 0.3,
     /// The same under stream-K, whose blocks store twice and lose the cache by being out of step along k.
-    streamed_partial_cycles = 1.93,
+    streamed_partial_cycles = 0.75,
 
     /// What a small product takes from its first load to its last store, besides its steps and elements.
-    cluster_start_us = 0.0969,
+    cluster_start_us = 0.178,
     /// What it takes more if the kernel before it leaves it no room to start early.
-    crowded_start_us = 0.147,
+    crowded_start_us = 0.202,
     /// What each later round of its blocks takes to start.
-    round_us = 1.27,
+    round_us = 0.834,
     /// From a block's sending its sums to their owners' having them.
-    join_us = 0.0269,
+    join_us = 0.099,
     /// What each block of the cluster adds to that.
-    join_block_us = 0.00566,
+    join_block_us = 0.0134,
     /// Cycles for each sum that a block sends.
-    sent_sum_cycles = 0.298,
+    sent_sum_cycles = 0.328,
     /// Its time to store an element over that of a tiled kernel.
-    joined_store = 0.803,
+    joined_store = 1.09,
     /// How often two of its blocks share a multiprocessor though each could have one, on a full card.
-    doubling_up = 1.38,
+    doubling_up = 0.3,
     /// A small product's time over that of streaming.
-    cluster_streaming = 1.04,
+    cluster_streaming = 1.13,
     /// What it adds to that, though the next kernel fetches meanwhile.
-    early_streaming_us = 1.38,
+    early_streaming_us = 0.762,
     /// The same if the next kernel has no room.
-    late_streaming_us = 1.6,
+    late_streaming_us = 1.25,
 }

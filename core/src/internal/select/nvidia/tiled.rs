@@ -134,9 +134,12 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     let stage_a =
         packed.map_or(stage(instruction.a, m, a), |packing| packed_stage(packing, m, tile.k));
 
-    // A thread's run of neighbours in D.
+    // A thread's run of neighbours in D. `mma.sync` leaves it pairs, and lanes trade those if four
+    // lanes' wouldn't fill a sector.
+    let trades =
+        types.d.size() <= 2 && operands.d.allows(Access::vectors(Axis::N, RUN * types.d.size()), 0);
     let (along, run) = match decoding {
-        Decoding::IntoStages => (Axis::N, if by_fma { RUN } else { 2 }),
+        Decoding::IntoStages => (Axis::N, if by_fma || trades { RUN } else { 2 }),
         _ => (Axis::M, RUN),
     };
     let store = |matrix: Placed| {
