@@ -34,6 +34,7 @@ fn a_sample_compiles_for_each_target() {
         ("gfx942:sramecc+:xnack-", sparse(DType::F16, Precision::F16), Split::None),
         ("gfx942", packed(Precision::Tf32), Split::None),
         ("gfx1100", with(WeightFormat::Q4_K, Precision::F16), Split::None),
+        ("gfx942", with(WeightFormat::IQ3_S, Precision::Bf16), Split::None),
         ("gfx1201", sparse(DType::I8, Precision::I8), Split::None),
         ("gfx1201", packed(Precision::Fp8), Split::None),
         ("gfx1030", Problem::contiguous(Precision::F32, 1, 512, 512).unwrap(), Split::None),

@@ -4,15 +4,16 @@ use anygemm_core::DType;
 use anygemm_core::internal::decode::inverse_of_factor;
 use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int};
-use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES, Values};
+use anygemm_core::internal::packing::{CHUNK, Field, Packing, Shift, VECTOR_BYTES};
 use anygemm_core::internal::policy::{Input, Policy};
-use anygemm_core::internal::source::list;
+use anygemm_core::internal::types::Types;
 
 use super::code::{Code, cpp};
+use super::values;
 
 pub fn declare(code: &Code, policy: &Policy) {
     if let Some((packing, _)) = policy.types.weights {
-        weights(code, packing, policy.types.fit());
+        weights(code, packing, &policy.types);
     }
     code.lines("");
     for (operand, name) in ["A", "B"].into_iter().enumerate() {
@@ -31,7 +32,7 @@ pub fn declare(code: &Code, policy: &Policy) {
     }
 }
 
-fn weights(code: &Code, packing: Packing, fit: Option<Term>) {
+fn weights(code: &Code, packing: Packing, types: &Types) {
     code.constants(&[
         ("CHUNK", CHUNK),
         ("LINES_PER_CHUNK", packing.lines_per_chunk()),
@@ -55,10 +56,14 @@ fn weights(code: &Code, packing: Packing, fit: Option<Term>) {
     code.function("code_place(u32 field, u32 k)", [of_field(0), of_field(2)]);
     let places = entries.map(|entry| packing.entry_at(entry, k.over(packing.group)));
     code.function("entry_place(u32 entry, u32 k)", [nth(code.named("entry"), places)]);
-    let word = |index| code.named(format!("words[{index}]"));
-    code.function("code_of(const u32* words)", [packing.code(word)]);
-    value(code, packing);
-    group(code, packing, fit);
+    group(code, packing, types.fit());
+    values::declare(code, packing, types.a);
+    let in_bytes = |(index, Field { bits, lowest })| {
+        (format!("words[{index}] << {lowest}"), (((1 << bits) - 1) << lowest) * 0x0101_0101)
+    };
+    code.block("\nDEVICE u32 join_bytes(const u32* words)", || {
+        cpp!(code, "return {};", values::join(fields.enumerate().map(in_bytes)));
+    });
     code.part(include_str!("cpp/quantised.h"));
 }
 
@@ -69,29 +74,8 @@ fn nth<I: Int>(index: I, values: impl Iterator<Item = I>) -> I {
     (0..).zip(values).reduce(pick).expect("there is a value").1
 }
 
-/// `value_of`: what a code means.
-fn value(code: &Code, packing: Packing) {
-    if packing.table().is_some() {
-        code.part(include_str!("cpp/lookup.h"));
-    }
-    code.block("\nDEVICE f32 value_of(u32 code)", || match packing.values {
-        Values::Whole => code.lines("return code;"),
-        Values::Fp8 => code.lines("return widen(cast<fp8>(u8(code)));"),
-        Values::Table(table) => {
-            let look_up = |words: &[u32; 4]| {
-                format!("look_up(code, {})", list(words.map(|it| format!("{it:#x}u"))))
-            };
-            let bytes = |dtype| list(table.byte_tables(dtype).iter().map(look_up));
-            match table.whole_bits() {
-                Some(bits) => cpp!(code, "return i32({}) - {};", bytes(DType::I8), 1 << (bits - 1)),
-                None => cpp!(code, "return cast<f32>(Array<u8, 4>{{{}}});", bytes(DType::F32)),
-            }
-        }
-    });
-}
-
 /// Core's decode: `group_of` gives what some weights share, from words that each have one entry of their
-/// record lowest, and `weight_of` applies that to the value of a code.
+/// record lowest, and `weight_of` applies that to what `values_of` gives.
 fn group(code: &Code, packing: Packing, fit: Option<Term>) {
     code.lines("\nstruct Group { f32 scale, offset; };");
     code.block(
@@ -120,6 +104,11 @@ fn group(code: &Code, packing: Packing, fit: Option<Term>) {
     code.block("\nDEVICE f32 weight_of(f32 value, Group group)", || {
         let formula = code.formula(DType::F32);
         let group = ["group.scale", "group.offset"].map(|it| formula.value(it));
-        cpp!(code, "return {};", packing.weight((formula.value("value"), 0), group));
+        let value = formula.value("value");
+        match packing.shift {
+            // A whole zero has been subtracted. An FMA widens an f16 as it reads it, and a product doesn't.
+            Shift::Middle | Shift::Zero => cpp!(code, "return mad({value}, group.scale, 0.0f);"),
+            _ => cpp!(code, "return {};", packing.weight((value, 0), group)),
+        }
     });
 }

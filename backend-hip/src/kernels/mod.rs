@@ -9,6 +9,7 @@ mod input;
 mod job;
 mod matrix;
 mod tiled;
+mod values;
 mod vector;
 
 use anygemm_core::internal::batch::Batching;

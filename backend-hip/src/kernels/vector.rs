@@ -9,6 +9,7 @@ use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::source::list;
 
 use super::code::{Code, cpp};
+use super::values;
 
 pub fn kernel(code: &Code, policy: &Policy) {
     let staging = policy.smem.staging.expect("the vector kernel stages its sums");
@@ -34,70 +35,64 @@ fn by_chunks(code: &Code, policy: &Policy, packing: Packing) {
     // Core gives the totals of A's runs a place where mins may be summed apart.
     let mins_apart = smem.b.rows > 0;
     let scales_sums = mins_apart || matches!(packing.shift, Shift::Middle | Shift::Zero);
-    code.constants(&[
-        ("RUN", CODE_RUN),
-        ("PACK", smem.a.pack()),
-        ("GROUP", packing.group),
-        ("CODE_BITS", packing.bits),
+    code.constants(&[("RUN", CODE_RUN), ("PACK", smem.a.pack()), ("GROUP", packing.group)]);
+    code.flags(&[
+        ("SCALES_SUMS", scales_sums),
+        ("MINS_APART", mins_apart),
+        ("WHOLE_CHUNKS", packing.unit() == CHUNK),
     ]);
-    code.flags(&[("SCALES_SUMS", scales_sums), ("MINS_APART", mins_apart)]);
     cpp!(code, "typedef {} Staged;", smem.a.dtype);
     code.smem_function("staged_a(u32 row, u32 k)", &smem.a, 0, only);
     code.smem_function("total_of_run(u32 row, u32 k)", &smem.b, smem.offset_b(), only);
     let (one, unit) = (code.constant(1), packing.unit());
     let units = (code.named("k_end") - one).over(unit).plus(1);
     code.function("last_line(u32 k_end)", [units.times(packing.lines(unit)) - one]);
-    code.part(include_str!("cpp/pairs.h"));
     joined(code, packing);
-    values(code, packing, policy.types.a);
+    factors(code, packing, policy.types.a);
     code.part(include_str!("cpp/chunks.h"));
 }
 
-/// `joined`: a word that has a pair of the run at `k` whole, and the bit of each half at which they start.
+/// `joined`: a word that has a pair of the run at `k` whole. `bit_of`: the bit of each half at which they start.
+/// Both read tables, since the compiler would not unroll a chunk's loops round a branch for each run.
 fn joined(code: &Code, packing: Packing) {
-    let field = |Join { line, up, mask }| {
-        let shift = if up < 0 { ">>" } else { "<<" };
-        format!("(lines[{line}][pair] {shift} {} & {mask:#x}u)", up.unsigned_abs())
-    };
-    code.block("\nDEVICE Pair joined(const Lines& lines, u32 pair, u32 k)", || {
-        for k in (0..CHUNK).step_by(CODE_RUN as usize) {
-            let (word, bit) = if packing.needs_joins() {
-                let (joins, bit) = packing.joins(k);
-                // Several pairs share the word, but the compiler would join each one's fields anew.
-                (format!("opaque({})", joins.map(field).collect::<Vec<_>>().join(" | ")), bit)
-            } else {
-                let [line, _, bit] = packing.fields().next().expect("a code has bits").place(k);
-                (format!("lines[{line}][pair]"), bit)
-            };
-            cpp!(code, "if (k == {k}) return {{{word}, {bit}}};");
+    let runs = || (0..CHUNK).step_by(CODE_RUN as usize);
+    let table = |name: &str, entries: String| cpp!(code, "constexpr u8 {name}[] = {{{entries}}};");
+    let widest = packing.fields().next().expect("a code has bits");
+    code.block("\nDEVICE u32 bit_of(u32 k)", || {
+        let bit = |k| if packing.needs_joins() { packing.joins(k).1 } else { widest.place(k)[2] };
+        table("BITS", list(runs().map(|k| bit(k).to_string())));
+        code.lines("return BITS[k / RUN];");
+    });
+    code.block("\nDEVICE u32 joined(const Lines& lines, u32 pair, u32 k)", || {
+        if !packing.needs_joins() {
+            return code.lines("return lines[code_place(0, k)[0]][pair];");
         }
-        code.lines("__builtin_unreachable();");
+        let field = |(index, Join { mask, .. })| {
+            let joins = runs().filter_map(|k| packing.joins(k).0.nth(index));
+            let shifts =
+                |sign: i32| list(joins.clone().map(|it| (sign * it.up).max(0).to_string()));
+            table(&format!("UP{index}"), shifts(1));
+            table(&format!("DOWN{index}"), shifts(-1));
+            let word = format!("lines[code_place({index}, k)[0]][pair]");
+            (format!("{word} << UP{index}[k / RUN] >> DOWN{index}[k / RUN]"), mask)
+        };
+        let word = values::join(packing.joins(0).0.enumerate().map(field));
+        // Several pairs share the word, but the compiler would join each one's fields anew.
+        cpp!(code, "return opaque({word});");
     });
 }
 
-/// `values_of`: what a pair of codes means, less any zero that is a whole number. Where `weight_of` is to
-/// take it, nothing is subtracted, since those formats have no such zero.
-fn values(code: &Code, packing: Packing, a: DType) {
-    code.block("\nDEVICE auto values_of(const Lines& lines, u32 pair, u32 k, Group group)", || {
-        code.lines("const auto [word, bit] = joined(lines, pair, k).at;");
-        match packing.values {
-            Values::Whole => {
-                let own = if packing.shift == Shift::Zero { " + f16(group.offset)" } else { "" };
-                cpp!(code, "return whole_pair(word, bit, f16({}){own});", packing.middle());
-            }
-            // Only beside a 16-bit A may a table be rounded.
-            Values::Table(table) if table.whole_bits().is_some() || a.size() == 2 => {
-                let bytes = |words: &[u32; 4]| match words {
-                    [0, 0, 0, 0] => "0".into(),
-                    _ => format!("look_up_four(word >> bit % 8, {})", list(words.map(|it| format!("{it:#x}u")))),
-                };
-                cpp!(code, "return table_pair({}, bit);", list(table.byte_tables(DType::F16).iter().map(bytes)));
-            }
-            Values::Fp8 => code.lines("return fp8_pair(word >> bit);"),
-            Values::Table(_) => code.lines(
-                "const u32 mask = (1 << CODE_BITS) - 1;
-                return Array<f32, 2>{value_of(word >> bit & mask), value_of(word >> (bit + 16) & mask)};",
-            ),
+/// `factors_of`: what A is multiplied by, which is a pair's values over `worth_at` their k. Codes without a
+/// zero, and E4M3 floats, need only be put in an f16's place to be their value over a power of two. The sum of
+/// their products is then scaled instead. That is exact beside an f16 A, whose products can't underflow in f32.
+fn factors(code: &Code, packing: Packing, a: DType) {
+    let (factors, unit) = match (a, packing.values, packing.shift) {
+        (DType::F16, Values::Whole, Shift::Min) => {
+            ("small_pair(word, bit)", "small_worth(bit_of(k))")
         }
-    });
+        (DType::F16, Values::Fp8, _) => ("small_fp8_pair(word, bit)", "FP8_WORTH"),
+        _ => ("values_of(word, bit, group)", "1"),
+    };
+    cpp!(code, "\nDEVICE auto factors_of(u32 word, u32 bit, Group group) {{ return {factors}; }}");
+    cpp!(code, "DEVICE f32 worth_at(u32 k) {{ return {unit}; }}");
 }

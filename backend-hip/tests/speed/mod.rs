@@ -43,11 +43,11 @@ fn chosen(
 #[test]
 #[ignore = "needs clang-22 and LLVM's tools"]
 fn no_branch_or_barrier_drains_the_tiles_in_flight() {
-    for (gfx, b) in
-        FAMILIES.into_iter().flat_map(|gfx| [dense(), weights("int4")].map(|b| (gfx, b)))
-    {
+    let cases =
+        [(16, dense()), (16, weights("int4")), (16, weights("q4_k")), (64, weights("q4_k"))];
+    for (gfx, (m, b)) in FAMILIES.into_iter().flat_map(|gfx| cases.map(|case| (gfx, case))) {
         let options = PlanOptions::new().schedule(Schedule::Prefetch).swapped(false);
-        let (policy, code) = chosen(gfx, (DType::F16, 16), b, options);
+        let (policy, code) = chosen(gfx, (DType::F16, m), b, options);
         let (body, name) = (mainloop(&code), format!("{} on {gfx:?}", policy.name()));
         let masks = |it: &Line| it.opcode.contains("saveexec") || it.opcode.starts_with("v_cmpx");
         assert!(!body.iter().any(masks), "{name} has a branch that only some lanes take");
@@ -81,6 +81,13 @@ fn a_large_product_reuses_its_fragments_and_stores_whole_vectors() {
         let fragments = reads * VECTOR_BYTES / fragment_bytes;
         assert!(reads > 0 && 2 * fragments <= products, "{name} reads {fragments} for {products}");
 
+        // The next tile is in flight during all of this one's products, and the barriers between them.
+        let body = mainloop(&code);
+        let after_loads = &body[body.iter().rposition(Line::is_load).unwrap()..];
+        let in_flight = after_loads.iter().take_while(|it| it.loads_left.is_none());
+        let hidden = in_flight.filter(|it| it.opcode == policy.instruction.mnemonic()).count();
+        assert_eq!(hidden as u32, products, "{name} waits for its loads early");
+
         let stores = code.iter().map(|it| &it.opcode).filter(|it| it.starts_with("global_store"));
         let widths: BTreeSet<_> = stores.map(|it| &it["global_store_".len()..]).collect();
         assert!(
@@ -90,26 +97,70 @@ fn a_large_product_reuses_its_fragments_and_stores_whole_vectors() {
     }
 }
 
+/// The vector instructions of a mainloop that goes through so many `tiles`, for each of a thread's weights.
+fn instructions_per_weight(policy: &Policy, body: &[Line], tiles: u32) -> f64 {
+    let is_arithmetic =
+        |it: &&Line| it.opcode.starts_with("v_") && it.opcode != policy.instruction.mnemonic();
+    let weights = tiles * policy.tile.n * policy.tile.k / policy.threads;
+    body.iter().filter(is_arithmetic).count() as f64 / f64::from(weights)
+}
+
+/// The kernels that take whole chunks have two of them, which take turns.
+const CHUNKS_IN_LOOP: u32 = 2;
+
 #[test]
 #[ignore = "needs clang-22 and LLVM's tools"]
 fn one_row_takes_three_instructions_a_weight_and_loads_each_once() {
-    for gfx in FAMILIES {
-        for (dtype, format) in [(DType::F16, "int4"), (DType::Bf16, "q4_k")] {
-            let (policy, code) = chosen(gfx, (dtype, 1), weights(format), PlanOptions::new());
-            let (body, name) = (mainloop(&code), format!("{} on {gfx:?}", policy.name()));
-            let per_thread = (policy.tile.n * policy.tile.k / policy.threads) as usize;
-            let arithmetic = body.iter().filter(|it| it.opcode.starts_with("v_")).count();
-            assert!(
-                arithmetic <= 3 * per_thread,
-                "{name} takes {arithmetic} for {per_thread} of {format}"
-            );
+    use DType::{Bf16, F16};
+    let everywhere = [(F16, "int4", 2.5), (Bf16, "q4_k", 3.0), (F16, "q5_k", 3.1)];
+    // One for each other way to decode. Those past three join 6 bits, look up 16 values, or keep NaN.
+    let others = [
+        (F16, "q2_k", 3.0),
+        (F16, "q8_0", 2.5),
+        (F16, "q6_k", 3.4),
+        (F16, "mxfp4", 3.2),
+        (F16, "iq4_xs", 4.1),
+        (F16, "fp8", 3.6),
+    ];
+    let everywhere = FAMILIES.into_iter().flat_map(|gfx| everywhere.map(|case| (gfx, case)));
+    let in_turn = FAMILIES.into_iter().cycle().zip(others);
+    for (gfx, (dtype, format, most)) in everywhere.chain(in_turn) {
+        let (policy, code) = chosen(gfx, (dtype, 1), weights(format), PlanOptions::new());
+        let (body, name) = (mainloop(&code), format!("{} for {format} on {gfx:?}", policy.name()));
+        let each = instructions_per_weight(&policy, body, CHUNKS_IN_LOOP);
+        println!("{name}: {each:.2} instructions a weight");
+        // Less than the FMA and half a decode would be some other loop.
+        assert!((1.5..=most).contains(&each), "{name} takes {each:.2} a weight");
 
-            // A vector has 32 codes. There is also a record, and a vector of A.
-            let loads = body.iter().filter(|it| it.is_load()).count();
-            assert!(
-                loads <= per_thread / 32 + 2,
-                "{name} has {loads} loads for {per_thread} of {format}"
-            );
-        }
+        // A chunk has a vector for each bit of a code. There is also a record of up to 20 bytes, and A.
+        let loads = body.iter().filter(|it| it.is_load()).count() as u32 / CHUNKS_IN_LOOP;
+        let lines = policy.types.weights.unwrap().0.lines_per_chunk();
+        assert!((lines..=lines + 2).contains(&loads), "{name} has {loads} loads for a chunk");
+    }
+}
+
+#[test]
+#[ignore = "needs clang-22 and LLVM's tools"]
+fn four_rows_of_wide_codes_fit_the_registers_of_rdna() {
+    for (gfx, dtype) in [(Gfx::Gfx1100, DType::F16), (Gfx::Gfx1201, DType::Bf16)] {
+        let name = format!("vector-{dtype}-fma-4x32x1024");
+        let (policy, code) =
+            chosen(gfx, (dtype, 4), weights("q8_0"), PlanOptions::new().kernel(&name));
+        let each = instructions_per_weight(&policy, mainloop(&code), CHUNKS_IN_LOOP);
+        assert!(each <= 6.0, "{name} takes {each:.2} a weight on {gfx:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs clang-22 and LLVM's tools"]
+fn the_matrix_kernels_decode_in_pairs() {
+    for (gfx, (dtype, most)) in
+        FAMILIES.into_iter().zip([(DType::F16, 5.5), (DType::Bf16, 8.5), (DType::F16, 5.5)])
+    {
+        let options = PlanOptions::new().schedule(Schedule::Prefetch).swapped(false);
+        let (policy, code) = chosen(gfx, (dtype, 16), weights("int4"), options);
+        let each = instructions_per_weight(&policy, mainloop(&code), policy.tiles_in_flight());
+        println!("{} for int4 on {gfx:?}: {each:.2} instructions a weight", policy.name());
+        assert!(each <= most, "{} takes {each:.2} a weight on {gfx:?}", policy.name());
     }
 }

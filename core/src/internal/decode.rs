@@ -36,13 +36,6 @@ impl Packing {
         }
     }
 
-    /// A code, from words that each have one of its fields in their low bits.
-    pub fn code<I: Int>(&self, word: impl Fn(usize) -> I) -> I {
-        let part =
-            |(index, Field { bits, lowest })| word(index).modulo(1 << bits).times(1 << lowest);
-        self.fields().enumerate().map(part).reduce(I::add).expect("a code has bits")
-    }
-
     pub const fn table(&self) -> Option<Table> {
         if let Values::Table(table) = self.values { Some(table) } else { None }
     }

@@ -31,7 +31,8 @@ struct Rows {
                 run[j] = patches[i][j].template as<Staged>();
             }
             UNROLL for (u32 j = 0; j < RUN / PACK; j++) store(staged_a(row, first + j * PACK), cast<Packs>(run)[j]);
-            UNROLL for (u32 j = 0; j < RUN; j++) total += widen(run[j / DEPTH][j % DEPTH]);
+            // An FMA widens an f16 as it reads it, and an addition doesn't.
+            UNROLL for (u32 j = 0; j < RUN; j++) total = mad(widen(run[j / DEPTH][j % DEPTH]), opaque(1.0f), total);
             if constexpr (MINS_APART) store(total_of_run(row, first / RUN), total);
         }
     }
@@ -43,6 +44,10 @@ struct Rows {
     }
 };
 
+// The k of A that a thread reads at a time, into 32 registers. Left alone, the compiler reads so far ahead
+// that few waves fit a compute unit, or that it spills.
+constexpr u32 READ_AHEAD = 32 * 4 / (TILE_M * sizeof(Staged));
+
 struct Chunk {
     Lines lines;
     u32 record[RECORD_BYTES / 4];
@@ -52,7 +57,9 @@ struct Chunk {
         const Column<1> column(args, work.site, row, inside<CHUNK>(k, work.k_end));
         const u32 last = last_line(work.k_end)[0] - column.chunk * LINES_PER_CHUNK;
         UNROLL for (u32 i = 0; i < RECORD_BYTES / 4; i++) record[i] = load<u32>(column.record() + 4 * i);
-        UNROLL for (u32 line = 0; line < LINES_PER_CHUNK; line++) lines[line] = load<Words>(column.vector(min(line, last)));
+        UNROLL for (u32 line = 0; line < LINES_PER_CHUNK; line++) {
+            lines[line] = load<Words>(column.vector(WHOLE_CHUNKS ? line : min(line, last)));
+        }
     }
 
     DEVICE void trim(const Work& work, u32 k) {
@@ -70,9 +77,10 @@ struct Chunk {
         const Group group = group_at(first);
         f32 products[TILE_M] = {}, totals[TILE_M] = {};
         UNROLL for (u32 k = first; k < first + GROUP; k += RUN) {
+            if (k % READ_AHEAD == 0) PIN;
             f32 values[RUN];
             UNROLL for (u32 i = 0; i < RUN; i += 2) {
-                const auto pair = values_of(lines, i / 2, k, group);
+                const auto pair = factors_of(joined(lines, i / 2, k), bit_of(k), group);
                 values[i] = pair[0], values[i + 1] = pair[1];
             }
             UNROLL for (u32 i = 0; i < RUN && !SCALES_SUMS; i++) values[i] = weight_of(values[i], group);
@@ -81,6 +89,9 @@ struct Chunk {
             UNROLL for (u32 i = 0; i < RUN; i++) {
                 UNROLL for (u32 row = 0; row < TILE_M; row++) products[row] = mad(widen(a[row][i]), values[i], products[row]);
             }
+            // The products so far take the next run's worth, and after the last run their own.
+            const f32 next = k + RUN < first + GROUP ? worth_at(k + RUN) : 1;
+            UNROLL for (u32 row = 0; row < TILE_M; row++) products[row] *= worth_at(k) / next;
             UNROLL for (u32 row = 0; row < TILE_M && MINS_APART; row++) {
                 const f32 total = load<f32>(total_of_run(row, (start + k) / RUN));
                 totals[row] = k == first ? total : totals[row] + total;
@@ -94,26 +105,37 @@ struct Chunk {
     }
 };
 
-DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
+// Multiplies the tile at `k`, if it `exists`, while the next is in flight. The loads stand under no branch.
+DEVICE void multiply_tile(const Arguments& args, const Work& work, u32 k, bool exists, Rows& rows, Chunk& chunk,
+                          Chunk& next, Sum (&sums)[TILE_M][1]) {
     const auto [slice, column] = slice_and_column(thread()).at;
     const u32 start = slice * CHUNK;
+    if (exists) {
+        rows.store_shared(work, k);
+        barrier();
+    }
+    rows.fetch(args, work, k + TILE_K);
+    next.fetch(args, work, column, k + TILE_K + start);
+    PIN;
+    if (exists) {
+        chunk.trim(work, k + start);
+        UNROLL for (u32 first = 0; first < CHUNK; first += GROUP) chunk.multiply(start, first, sums);
+        barrier();
+    }
+}
+
+DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
+    const auto [slice, column] = slice_and_column(thread()).at;
     Sum sums[TILE_M][1] = {};
     if (work.k < work.k_end) {
         Rows rows;
-        Chunk next;
+        // Two chunks take turns, so that none is copied between registers.
+        Chunk even, odd;
         rows.fetch(args, work, work.k);
-        next.fetch(args, work, column, work.k + start);
-        for (u32 k = work.k; k < work.k_end; k += TILE_K) {
-            rows.store_shared(work, k);
-            barrier();
-            Chunk chunk = next;
-            chunk.trim(work, k + start);
-            // The next tile is in flight while this one is multiplied.
-            rows.fetch(args, work, k + TILE_K);
-            next.fetch(args, work, column, k + TILE_K + start);
-            PIN;
-            UNROLL for (u32 first = 0; first < CHUNK; first += GROUP) chunk.multiply(start, first, sums);
-            barrier();
+        even.fetch(args, work, column, work.k + slice * CHUNK);
+        for (u32 k = work.k; k < work.k_end; k += 2 * TILE_K) {
+            multiply_tile(args, work, k, true, rows, even, odd, sums);
+            multiply_tile(args, work, k + TILE_K, k + TILE_K < work.k_end, rows, odd, even, sums);
         }
     }
     add_slices(args, work, sums);

@@ -14,6 +14,8 @@ DEVICE void multiply_by_vectors(const Arguments& args, const Work& work) {
             loads[i].fetch(args, work, first, k + i * STEP);
         }
         UNROLL for (u32 i = 0; i < LOADS; i++) {
+            // Single elements of A take a register each, and those of a whole tile would spill.
+            if (i > 0 && TILE_M > 1 && PatchA::DEPTH < DEPTH) PIN;
             loads[i].trim(work, k + i * STEP);
             const auto b = loads[i].as<Sum>();
             UNROLL for (u32 row = 0; row < TILE_M; row++) {

@@ -11,10 +11,10 @@ crate::internal::select::coefficients::coefficients! {
     smem_share = 0.8,
     /// The k tiles that the `vector` kernel has in flight.
     vector_tiles_in_flight = 4.0,
-    /// Instructions to decode a quantised weight by itself.
-    decode_alone = 6.5,
-    /// The same, where a thread has a whole chunk, and decodes it in pairs.
-    decode_in_pairs = 1.8,
+    /// Instructions to decode a quantised weight, where a thread has a patch of eight, and scales each.
+    decode_in_patches = 6.5,
+    /// The same, where a thread has a whole chunk, and scales each group's sum.
+    decode_in_chunks = 1.8,
     /// How many times longer a step takes if it spills.
     spilling = 4.0,
     /// Cycles to finish an element of D.

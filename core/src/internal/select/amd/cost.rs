@@ -77,7 +77,7 @@ fn loaded_bytes(policy: &Policy, operand: usize) -> f64 {
 
 /// What all of a block's threads spend on the quantised weights of one k tile.
 fn decode_instructions(policy: &Policy, fit: &Coefficients) -> f64 {
-    let each = if takes_chunks(policy) { fit.decode_in_pairs } else { fit.decode_alone };
+    let each = if takes_chunks(policy) { fit.decode_in_chunks } else { fit.decode_in_patches };
     let quantised = policy.types.weights.filter(|it| it.0.sparse().is_none());
     quantised.map_or(0.0, |(_, along)| each * f64::from(policy.tile.along(along) * policy.tile.k))
 }
