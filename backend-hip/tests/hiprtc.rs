@@ -44,6 +44,29 @@ fn a_sample_compiles_for_each_target() {
     }
 }
 
+/// A number in the notes of a code object, which are MessagePack.
+fn note(code: &[u8], key: &str) -> u16 {
+    let start = code.windows(key.len()).position(|it| it == key.as_bytes()).unwrap();
+    match code[start + key.len()..] {
+        [small @ ..0x80, ..] | [0xcc, small, ..] => small.into(),
+        [0xcd, high, low, ..] => u16::from_be_bytes([high, low]),
+        _ => panic!("{key} isn't a small number"),
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn two_blocks_of_the_largest_tile_fit_the_registers_of_mi300() {
+    let (target, rows) = (Gfx::Gfx942.typical(), Layout::row_major(DType::F16, 4096, 4096));
+    let problem = Problem::new(rows, Layout::col_major(DType::F16, 4096, 4096), rows).unwrap();
+    let options = PlanOptions::new().kernel("interwave-f16-mfma-256x128x32");
+    let kernel = Plan::exact(&target, &problem, &options).unwrap().kernels()[0];
+    let code = anygemm_hip::compile(&target, &kernel, "gfx942").unwrap();
+    let [registers, spilled] = [".vgpr_count", ".vgpr_spill_count"].map(|key| note(&code, key));
+    // A lane of a SIMD has 512, and a wave's sums take 128.
+    assert!((128..=256).contains(&registers) && spilled == 0, "{registers}, and {spilled} spilled");
+}
+
 #[test]
 #[ignore = "needs ROCm"]
 fn gfx950_compiles_or_asks_for_a_newer_rocm() {

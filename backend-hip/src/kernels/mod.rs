@@ -41,9 +41,14 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     }
     let (name, threads) = (kernel.entry_name(), kernel.threads());
     code.verbatim("\n} // namespace anygemm\n");
+    let waves = match kernel {
+        Kernel::Product(policy) => tiled::least_waves(policy),
+        _ => None,
+    };
+    let waves = waves.map_or(String::new(), |it| format!(", amdgpu_waves_per_eu({it})"));
     cpp!(
         code,
-        "\nextern \"C\" __attribute__((global, amdgpu_flat_work_group_size({threads}, {threads})))"
+        "\nextern \"C\" __attribute__((global, amdgpu_flat_work_group_size({threads}, {threads}){waves}))"
     );
     code.block(format!("void {name}(const anygemm::Arguments args)"), || {
         code.lines("anygemm::run(args);")

@@ -1,6 +1,7 @@
 //! The kernels that follow one of core's pipelines.
 
-use anygemm_core::internal::index::Int;
+use anygemm_core::Schedule;
+use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::lanes::Lanes;
 use anygemm_core::internal::pipeline::{Hint, Pipeline, Step};
 use anygemm_core::internal::policy::Policy;
@@ -46,6 +47,19 @@ pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<L
         });
         code.lines("totals.finish(args, work);");
     });
+}
+
+/// The waves that a SIMD must have registers for, if the compiler is to be told. `interwave` needs all its blocks
+/// on a compute unit, but on CDNA ROCm 6 gives a large tile so many registers that only one fits. A kernel that
+/// packs its fragments, or loads single elements, would spill instead.
+pub fn least_waves(policy: &Policy) -> Option<u32> {
+    const SIMDS: u32 = 4;
+    let cores = Lanes::of(policy.instruction)?.cores;
+    let is_lean = [policy.a, policy.b].iter().all(|access| {
+        access.along == Axis::K && (access.vector_bytes.is_some() || access.packed_depth.is_some())
+    });
+    (policy.schedule == Schedule::Interwave && cores.is_cdna() && is_lean)
+        .then(|| policy.blocks_per_unit * policy.threads / (SIMDS * cores.wave_size()))
 }
 
 /// The loop has one exit. The compiler would route any others through the loop's end, lose count of the

@@ -39,8 +39,9 @@ Sums multiply(const A& a, const B& b, Sums sums, unsigned index, bool modelled) 
 
 }  // namespace model
 
-// The host's compiler refuses this attribute, where it ignores the others.
+// The host's compiler refuses these attributes, where it ignores the others.
 #define amdgpu_flat_work_group_size(...) used
+#define amdgpu_waves_per_eu(...) used
 
 inline unsigned __builtin_amdgcn_workitem_id_x() { return model::thread_index(); }
 inline unsigned __builtin_amdgcn_workgroup_id_x() { return model::block_index(0); }
