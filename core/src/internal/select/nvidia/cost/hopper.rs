@@ -3,6 +3,7 @@
 use super::Job;
 use super::ring::Ring;
 use crate::Schedule;
+use crate::internal::index::Axis;
 use crate::internal::policy::Policy;
 use crate::internal::select::coefficients::{slowest, when};
 use crate::internal::smem::BANK_LINE_BYTES;
@@ -26,38 +27,43 @@ pub(super) fn persistent(job: &Job<'_>, own: Specialised) -> f64 {
     );
     let (steps, tiles) =
         (waves * k_tiles + tail_steps, tiled.tiles() as f64 * f64::from(policy.cluster_size()));
-    let step = ring.step(tiles * k_tiles / steps.max(1.0), 1.0, steps);
-
-    let by_tma =
-        policy.smem.staging.is_some_and(|it| tiled.product.has_d_in_vectors(it.along(), 0));
-    let (bytes, area) =
-        (f64::from(policy.types.d.size()), f64::from(policy.tile.m * policy.tile.n));
-    let per_element =
-        fit.staged_byte_cycles * bytes + when(!by_tma, fit.by_lanes_cycles) + job.per_element();
-    let epilogue =
-        fit.epilogue_cycles + area * per_element + fit.narrow_box_cycles * narrow_boxes(policy);
+    let blocks = tiles * k_tiles / steps.max(1.0);
+    let (step, epilogue) = (ring.step(blocks, 1.0, steps), epilogue(job));
     let between_tiles = match policy.schedule {
         Schedule::Pingpong => {
             (epilogue - k_tiles * step).max(0.0) + fit.pingpong_unhidden * epilogue
         }
-        _ if own.held_registers > 0 && by_tma && k_tiles >= 8.0 => fit.held_unhidden * epilogue,
         _ => epilogue,
     };
     let busy = steps * step + (waves - when(!is_split, 1.0)) * between_tiles.max(fit.seek_cycles);
-    let mainloop = slowest([job.in_us(busy), ring.streaming(), ring.clipping()], 4);
+    let streaming = ring.streaming() * (1.0 + fit.idle_streaming * (1.0 - blocks / job.units()));
+    let mainloop = slowest([job.in_us(busy), streaming, ring.clipping()], 4);
 
-    // Nothing hides the last tiles, which all reach memory at once.
-    let last_bytes = tiles.min(job.units()) * job.elements() * bytes;
+    // Nothing hides the first loads, nor the last tile's way out.
     let last = match (is_split, partition.units > partition.whole + partition.workers) {
-        (false, _) => job.in_us(epilogue).max(fit.last_traffic * last_bytes / job.bytes_per_us),
-        (true, false) => job.in_us(fit.partial_cycles * job.elements()),
-        (true, true) => job.in_us(fit.streamed_partial_cycles * job.elements()),
+        (false, _) => fit.last_epilogue * epilogue,
+        (true, false) => fit.partial_cycles * job.elements(),
+        (true, true) => fit.streamed_partial_cycles * job.elements(),
     };
     fit.launch_us
         + fit.persistent_start_us
         + when(policy.cluster_size() > 1, fit.multicast_start_us)
         + mainloop
-        + last
+        + job.in_us(fit.first_steps * step + last)
+}
+
+/// The cycles in which a persistent block finishes a tile.
+fn epilogue(job @ Job { fit, policy, tiled, .. }: &Job<'_>) -> f64 {
+    let by_tma =
+        policy.smem.staging.is_some_and(|it| tiled.product.has_d_in_vectors(it.along(), 0));
+    let by_lanes =
+        if policy.d.along == Axis::N { fit.by_lanes_cycles } else { fit.across_lanes_cycles };
+    let per_element = fit.staged_byte_cycles * f64::from(policy.types.d.size())
+        + when(!by_tma, by_lanes)
+        + job.per_element();
+    fit.epilogue_cycles
+        + f64::from(policy.tile.m * policy.tile.n) * per_element
+        + fit.narrow_box_cycles * narrow_boxes(policy)
 }
 
 /// The boxes in which a wave stores its part of a tile, less those that whole lines would take.
@@ -78,22 +84,27 @@ pub(super) fn joined(job: &Job<'_>, own: Specialised) -> f64 {
         f64::from(blocks) * job.units() / f64::from(CLUSTERED_BLOCKS[0][0])
     };
     let (rounds, running) = ((blocks / room(per_unit)).ceil(), blocks.min(room(per_unit)));
-    let neighbours = match running > room(1) {
-        true => 2.0,
-        false => 1.0 + when(per_unit > 1, (fit.doubling_up * running / job.units()).min(1.0)),
-    };
+    let neighbours = if running > room(1) { 2.0 } else { 1.0 };
     let step = ring.step(running, neighbours, rounds * job.steps());
 
     let (slices, area) = (f64::from(slices), f64::from(policy.tile.m * policy.tile.n));
-    let store = fit.joined_store * job.storing();
-    let sending = area * (1.0 - 1.0 / slices) * fit.sent_sum_cycles;
-    let finishing = (area * job.per_element() + job.elements() * store) / slices;
-    let join = when(slices > 1.0, fit.join_us + fit.join_block_us * slices);
-    let block = job.in_us(job.steps() * step + neighbours * (sending + finishing)) + join;
+    let sending = area * (fit.joined_sum_cycles + (1.0 - 1.0 / slices) * fit.sent_sum_cycles);
+    let finishing = area * job.per_element() + job.elements() * fit.joined_store * job.storing();
+    let join = job.in_us(neighbours * (sending + finishing / slices));
+    let block = job.in_us(job.steps() * step)
+        + join
+        + when(policy.smem.staging.is_none(), fit.free_ring_us);
 
-    let starts_early = 2.0 * blocks <= room(per_unit);
-    let start = fit.launch_us + fit.cluster_start_us + when(!starts_early, fit.crowded_start_us);
+    // The share of the next kernel's blocks that find no room to start early.
+    let crowded = (2.0 - room(per_unit) / blocks).clamp(0.0, 1.0);
+    let working = fit.launch_us
+        + fit.cluster_start_us
+        + crowded * fit.crowded_start_us
+        + rounds * block
+        + (rounds - 1.0) * fit.round_us;
     let streaming = fit.cluster_streaming * ring.streaming()
-        + if starts_early { fit.early_streaming_us } else { fit.late_streaming_us };
-    slowest([start + rounds * block + (rounds - 1.0) * fit.round_us, streaming, ring.clipping()], 4)
+        + fit.early_streaming_us
+        + when(crowded > 0.0, fit.late_streaming_us)
+        + join;
+    slowest([working, streaming, ring.clipping()], 4)
 }

@@ -128,8 +128,11 @@ impl Job<'_> {
             && packing.bits <= 4
             && !packing.has_two_levels()
             && packing.table().is_none();
-        let instructions =
-            if in_pairs { self.fit.paired_decoding } else { self.fit.single_decoding };
+        let instructions = match packing.bits {
+            _ if in_pairs => self.fit.paired_decoding,
+            8 => self.fit.byte_decoding,
+            _ => self.fit.single_decoding,
+        };
         f64::from(tile.along(along) * tile.k) * instructions / ISSUE_RATE
     }
 

@@ -30,31 +30,40 @@ impl<'a> Ring<'a> {
     /// multiprocessor, for so many `steps`.
     pub fn step(&self, blocks: f64, neighbours: f64, steps: f64) -> f64 {
         let (Self { job, own, loads }, Job { fit, policy, .. }) = (self, self.job);
-        let from_cache = blocks / job.units() * loads.cache_lines / fit.cache_lines_per_cycle;
+        let from_cache = blocks / job.units() * loads.cache_cycles;
         let arriving =
-            neighbours * (loads.cache_lines + loads.multicast_lines) / fit.unit_lines_per_cycle;
+            neighbours * (loads.lines + loads.multicast_lines) / fit.unit_lines_per_cycle;
         let moving = (fit.moving_share + fit.hot_moving_share * (steps / HOT_STEPS).min(1.0))
             * from_cache
             + fit.multicast_line_cycles * loads.multicast_lines;
-        let is_alone =
-            policy.schedule == Schedule::Pingpong || f64::from(own.consumers) * neighbours < 2.0;
-        let multiplying = job.multiplying()
-            * match (own.promotes && policy.types.weights.is_none(), is_alone) {
-                (false, _) => fit.wgmma_per_peak,
-                (true, false) => fit.paired_promotion,
-                (true, true) => fit.lone_promotion,
-            };
+        let multiplying = self.multiplying(neighbours);
         let busy = neighbours * multiplying.max(fit.smem_line_cycles * self.smem_lines()) + moving;
         let decoding = job.decoding() * if own.promotes { fit.bare_decoding } else { 1.0 };
         let decoding = when(
             decoding > 0.0,
             neighbours * (decoding + fit.decoding_unhidden * multiplying)
-                + fit.decoding_latency / f64::from(own.pairs),
+                + when(neighbours * f64::from(own.pairs) < 2.0, fit.lone_decoding * job.decoding()),
         );
         let consuming = fit.consumer_cycles + when(own.promotes, fit.promotion_cycles);
-        let refill = fit.refill_cycles / f64::from(policy.smem.stages);
+        // The stage that is being multiplied isn't being filled.
+        let refill = fit.refill_cycles / f64::from(policy.smem.stages - 1);
         let producing = fit.producer_cycles + loads.issue_cycles;
         slowest([busy, producing, consuming, from_cache, arriving, refill, decoding], 8)
+    }
+
+    /// The cycles of a step's products, and of promoting them.
+    fn multiplying(&self, neighbours: f64) -> f64 {
+        let (Self { job, own, .. }, Job { fit, policy, .. }) = (self, self.job);
+        let is_alone =
+            policy.schedule == Schedule::Pingpong || f64::from(own.consumers) * neighbours < 2.0;
+        let per_peak = match (own.promotes && policy.types.weights.is_none(), is_alone) {
+            (false, _) => fit.wgmma_per_peak,
+            (true, false) => fit.paired_promotion,
+            (true, true) => fit.lone_promotion,
+        };
+        let scales_columns = matches!(policy.types.scale_blocks, Some([_, 1]));
+        per_peak * job.multiplying()
+            + when(scales_columns, fit.column_scale_cycles * f64::from(policy.tile.n))
     }
 
     /// Each fragment of 64 rows reads itself and all of B from shared memory, which TMA writes meanwhile.
@@ -66,8 +75,7 @@ impl<'a> Ring<'a> {
 
     /// The microseconds in which the matrices pass through memory.
     pub fn streaming(&self) -> f64 {
-        let Self { job, loads, .. } = self;
-        job.streaming() + job.fit.fetched_twice * loads.shared_bytes / job.bytes_per_us
+        self.job.streaming() + self.loads.refetched_bytes / self.job.bytes_per_us
     }
 
     /// The microseconds in which TMA pads lines with zeros.
@@ -79,12 +87,14 @@ impl<'a> Ring<'a> {
 /// What loading operands takes.
 #[derive(Default)]
 struct Loads {
-    /// In each step of a block: TMA's cycles, the lines that it reads, and those that arrive by multicast.
+    /// In each step of a block: TMA's cycles, the L2 cache's, the lines that the block reads, and those
+    /// that arrive by multicast.
     issue_cycles: f64,
-    cache_lines: f64,
+    cache_cycles: f64,
+    lines: f64,
     multicast_lines: f64,
-    /// In all: the bytes that more than one cluster reads, and the lines that end outside the operand.
-    shared_bytes: f64,
+    /// In all: the bytes that come from memory again, and the lines that end outside the operand.
+    refetched_bytes: f64,
     clipped_lines: f64,
 }
 
@@ -95,28 +105,39 @@ impl Loads {
         let (Job { fit, policy, tiled, .. }, filled) = (job, job.filled()[operand]);
         let (input, sharers) = (policy.input(operand), policy.cluster()[1 - operand]);
         let (tile, clusters) = (input.stage, [tiled.order.tiles_n, tiled.order.tiles_m][operand]);
-        if input.packing.is_some() {
-            // Its codes and its records, for each pair of consumers.
+        let (products, size) = tiled.product.typical();
+        let (products, clusters) = (products as f64, f64::from(clusters));
+        let elements = products * f64::from([size.m, size.n][operand]) * f64::from(size.k);
+
+        let (lines, element_bytes) = if let Some(packing) = input.packing {
+            // Its codes and its records.
             self.issue_cycles += 2.0 * fit.box_cycles;
-            self.cache_lines += f64::from(tile.size() / BANK_LINE_BYTES / sharers) * filled;
-            return;
-        }
-        let placed =
-            [Placed::a(tiled.product.a.layout), Placed::b(tiled.product.b.layout)][operand];
-        let (matrix, size) = (placed.lines(input.access.along), tile.dtype.size());
-        let lines = f64::from(tile.lines() * tile.slabs() / sharers) * filled;
-        // A line that doesn't start on a line of the cache may straddle two.
-        let pitch = (matrix.row_stride() as u32).wrapping_mul(size);
-        let alignment = 1 << (pitch | BANK_LINE_BYTES).trailing_zeros();
-        let straddling =
-            f64::from(tile.pitch_bytes().saturating_sub(alignment)) / f64::from(BANK_LINE_BYTES);
-        let is_clipped = !tile.k_major && !(matrix.cols() as u32).is_multiple_of(tile.pitch());
-        let (rows, cols) = (matrix.rows() as f64, matrix.cols() as f64);
-        self.issue_cycles += fit.box_cycles * f64::from(tile.slabs())
-            + when(alignment < SECTOR_BYTES, fit.unaligned_line_cycles * lines);
-        self.cache_lines += lines * (1.0 + straddling);
-        self.multicast_lines += lines * f64::from(sharers - 1);
-        self.shared_bytes += when(clusters > 1, rows * cols * f64::from(size));
-        self.clipped_lines += when(is_clipped, rows * f64::from(clusters));
+            (
+                f64::from(tile.size() / BANK_LINE_BYTES / sharers) * filled,
+                packing.bytes_per_weight(),
+            )
+        } else {
+            let placed =
+                [Placed::a(tiled.product.a.layout), Placed::b(tiled.product.b.layout)][operand];
+            let (matrix, size) = (placed.lines(input.access.along), tile.dtype.size());
+            let lines = f64::from(tile.lines() * tile.slabs() / sharers) * filled;
+            // A line that doesn't start on a line of the cache may straddle two.
+            let pitch = (matrix.row_stride() as u32).wrapping_mul(size);
+            let alignment = 1 << (pitch | BANK_LINE_BYTES).trailing_zeros();
+            let straddling = f64::from(tile.pitch_bytes().saturating_sub(alignment))
+                / f64::from(BANK_LINE_BYTES);
+            let is_clipped = !tile.k_major && !(matrix.cols() as u32).is_multiple_of(tile.pitch());
+            self.issue_cycles += fit.box_cycles * f64::from(tile.slabs())
+                + when(alignment < SECTOR_BYTES, fit.unaligned_line_cycles * lines);
+            self.multicast_lines += lines * f64::from(sharers - 1);
+            self.clipped_lines += when(is_clipped, products * matrix.rows() as f64 * clusters);
+            (lines * (1.0 + straddling), size.into())
+        };
+        // Blocks that are neighbours in the order of tiles have the same B, so the two differ.
+        let shared = [fit.shared_a_line_cycles, fit.shared_b_line_cycles][operand];
+        let refetched = [fit.refetched_a, fit.refetched_b][operand] * (1.0 - 1.0 / clusters);
+        self.lines += lines;
+        self.cache_cycles += lines * if clusters > 1.0 { shared } else { fit.own_line_cycles };
+        self.refetched_bytes += refetched * elements * element_bytes;
     }
 }

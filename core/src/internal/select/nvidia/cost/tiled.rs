@@ -2,10 +2,12 @@
 
 use super::Job;
 use crate::Schedule;
+use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
 use crate::internal::packing::Shift;
-use crate::internal::policy::{Decoding, Mainloop, Placed};
+use crate::internal::policy::{Decoding, Input, Mainloop, Placed};
 use crate::internal::select::coefficients::{slowest, when};
+use crate::internal::smem::BANK_LINE_BYTES;
 
 /// Those of a multiprocessor.
 const SCHEDULERS: f64 = 4.0;
@@ -24,12 +26,16 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
         Mainloop::Stepped { decoding, .. } if decoding != Decoding::IntoStages => {
             unpacking(job, decoding == Decoding::BareCodes)
         }
+        Mainloop::Vector { .. } => {
+            issuing(job) + gathering(job) + fit.vector_decoding * job.decoding()
+        }
         _ => issuing(job) + gathering(job) + job.decoding(),
     };
     let (steps, later_teams) = (job.steps(), f64::from(policy.teams() - 1));
     let joining = when(later_teams > 0.0, fit.team_join_cycles)
         + later_teams * f64::from(policy.tile.m * policy.tile.n) * fit.handed_sum_cycles;
-    let epilogue = joining + job.elements() * (job.per_element() + job.storing());
+    let storing = if tiled.partition.tail() > 0 { fit.tiled_partial_cycles } else { job.storing() };
+    let epilogue = joining + job.elements() * (job.per_element() + storing);
 
     // The blocks that groups leave without a tile end at once.
     let blocks = if tiled.product.groups.is_some() { tiled.tiles() as f64 } else { blocks.into() };
@@ -40,9 +46,29 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     let waves = per_unit.min(policy.blocks_per_unit.into()) * f64::from(policy.threads / 32);
     let busy = busy * (1.0 + when(waves <= SCHEDULERS, fit.lone_wave));
     let waiting = rounds * (steps * (fit.tiled_unhidden * step + latency) + epilogue);
+    let fetching = blocks / job.units() * steps * lines(job) * fit.tiled_line_cycles;
+    // Four lanes' short stores leave sectors half written.
+    let is_short = policy.d.along == Axis::N && policy.d.vector_bytes.is_none_or(|it| it < 8);
+    let written = blocks * job.elements() * f64::from(policy.types.d.size());
+    let streaming = streaming * job.streaming()
+        + when(is_short, fit.short_store_traffic * written / job.bytes_per_us);
     fit.launch_us
         + start
-        + slowest([job.in_us(busy), job.in_us(waiting), streaming * job.streaming()], 8)
+        + slowest([job.in_us(slowest([busy, waiting, fetching], 8)), streaming], 8)
+}
+
+/// The lines of the L2 cache that a step touches, in the kernels that are fast enough for that to count.
+fn lines(job @ Job { policy, .. }: &Job<'_>) -> f64 {
+    let of = |(operand, filled): (usize, f64)| {
+        let Input { stage, .. } = policy.input(operand);
+        let across = stage.lines() * BANK_LINE_BYTES;
+        f64::from(stage.size().max(if stage.k_major { 0 } else { across }) / BANK_LINE_BYTES)
+            * filled
+    };
+    when(
+        policy.instruction.family == Family::MmaSync,
+        job.filled().into_iter().enumerate().map(of).sum(),
+    )
 }
 
 /// The cycles of a step's loads and products.
