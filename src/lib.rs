@@ -79,9 +79,9 @@ pub mod wgpu30;
 pub mod internal;
 
 pub use anygemm_core::{
-    Activation, Backend, Candidate, DType, Description, Error, Import, Layout, PlanOptions,
-    Precision, Problem, Result, Schedule, SmemDescription, SmemLayout, Split, TypeConfig,
-    WeightFormat, Weights,
+    Activation, Backend, Candidate, Compute, DType, Description, Error, Import, Layout,
+    PlanOptions, Precision, Problem, Result, Schedule, SmemDescription, SmemLayout, Split,
+    TypeConfig, WeightFormat, Weights,
 };
 pub use buffer::Buffer;
 pub use builder::DeviceBuilder;

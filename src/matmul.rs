@@ -6,7 +6,7 @@ use anygemm_core::internal::operands::{Slot, Slots};
 use crate::host::HostBuffer;
 use crate::product::HostProduct;
 use crate::{
-    Activation, DType, Device, Element, Layout, Matrix, MatrixView, Multiplies, Operand,
+    Activation, Compute, DType, Device, Element, Layout, Matrix, MatrixView, Multiplies, Operand,
     PlanOptions, Problem, Result,
 };
 
@@ -57,7 +57,7 @@ pub struct Matmul<'a> {
     beta: Option<f64>,
     activation: Option<Activation>,
     block_scaled: bool,
-    tf32: bool,
+    compute: Compute,
     invariant: bool,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Matmul<'a> {
             beta: None,
             activation,
             block_scaled: false,
-            tf32: false,
+            compute: Compute::Exact,
             invariant: false,
         }
         .with(Slot::A, a.into())
@@ -136,7 +136,16 @@ impl<'a> Matmul<'a> {
 
     /// Lets tensor cores read f32 inputs as tf32, with 10 bits of mantissa.
     pub fn tf32(self, allowed: bool) -> Self {
-        Self { tf32: allowed, ..self }
+        match (allowed, self.compute) {
+            (true, _) => self.compute(Compute::Tf32),
+            (false, Compute::Tf32) => self.compute(Compute::Exact),
+            (false, _) => self,
+        }
+    }
+
+    /// Lets A and a dense B be converted, where that is faster.
+    pub fn compute(self, compute: Compute) -> Self {
+        Self { compute, ..self }
     }
 
     /// Gives a row the same bits whatever the other rows, as [`PlanOptions::invariant`] does.
@@ -171,7 +180,7 @@ impl<'a> Matmul<'a> {
         let layouts = self.inputs.map(|it| it.1);
         let d = result_of_layouts(&layouts, output);
         let problem =
-            Problem::of(layouts.with(Slot::D, d), self.block_scaled)?.with_tf32(self.tf32);
+            Problem::of(layouts.with(Slot::D, d), self.block_scaled)?.with_compute(self.compute);
         self.activation.map_or(Ok(problem), |it| problem.with_activation(it))
     }
 }

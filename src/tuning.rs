@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 
 use crate::destination::replaceable;
-use crate::{Description, Layout, PlanOptions, Problem, Split};
+use crate::{Compute, Description, Layout, PlanOptions, Problem, Split};
 
 /// The variable that names the file. If it is empty, there is none.
 const FILE_VARIABLE: &str = "ANYGEMM_TUNING";
@@ -161,6 +161,10 @@ fn key(problem: &Problem) -> String {
         problem.offsets().map(|_| "grouped".into()),
         problem.is_block_scaled().then(|| "block-scaled".into()),
         problem.activation().map(|it| it.to_string()),
+        // tf32 is in the precision.
+        Some(problem.compute())
+            .filter(|it| !matches!(it, Compute::Exact | Compute::Tf32))
+            .map(|it| format!("in-{it}")),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

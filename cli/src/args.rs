@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use anygemm::internal::{GGUF, Stored};
-use anygemm::{Activation, Backend, Device, DeviceBuilder, PlanOptions, Schedule};
+use anygemm::{Activation, Backend, Compute, Device, DeviceBuilder, PlanOptions, Schedule};
 use anygemm_conformance::flavour::{Flavour, Scales};
 use anygemm_conformance::with_label;
 use anyhow::{Result, bail, ensure};
@@ -133,6 +133,8 @@ impl KernelArgs {
     }
 }
 
+pub const COMPUTE_HELP: &str = "What A and a dense B may be converted to: exact, tf32, f16 or bf16";
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kind of product")]
 pub struct FlavourArgs {
@@ -153,12 +155,14 @@ pub struct FlavourArgs {
     /// relu, gelu, gelu-tanh or silu
     #[arg(long)]
     activation: Option<Activation>,
+    #[arg(long, value_name = "TYPE", help = COMPUTE_HELP)]
+    compute: Option<Compute>,
 }
 
 impl FlavourArgs {
     pub fn flavour(&self) -> Flavour {
-        let Self { batch, groups, weights, scales, bias, activation } = *self;
-        Flavour { batch, groups, weights, scales, bias, activation }
+        let Self { batch, groups, weights, scales, bias, activation, compute } = *self;
+        Flavour { batch, groups, weights, scales, bias, activation, compute }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use anygemm::internal::{SCALE_BLOCK, Stored};
-use anygemm::{Activation, DType, Layout, Precision, Problem, Result};
+use anygemm::{Activation, Compute, DType, Layout, Precision, Problem, Result};
 
 /// Whether A, B and D are column-major.
 pub type Orders = [bool; 3];
@@ -22,6 +22,8 @@ pub struct Flavour {
     /// Whether each column has a bias.
     pub bias: bool,
     pub activation: Option<Activation>,
+    /// It takes the place of the precision's tf32.
+    pub compute: Option<Compute>,
 }
 
 /// What each scale of A and of B is for: the whole, a row or a column, or a block.
@@ -103,7 +105,8 @@ impl Flavour {
             problem = problem.with_bias(Layout::row_major(output, 1, n))?;
         }
         problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
-        Ok(problem.with_tf32(precision == Precision::Tf32))
+        problem = problem.with_tf32(precision == Precision::Tf32);
+        Ok(self.compute.map_or(problem, |it| problem.with_compute(it)))
     }
 
     /// A word for each thing that the flavour has.
@@ -115,6 +118,7 @@ impl Flavour {
             self.scales.map(|it| it.to_string()),
             self.bias.then(|| "bias".into()),
             self.activation.map(|it| it.to_string()),
+            self.compute.map(|it| format!("in-{it}")),
         ];
         words.into_iter().flatten().collect()
     }

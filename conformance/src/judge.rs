@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anygemm::internal::{SCALE_BLOCK, Slot};
-use anygemm::{Activation, DType, Problem};
+use anygemm::{Activation, Compute, DType, Problem};
 use anyhow::{Result, ensure};
 
 use crate::reference::{Sum, activate, products};
@@ -119,6 +119,7 @@ impl Judge {
         let (k, worst) = (self.problem.k() as f64, matches!(self.tolerance, Tolerance::WorstCase));
         // Errors of random sign add up like a random walk. Tensor cores truncate, which doubles each.
         let summing = (8.0 + if worst { k } else { k.sqrt() }) * epsilon(types.accumulator);
+        let of_random_signs = if worst { 1.0 } else { (8.0 / k.sqrt()).min(1.0) };
         let eight_bit = |dtype| matches!(dtype, DType::Fp8 | DType::Bf8);
         let narrowing = if types.tf32 {
             // Each factor may be truncated to 10 bits of mantissa.
@@ -128,11 +129,17 @@ impl Judge {
             if worst { 1.0 / 64.0 } else { 1.0 / 1024.0 }
         } else if types.weights.is_some() && types.sparse().is_none() {
             // A weight may be rounded to A's type. Those errors too have random signs.
-            epsilon(types.a) * if worst { 1.0 } else { (8.0 / k.sqrt()).min(1.0) }
+            epsilon(types.a) * of_random_signs
         } else {
             0.0
         };
-        summing + narrowing
+        // Two factors are each rounded by half of this.
+        let converting = match self.problem.compute() {
+            Compute::F16 => epsilon(DType::F16),
+            Compute::Bf16 => epsilon(DType::Bf16),
+            _ => 0.0,
+        };
+        summing + narrowing + converting * (1.0 + converting) * of_random_signs
     }
 
     /// The k that are summed before scales are applied.

@@ -10,6 +10,7 @@
 
 mod activation;
 mod backend;
+mod compute;
 mod description;
 mod dtype;
 mod error;
@@ -26,6 +27,7 @@ pub mod internal;
 
 pub use activation::Activation;
 pub use backend::Backend;
+pub use compute::Compute;
 pub use description::{Candidate, Description, Schedule, SmemDescription, SmemLayout};
 pub use dtype::DType;
 pub use error::{Error, Result};

@@ -113,13 +113,13 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
     let (tiled, reduce) = match (kernel, task) {
         (Kernel::Product(policy), Task::Multiply(tiled)) => (tiled, Reduce::of(policy)),
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => (tiled, *reduce),
-        (_, &Task::Copy { from, to, order }) => {
-            bind(Binding::B, order.map(in_words));
+        (_, &Task::Copy { from, to, order, scales }) => {
+            bind(Binding::B, order.or(scales).map(in_words));
             bind(Binding::A, Some(in_words(from)));
             bind(Binding::D, Some((to, 16)));
             return matrices;
         }
-        (Kernel::Repack(_), Task::Multiply(_)) => return matrices,
+        (Kernel::Repack(_) | Kernel::Narrow(_), Task::Multiply(_)) => return matrices,
     };
     let product = &tiled.product;
     bind(Binding::C, product.c.map(by(reduce.c)));

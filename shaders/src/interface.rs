@@ -239,6 +239,8 @@ pub(crate) fn has_writable_inputs(kernel: &Kernel) -> bool {
 pub(crate) const fn aliasing(kernel: &Kernel) -> Aliasing {
     match kernel {
         Kernel::Repack(_) => Aliasing::None,
+        // Its source may be a sorted copy in the workspace.
+        Kernel::Narrow(_) => Aliasing::Apart,
         Kernel::Product(policy) => policy.aliasing,
         Kernel::Reduce(reduce) => reduce.aliasing,
     }

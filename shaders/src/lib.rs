@@ -24,6 +24,7 @@ mod global;
 mod input;
 mod interface;
 mod matrices;
+mod narrow;
 mod products;
 mod reduce;
 mod repack;
@@ -61,6 +62,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<Shader> {
     let code = Code::new(dialect);
     match kernel {
         Kernel::Repack(repack) => repack::kernel(&code, repack),
+        Kernel::Narrow(narrow) => narrow::kernel(&code, narrow),
         Kernel::Reduce(reduce) => reduce::kernel(&code, reduce),
         Kernel::Product(policy) => match (policy.pipeline(), policy.instruction.family) {
             (None, _) if policy.schedule == Schedule::Vector => {

@@ -25,6 +25,7 @@ pub struct Request {
     #[serde(default)]
     beta: Optional,
     activation: Option<String>,
+    compute: Option<String>,
     out_type: Option<String>,
     schedule: Option<String>,
     kernel: Option<Wanted>,
@@ -129,6 +130,9 @@ impl Request {
             return Err(Error::InvalidArgument("blockScaled needs both scaleA and scaleB".into()));
         }
         let mut problem = Problem::of(layouts, self.block_scaled)?;
+        if let Some(compute) = &self.compute {
+            problem = problem.with_compute(compute.parse()?);
+        }
         if let Some(activation) = &self.activation {
             problem = problem.with_activation(activation.parse()?)?;
         }

@@ -19,6 +19,8 @@ export interface Options {
   /** It broadcasts to the result, and has one value for each column, for each row, or for all. */
   readonly bias?: Input;
   readonly activation?: "relu" | "gelu" | "gelu-tanh" | "silu";
+  /** What A and a dense B may be rounded to, where that is faster. The default is `exact`. */
+  readonly compute?: "exact" | "tf32" | "f16" | "bf16";
   /** f32: one value, or one for each row. */
   readonly scaleA?: Input | number;
   /** f32: one value, or one for each column. */
@@ -85,6 +87,7 @@ export const RULES: Record<keyof Options, Rule> = {
   beta: NUMBER,
   bias: ANY,
   activation: nullable(STRING),
+  compute: nullable(STRING),
   scaleA: SCALE,
   scaleB: SCALE,
   blockScaled: BOOLEAN,

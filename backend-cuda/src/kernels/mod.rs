@@ -5,6 +5,7 @@ mod global;
 mod hopper;
 mod job;
 mod lookup;
+mod narrow;
 mod promotion;
 mod reduce;
 mod repack;
@@ -15,12 +16,14 @@ mod tiled;
 mod vector;
 mod weights;
 
+use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::{Mainloop, Policy};
 use anygemm_core::internal::target::{Arch, PtxVersion, Sm, Target};
 use anygemm_core::{Error, Result};
 
 pub(crate) use self::hopper::{lines_per_block, packed_boxes};
+use self::repack::Copy;
 use crate::ptx::Ptx;
 use anygemm_core::internal::arguments::{ProductArguments, RepackArguments};
 
@@ -31,7 +34,8 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     };
     let ptx = Ptx::new(target.can);
     match kernel {
-        Kernel::Repack(repack) => repack::kernel(&ptx, repack),
+        Kernel::Repack(repack) => Copy::either(&ptx, |copy| repack::kernel(repack, copy)),
+        Kernel::Narrow(narrow) => Copy::either(&ptx, |copy| narrow::kernel(narrow, copy)),
         Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
         Kernel::Product(policy) => match policy.mainloop {
             Mainloop::Stepped { promotes, decoding, .. } => {
@@ -79,6 +83,9 @@ fn entry(kernel: &Kernel) -> String {
         // Left to itself, ptxas would spill a register to fit one more block.
         launch = ".minnctapersm 6\n".into();
     }
+    if let Kernel::Narrow(_) = kernel {
+        smem = format!(".extern .shared .align 16 .b8 smem[]; // {} bytes\n\n", Narrow::SMEM_BYTES);
+    }
     if let Kernel::Product(policy) = kernel {
         let (alignment, size) = (policy.smem.alignment(), policy.smem.size());
         smem = format!(".extern .shared .align {alignment} .b8 smem[]; // {size} bytes\n\n");
@@ -93,7 +100,7 @@ fn entry(kernel: &Kernel) -> String {
         }
     }
     let bytes = match kernel {
-        Kernel::Repack(_) => size_of::<RepackArguments>(),
+        Kernel::Repack(_) | Kernel::Narrow(_) => size_of::<RepackArguments>(),
         Kernel::Product(_) | Kernel::Reduce(_) => size_of::<ProductArguments>(),
     };
     let (name, threads) = (kernel.entry_name(), kernel.threads());

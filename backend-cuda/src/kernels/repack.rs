@@ -11,46 +11,66 @@ use super::global::Matrix;
 use crate::ptx::{Address, Ptx, Type, Value, join};
 use anygemm_core::internal::arguments::{CopyArguments, RepackArguments};
 
-pub fn kernel(ptx: &Ptx, repack: &Repack) {
-    let first_blocks =
-        ptx.argument(Type::U32, offset_of!(RepackArguments, first_blocks), "first_blocks");
-    let record = |index| offset_of!(RepackArguments, copies) + index * size_of::<CopyArguments>();
-    ptx.either(
-        ptx.block().lt(first_blocks),
-        || copy(repack, record(0), ptx.block()),
-        || copy(repack, record(1), ptx.block() - first_blocks),
-    );
+/// A block's part in one of a launch's two copies.
+pub struct Copy<'k> {
+    /// Where its record lies in the arguments.
+    record: usize,
+    /// The block's index among those of this copy.
+    pub block: Value<'k>,
+    pub rows: Value<'k>,
+    pub cols: Value<'k>,
 }
 
-/// One block's part of the copy whose record lies at `record` in the arguments.
-fn copy<'k>(repack: &Repack, record: usize, block: Value<'k>) {
+impl<'k> Copy<'k> {
+    /// Runs `kernel` on the block's copy.
+    pub fn either(ptx: &'k Ptx, kernel: impl Fn(&Self)) {
+        let first_blocks =
+            ptx.argument(Type::U32, offset_of!(RepackArguments, first_blocks), "first_blocks");
+        let run = |index, block| {
+            let record = offset_of!(RepackArguments, copies) + index * size_of::<CopyArguments>();
+            let rows = ptx.argument(Type::U32, record + offset_of!(CopyArguments, rows), "rows");
+            let cols = ptx.argument(Type::U32, record + offset_of!(CopyArguments, cols), "cols");
+            kernel(&Self { record, block, rows, cols });
+        };
+        let second = || run(1, ptx.block() - first_blocks);
+        ptx.either(ptx.block().lt(first_blocks), || run(0, ptx.block()), second);
+    }
+
+    pub fn argument(&self, ty: Type, field: usize, name: &str) -> Value<'k> {
+        self.block.ptx.argument(ty, self.record + field, name)
+    }
+
+    /// The source and the copy, or those at an index of their batch. Past its end they have no rows.
+    pub fn matrices(&self, batch: Option<Value<'k>>) -> [Matrix<'k>; 2] {
+        let (ptx, count) = (self.block.ptx, |field, name| self.argument(Type::U32, field, name));
+        let records =
+            [(offset_of!(CopyArguments, from), "from"), (offset_of!(CopyArguments, to), "to")];
+        records.map(|(field, name)| {
+            let mut matrix = Matrix::load(ptx, self.record + field, name, [self.rows, self.cols]);
+            if let Some(batch) = batch {
+                let place = divide(batch, count(offset_of!(CopyArguments, inner), "inner"));
+                let exists = place[0].lt(count(offset_of!(CopyArguments, outer), "outer"));
+                let steps = Matrix::steps(ptx, self.record + field, name);
+                matrix.address = matrix.address + steps.offset(place, Value::wide);
+                matrix.extents[0] = exists.select(self.rows, 0);
+            }
+            matrix
+        })
+    }
+}
+
+pub fn kernel<'k>(repack: &Repack, copy @ &Copy { record, block, rows, cols }: &Copy<'k>) {
     let ptx = block.ptx;
-    let count = |field: usize, name| ptx.argument(Type::U32, record + field, name);
-    let rows = count(offset_of!(CopyArguments, rows), "rows");
-    let cols = count(offset_of!(CopyArguments, cols), "cols");
     let vectors_per_row = (cols + (repack.pack() - 1)) / repack.pack();
     let first = block * (Repack::THREADS * Repack::VECTORS_PER_THREAD) + ptx.thread();
     // The source and the copy from a vector on, and the vector's column.
     let find = |index| {
-        let matrices =
-            [(offset_of!(CopyArguments, from), "from"), (offset_of!(CopyArguments, to), "to")];
-        let mut both =
-            matrices.map(|(field, name)| Matrix::load(ptx, record + field, name, [rows, cols]));
-        let mut index = first + index * Repack::THREADS;
-        if repack.batched {
-            let batch;
-            [batch, index] = divide(index, rows * vectors_per_row);
-            let place = divide(batch, count(offset_of!(CopyArguments, inner), "inner"));
-            let exists = place[0].lt(count(offset_of!(CopyArguments, outer), "outer"));
-            for (matrix, (field, name)) in both.iter_mut().zip(matrices) {
-                let steps = Matrix::steps(ptx, record + field, name);
-                matrix.address = matrix.address + steps.offset(place, Value::wide);
-                matrix.extents[0] = exists.select(rows, 0);
-            }
-        }
-        let position = repack.position(index, rows, vectors_per_row);
+        let index = first + index * Repack::THREADS;
+        let in_batch = repack.batched.then(|| divide(index, rows * vectors_per_row));
+        let [from, to] = copy.matrices(in_batch.map(|it| it[0]));
+        let position = repack.position(in_batch.map_or(index, |it| it[1]), rows, vectors_per_row);
         let first = [position[0], if repack.gathers { ptx.u32(0) } else { position[1] }];
-        ([both[0].from(first), both[1].from(position)], position[1])
+        ([from.from(first), to.from(position)], position[1])
     };
     let places: Vec<_> = (0..Repack::VECTORS_PER_THREAD).map(find).collect();
     ptx.admit_next_kernel();

@@ -5,6 +5,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use anygemm_core::internal::cache::{KernelCache, side_by_side};
+use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::target::Target;
 use anygemm_core::{Error, Result};
@@ -98,5 +99,9 @@ impl Drop for Function {
 
 /// The shared memory that a kernel is launched with.
 pub(super) fn smem_bytes(kernel: &Kernel) -> u32 {
-    if let Kernel::Product(policy) = kernel { policy.smem.size() } else { 0 }
+    match kernel {
+        Kernel::Product(policy) => policy.smem.size(),
+        Kernel::Narrow(_) => Narrow::SMEM_BYTES,
+        _ => 0,
+    }
 }

@@ -28,7 +28,7 @@ pub fn declare(code: &Code, kernel: &Kernel) {
             );
         }
     }
-    if matches!(kernel, Kernel::Repack(_)) {
+    if matches!(kernel, Kernel::Repack(_) | Kernel::Narrow(_)) {
         copy_arguments(code)
     } else {
         product_arguments(code)
@@ -75,6 +75,7 @@ fn copy_arguments(code: &Code) {
         "
         struct Copy {{
             Matrix from, to;
+            u32* scales;
             const u32* order;
             u32 last, rows, cols, outer, inner;
         }};
@@ -179,5 +180,9 @@ pub fn find_work(code: &Code, policy: &Policy) {
     code.function("unit_at(const Partition& partition, u32 index)", unit);
     code.part(include_str!("cpp/work.h"));
     let (size, alignment) = (policy.smem.size(), policy.smem.alignment().max(16));
+    declare_smem(code, size, alignment);
+}
+
+pub(super) fn declare_smem(code: &Code, size: u32, alignment: u32) {
     cpp!(code, "\n__attribute__((shared, aligned({alignment}))) char smem[{size}];");
 }

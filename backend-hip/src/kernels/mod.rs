@@ -14,6 +14,7 @@ mod vector;
 
 use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::lanes::Lanes;
+use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::target::{Arch, Target};
@@ -38,6 +39,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Product(policy) => product(&code, policy),
         Kernel::Reduce(reduce) => reduction(&code, reduce),
         Kernel::Repack(repack) => copy(&code, repack),
+        Kernel::Narrow(narrow) => narrowing(&code, narrow),
     }
     let (name, threads) = (kernel.entry_name(), kernel.threads());
     code.verbatim("\n} // namespace anygemm\n");
@@ -102,4 +104,16 @@ fn copy(code: &Code, repack: &Repack) {
         repack.position(index, rows, per_row),
     );
     code.part(include_str!("cpp/repack.h"));
+}
+
+fn narrowing(code: &Code, narrow: &Narrow) {
+    job::batch_offset(code, if narrow.batched { Batching::Strided } else { Batching::Single });
+    code.constants(&[("PACK", Narrow::PACK), ("ROWS", narrow.rows()), ("LANES", narrow.lanes())]);
+    cpp!(code, "typedef {} From;\ntypedef {} To;", narrow.from, narrow.to);
+    let [thread, largest, bits] = ["thread", "largest", "bits"].map(|name| code.named(name));
+    code.function("row_place(u32 thread)", narrow.position(thread));
+    code.function("greater(u32 largest, u32 bits)", [Narrow::greater(largest, bits)]);
+    code.function("factors(u32 largest)", Narrow::factors(largest));
+    job::declare_smem(code, Narrow::SMEM_BYTES, 16);
+    code.part(include_str!("cpp/narrow.h"));
 }

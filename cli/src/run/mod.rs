@@ -57,6 +57,8 @@ pub struct Run {
     /// relu, gelu, gelu-tanh or silu
     #[arg(long)]
     activation: Option<Activation>,
+    #[arg(long, value_name = "TYPE", help = crate::args::COMPUTE_HELP)]
+    compute: Option<anygemm::Compute>,
     /// Show the kernels that were considered, with their estimates or refusals
     #[arg(long)]
     explain: bool,

@@ -162,7 +162,8 @@ impl Run {
         );
         let problem = Problem::of(*layouts, false)?;
         let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
-        Ok(problem.with_tf32(self.precision == Some(Precision::Tf32)))
+        let problem = problem.with_tf32(self.precision == Some(Precision::Tf32));
+        Ok(self.compute.map_or(problem, |it| problem.with_compute(it)))
     }
 }
 

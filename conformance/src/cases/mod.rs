@@ -1,5 +1,6 @@
 //! The named cases: hard ones, covers of every kind of kernel, and random problems.
 
+mod compute;
 mod cover;
 mod drawn;
 #[cfg(feature = "cuda")]
@@ -89,6 +90,7 @@ pub fn suite(device: &Device, builder: DeviceBuilder, quick: bool) -> Result<Vec
     let mut cases = hard::cases();
     cases.extend(fused::hard::cases());
     cases.extend(range::cases());
+    cases.extend(compute::cases());
     let again = builder.backend(device.backend()).tuning_file(None);
     cases.extend(queue::cases(&again));
     #[cfg(feature = "wgpu")]

@@ -39,14 +39,17 @@ pub fn calls<'a>(
                 ProductArguments::new(&plan.kernels()[kernel], tiled, launch),
                 tiled,
             ),
-            Task::Copy { from, to, order } => {
+            Task::Copy { from, to, order, scales } => {
                 let (mut copies, first_blocks) =
-                    ([CopyArguments::new([from, to], order, launch); 2], blocks);
-                if let Some(Pass { blocks: more, task: Task::Copy { from, to, order }, .. }) =
-                    passes.next_if(|next| next.kernel == kernel)
+                    ([CopyArguments::new([from, to], [order, scales], launch); 2], blocks);
+                if let Some(Pass {
+                    blocks: more,
+                    task: Task::Copy { from, to, order, scales },
+                    ..
+                }) = passes.next_if(|next| next.kernel == kernel)
                 {
                     (copies[1], blocks) =
-                        (CopyArguments::new([from, to], order, launch), blocks + more);
+                        (CopyArguments::new([from, to], [order, scales], launch), blocks + more);
                 }
                 Arguments::Repack(RepackArguments { copies, first_blocks })
             }
@@ -180,7 +183,7 @@ impl ProductArguments {
     }
 }
 
-/// For the repack kernel, which makes two copies in one launch. A launch costs more than a small copy.
+/// For the kernels that repack and narrow, which make two copies in one launch. A launch costs more than a small copy.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub struct RepackArguments {
@@ -194,6 +197,8 @@ pub struct RepackArguments {
 pub struct CopyArguments {
     pub from: MatrixArguments,
     pub to: MatrixArguments,
+    /// The address of any scales.
+    pub scales: u64,
     /// The address of any indices, and the last column that they may name.
     pub order: u64,
     pub last: u32,
@@ -205,11 +210,18 @@ pub struct CopyArguments {
 }
 
 impl CopyArguments {
-    fn new([from, to]: [&Operand; 2], order: &Option<Operand>, launch: &Launch<Region>) -> Self {
+    fn new(
+        [from, to]: [&Operand; 2],
+        rows: [&Option<Operand>; 2],
+        launch: &Launch<Region>,
+    ) -> Self {
+        let [order, scales] =
+            rows.map(|it| it.map_or(0, |it| MatrixArguments::new(&it, launch).address));
         Self {
             from: MatrixArguments::new(from, launch),
             to: MatrixArguments::new(to, launch),
-            order: order.map_or(0, |it| MatrixArguments::new(&it, launch).address),
+            scales,
+            order,
             last: from.layout.cols().saturating_sub(1) as u32,
             rows: to.layout.rows() as u32,
             cols: to.layout.cols() as u32,

@@ -1,6 +1,7 @@
 //! The one epilogue, for the host and every emitter.
 
 use super::index::Axis;
+use super::narrow::TOP_EXPONENT;
 use super::operands::Slot;
 use super::real::Real;
 use super::types::Types;
@@ -46,6 +47,8 @@ impl Types {
     /// The steps of [`result`](Self::result) before C's, for an emitter that adds C under a branch.
     #[inline]
     pub fn before_c<R: Real>(&self, sum: R, alpha: R, read: impl Fn(Slot) -> R) -> R {
+        let tops = self.narrowed.into_iter().filter(|&it| it).count() as u32 * TOP_EXPONENT;
+        let sum = if tops > 0 { sum * sum.number(1.0 / f64::from(1 << tops)) } else { sum };
         let line = |slot| self.lines.has(slot).then(|| read(slot));
         // The scale of the problem's A comes first, so that swapping changes no bit.
         let scales =

@@ -16,6 +16,7 @@ pub mod index;
 pub mod instruction;
 pub mod lanes;
 pub mod launch;
+pub mod narrow;
 pub mod operands;
 pub mod order;
 pub mod packing;

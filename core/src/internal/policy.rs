@@ -62,6 +62,8 @@ pub struct Summation {
     promoted_k: Option<u32>,
     /// `wgmma` rounds a sum of 16-bit products as `mma.sync` does. It has its own ways with other types.
     rounds_as_wgmma: bool,
+    /// Whether an input is narrowed to bf16, and not to f16 or not at all.
+    narrows_to_bf16: bool,
 }
 
 /// The kinds of mainloop, each with the data that only it has.
@@ -180,6 +182,7 @@ impl Policy {
             instruction_k: shape.k,
             promoted_k: promotes.then_some(self.tile.k),
             rounds_as_wgmma: family == Family::Wgmma && (a.size() != 2 || sparse),
+            narrows_to_bf16: self.types.narrowed.contains(&true) && a == DType::Bf16,
         })
     }
 

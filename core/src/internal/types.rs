@@ -21,6 +21,8 @@ pub struct Types {
     pub accumulator: DType,
     /// Whether f32 inputs may be read as tf32.
     pub tf32: bool,
+    /// Whether A is a copy that a pass has [narrowed](super::narrow) to its type above, and whether B is.
+    pub narrowed: [bool; 2],
     pub batching: Batching,
     /// How one operand is quantised or sparse, and the axis that counts its columns: n for B, and m where the
     /// operands are swapped. Its type above is the other operand's, to which a weight may be rounded.
@@ -40,6 +42,7 @@ impl Types {
         Self {
             a: self.b,
             b: self.a,
+            narrowed: [self.narrowed[1], self.narrowed[0]],
             batching: match self.batching {
                 Batching::Grouped(along) => Batching::Grouped(along.swapped()),
                 other => other,

@@ -7,7 +7,7 @@ use crate::internal::index::Axis;
 use crate::internal::operands::{Role, Slot, Slots};
 use crate::internal::packing::Packing;
 use crate::internal::types::{SCALE_BLOCK, Types};
-use crate::{Activation, DType, Layout, Precision, Result};
+use crate::{Activation, Compute, DType, Layout, Precision, Result};
 
 /// The shapes, types and layouts of `D = activation(alpha · A·B + beta · C + bias)`, with A m×k and
 /// B k×n.
@@ -23,7 +23,7 @@ pub struct Problem {
     matrices: Slots<Layout>,
     block_scaled: bool,
     activation: Option<Activation>,
-    tf32: bool,
+    compute: Compute,
 }
 
 impl Problem {
@@ -46,7 +46,7 @@ impl Problem {
     /// The product that has exactly these matrices, among which are A, B and D.
     #[doc(hidden)]
     pub fn of(matrices: Slots<Layout>, block_scaled: bool) -> Result<Self> {
-        Self { matrices, block_scaled, activation: None, tf32: false }.validated()
+        Self { matrices, block_scaled, activation: None, compute: Compute::Exact }.validated()
     }
 
     /// The same kind of product over other matrices, as a launch of its plan gives them.
@@ -127,10 +127,20 @@ impl Problem {
         Self { matrices, block_scaled: true, ..self }.validated()
     }
 
-    /// Lets tensor cores read f32 inputs as tf32, with 10 bits of mantissa.
+    /// Lets tensor cores read f32 inputs as tf32, with 10 bits of mantissa, or takes that permission back.
     #[must_use]
     pub const fn with_tf32(self, allowed: bool) -> Self {
-        Self { tf32: allowed, ..self }
+        match (allowed, self.tf32()) {
+            (true, _) => self.with_compute(Compute::Tf32),
+            (false, true) => self.with_compute(Compute::Exact),
+            (false, false) => self,
+        }
+    }
+
+    /// Lets A and a dense B be converted, where that is faster.
+    #[must_use]
+    pub const fn with_compute(self, compute: Compute) -> Self {
+        Self { compute, ..self }
     }
 
     /// The rows of A and D.
@@ -208,7 +218,12 @@ impl Problem {
 
     /// Whether f32 inputs may be read as tf32.
     pub const fn tf32(&self) -> bool {
-        self.tf32
+        matches!(self.compute, Compute::Tf32)
+    }
+
+    /// What A and a dense B may be converted to.
+    pub const fn compute(&self) -> Compute {
+        self.compute
     }
 
     /// The type in which products are summed.
@@ -250,7 +265,8 @@ impl Problem {
             c: self.matrices.get(Slot::C).map(Layout::dtype),
             d: self.d().dtype(),
             accumulator: self.accumulator(),
-            tf32: self.tf32,
+            tf32: self.tf32(),
+            narrowed: [false; 2],
             batching: match (self.matrices.get(Slot::Offsets), self.d().batches()) {
                 (Some(_), _) => Batching::Grouped(Axis::M),
                 (None, [1, 1]) => Batching::Single,

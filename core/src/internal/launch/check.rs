@@ -4,7 +4,7 @@ use super::{Launch, Region, Slot};
 use crate::internal::index::Axis;
 use crate::internal::packing::{Packing, VECTOR_BYTES};
 use crate::overlap::overlap;
-use crate::{DType, Error, Layout, Precision, Problem, Result};
+use crate::{Compute, DType, Error, Layout, Precision, Problem, Result};
 
 /// What a workspace's address must be a multiple of.
 const WORKSPACE_ALIGNMENT: u64 = 16;
@@ -81,6 +81,12 @@ impl Launch<Region> {
         // tf32 is a permission, so a launch that gives it may run on a plan that doesn't use it.
         if planned.precision() == Precision::Tf32 && !given.tf32 {
             return invalid("the plan was made for tf32, which this problem doesn't allow".into());
+        }
+        let compute = bounds.compute();
+        if !matches!(compute, Compute::Exact | Compute::Tf32) && problem.compute() != compute {
+            return invalid(format!(
+                "the plan may compute in {compute}, which this problem doesn't allow"
+            ));
         }
         if let Some((&(_, along), bias)) = planned.lines.get(Slot::Bias).zip(problem.bias()) {
             let (others, line) =

@@ -3,6 +3,7 @@
 use super::product::{Operand, Product};
 use crate::DType;
 use crate::internal::index::{Axis, Int};
+use crate::internal::narrow::Narrow;
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Aliasing, Policy};
 use crate::internal::smem::VECTOR_BYTES;
@@ -131,6 +132,7 @@ impl Reduce {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kernel {
     Repack(Repack),
+    Narrow(Narrow),
     Product(Policy),
     Reduce(Reduce),
 }
@@ -139,6 +141,7 @@ impl Kernel {
     pub const fn threads(&self) -> u32 {
         match self {
             Self::Repack(_) => Repack::THREADS,
+            Self::Narrow(_) => Narrow::THREADS,
             Self::Product(policy) => policy.threads,
             Self::Reduce(_) => Reduce::THREADS,
         }
@@ -148,6 +151,7 @@ impl Kernel {
     pub fn entry_name(&self) -> String {
         match self {
             Self::Repack(_) => "anygemm_repack".into(),
+            Self::Narrow(_) => "anygemm_narrow".into(),
             Self::Reduce(_) => "anygemm_reduce".into(),
             Self::Product(policy) => format!("anygemm_{}", policy.name().replace('-', "_")),
         }
@@ -160,6 +164,11 @@ impl Kernel {
                 let how = if *gathers { ", with its columns in another order" } else { "" };
                 vec![format!(
                     "Copies a matrix of {element_bytes}-byte elements into aligned rows{how}."
+                )]
+            }
+            Self::Narrow(Narrow { from, to, .. }) => {
+                vec![format!(
+                    "Rounds a matrix of {from} to {to}, after a power of two for each row."
                 )]
             }
             Self::Reduce(Reduce { tile: [rows, cols], .. }) => {
@@ -182,10 +191,16 @@ impl Kernel {
         lines.iter().map(|line| format!("// {}\n", line.replace('×', "x"))).collect()
     }
 
-    /// A repack has none.
+    /// What a kernel that copies moves for each byte that it writes, over what a repack does. Narrowing reads its source twice.
+    pub fn copy_traffic(&self) -> f64 {
+        let Self::Narrow(Narrow { from, to, .. }) = self else { return 1.0 };
+        0.5 + f64::from(from.size()) / f64::from(to.size())
+    }
+
+    /// Those that copy have none.
     pub const fn types(&self) -> Option<Types> {
         match self {
-            Self::Repack(_) => None,
+            Self::Repack(_) | Self::Narrow(_) => None,
             Self::Product(Policy { types, .. }) | Self::Reduce(Reduce { types, .. }) => {
                 Some(*types)
             }
@@ -203,8 +218,9 @@ impl Kernel {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every launch an allocation")]
 pub enum Task {
-    /// For a [`Repack`]: two matrices or batches, the second row-major and in the workspace, and any indices.
-    Copy { from: Operand, to: Operand, order: Option<Operand> },
+    /// Two matrices or batches, the second row-major and in the workspace. A [`Repack`] may have an `order`
+    /// of indices, and a [`Narrow`] has one row of `scales`.
+    Copy { from: Operand, to: Operand, order: Option<Operand>, scales: Option<Operand> },
     /// For a product kernel, and for the [`Reduce`] that follows it.
     Multiply(Tiled),
 }

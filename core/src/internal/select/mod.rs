@@ -14,12 +14,13 @@ use self::score::check_limits;
 use super::batch::Batching;
 use super::index::Axis;
 use super::launch::Launch;
+use super::narrow;
 use super::plan::lower::{Refusal, in_aligned_rows};
 use super::plan::{Choice, Kernel, Pass, Product};
 use super::policy::{Access, Placed, Policy, Summation};
 use super::target::{Arch, Target};
 use super::types::Types;
-use crate::{Candidate, DType, Error, PlanOptions, Problem, Result, Split};
+use crate::{Candidate, DType, Error, Layout, PlanOptions, Problem, Result, Split};
 
 /// What a catalogue specialises its policies for: a problem in one orientation.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +35,11 @@ struct Operands {
 
 impl Operands {
     fn new(problem: &Problem, swapped: bool) -> Self {
-        let (mut product, mut types) = (Product::new(problem, 1.0, 1.0, false), problem.types());
+        Self::in_types(problem, problem.types(), swapped)
+    }
+
+    fn in_types(problem: &Problem, mut types: Types, swapped: bool) -> Self {
+        let mut product = Product::new(problem, 1.0, 1.0, false);
         if types.weights.is_some() {
             // A product with no k has let go of its weights, but its kernels are still theirs.
             product.b.layout = problem.b();
@@ -42,6 +47,13 @@ impl Operands {
         if product.unsorted.is_some() {
             // Kernels meet the sorted copy.
             product.a.layout = in_aligned_rows(product.a.layout).0;
+        }
+        let narrowed = |rows| in_aligned_rows(Layout::row_major(types.a, rows, problem.k())).0;
+        if types.narrowed[0] {
+            product.a.layout = narrowed(problem.m());
+        }
+        if types.narrowed[1] {
+            product.b.layout = narrowed(problem.n()).transposed();
         }
         if swapped {
             (product, types) = (product.swapped(), types.swapped());
@@ -101,8 +113,13 @@ fn catalogue(target: &Target) -> &dyn Catalogue {
     }
 }
 
-fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
-    catalogue(target).policies(target, operands).into_iter().map(Policy::with_factors).collect()
+/// The kernels for the problem's own types, and those on the tensor cores for what it may be narrowed to.
+fn policies(target: &Target, problem: &Problem, swapped: bool) -> Vec<Policy> {
+    let of =
+        |types| catalogue(target).policies(target, &Operands::in_types(problem, types, swapped));
+    let narrowed = narrow::permitted(target, problem).flat_map(of);
+    let narrowed = narrowed.filter(|it| it.instruction.a == it.types.a);
+    of(problem.types()).into_iter().chain(narrowed).map(Policy::with_factors).collect()
 }
 
 /// The choice that serves any launch of `problem`'s types.
@@ -136,8 +153,7 @@ fn summation(target: &Target, problem: &Problem, options: &PlanOptions) -> Optio
     if !keeps_order(problem, options) {
         return None;
     }
-    let all =
-        [false, true].into_iter().flat_map(|it| policies(target, &Operands::new(problem, it)));
+    let all = [false, true].into_iter().flat_map(|it| policies(target, problem, it));
     let is_fit = |it: &Policy| check_limits(target, it).is_ok() && !target.emulates(it.instruction);
     all.filter(is_fit).filter_map(|it| it.summation()).max()
 }
@@ -156,8 +172,7 @@ pub(crate) fn allowed(target: &Target, problem: &Problem, options: &PlanOptions)
             && summation.is_none_or(|wanted| policy.summation() == Some(wanted))
     };
     let oriented = |swapped| {
-        let wanted =
-            policies(target, &Operands::new(problem, swapped)).into_iter().filter(is_wanted);
+        let wanted = policies(target, problem, swapped).into_iter().filter(is_wanted);
         wanted.map(move |policy| Choice {
             policy,
             swapped,
@@ -187,7 +202,7 @@ pub(crate) fn splits_of(
 /// layouts, and not split. It is swapped only if the kernel takes quantised weights in no other way.
 pub fn kernels(target: &Target, problem: &Problem) -> Result<Vec<Policy>> {
     general(target, problem)?;
-    let oriented = |swapped| policies(target, &Operands::new(problem, swapped));
+    let oriented = |swapped| policies(target, problem, swapped);
     let mut policies = oriented(false);
     if problem.b().format().is_some() {
         policies.extend(oriented(true));

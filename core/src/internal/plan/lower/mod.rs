@@ -1,6 +1,7 @@
 //! Turns a launch into passes, for one choice of kernel.
 
 mod bindings;
+mod narrowing;
 mod pieces;
 
 use std::borrow::Cow;
@@ -9,6 +10,7 @@ use super::Choice;
 use super::pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 use super::product::{Operand, Product};
 use crate::internal::batch::Batching;
+use crate::internal::index::Axis;
 use crate::internal::launch::{Launch, Region, Slot};
 use crate::internal::order::Partition;
 use crate::internal::policy::{Access, Placed, Policy};
@@ -126,6 +128,10 @@ impl<'a> Lowering<'a> {
             let sorted = self.copy(from, Some(order), false)?;
             if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
         }
+        for along in [Axis::M, Axis::N].into_iter().filter(|&it| policy.types.narrowed[it as usize])
+        {
+            self.narrow(&mut product, along)?;
+        }
         let evicts = !has_slots && self.evicts(&policy, &product);
         self.input(0, &mut product.a, policy.a, evicts && !self.choice.swapped)?;
         self.input(1, &mut product.b, policy.b, evicts && self.choice.swapped)?;
@@ -212,7 +218,7 @@ impl<'a> Lowering<'a> {
         let vectors = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
         let vectors = i32::try_from(vectors).map_err(|_| Refusal::TooLarge)? as u64;
         let blocks = vectors.div_ceil((Repack::THREADS * Repack::VECTORS_PER_THREAD).into());
-        self.push(Kernel::Repack(repack), blocks, || Task::Copy { from, to, order })?;
+        self.push(Kernel::Repack(repack), blocks, || Task::Copy { from, to, order, scales: None })?;
         Ok(Operand { layout: to.layout.repeated(source.layout.repeat()), ..to })
     }
 

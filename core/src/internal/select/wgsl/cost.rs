@@ -41,7 +41,8 @@ pub(super) fn microseconds(
     };
     match (kernel, &pass.task) {
         (_, Task::Copy { to, .. }) => {
-            fit.repack_us + fit.repack_traffic * bytes(to.layout) / bytes_per_us
+            fit.repack_us
+                + fit.repack_traffic * bytes(to.layout) * kernel.copy_traffic() / bytes_per_us
         }
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
             let in_turn = f64::from(tiled.partition.slices()) * fit.reduce_slot_cycles;
@@ -63,7 +64,7 @@ pub(super) fn microseconds(
             // Neither hides the other perfectly.
             fit.dispatch_us + (job.cycles() * spills / megahertz).hypot(traffic / bytes_per_us)
         }
-        (Kernel::Repack(_), Task::Multiply(_)) => 0.0,
+        (Kernel::Repack(_) | Kernel::Narrow(_), Task::Multiply(_)) => 0.0,
     }
 }
 

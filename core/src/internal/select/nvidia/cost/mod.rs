@@ -29,7 +29,7 @@ pub(super) fn microseconds(
     match (kernel, &pass.task) {
         (_, Task::Copy { to, .. }) => {
             let bytes = to.layout.span().map_or(0, |span| span.end - span.start) as f64;
-            fit.repack_us + fit.repack_traffic * bytes / bytes_per_us
+            fit.repack_us + fit.repack_traffic * bytes * kernel.copy_traffic() / bytes_per_us
         }
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
             let job = Job { target, fit, policy, tiled, bytes_per_us };
@@ -47,7 +47,7 @@ pub(super) fn microseconds(
                 + fit.reduce_block_us * f64::from(pass.blocks)
                 + fit.reduce_traffic * slots * slot_bytes(reduce, tiled) / bytes_per_us
         }
-        (Kernel::Repack(_), Task::Multiply(_)) => 0.0,
+        (Kernel::Repack(_) | Kernel::Narrow(_), Task::Multiply(_)) => 0.0,
     }
 }
 

@@ -1,0 +1,83 @@
+//! Products whose inputs may be rounded on the way.
+
+use std::num::NonZero;
+
+use anygemm::{Activation, Compute, Device, PlanOptions, Precision, Problem, Split};
+use anyhow::Result;
+
+use super::Case;
+use super::cover::able;
+use crate::flavour::{Flavour, LINEAR, Orders};
+use crate::random::Fill;
+use crate::trial::{Grid, Trial};
+
+const ROW_MAJOR: Orders = [false; 3];
+const COLUMN_MAJOR: Orders = [true; 3];
+
+pub fn cases() -> Vec<Case> {
+    use Precision::{Bf16, F32};
+    let (plain, three) = (Flavour::default(), NonZero::new(3));
+    let weights = |name: &str| Flavour { weights: name.parse().ok(), ..plain };
+    let fused = Flavour { bias: true, activation: Some(Activation::Silu), ..weights("q4_k") };
+    let kinds = [
+        (F32, plain, LINEAR, [150, 136, 777]),
+        (F32, fused, LINEAR, [19, 136, 768]),
+        (F32, plain, COLUMN_MAJOR, [77, 90, 333]),
+        (F32, weights("f16"), ROW_MAJOR, [1, 72, 2100]),
+        (F32, weights("int4-g32-sorted"), LINEAR, [40, 72, 300]),
+        (F32, Flavour { batch: three, ..plain }, ROW_MAJOR, [37, 50, 64]),
+        (F32, Flavour { groups: three, ..weights("q8_0") }, LINEAR, [20, 72, 544]),
+        (Bf16, plain, LINEAR, [130, 72, 520]),
+        (Bf16, Flavour { groups: three, ..plain }, LINEAR, [20, 72, 96]),
+    ];
+    let mut cases = Vec::new();
+    for compute in [Compute::F16, Compute::Bf16] {
+        for (nth, (precision, flavour, orders, size)) in kinds.into_iter().enumerate() {
+            let flavour = Flavour { compute: Some(compute), ..flavour };
+            let name = format!("compute/{precision}/{}/{nth}", flavour.words().join("/"));
+            let check = move |device: &Device| {
+                let problem = flavour.problem(precision, size, orders)?;
+                on_each_type(device, &Trial::new(problem, Fill::Integers)?)?;
+                on_each_type(device, &Trial::new(problem, Fill::Model)?)
+            };
+            let case = Case::new(name, precision, check);
+            cases.push(if nth < 2 && compute == Compute::F16 { case } else { case.slow() });
+        }
+        let far_apart = move |device: &Device| lines_far_apart(device, compute);
+        cases.push(
+            Case::new(format!("compute/in-{compute}/lines-far-apart"), F32, far_apart).slow(),
+        );
+    }
+    cases
+}
+
+/// On the best kernel of each type that the inputs may take: as it is, and with k split.
+fn on_each_type(device: &Device, trial: &Trial) -> Result<()> {
+    trial.run(device)?;
+    let mut seen = std::collections::HashSet::new();
+    let problem = &trial.judge.problem;
+    let splits = [Split::None, Split::Slices(2)].map(|it| PlanOptions::new().split(it));
+    for options in splits {
+        let mut kernels = able(device, problem, &options)?;
+        kernels.retain(|it| it.precision != problem.types().precision());
+        kernels.retain(|it| seen.insert((it.precision, it.swapped, it.split)));
+        kernels.iter().try_for_each(|kernel| trial.run_with(device, &kernel.options()))?;
+    }
+    Ok(())
+}
+
+/// Rows and columns whose sizes differ by 10²⁰, a row with an outlier that f16 lacks, and one of zeros.
+fn lines_far_apart(device: &Device, compute: Compute) -> Result<()> {
+    let problem = Problem::contiguous(Precision::F32, 70, 72, 600)?.with_compute(compute);
+    let usual = Trial::new(problem, Fill::Random)?;
+    let size = |line: usize| 2_f64.powi([-50, -17, 0, 17][line % 4]);
+    let a = Grid::new(70, 600, |row, col| match (row, col) {
+        (2, 77) => 800_000.0,
+        (5, _) => 0.0,
+        _ => size(row) * usual.a.at([row, col]),
+    });
+    let b = Grid::new(600, 72, |row, col| size(col) * usual.b.at([row, col]));
+    let mut trial = Trial { a, b, ..usual };
+    trial.judge.tolerance = crate::judge::Tolerance::WorstCase;
+    on_each_type(device, &trial)
+}

@@ -1,0 +1,21 @@
+//! What inputs may be converted to on their way to the multipliers.
+
+/// What A and a dense B may be converted to. Each value is a permission: where a kernel that converts
+/// nothing is faster, that one runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compute {
+    /// Nothing is rounded more than the types are.
+    #[default]
+    Exact,
+    /// Tensor cores may read f32 with 10 bits of mantissa.
+    Tf32,
+    /// f32 and bf16 may be rounded to f16, after a power of two for each row of A and each column of B.
+    F16,
+    /// The same, or f32 may be rounded to bf16.
+    Bf16,
+}
+
+crate::named!(Compute, "kind of compute", {
+    Exact => "exact", Tf32 => "tf32", F16 => "f16", Bf16 => "bf16",
+});
