@@ -19,18 +19,17 @@ const BIAS: u32 = 127;
 
 /// The types that `problem`'s kernels may have besides its own, on the tensor cores of `target`.
 pub fn permitted(target: &Target, problem: &Problem) -> impl Iterator<Item = Types> {
-    let (types, narrow): (_, &[_]) = match problem.compute() {
-        Compute::F16 => (problem.types(), &[DType::F16]),
-        Compute::Bf16 => (problem.types(), &[DType::F16, DType::Bf16]),
-        _ => (problem.types(), &[]),
+    let narrow: &[_] = match problem.compute() {
+        Compute::F16 => &[DType::F16],
+        Compute::Bf16 => &[DType::F16, DType::Bf16],
+        _ => &[],
     };
-    let is_fast = |types: &Types| {
-        let takes = |&it: &_| !target.emulates(it) && it.family != Family::Fma && it.takes(types);
-        target.instructions.iter().any(takes)
-    };
-    let is_needed = !is_fast(&types) && types.sparse().is_none();
+    let has_instruction =
+        |types: &Types| target.instructions.iter().any(|it| it.family != Family::Fma && it.takes(types));
+    let types = problem.types();
+    let is_needed = !has_instruction(&types) && types.sparse().is_none();
     let each = narrow.iter().filter_map(move |&to| narrowed(types, to));
-    each.filter(move |it| is_needed && is_fast(it))
+    each.filter(move |it| is_needed && has_instruction(it))
 }
 
 /// An input that has a scale of its own has no place for a second.
