@@ -1,4 +1,4 @@
-//! Every decision of the npm package: core and the WGSL emitter, behind functions from JSON to JSON.
+//! Every decision of the npm package: core and the WGSL emitter, behind functions that take JSON.
 //!
 //! Only a [`Planner`] keeps anything between calls. `src/planner.ts` has the same interface in TypeScript.
 
@@ -7,6 +7,7 @@ mod device;
 mod explain;
 mod kernels;
 mod lowered;
+mod numbers;
 mod planner;
 mod plans;
 mod request;
@@ -67,6 +68,12 @@ impl<'de> Deserialize<'de> for Optional {
 
 fn print(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("plain data has a JSON form")
+}
+
+/// What the numbers in a launch stand for.
+#[wasm_bindgen]
+pub fn names() -> String {
+    print(&numbers::Names::new())
 }
 
 /// Checks a layout, and completes it with its strides and the bytes that it spans.

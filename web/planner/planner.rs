@@ -13,7 +13,8 @@ use wasm_bindgen::prelude::*;
 use crate::bounds::Bounds;
 use crate::device::Device;
 use crate::kernels::Kernels;
-use crate::lowered::{Lowered, with_workspace};
+use crate::lowered::{lower, with_workspace};
+use crate::numbers::Numbers;
 use crate::plans::Plans;
 use crate::request::Request;
 use crate::view::Placed;
@@ -33,18 +34,17 @@ pub struct Planner {
 pub struct HeldPlan(Rc<Plan>);
 
 #[derive(Serialize)]
-struct Planned {
-    /// Only for the launch of a [`HeldPlan`].
-    kernel: Option<Description>,
-    output: Placed,
-    lowered: Lowered,
+struct Described {
+    kernel: Description,
+    /// As [`Planner::matmul`] gives them.
+    numbers: Numbers,
 }
 
 #[derive(Serialize)]
 struct Trial {
     inputs: [Vec<u8>; 2],
     expected: Vec<f32>,
-    lowered: Lowered,
+    lowered: Numbers,
 }
 
 #[wasm_bindgen]
@@ -62,18 +62,19 @@ impl Planner {
         self.plans.made
     }
 
-    /// The launch of a `matmul`, on a plan that it shares with products like it.
-    pub fn matmul(&mut self, request: &str) -> Answer {
+    /// The launch of a `matmul`, on a plan that it shares with products like it, and the layout of
+    /// its result.
+    pub fn matmul(&mut self, request: &str) -> Answer<Vec<f64>> {
         let (launch, output, options) = self.read(request)?;
         let lowered = match self.on_shared_plan(&launch, &options) {
             Some(Err(Error::Unsupported(_))) | None => {
                 let options = options.min_rows(launch.problem.m());
                 let plan = self.plans.get(&self.target, &launch.problem, options)?;
-                Lowered::new(&plan, &launch, &mut self.kernels)
+                lower(&plan, &launch, &mut self.kernels)
             }
             Some(lowered) => lowered,
         }?;
-        Ok(print(&Planned { kernel: None, output, lowered }))
+        Ok(output.after(lowered).0)
     }
 
     /// The plan whose bounds are this product.
@@ -90,9 +91,9 @@ impl Planner {
     /// A launch of a plan.
     pub fn launch(&mut self, plan: &HeldPlan, request: &str) -> Answer {
         let ((launch, output, _), plan) = (self.read(request)?, &plan.0);
-        let lowered = Lowered::new(plan, &launch, &mut self.kernels)?;
-        let kernel = Some(plan.describe(&with_workspace(plan, &launch))?);
-        Ok(print(&Planned { kernel, output, lowered }))
+        let lowered = lower(plan, &launch, &mut self.kernels)?;
+        let kernel = plan.describe(&with_workspace(plan, &launch))?;
+        Ok(print(&Described { kernel, numbers: output.after(lowered) }))
     }
 
     /// The source and the bindings of the kernel that has this number.
@@ -108,7 +109,7 @@ impl Planner {
         let trial = |probe: Probe| {
             let regions =
                 [0, 1, 2].map(|space| Region { space, address: 0, bytes: probe.output_bytes() });
-            let lowered = Lowered::new(&probe.plan, &probe.launch(regions), &mut self.kernels)?;
+            let lowered = lower(&probe.plan, &probe.launch(regions), &mut self.kernels)?;
             Ok::<_, Error>(Trial { inputs: probe.inputs, expected: probe.expected, lowered })
         };
         Ok(print(&probe.map(trial).transpose()?))
@@ -129,11 +130,11 @@ impl Planner {
         &mut self,
         launch: &Launch<Region>,
         options: &PlanOptions,
-    ) -> Option<Result<Lowered>> {
+    ) -> Option<Result<Numbers>> {
         let binding_bytes = self.target.limits.filter(|_| !options.names_kernel())?.binding_bytes;
         let Bounds { problem, min_rows } = Bounds::around(&launch.problem, binding_bytes)?;
         let plan =
             self.plans.get(&self.target, &problem, options.clone().min_rows(min_rows)).ok()?;
-        Some(Lowered::new(&plan, launch, &mut self.kernels))
+        Some(lower(&plan, launch, &mut self.kernels))
     }
 }

@@ -5,6 +5,7 @@ use anygemm_core::{DType, Error, Layout, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::Optional;
+use crate::numbers::Numbers;
 
 /// Two axes of a batch, the rows and the columns.
 const MOST_AXES: usize = 4;
@@ -96,5 +97,14 @@ impl Placed {
         let (layout, Array { shape, strides, offset, .. }) = (array.layout(), array);
         let span = layout.span()?;
         Ok(Self { dtype: layout.dtype(), shape, strides, offset, span: [span.start, span.end] })
+    }
+
+    /// `numbers`, and then its own.
+    pub fn after(&self, mut numbers: Numbers) -> Numbers {
+        numbers.dtype(self.dtype);
+        numbers.list(self.shape.iter().map(|&it| it as f64));
+        numbers.list(self.strides.iter().map(|&it| it as f64));
+        numbers.add(&[self.offset, self.span[0], self.span[1]]);
+        numbers
     }
 }

@@ -1,7 +1,7 @@
 // Turns WGSL into pipelines, at once or in the background.
 
 import { Cache } from "./cache.js";
-import type { Context, Pending } from "./context.js";
+import { COMPILER_SCOPES, type Context, type Pending, pending } from "./context.js";
 import { AnygemmError } from "./errors.js";
 import type { Planner, Shader } from "./planner.js";
 
@@ -38,12 +38,12 @@ export class Compiler {
       const { value: { descriptor, ...value }, verdict } = this.#context.watch(() => {
         const described = this.#describe(shader);
         return { ...described, pipeline: this.#context.device.createComputePipeline(described.descriptor) };
-      });
+      }, COMPILER_SCOPES);
       const explained = verdict.then((error) => {
         if (error) this.#pipelines.delete(kernel);
         return error && explain(shader.source, descriptor, error);
       });
-      return { value, verdict: explained };
+      return pending(value, explained);
     });
   }
 
@@ -62,13 +62,13 @@ export class Compiler {
 
   async #compile(kernel: number): Promise<Pending<Pipeline>> {
     const shader = this.#planner.shader(kernel);
-    const { value: { descriptor, layout }, verdict } = this.#context.watch(() => this.#describe(shader));
+    const { value: { descriptor, layout }, verdict } = this.#context.watch(() => this.#describe(shader), COMPILER_SCOPES);
     const pipeline = await this.#context.device.createComputePipelineAsync(descriptor).catch(async (cause: Error) => {
       const error = await explain(shader.source, descriptor, (await verdict) ?? cause);
       this.#context.check();
       throw error;
     });
-    const compiled = { value: { pipeline, layout }, verdict };
+    const compiled = pending({ pipeline, layout }, verdict);
     this.#pipelines.get(kernel, () => compiled);
     return compiled;
   }

@@ -1,7 +1,7 @@
 // A device's memory and its errors. It sets no callback on the device, which may be the page's.
 
 import { AnygemmError, inPageMemory } from "./errors.js";
-import { reportEarlier, Unreported, type Verdict } from "./failures.js";
+import { firstOf, reportEarlier, Unreported, type Verdict } from "./failures.js";
 import { Pool } from "./pool.js";
 
 /** `GPUBufferUsage`, which is no global under Node. */
@@ -10,12 +10,34 @@ const MAP_MODE_READ = 1;
 /** Copies take whole words. */
 export const WORD = 4;
 /** In the order in which their errors count: a buffer without memory also makes each use of it invalid. */
-const SCOPES = ["out-of-memory", "internal", "validation"] as const;
+const SCOPES = ["out-of-memory", "validation"] as const;
+/** Only a pipeline can have an internal error. */
+export const COMPILER_SCOPES = ["out-of-memory", "internal", "validation"] as const;
 
 /** What WebGPU made, which can be used before it is known to be valid. */
 export interface Pending<T> {
   readonly value: T;
   readonly verdict: Verdict;
+  /** Whether the verdict has come, without an error. */
+  readonly isValid: boolean;
+}
+
+const NO_ERROR: Verdict = Promise.resolve(undefined);
+
+export function valid<T>(value: T): Pending<T> {
+  return { value, verdict: NO_ERROR, isValid: true };
+}
+
+export function pending<T>(value: T, verdict: Verdict): Pending<T> {
+  const made = { value, verdict, isValid: false };
+  void verdict.then((error) => (made.isValid = !error));
+  return made;
+}
+
+/** A value that is valid if its parts are. */
+export function madeOf<T>(value: T, parts: readonly Pending<unknown>[]): Pending<T> {
+  const doubtful = new Set(parts.filter((it) => !it.isValid));
+  return doubtful.size === 0 ? valid(value) : pending(value, firstOf([...doubtful].map((it) => it.verdict)));
 }
 
 export function roundUp(bytes: number, grain: number): number {
@@ -49,16 +71,16 @@ export class Context {
   }
 
   /** Makes WebGPU calls, and gives their value with the promise of their first error. */
-  watch<T>(calls: () => T): Pending<T> {
+  watch<T>(calls: () => T, scopes: readonly GPUErrorFilter[] = SCOPES): Pending<T> {
     this.check();
-    for (const scope of SCOPES.toReversed()) this.device.pushErrorScope(scope);
+    for (const scope of scopes.toReversed()) this.device.pushErrorScope(scope);
     let value: T;
     let errors: Promise<GPUError | null>[];
     try {
       value = calls();
     } finally {
       // Some browsers reject these once the device is lost, which `check` reports.
-      errors = SCOPES.map(() => this.device.popErrorScope().catch(() => null));
+      errors = scopes.map(() => this.device.popErrorScope().catch(() => null));
     }
     const verdict = Promise.all(errors).then(([memory, ...others]) => {
       if (memory) {
@@ -68,11 +90,11 @@ export class Context {
       const other = others.find((error) => error);
       return other ? new AnygemmError("driver", other.message) : undefined;
     });
-    return { value, verdict };
+    return pending(value, verdict);
   }
 
   /** Waits for the verdict, and throws its error. */
-  async settle<T>({ value, verdict }: Pending<T>): Promise<T> {
+  async settle<T>({ value, verdict }: Omit<Pending<T>, "isValid">): Promise<T> {
     const error = await verdict;
     this.check();
     if (error) throw error;

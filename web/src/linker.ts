@@ -2,8 +2,7 @@
 
 import { Cache } from "./cache.js";
 import type { Pipeline } from "./compiler.js";
-import { type Context, type Pending, Usage } from "./context.js";
-import { firstOf } from "./failures.js";
+import { type Context, madeOf, type Pending, Usage } from "./context.js";
 import { Parameters } from "./parameters.js";
 import type { Lowered, Planned } from "./planner.js";
 import type { Program } from "./program.js";
@@ -13,8 +12,6 @@ const MOST_LAUNCHES = 1024;
 
 export interface Entry extends Planned {
   program?: Pending<Program> | undefined;
-  /** Whether WebGPU has accepted the program, with buffers of the planned sizes. */
-  wasAccepted?: boolean;
 }
 
 /** The pipeline for a kernel's number. */
@@ -36,20 +33,19 @@ export class Linker {
     return this.#entries.get(key, lower);
   }
 
-  /** A program that can be used at once. One that fails is forgotten. Call it within a `watch`. */
+  /** A program that can be used at once. One that fails is forgotten. */
   program(entry: Pick<Entry, "lowered" | "program">, pipelines: Pipelines): Pending<Program> {
     if (entry.program) return entry.program;
     const program = (entry.program = this.#link(entry.lowered, pipelines));
-    void program.verdict.then((error) => error && (entry.program = undefined));
+    if (!program.isValid) void program.verdict.then((error) => error && (entry.program = undefined));
     return program;
   }
 
   #link({ passes, spareBytes, workPerSubmission }: Lowered, pipelines: Pipelines): Pending<Program> {
     const compiled = passes.map((pass) => pipelines(pass.kernel));
     const [parameters, spare] = [this.#parameters.write(passes), this.#spareOf(spareBytes)];
-    const steps = passes.map((pass, index) => ({ ...compiled[index]!.value, pass, parameters: parameters.value[index]! }));
-    const verdict = firstOf([...new Set(compiled), parameters, spare].map((it) => it.verdict));
-    return { value: { steps, spare: spare.value, workPerSubmission }, verdict };
+    const steps = passes.map((pass, index) => ({ compiled: compiled[index]!.value, pass, parameters: parameters.value[index]! }));
+    return madeOf({ steps, spare: spare.value, workPerSubmission }, [...compiled, parameters, spare]);
   }
 
   /** The buffer that fills unused bindings. */

@@ -7,6 +7,7 @@ import type { DType, Layout } from "./arrays.js";
 import { AnygemmError, type ErrorCode } from "./errors.js";
 import { expect, STRING } from "./fields.js";
 import type { Kernel } from "./kernel.js";
+import { type Names, Numbers } from "./numbers.js";
 import type { Role } from "./product.js";
 
 /** A valid layout, with nothing left out. */
@@ -16,8 +17,9 @@ export interface Placed<T extends DType = DType> extends Required<Layout> {
   readonly span: readonly [number, number];
 }
 
-/** One dispatch: Rust's `LoweredPass`. */
+/** One dispatch. */
 export interface Pass {
+  /** Its number among the device's kernels. */
   readonly kernel: number;
   readonly blocks: number;
   readonly parameters: readonly number[];
@@ -28,6 +30,7 @@ export interface Pass {
 /** The passes of one launch. */
 export interface Lowered {
   readonly passes: readonly Pass[];
+  /** As far as they reach into the workspace, which may be far less than their plan can use. */
   readonly workspaceBytes: number;
   readonly spareBytes: number;
   readonly workPerSubmission: number;
@@ -120,6 +123,7 @@ export function overlapsItself(layout: Placed): boolean {
 /** The plans of one device. It knows kernels by numbers, which all its plans share. */
 export class Planner {
   readonly #rust: wasm.Planner;
+  readonly #names: Names = JSON.parse(wasm.names());
 
   constructor(device: DeviceFacts) {
     this.#rust = call(() => new wasm.Planner(print(device)));
@@ -130,7 +134,12 @@ export class Planner {
   }
 
   matmul(request: string): Planned {
-    return JSON.parse(call(() => this.#rust.matmul(request)));
+    return this.#planned(null, call(() => this.#rust.matmul(request)));
+  }
+
+  #planned(kernel: Kernel | null, values: ArrayLike<number>): Planned {
+    const numbers = new Numbers(values, this.#names);
+    return { kernel, lowered: numbers.lowered(), output: numbers.placed() };
   }
 
   plan(request: string): HeldPlan {
@@ -142,7 +151,8 @@ export class Planner {
   }
 
   launch(plan: HeldPlan, request: string): Planned {
-    return JSON.parse(call(() => this.#rust.launch(plan as wasm.HeldPlan, request)));
+    const { kernel, numbers } = JSON.parse(call(() => this.#rust.launch(plan as wasm.HeldPlan, request)));
+    return this.#planned(kernel, numbers);
   }
 
   shader(kernel: number): Shader {
@@ -150,7 +160,8 @@ export class Planner {
   }
 
   probe(): Probe | null {
-    return JSON.parse(call(() => this.#rust.probe()));
+    const trial = JSON.parse(call(() => this.#rust.probe()));
+    return trial && { ...trial, lowered: new Numbers(trial.lowered, this.#names).lowered() };
   }
 }
 

@@ -31,7 +31,7 @@ export async function trusted(context: Context, facts: DeviceFacts): Promise<Dev
 async function check({ context, compiler, linker }: Engine, { inputs, expected, lowered }: Probe): Promise<void> {
   const bytes = expected.length * Float32Array.BYTES_PER_ELEMENT;
   await Promise.all(lowered.passes.map((pass) => compiler.prepare(pass.kernel)));
-  const program = await context.settle(context.watch(() => linker.program({ lowered }, (kernel) => compiler.pipeline(kernel))).value);
+  const program = await context.settle(linker.program({ lowered }, (kernel) => compiler.pipeline(kernel)));
   const contents = [new Uint8Array(inputs[0]), new Uint8Array(inputs[1]), bytes];
   const [a, b, d] = await Promise.all(contents.map((it) => context.allocate(it)));
   try {

@@ -6,7 +6,7 @@ import type { Buffers } from "./product.js";
 
 /** A launch with its pipelines and its parameters, ready for any buffers of the planned sizes. */
 export interface Program {
-  readonly steps: readonly (Pipeline & { pass: Pass; parameters: GPUBufferBinding })[];
+  readonly steps: readonly { compiled: Pipeline; pass: Pass; parameters: GPUBufferBinding }[];
   readonly spare: GPUBuffer;
   readonly workPerSubmission: number;
 }
@@ -19,7 +19,7 @@ export interface Dispatch {
 }
 
 export function bind(device: GPUDevice, { steps, spare }: Program, buffers: Buffers): Dispatch[] {
-  return steps.map(({ pass, pipeline, layout, parameters }) => {
+  return steps.map(({ pass, compiled: { pipeline, layout }, parameters }) => {
     const entries: GPUBindGroupEntry[] = pass.bindings.map(([binding, role, offset, size]) => ({
       binding,
       resource: { buffer: role === "spare" ? spare : buffers[role]!, offset, size },

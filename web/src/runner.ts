@@ -4,8 +4,9 @@ import { bufferSize, WORD } from "./context.js";
 import type { Engine } from "./engine.js";
 import { damageIn, firstOf, isShared, noteWrite, type Outcome, report, reportEarlier, type Verdict } from "./failures.js";
 import type { Entry } from "./linker.js";
+import type { Placed } from "./planner.js";
 import { buffersOf, isResident, onGpu, type Operand, type Product, readsOf } from "./product.js";
-import { bind, submit } from "./program.js";
+import { bind, type Program, submit } from "./program.js";
 import { Storage, Tensor } from "./tensor.js";
 import { Workspace } from "./workspace.js";
 
@@ -27,27 +28,28 @@ export class Runner {
    * The result is the caller's. The promise tells whether WebGPU accepted the product: there is none if it must.
    */
   run(product: Product): [Tensor, Promise<void> | undefined] {
-    const { context, planner, linker } = this.#engine;
+    const { context, planner, compiler, linker } = this.#engine;
     const entry = linker.entry(product.request, () => planner.matmul(product.request));
     const reused = product.out ? undefined : this.#reuse(entry);
     const made = reused ? [reused.storage] : [];
     try {
       const workspace = this.#workspace.reserve(entry.lowered.workspaceBytes);
-      const launch = (): [Tensor, Verdict] => this.#launch(product, entry, reused, workspace?.value, made);
+      const program = linker.program(entry, (kernel) => compiler.pipeline(kernel));
+      const launch = (): Tensor => this.#launch(product, program.value, reused ?? entry.output, workspace?.value, made);
+      const doubts = [program, workspace].flatMap((it) => (it?.isValid === false ? it.verdict : []));
       let result: Tensor;
       let own: Verdict | undefined;
-      if (cannotFail(product, entry, reused) && this.#unwatched++ < MOST_UNWATCHED) {
-        [result] = launch();
+      if (doubts.length === 0 && hasValidBuffers(product, reused) && this.#unwatched++ < MOST_UNWATCHED) {
+        result = launch();
       } else {
         const { value, verdict } = context.watch(launch);
-        [result, own] = [value[0], firstOf([value[1], workspace?.verdict, verdict])];
+        [result, own] = [value, doubts.length === 0 ? verdict : firstOf([...doubts, verdict])];
         this.#unwatched = 0;
       }
       const outcome = { own, inherited: damageIn(readsOf(product)) };
       noteWrite(result.region, outcome, true);
       if (!product.out) made.splice(made.indexOf(result.storage), 1);
       const accept = (): void => {
-        entry.wasAccepted = true;
         if (!product.out) result.storage.allowReuse();
       };
       if (own || outcome.inherited) return [result, this.#accepted(outcome).then(accept)];
@@ -64,14 +66,13 @@ export class Runner {
     return buffer && new Tensor(new Storage(context, buffer, output.span[1]), output);
   }
 
-  /** Gives the result, and the verdict on its program. What it allocates is added to `made`. */
-  #launch(product: Product, entry: Entry, reused: Tensor | undefined, workspace: GPUBuffer | undefined, made: Storage[]): [Tensor, Verdict] {
-    const { context, compiler, linker } = this.#engine;
-    const program = linker.program(entry, (kernel) => compiler.pipeline(kernel));
-    const operands = onGpu(context, product, reused ?? entry.output, made);
-    const dispatches = bind(context.device, program.value, buffersOf(operands, workspace));
-    submit(context.device, program.value, dispatches, reused && clearUnwritten(context.device, product, reused));
-    return [operands.out, program.verdict];
+  /** Without an `out`, it writes `result`, which is a reused tensor or the layout of a new one. What it allocates is added to `made`. */
+  #launch(product: Product, program: Program, result: Tensor | Placed, workspace: GPUBuffer | undefined, made: Storage[]): Tensor {
+    const { context } = this.#engine;
+    const operands = onGpu(context, product, result, made);
+    const dispatches = bind(context.device, program, buffersOf(operands, workspace));
+    submit(context.device, program, dispatches, result instanceof Tensor ? clearUnwritten(context.device, product, result) : undefined);
+    return operands.out;
   }
 
   async #accepted(outcome: Outcome): Promise<void> {
@@ -87,12 +88,12 @@ export class Runner {
 }
 
 /**
- * Whether the product needs no error scopes, whose answer takes several times as long as all else. WebGPU has accepted
- * this very launch before, it allocates nothing, and the page has had no chance to destroy or map any of its buffers.
+ * Whether the product allocates nothing, and the page has had no chance to destroy or map any of its buffers. With a valid
+ * program it then needs no error scopes, whose answer takes several times as long as all else: the planner has checked the rest.
  */
-function cannotFail(product: Product, entry: Entry, reused: Tensor | undefined): boolean {
+function hasValidBuffers(product: Product, reused: Tensor | undefined): boolean {
   const isIntact = (it: Operand): boolean => isResident(it) && !isShared(it.storage.buffer);
-  return entry.wasAccepted === true && (product.out ?? reused) !== undefined && Object.values(product.operands).every(isIntact);
+  return (product.out ?? reused) !== undefined && Object.values(product.operands).every(isIntact);
 }
 
 /** Gives a reused buffer the zeros of a new one, where the product writes nothing: in rows of no group, and in its padding. */

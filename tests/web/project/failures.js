@@ -130,6 +130,22 @@ export const failures = {
     gpu.dispose();
   },
 
+  async "memory for parameters that fails concerns one product, however well its kernel is known"(_, { openGpu }) {
+    const gpu = await openGpu();
+    const [x, out] = [await gpu.upload(two), await gpu.zeros([1, 1])];
+    await gpu.matmul(x, x, { out });
+    spoilBuffer(gpu.device, ({ usage }) => usage === (64 | 8));
+    let alpha = 1;
+    const untilFull = async () => {
+      while (alpha < 1000) await gpu.matmul(x, x, { out, alpha: ++alpha });
+    };
+    await fails(untilFull, "driver", /usage/i);
+    check(await out.read(), [4 * (alpha - 1)]);
+    await gpu.matmul(x, x, { out, alpha });
+    check(await out.read(), [4 * alpha]);
+    gpu.dispose();
+  },
+
   async "a kernel that doesn't compile gives the compiler's message, and its line"(_, { openGpu }) {
     const gpu = await openGpu();
     const compile = gpu.device.createShaderModule.bind(gpu.device);

@@ -36,6 +36,24 @@ export const reuse = {
     gpu.dispose();
   },
 
+  async "a new length, offset or alpha doesn't wait for WebGPU either"(_, { openGpu }) {
+    const gpu = await openGpu();
+    const [ramp, ones] = [await gpu.upload(array("f32", [1024], (index) => index)), await filled(gpu, 1, [128])];
+    const sum = (turn) => {
+      const [k, offset] = [4 + 4 * (turn % 32), 4 * turn];
+      const product = gpu.matmul(ramp.view({ shape: [1, k], offset }), ones.view({ shape: [k, 1] }), { alpha: turn + 1 });
+      return [product, (turn + 1) * k * (offset + (k - 1) / 2)];
+    };
+    // These compile every kernel.
+    for (let turn = 0; turn < 32; turn++) (await sum(turn)[0]).dispose();
+    const counts = counting(gpu.device, "popErrorScope");
+    for (let turn = 32; turn < 160; turn++) (await sum(turn)[0]).dispose();
+    same(counts.popErrorScope < 20, true);
+    const [last, expected] = sum(160);
+    check(await (await last).read(), [expected]);
+    gpu.dispose();
+  },
+
   async "rows of no group, an empty sum and a buffer's padding are zeros"(gpu) {
     const [a, b, half] = [await filled(gpu, 1, [8, 1]), await filled(gpu, 2, [1, 1, 1]), await filled(gpu, 1, [3, 1], "f16")];
     const [groups, one] = [await gpu.upload(Int32Array.of(2, 5)), half.view({ shape: [1, 1] })];
