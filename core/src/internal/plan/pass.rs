@@ -2,7 +2,7 @@
 
 use super::product::{Operand, Product};
 use crate::DType;
-use crate::internal::index::Int;
+use crate::internal::index::{Axis, Int};
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Aliasing, Policy};
 use crate::internal::smem::VECTOR_BYTES;
@@ -95,8 +95,10 @@ impl Reduce {
     /// A thread sums this many neighbours in a row.
     pub const WIDTH: u32 = 4;
 
-    pub const fn of(policy: &Policy) -> Self {
-        let (Policy { types, c, d, aliasing, .. }, tile) = (*policy, policy.cluster_tile());
+    pub fn of(policy: &Policy) -> Self {
+        let (Policy { types, aliasing, .. }, tile) = (*policy, policy.cluster_tile());
+        let [c, d] =
+            [policy.c, policy.d].map(|it| if it.along == Axis::N { it } else { it.by_elements() });
         Self { types, tile: [tile.m, tile.n], c, d, aliasing }
     }
 
@@ -112,7 +114,16 @@ impl Reduce {
     /// unless that is below [`slot_elements`](Self::slot_elements).
     pub fn position<I: Int>(&self, block: I, thread: I) -> [I; 2] {
         let in_tile = block.modulo(self.blocks_per_tile()).times(Self::THREADS) + thread;
-        [block.over(self.blocks_per_tile()), in_tile.times(Self::WIDTH)]
+        let ([rows, cols], strip) = (self.tile, 2 * Self::WIDTH);
+        let fills_blocks = self.slot_elements().is_multiple_of(Self::THREADS * Self::WIDTH);
+        let element = if self.d.along == Axis::M && fills_blocks && cols.is_multiple_of(strip) {
+            // D's lines run down a slot. So do threads, in pairs: then loads and stores both fill sectors.
+            let (pair, own) = (in_tile.over(2), in_tile.modulo(2).times(Self::WIDTH));
+            pair.modulo(rows).times(cols) + pair.over(rows).times(strip) + own
+        } else {
+            in_tile.times(Self::WIDTH)
+        };
+        [block.over(self.blocks_per_tile()), element]
     }
 }
 
