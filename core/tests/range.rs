@@ -136,7 +136,10 @@ fn matrices_in_one_buffer_keep_their_kernel() {
             } else if !is_worth_it {
                 assert_eq!(plan.describe(&aligned).unwrap(), usual);
             }
-            assert!(!is_worth_it || problem.m() < 512 || copies(&aligned));
+            // A kernel that writes partial sums, and not D, needs no copy either.
+            let first = plan.kernels()[plan.passes(&aligned).unwrap()[0].kernel];
+            let only_reads = matches!(first, Kernel::Product(it) if it.aliasing == Aliasing::None);
+            assert!(!is_worth_it || problem.m() < 512 || copies(&aligned) || only_reads);
             assert!(!is_general(&plan, &aligned));
             // Their bindings would overlap, so A is copied out.
             let packed = in_arena(moved(moved(problem, Slot::A, 8), Slot::D, end + 8));

@@ -6,129 +6,153 @@
 
 crate::internal::select::coefficients::coefficients! {
     /// A dispatch and the barrier after it.
-    dispatch_us = 3.54,
+    dispatch_us = 3.58,
     /// The same for a repack.
-    repack_us = 4.3,
+    repack_us = 3.04,
     /// The same for a reduce pass.
-    reduce_us = 3.3,
+    reduce_us = 3.4,
     /// The speed of a kernel's traffic over memory's peak. The cache serves a part of it.
-    memory_efficiency = 1.14,
+    memory_efficiency = 1.18,
     /// The bytes that pass through memory for each that a repack copies.
-    repack_traffic = 2.42,
+    repack_traffic = 1.53,
     /// The same for each byte of partial sums, as it is written.
-    partial_traffic = 1.47,
+    partial_traffic = 1.2,
     /// The same as a reduce pass reads it.
-    reduce_traffic = 0.456,
+    reduce_traffic = 0.285,
     /// Cycles for each slot that its threads add in turn.
-    reduce_slot_cycles = 76.1,
+    reduce_slot_cycles = 87.5,
     /// Cycles for each element of D that it stores singly.
-    reduce_single_cycles = 3.05,
+    reduce_single_cycles = 3.29,
 
     /// Cycles from a step's loads to their results, if the L2 cache has them.
-    latency = 918.0,
+    latency = 707.0,
     /// The same for cooperative matrices.
-    matrix_latency = 642.0,
+    matrix_latency = 675.0,
     /// The same for the `vector` schedule.
-    vector_latency = 654.0,
+    vector_latency = 517.0,
     /// What it adds if they all come from memory.
-    miss_latency = 258.0,
+    miss_latency = 356.0,
+    /// What each row of A that comes from memory adds under the `vector` schedule.
+    row_miss_latency = 58.1,
     /// The share of the latency that stays in the open where partial sums are stored without a loop.
     /// The compiler then has no registers to spare, and moves loads down to their uses.
-    sunk_loads = 1.14,
+    sunk_loads = 1.1,
     /// Bytes a cycle that a unit brings from the L2 cache to its threads.
-    cache_bytes = 12.3,
+    cache_bytes = 16.7,
     /// The same for cooperative matrices.
-    matrix_cache_bytes = 34.9,
+    matrix_cache_bytes = 35.8,
     /// The same for the `vector` schedule.
-    vector_cache_bytes = 100.0,
+    vector_cache_bytes = 104.0,
     /// The share of that schedule's A that the first cache doesn't have.
-    uncached_a = 0.132,
+    uncached_a = 0.0387,
 
     /// Cycles that a kernel takes for each of its FMAs'.
-    per_fma = 1.21,
+    per_fma = 1.01,
     /// The same for cooperative matrices.
-    per_matrix = 0.228,
+    per_matrix = 0.116,
     /// The same for the `vector` schedule.
-    vector_per_fma = 1.77,
+    vector_per_fma = 1.52,
     /// The same for the dot products of bytes.
-    per_dot = 1.11,
+    per_dot = 1.05,
     /// What reading a thread's factor costs, in multiply-adds.
-    factor_read = 0.0943,
+    factor_read = 0.0753,
     /// The same for a row or a column of a wave's fragments.
-    fragment_read = 74.4,
+    fragment_read = 171.0,
     /// The same for the `vector` schedule, whose factors come from global memory and may need widening.
-    vector_factor_read = 0.273,
+    vector_factor_read = 0.245,
     /// Cycles for each thread's addresses and branches in a step.
-    step_cycles = 0.0932,
+    step_cycles = 0.065,
     /// The same for cooperative matrices.
-    matrix_step_cycles = 0.643,
+    matrix_step_cycles = 0.513,
     /// Cycles for each of a thread's loads of a vector.
-    load_cycles = 0.086,
+    load_cycles = 0.0242,
     /// The same for a single element.
-    gather_cycles = 0.0798,
+    gather_cycles = 0.047,
     /// The same for either under the `vector` schedule.
-    vector_load_cycles = 0.118,
+    vector_load_cycles = 0.122,
+    /// Cycles for each line of a tile that a step loads, however short it is.
+    line_cycles = 0.146,
+    /// The same for cooperative matrices.
+    matrix_line_cycles = 1.29,
     /// Cycles for each element that is transposed on its way to shared memory.
-    transposing_cycles = 0.0257,
+    transposing_cycles = 0.15,
     /// Cycles for each that is stored there with a bank conflict.
     conflict_cycles = 0.035,
+    /// Cycles for each narrow element that is widened on that way.
+    widening_cycles = 0.0358,
     /// Cycles for which a block waits at a step's barriers, with one stage.
-    barrier_cycles = 43.7,
+    barrier_cycles = 26.4,
     /// The same for cooperative matrices.
-    matrix_barrier_cycles = 210.0,
+    matrix_barrier_cycles = 44.8,
     /// The threads that keep a unit busy. A block that has fewer takes longer by itself.
-    saturating_threads = 61.1,
+    saturating_threads = 68.5,
     /// The same for cooperative matrices.
-    matrix_saturating_threads = 188.0,
+    matrix_saturating_threads = 183.0,
     /// The same for the `vector` schedule.
-    vector_saturating_threads = 38.8,
+    vector_saturating_threads = 33.2,
 
     /// Instructions that load a code and turn it into a weight.
-    decoding = 26.5,
+    decoding = 27.1,
     /// The same for cooperative matrices, whose tiles are deeper.
-    matrix_decoding = 10.1,
+    matrix_decoding = 10.2,
     /// The same for a kernel that streams weights, and scales their sums instead.
-    streamed_decoding = 1.56,
+    streamed_decoding = 1.7,
     /// Its instructions for a column's scales and addresses in each part.
-    streamed_part = 87.6,
+    streamed_part = 77.3,
     /// Its instructions for each element of sparse weights.
-    streamed_sparse = 6.94,
+    streamed_sparse = 8.57,
     /// What a thread costs that has no weights to decode, as a share of one that has.
-    idle_decoding = 0.425,
+    idle_decoding = 0.385,
 
     /// The registers that a thread takes for each word that it has in flight, with its address.
-    load_registers = 0.474,
+    load_registers = 0.216,
     /// What that grows by if the thread's sums are stored without a loop.
-    unrolled_registers = 0.636,
+    unrolled_registers = 0.183,
     /// What it grows by again if those are partial sums.
-    partial_registers = 1.85,
-    /// A thread's other registers, if it multiplies cooperative matrices.
-    matrix_registers = 102.0,
+    partial_registers = 2.7,
+    /// What a thread takes besides under `double-buffer`.
+    double_buffer_registers = 55.0,
+    /// The same if it multiplies cooperative matrices.
+    matrix_registers = 97.7,
 
     /// Cycles to start a thread.
-    thread_cycles = 0.0513,
+    thread_cycles = 0.0377,
     /// Cycles for which a block waits, from its start to its first step and after its last.
-    start_cycles = 483.0,
+    start_cycles = 574.0,
     /// The same for cooperative matrices.
-    matrix_start_cycles = 1010.0,
+    matrix_start_cycles = 1370.0,
     /// The same for the `vector` schedule.
-    vector_start_cycles = 250.0,
+    vector_start_cycles = 463.0,
     /// Cycles for which it waits at each of a thread's sums in the epilogue.
-    store_latency = 61.6,
+    store_latency = 48.2,
     /// The same at each of a wave's cooperative matrices.
-    staging_latency = 68.9,
+    staging_latency = 396.0,
+    /// The same at each sum of a thread under the `vector` schedule.
+    vector_sum_latency = 8.36,
     /// Cycles to finish an element of D.
-    store_cycles = 0.0853,
+    store_cycles = 0.0753,
     /// The same from cooperative matrices, which pass through shared memory.
-    staged_store_cycles = 0.481,
+    staged_store_cycles = 0.25,
     /// The same for their partial sums.
-    staged_partial_cycles = 0.369,
+    staged_partial_cycles = 0.125,
     /// What storing single elements adds, where threads multiply tiles.
-    single_store_cycles = 0.805,
+    single_store_cycles = 0.81,
     /// The same where sums pass through shared memory, and leave it in rows.
-    staged_single_cycles = 0.0948,
+    staged_single_cycles = 0.0961,
+    /// What the first grows by if a thread's elements are neighbours in D, so that a wave writes each
+    /// sector several times.
+    gapped_store_cycles = 0.124,
+    /// The same from cooperative matrices.
+    staged_gapped_cycles = 0.605,
     /// Cycles for each sum that a thread of the `vector` kernel adds up with the others'.
-    vector_sum_cycles = 0.322,
+    vector_sum_cycles = 0.287,
     /// The share of that kernel's blocks that start as soon as another ends, and not in rounds.
-    vector_drift = 0.675,
+    vector_drift = 0.665,
+    /// How far a partial round comes to cost what a full one does. A unit whose blocks end together
+    /// takes as many new ones, and leaves other units none.
+    bunching = 0.0494,
+    /// The same if threads store their sums without a loop.
+    unrolled_bunching = 0.119,
+    /// The same for cooperative matrices.
+    matrix_bunching = 0.28,
 }

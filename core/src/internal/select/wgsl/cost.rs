@@ -150,11 +150,14 @@ impl Job<'_> {
         };
         let (blocks, drift) =
             (blocks.div_ceil(target.units), self.by_kind(0.0, 0.0, fit.vector_drift));
+        let by_threads = if unrolls_stores(policy) { fit.unrolled_bunching } else { fit.bunching };
+        let bunching = self.by_kind(by_threads, fit.matrix_bunching, 0.0);
         let with = |resident: u32| {
             let resident = resident.min(blocks).max(1);
             let (full, rest) = (round(resident), blocks % resident);
             let drifting = full * f64::from(rest) / f64::from(resident);
-            f64::from(blocks / resident) * full + mix(round(rest), drifting, drift)
+            let last = mix(mix(round(rest), drifting, drift), full, when(rest > 0, bunching));
+            f64::from(blocks / resident) * full + last
         };
         let (resident, crowded) = resident(fit, policy);
         mix(with(resident), with(resident - 1), crowded)
@@ -169,6 +172,8 @@ impl Job<'_> {
             fit.staged_single_cycles,
             fit.staged_single_cycles,
         );
+        let gapped = self.by_kind(fit.gapped_store_cycles, fit.staged_gapped_cycles, 0.0);
+        let single = single + when(self.tiled.product.d.layout.col_stride() == 1, gapped);
         let singly =
             when(!policy.partials && policy.d.vector_bytes.is_none(), rows * cols * single);
         let (store, wait) = if self.is_cooperative() {
@@ -179,7 +184,8 @@ impl Job<'_> {
             (store, fit.matrix_start_cycles + matrices * fit.staging_latency)
         } else if self.is_vector() {
             let adding = f64::from(policy.slices()) * fit.vector_sum_cycles;
-            (fit.store_cycles + adding, fit.vector_start_cycles)
+            let sums = f64::from(policy.thread_tile().iter().product::<u32>());
+            (fit.store_cycles + adding, fit.vector_start_cycles + sums * fit.vector_sum_latency)
         } else {
             (fit.store_cycles, fit.start_cycles + area / threads * fit.store_latency)
         };
@@ -202,8 +208,11 @@ impl Job<'_> {
 
         // Each byte comes from memory once, and from the cache after that.
         let once = bytes(tiled.product.a.layout) + bytes(tiled.product.b.layout);
+        let readers_of_a = tiled.product.size().n.div_ceil(policy.tile.n).max(1);
+        let missed_rows = f64::from(policy.tile.m) / f64::from(readers_of_a);
         let latency = self.by_kind(fit.latency, fit.matrix_latency, fit.vector_latency)
-            + (once / (fetched * steps)).min(1.0) * fit.miss_latency;
+            + (once / (fetched * steps)).min(1.0) * fit.miss_latency
+            + when(self.is_vector(), missed_rows * fit.row_miss_latency);
         let saturating = self.by_kind(
             fit.saturating_threads,
             fit.matrix_saturating_threads,
@@ -261,12 +270,19 @@ impl Job<'_> {
             None => fit.gather_cycles,
         };
         let conflicts = when(stage.layout == SmemLayout::Plain, fit.conflict_cycles);
-        let storing = self.by_kind(fit.transposing_cycles + conflicts, conflicts, 0.0);
-        let per_element =
-            per_load / f64::from(extent[0] * extent[1]) + when(access.along == Axis::K, storing);
+        // Bytes for dot products are stored four at a time.
+        let transposing =
+            (fit.transposing_cycles + conflicts) / f64::from(policy.instruction.shape.k);
+        let storing = self.by_kind(transposing, conflicts, 0.0);
+        let widens = policy.instruction.family == Family::Fma && dtype != policy.instruction.a;
+        let per_element = per_load / f64::from(extent[0] * extent[1])
+            + when(access.along == Axis::K, storing)
+            + when(widens && !self.is_vector(), fit.widening_cycles);
         let line = if access.along == Axis::K { depth } else { rows } * dtype.size();
+        let lines = elements * f64::from(dtype.size()) / f64::from(line);
         let fetched = f64::from(dtype.size() * SECTOR_BYTES) / f64::from(line.min(SECTOR_BYTES));
-        [elements * per_element, elements * fetched]
+        let per_line = self.by_kind(fit.line_cycles, fit.matrix_line_cycles, 0.0);
+        [elements * per_element + lines * per_line, elements * fetched]
     }
 
     /// The instructions for each weight of an operand that is packed.

@@ -75,6 +75,7 @@ pub(super) fn resident(fit: &Coefficients, policy: &Policy) -> (u32, f64) {
     let per_word = fit.load_registers + when(unrolls_stores(policy), unrolled);
     let registers = f64::from(sum_words(policy))
         + f64::from(load_words(policy)) * per_word
+        + when(policy.schedule == Schedule::DoubleBuffer, fit.double_buffer_registers)
         + when(policy.instruction.family == Family::Cooperative, fit.matrix_registers);
     // An estimate that is a tenth too high makes the odds five to one.
     let odds =
