@@ -2,6 +2,7 @@
 //!
 //! A stage has a few lines of vectors, and then the records, of which only the tile's part is copied.
 
+use anygemm_core::internal::index::Int;
 use anygemm_core::internal::packing::{CHUNK, VECTOR_BYTES};
 use anygemm_core::internal::share::TileCopy;
 
@@ -24,7 +25,9 @@ pub struct Kept<'k> {
 impl<'k> Kept<'k> {
     /// `planes` start at the block's first column, and its first tile at `k`.
     pub fn new(planes: Planes<'k>, k: Value<'k>, copy: TileCopy, columns: u32) -> Self {
-        let planes = planes.from(copy.position(k.ptx.thread())[0]);
+        // The last column stands in for those past it, since zeros aren't valid metadata.
+        let last = planes.columns.beyond(k.ptx.u32(1));
+        let planes = planes.from(copy.position(k.ptx.thread())[0].at_most(last));
         Self { planes, copy, columns, next_k: k.ptx.variable(k) }
     }
 }
@@ -34,9 +37,7 @@ impl<'k> Feed<'k> for Kept<'k> {
         let (ptx, packing, k) = (stage.ptx, self.planes.packing, self.next_k.get());
         let (depth, [_, first_k]) = (packing.staged_depth(), self.copy.position(ptx.thread()));
         self.next_k.set(k + depth);
-        let valid = |from: Value<'k>, bytes| {
-            (self.planes.columns.gt(0) & k_left.gt(from)).select(ptx.u32(bytes), 0)
-        };
+        let valid = |from: Value<'k>, bytes| k_left.gt(from).select(ptx.u32(bytes), 0);
         let to = Address::shared(stage + ptx.thread() * VECTOR_BYTES);
         let vector = |[_, skipped]: [u32; 2]| {
             let [line, ..] = packing.kept_place(k % CHUNK + first_k + skipped);

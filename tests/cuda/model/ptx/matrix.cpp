@@ -99,8 +99,8 @@ void multiply(Warp& warp, const Instruction& instruction, Mask mask) {
                 uint32_t both = places(warp, form, c + form.sum_registers(), row, group), first = both & 3, second = both >> 2;
                 sums[row] += left[row][2 * group] * right[4 * group + first];
                 sums[row] += left[row][2 * group + 1] * right[4 * group + second];
-                // The result of any other metadata is undefined.
-                if (form.is_ordered && first >= second) sums[row] += double(NAN);
+                // The ISA leaves the whole instruction's behaviour undefined, not just this row's.
+                if (form.is_ordered ? first >= second : first == second) throw Fault{"the metadata of row " + std::to_string(row) + " isn't valid"};
             }
     } else if (!std::is_same_v<Sum, double>) {
         for (int top = 0; top < form.m; top += 8)
