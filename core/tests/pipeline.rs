@@ -84,9 +84,9 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
 fn pipelines() -> impl Iterator<Item = (Pipeline, u32)> {
     let shapes = [2, 4, 8].into_iter().flat_map(|slices| (2..=6).map(move |depth| (slices, depth)));
     shapes.flat_map(|(slices, depth)| {
-        Schedule::ALL
-            .iter()
-            .filter_map(move |&it| Some((Pipeline::new(it, slices, depth)?.promoting(), slices)))
+        let all = Schedule::ALL.iter().filter_map(move |&it| Pipeline::new(it, slices, depth));
+        let at_once = Pipeline::new(Schedule::Multistage, slices, depth).unwrap().copying_at_once();
+        all.chain([at_once]).map(move |it| (it.promoting(), slices))
     })
 }
 

@@ -87,6 +87,18 @@ impl Pipeline {
         self
     }
 
+    /// The same, but a tile's copies all start with its first part, and so keep no addresses waiting in registers.
+    pub fn copying_at_once(mut self) -> Self {
+        let whole = |step| match step {
+            CopyAsync { ahead, part, .. } => {
+                (part == 0).then_some(CopyAsync { ahead, part, parts: 1 })
+            }
+            _ => Some(step),
+        };
+        self.body = self.body.into_iter().filter_map(whole).collect();
+        self
+    }
+
     /// Steps that go once through the sets of fragments.
     pub const fn turn(&self) -> usize {
         2 * self.sets as usize

@@ -237,6 +237,8 @@ impl Policy {
         let Mainloop::Stepped { slots, promotes, .. } = self.mainloop else { return None };
         let depth = if self.schedule == Schedule::Prefetch { slots } else { self.smem.stages };
         let pipeline = Pipeline::new(self.schedule, self.slices(), depth)?;
+        // In so large a block, a thread has few copies to spread and few registers to spare.
+        let pipeline = if self.threads >= 512 { pipeline.copying_at_once() } else { pipeline };
         Some(if promotes { pipeline.promoting() } else { pipeline })
     }
 

@@ -7,8 +7,10 @@
 //! All blocks finish their tiles together, and the L2 cache takes microseconds to absorb that burst.
 //! So as many boxes as fit wait in registers, already rounded, and leave during the next mainloop.
 
+use std::collections::HashMap;
+
 use anygemm_core::internal::batch::Batching;
-use anygemm_core::internal::index::Axis;
+use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::smem::SmemTile;
@@ -23,6 +25,10 @@ use crate::ptx::{Address, Type, Value};
 
 /// Elements that a lane has in flight when it copies by itself.
 const ELEMENTS_PER_BATCH: u32 = 4;
+/// With so many sums, a thread has few registers left for the epilogue.
+const MANY_SUMS: usize = 160;
+/// Those of 32 columns of two fragments.
+const RUNS_PER_BRANCH: usize = 16;
 /// A held box leaves after every so many k tiles.
 const K_TILES_PER_BOX: u32 = 2;
 
@@ -79,21 +85,7 @@ impl<'b, 'k> Store<'b, 'k> {
         // The wave's first element is that of its first lane.
         self.corner
             .set(&Site { origin: first.origin.map(|index| ptx.first_lane(index)), ..*first });
-        // The loads of C overlap within a batch, as far as the sums leave registers for them.
-        let runs_per_batch = if 2 * sums.len() > 160 { 4 } else { 16 };
-        let round = |run: &Run<'k>| Value::narrow(&run.values, self.staging.dtype);
-        let columns = policy.types.lines.iter().filter(|(_, line)| line.1 == Axis::N).count();
-        let finish = |sums: &[Run<'k>]| {
-            // Or else ptxas loads both the scales and the bias of all batches at once, and spills. With
-            // two fragments it spills more if it can't.
-            if columns > 1 && self.boxes == self.per_fragment {
-                ptx.wave_barrier();
-            }
-            epilogue.apply(sums).iter().flat_map(round).collect::<Vec<_>>()
-        };
-        let words = |sums: &[Run<'k>]| sums.chunks(runs_per_batch).flat_map(finish).collect();
-        let mut boxes: Vec<Vec<_>> =
-            sums.chunks(sums.len() / self.boxes as usize).map(words).collect();
+        let mut boxes = self.finish(&epilogue, sums);
         for (held, words) in self.held.iter().zip(&mut boxes[self.first_held() as usize..]) {
             held.iter()
                 .zip(&*words)
@@ -105,6 +97,58 @@ impl<'b, 'k> Store<'b, 'k> {
         let too_short = next_k_tiles.lt(K_TILES_PER_BOX * self.held.len() as u32);
         self.next.set(0);
         self.send_until(too_short.select(ptx.u32(self.boxes), self.first_held()), &boxes);
+    }
+
+    /// The words of each box: its `sums` after the epilogue, rounded.
+    fn finish(&self, epilogue: &Epilogue<'k>, sums: &[Run<'k>]) -> Vec<Vec<Value<'k>>> {
+        let Block { ptx, policy, .. } = self.block;
+        let columns = policy.types.lines.iter().filter(|(_, line)| line.1 == Axis::N).count();
+        let (count, is_one_fragment) = (2 * sums.len(), self.boxes == self.per_fragment);
+        // The loads of C overlap within a batch, as far as the sums leave registers for them.
+        let runs_per_batch = if count > MANY_SUMS { 4 } else { 16 };
+        let batch = |runs: &[Run<'k>]| {
+            // Or else ptxas loads both the scales and the bias of all batches at once, and spills.
+            if columns > 1 && is_one_fragment {
+                ptx.wave_barrier();
+            }
+            let round = |run: Run<'k>| Value::narrow(&run.values, self.staging.dtype);
+            epilogue.apply(runs).into_iter().map(round).collect::<Vec<_>>()
+        };
+        let rounded =
+            |runs: &[Run<'k>]| runs.chunks(runs_per_batch).flat_map(batch).collect::<Vec<_>>();
+        let is_fused = policy.types.terms().next().is_some() || policy.types.activation.is_some();
+        let per_box = sums.len() / self.boxes as usize;
+        let words = match count >= MANY_SUMS && !is_one_fragment && is_fused {
+            true => self.by_columns(sums, rounded),
+            false => sums.chunks(per_box).flat_map(rounded).collect(),
+        };
+        words.chunks(per_box).map(<[_]>::concat).collect()
+    }
+
+    /// The words of each run of `sums`, `rounded` a few columns of both fragments at a time. What is loaded
+    /// for a column then needn't wait in a register from one fragment to the next.
+    fn by_columns(
+        &self,
+        sums: &[Run<'k>],
+        rounded: impl Fn(&[Run<'k>]) -> Vec<Vec<Value<'k>>>,
+    ) -> Vec<Vec<Value<'k>>> {
+        let (ptx, mut words) = (self.block.ptx, HashMap::new());
+        let inside = self.corner.job.extents()[1].beyond(self.corner.origin[1]);
+        let mut runs = sums.to_vec();
+        runs.sort_by_key(|run| run.at[1]);
+        for runs in runs.chunks(RUNS_PER_BRANCH) {
+            // Copying from a register that was never written tells ptxas that a word isn't live yet.
+            let unset = |_| ptx.variable(ptx.register(Type::U32));
+            let per_run = (2 * self.staging.dtype.size()).div_ceil(4);
+            words.extend(runs.iter().map(|run| (run.at, Vec::from_iter((0..per_run).map(unset)))));
+            // Only a branch keeps ptxas from putting off the arithmetic until all loads are in.
+            ptx.when(inside.gt(runs[0].at[1]), || {
+                let variables = runs.iter().flat_map(|run| &words[&run.at]);
+                let values = rounded(runs).concat();
+                variables.zip(values).for_each(|(word, value)| word.set(value.cast(Type::U32)));
+            });
+        }
+        sums.iter().map(|run| words[&run.at].clone()).collect()
     }
 
     /// Sends boxes up to `end`. It is a loop, as ptxas is slow to compile many copies of its body.

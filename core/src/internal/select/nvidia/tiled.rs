@@ -64,10 +64,11 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         let rows = rows.filter(|row| row.schedule != Multistage || copies);
         // Block scales take a register for each of a thread's rows.
         let rows = rows.filter(|row| types.scale_blocks.is_none() || row.wave_tile[0] <= 32);
-        // Fragments that the assembler widens take twice the registers, so more waves share a tile.
+        // Fragments that the assembler widens take twice the registers, so more waves share a tile,
+        // and have a multiprocessor to themselves.
         let widens = target.can.widens_fp8 && instruction.sums_short();
         let rows = rows.map(|row| match row.wave_tile {
-            [64, n] if widens => Row { wave_tile: [32, n], ..row },
+            [64, n] if widens => Row { wave_tile: [32, n], blocks: 1, ..row },
             _ => row,
         });
         let small = if instruction.family == Family::Fma { SMALL_FMA } else { SMALL_MMA };
