@@ -136,6 +136,7 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
             .extend_from_slice(Plan::new(target, &mixed, &PlanOptions::new()).unwrap().kernels());
     }
     kernels.extend(fused_set(target, 6));
+    kernels.extend(digest::narrowing());
     let mut seen = HashSet::new();
     kernels.retain(|kernel| seen.insert(*kernel));
     kernels

@@ -99,6 +99,7 @@ fn covering_set(target: &Target, seed: usize, each: usize) -> Vec<Kernel> {
             PlanOptions::new().kernel(policies[turn % policies.len()].name()).split(split);
         kernels.extend_from_slice(Plan::exact(target, &problem, &options).unwrap().kernels());
     }
+    kernels.extend(digest::narrowing());
     kernels
 }
 

@@ -138,6 +138,7 @@ fn covering_set(target: &Target) -> HashSet<Kernel> {
             gathers: element_bytes == 2,
         }));
     }
+    kernels.extend(digest::narrowing());
     kernels
 }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
+use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::target::Target;
 
@@ -30,4 +31,12 @@ pub fn of(
     }
     let line = |(kind, (count, hash))| format!("{name:8} {kind:32} {count:3} {hash:016x}\n");
     kinds.into_iter().map(line).collect()
+}
+
+/// The passes that round an input: each pair of types, both ways through a matrix, alone and in a batch.
+pub fn narrowing() -> [Kernel; 3] {
+    use anygemm_core::DType::{Bf16, F16, F32};
+    [(F32, F16, false, false), (F32, Bf16, true, true), (Bf16, F16, true, false)].map(
+        |(from, to, transposes, batched)| Kernel::Narrow(Narrow { from, to, transposes, batched }),
+    )
 }

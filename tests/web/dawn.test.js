@@ -45,6 +45,15 @@ test("subgroup matrices on transposed and odd operands, with an epilogue", async
   check(await d.read(), sums.map((sum, index) => Math.max(sum + bias.data[index % 51], 0)));
 });
 
+test("f32 reaches subgroup matrices by permission, even past the range of f16", async () => {
+  const [a, b] = [random("f32", 20, 48), random("f32", 48, 24)];
+  a.data.forEach((value, index) => (a.data[index] = index < 48 ? value * 2 ** 20 : value));
+  assert.ok(!gpu.kernels(a, b).some(usesMatrices));
+  const kernel = gpu.kernels(a, b, { compute: "f16" }).find(usesMatrices);
+  check(await gpu.matmul(a, b, { compute: "f16", kernel }), times(a, b));
+  await assert.rejects(gpu.matmul(a, b, { compute: "f8" }), /exact, tf32, f16/);
+});
+
 test("subgroup matrices on 8-bit floats and quantised weights", async () => {
   const [a, b] = [random("fp8", 20, 48), random("fp8", 48, 24)];
   check(await gpu.matmul(a, b, { kernel: gpu.kernels(a, b).find(usesMatrices), outType: "f32" }), times(a, b));

@@ -4,7 +4,7 @@ use std::num::NonZero;
 
 use anygemm::Precision::*;
 use anygemm::internal::{Slot, compilations, plan_exact};
-use anygemm::{Activation, DType, Device, Layout, Plan, PlanOptions, Precision, Problem};
+use anygemm::{Activation, Compute, DType, Device, Layout, Plan, PlanOptions, Precision, Problem};
 use anyhow::{Context, Result, ensure};
 
 use super::cover::{able, one_of_each_kind};
@@ -24,12 +24,14 @@ pub fn cases() -> Vec<Case> {
     let weights = |name: &str| Flavour { weights: name.parse().ok(), ..plain };
     let scaled = |scales| Flavour { scales: Some(scales), ..plain };
     let fused = Flavour { bias: true, activation: Some(Activation::Silu), ..plain };
+    let rounded = Flavour { compute: Some(Compute::F16), ..weights("q4_k") };
     // A quick suite has the first of each.
     let ranges = [
         (F16, plain),
         (F32, Flavour { bias: true, ..plain }),
         (F16, weights("q4_k")),
         (Fp8, scaled(Scales::Block)),
+        (F32, rounded),
     ];
     let invariants = [
         (F16, plain),
@@ -44,6 +46,7 @@ pub fn cases() -> Vec<Case> {
         (F16, weights("q4_k")),
         (F32, weights("q6_k")),
         (F16, weights("sparse")),
+        (F32, rounded),
     ];
     let family = |name: &str,
                   layers: &[(Precision, Flavour)],
@@ -170,9 +173,9 @@ fn invariant(device: &Device, layer: Layer) -> Result<()> {
         for (index, trial) in placements(&whole, layer.problem(m)?)?.iter().enumerate() {
             compare(&plan, trial, plan.workspace(), m)?;
             // Without a workspace, an awkward launch is refused if no kernel could keep its bits.
+            let is_awkward = index % 2 == 1 || layer.flavour.compute.is_some();
             match compare(&plan, trial, 0, m) {
-                Err(error) if index % 2 == 1 && error.to_string().contains("needs a workspace") => {
-                }
+                Err(error) if is_awkward && error.to_string().contains("needs a workspace") => {}
                 outcome => outcome?,
             }
         }

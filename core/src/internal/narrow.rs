@@ -24,8 +24,9 @@ pub fn permitted(target: &Target, problem: &Problem) -> impl Iterator<Item = Typ
         Compute::Bf16 => &[DType::F16, DType::Bf16],
         _ => &[],
     };
-    let has_instruction =
-        |types: &Types| target.instructions.iter().any(|it| it.family != Family::Fma && it.takes(types));
+    let has_instruction = |types: &Types| {
+        target.instructions.iter().any(|it| it.family != Family::Fma && it.takes(types))
+    };
     let types = problem.types();
     let is_needed = !has_instruction(&types) && types.sparse().is_none();
     let each = narrow.iter().filter_map(move |&to| narrowed(types, to));

@@ -21,6 +21,12 @@ pub(super) fn microseconds(
     pass: &Pass,
 ) -> f64 {
     let peaks = target.peaks;
+    if let Task::Copy { to, .. } = pass.task {
+        // Each byte is read, and written.
+        let bytes = 2.0 * to.layout.span().map_or(0, |span| span.end - span.start) as f64;
+        return fit.launch_us
+            + kernel.copy_traffic() * bytes / (1e3 * f64::from(peaks.memory_gb_per_s));
+    }
     let (Kernel::Product(policy), Task::Multiply(tiled)) = (kernel, &pass.task) else {
         return fit.launch_us;
     };

@@ -1,0 +1,69 @@
+//! Rounding inputs on their way to the tensor cores.
+
+use anygemm_core::internal::launch::Launch;
+use anygemm_core::internal::narrow::{Narrow, TOP_EXPONENT};
+use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::select;
+use anygemm_core::internal::target::{Target, Wgsl};
+use anygemm_core::{Compute, DType, Layout, PlanOptions, Precision, Problem, WeightFormat};
+
+fn layer(m: usize) -> Problem {
+    let [a, d] = [4096, 14_336].map(|cols| Layout::row_major(DType::F32, m, cols));
+    Problem::new(a, Layout::weights(WeightFormat::Q4_K, 4096, 14_336), d).unwrap()
+}
+
+fn precision(target: &Target, problem: Problem) -> Precision {
+    select::best(target, &problem, &PlanOptions::new()).unwrap().describe(target).precision
+}
+
+#[test]
+fn a_lines_largest_value_lands_at_the_top_of_f16_and_its_scale_undoes_that() {
+    let top = f32::from(1_u16 << TOP_EXPONENT);
+    for largest in [1e-30_f32, 0.3, 1.0, 65_520.0, 800_000.0, f32::MAX] {
+        let [factor, scale] = Narrow::factors(largest.to_bits()).map(f32::from_bits);
+        assert!((top..2.0 * top).contains(&(largest * factor)), "{largest}");
+        assert_eq!(largest * factor / top * scale, largest);
+    }
+    assert!(Narrow::factors(0_u32).map(f32::from_bits).iter().all(|it| it.is_normal()));
+}
+
+#[test]
+fn only_finite_magnitudes_count() {
+    let values = [2.0, f32::NAN, -7.0, f32::NEG_INFINITY, 3.0].map(f32::to_bits);
+    assert_eq!(values.into_iter().fold(0, Narrow::greater), 7_f32.to_bits());
+}
+
+#[test]
+fn inputs_are_rounded_only_by_permission_and_where_that_pays() {
+    let named =
+        ["sm_75", "sm_89", "sm_90a", "gfx942", "gfx1100"].map(|it| Target::named(it).unwrap());
+    for target in named.into_iter().chain([Wgsl::full()]) {
+        assert_eq!(precision(&target, layer(512)), Precision::F32);
+        assert_eq!(precision(&target, layer(512).with_compute(Compute::F16)), Precision::F16);
+        let row = Problem::contiguous(Precision::F32, 1, 4096, 4096).unwrap();
+        assert_eq!(precision(&target, row.with_compute(Compute::F16)), Precision::F32);
+    }
+    let halves =
+        Problem::contiguous(Precision::Bf16, 4096, 4096, 4096).unwrap().with_compute(Compute::Bf16);
+    assert_eq!(precision(&Wgsl::full(), halves), Precision::F16);
+    assert_eq!(precision(&Target::named("sm_80").unwrap(), halves), Precision::Bf16);
+}
+
+#[test]
+fn a_plan_that_may_round_refuses_a_problem_that_doesnt_allow_it() {
+    let target = Target::named("sm_80").unwrap();
+    let (exact, rounded) = (layer(8), layer(8).with_compute(Compute::F16));
+    let launch = |planned, given| {
+        Plan::exact(&target, planned, &PlanOptions::new()).unwrap().passes(&Launch::ideal(given))
+    };
+    assert!(launch(&rounded, &exact).unwrap_err().to_string().contains("may compute in f16"));
+    assert!(launch(&exact, &rounded).is_ok());
+}
+
+#[test]
+fn tf32_is_one_of_the_permissions() {
+    assert_eq!(layer(1).with_tf32(true).compute(), Compute::Tf32);
+    assert!(layer(1).with_compute(Compute::Tf32).tf32());
+    assert_eq!(layer(1).with_tf32(true).with_tf32(false), layer(1));
+    assert_eq!(layer(1).with_compute(Compute::F16).with_tf32(false).compute(), Compute::F16);
+}
