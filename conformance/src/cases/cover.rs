@@ -82,6 +82,31 @@ pub fn able(device: &Device, problem: &Problem, options: &PlanOptions) -> Result
     Ok(candidates.filter(|it| it.refusal.is_none()).map(|it| it.kernel).collect())
 }
 
+/// What the cases so far have run. Each tile must run in each precision, and in each cluster, but not
+/// in every pair of those.
+#[derive(Default)]
+struct Used {
+    /// Names without their clusters.
+    names: HashSet<String>,
+    tiles: HashSet<(Kind, [u32; 3])>,
+}
+
+impl Used {
+    fn name(kernel: &Description) -> &str {
+        let [m, n] = kernel.cluster;
+        kernel.name.strip_suffix(&format!("-c{m}x{n}")).unwrap_or(&kernel.name)
+    }
+
+    fn covers(&self, kernel: &Description) -> bool {
+        self.names.contains(Self::name(kernel)) && self.tiles.contains(&(kind(kernel), kernel.tile))
+    }
+
+    fn add(&mut self, kernel: &Description) {
+        self.names.insert(Self::name(kernel).into());
+        self.tiles.insert((kind(kernel), kernel.tile));
+    }
+}
+
 struct Space<'a> {
     device: &'a Device,
     precisions: &'a [Precision],
@@ -109,11 +134,11 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Result<V
             || (x, y) == (PRECISION, SPLIT)
     };
     let possible = |row: &Row| kernels.is_empty() || space.serving(row).next().is_some();
-    let (mut cases, mut used) = (Vec::new(), HashSet::new());
+    let (mut cases, mut used) = (Vec::new(), Used::default());
     for row in pairwise::cover(space.levels(), wanted, possible) {
-        let fresh = space.serving(&row).find(|kernel| !used.contains(&kernel.name));
+        let fresh = space.serving(&row).find(|kernel| !used.covers(kernel));
         let kernel = fresh.or_else(|| space.serving(&row).next());
-        used.extend(kernel.iter().map(|kernel| kernel.name.clone()));
+        kernel.iter().for_each(|kernel| used.add(kernel));
         cases.push(case(space.recipe(&row), kernel));
     }
 
@@ -122,7 +147,8 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Result<V
     let mut kinds_seen = HashSet::new();
     for kernel in &shuffled {
         let first_of_kind = kinds_seen.insert(kind(kernel));
-        if first_of_kind || !(quick || used.contains(&kernel.name)) {
+        if first_of_kind || !(quick || used.covers(kernel)) {
+            used.add(kernel);
             cases.push(space.friendly_case(kernel, &mut random));
         }
     }
