@@ -111,12 +111,20 @@ fn fused_set(target: &Target, step: usize) -> Vec<Kernel> {
     kernels
 }
 
-/// Each geometry of each precision once, with the helpers that its plan uses.
+/// Each geometry of each precision once, with the helpers that its plan uses. Hopper's persistent
+/// kernels have so many widths that precisions take them in turn.
 fn covering_set(target: &Target) -> Vec<Kernel> {
     let (mut kernels, mut turn) = (Vec::new(), 0);
-    for &precision in Precision::ALL {
+    for (index, &precision) in Precision::ALL.iter().enumerate() {
         let policies = select::kernels(target, &problem(precision, 0)).unwrap();
-        for shapes in policies.chunk_by(|x, y| (x.schedule, x.tile) == (y.schedule, y.tile)) {
+        let geometries = policies.chunk_by(|x, y| (x.schedule, x.tile) == (y.schedule, y.tile));
+        for (nth, shapes) in geometries.enumerate() {
+            let schedule = shapes[0].schedule;
+            if matches!(schedule, Schedule::Cooperative | Schedule::Pingpong)
+                && nth % 2 != index % 2
+            {
+                continue;
+            }
             turn += 1;
             let split = if turn % 4 == 1 { Split::Slices(2) } else { Split::None };
             let name = shapes[turn % shapes.len()].name();

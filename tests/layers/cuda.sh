@@ -20,7 +20,12 @@ need_cuda_model() {
 
 layer_ptx() {
     need_ptxas || exit $not_run
-    cargo test "${native[@]}" --test assemble -- --ignored
+    cargo test "${native[@]}" --test assemble -- --ignored --skip later::
+}
+
+layer_ptx-later() {
+    need_ptxas || exit $not_run
+    cargo test "${native[@]}" --test assemble -- --ignored later::
 }
 
 # Without a card, a program that can't catch panics falls back, or gets an error if it names CUDA.
@@ -63,6 +68,7 @@ layer_ptx-model() {
     CUDA_MODEL_CARD=1660 verify --target sm_75 --quick
     CUDA_MODEL_CARD=A100 verify --target sm_80 --quick
     CUDA_MODEL_CARD=4090 verify --target sm_89 --quick
+    CUDA_MODEL_CARD=5090 verify mmasp
 
     # The model must catch a kernel of this schedule after this edit, and say so in these words.
     catches() {
