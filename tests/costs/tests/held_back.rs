@@ -1,32 +1,46 @@
 //! The cost models, on timings that their fit never saw.
 
 use anygemm_core::internal::select;
-use anygemm_costs::timings;
+use anygemm_costs::timings::{self, Product};
 use anygemm_costs::{Subject, fit};
 
-fn check_choices(subject: Subject) {
-    let products = timings::read(subject).unwrap();
-    let held_back: Vec<_> = products.iter().filter(|it| it.is_held_back).collect();
-    let [mean, worst] = fit::losses(&held_back, select::model(&products[0].target).values);
-    assert!(held_back.len() >= 50);
-    assert!(mean <= 1.03 && worst <= 1.15, "{mean} on average, and {worst} at worst");
-
-    // Those figures are for the choice among the timed kernels, which must be the choice among all.
-    let untimed: Vec<_> =
-        held_back.iter().filter(|it| !it.has_first(1)).map(|it| &it.line).collect();
-    assert!(untimed.is_empty(), "time again: the choice has no timing for {untimed:?}");
+/// The products that are held back, and the mean and the worst of their choices' times over the best's.
+fn held_back(subject: Subject) -> (Vec<Product>, [f64; 2]) {
+    let mut products = timings::read(subject).unwrap();
+    products.retain(|it| it.is_held_back);
+    assert!(products.len() >= 50);
+    let coefficients = select::model(&products[0].target).values;
+    let losses = fit::losses(&products.iter().collect::<Vec<_>>(), coefficients);
+    (products, losses)
 }
 
 #[test]
-#[ignore = "CUDA's timings haven't been taken"]
-fn the_choice_on_cuda_is_near_the_best_timed_kernel() {
-    check_choices(Subject::ALL[0]);
+fn the_choice_is_near_the_best_timed_kernel_on_average() {
+    for subject in Subject::ALL {
+        let (_, [mean, _]) = held_back(subject);
+        assert!(mean <= 1.03, "{}: {mean}", subject.backend);
+    }
 }
 
 #[test]
-#[ignore = "the WGSL model meets the average, and not the worst"]
-fn the_choice_on_wgpu_is_near_the_best_timed_kernel() {
-    check_choices(Subject::ALL[1]);
+#[ignore = "both models fall short of this"]
+fn the_choice_is_near_the_best_timed_kernel_at_worst() {
+    for subject in Subject::ALL {
+        let (_, [_, worst]) = held_back(subject);
+        assert!(worst <= 1.15, "{}: {worst}", subject.backend);
+    }
+}
+
+/// Those figures are for the choice among the timed kernels, which should be the choice among all.
+#[test]
+#[ignore = "some products must be timed again since the last fit"]
+fn the_choice_has_been_timed() {
+    for subject in Subject::ALL {
+        let (products, _) = held_back(subject);
+        let untimed: Vec<_> =
+            products.iter().filter(|it| !it.has_first(1)).map(|it| &it.line).collect();
+        assert!(untimed.is_empty(), "time again: the choice has no timing for {untimed:?}");
+    }
 }
 
 #[test]
