@@ -133,7 +133,8 @@ impl KernelArgs {
     }
 }
 
-pub const COMPUTE_HELP: &str = "What A and a dense B may be converted to: exact, tf32, f16 or bf16";
+pub const COMPUTE_HELP: &str =
+    "What A and a dense B may be converted to: exact, tf32, split, f16 or bf16";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kind of product")]

@@ -135,6 +135,8 @@ impl Judge {
         };
         // Two factors are each rounded by half of this.
         let converting = match self.problem.compute() {
+            // Of each factor, and the product of their low parts.
+            Compute::Split => 8.0 * epsilon(DType::F32),
             Compute::F16 => epsilon(DType::F16),
             Compute::Bf16 => epsilon(DType::Bf16),
             _ => 0.0,

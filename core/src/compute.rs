@@ -10,6 +10,8 @@ pub enum Compute {
     Exact,
     /// Tensor cores may read f32 with 10 bits of mantissa.
     Tf32,
+    /// A product of two f32 matrices may be made of three of f16, with about the accuracy of f32.
+    Split,
     /// f32 and bf16 may be rounded to f16, after a power of two for each row of A and each column of B.
     F16,
     /// The same, or f32 may be rounded to bf16.
@@ -17,5 +19,5 @@ pub enum Compute {
 }
 
 crate::named!(Compute, "kind of compute", {
-    Exact => "exact", Tf32 => "tf32", F16 => "f16", Bf16 => "bf16",
+    Exact => "exact", Tf32 => "tf32", Split => "split", F16 => "f16", Bf16 => "bf16",
 });

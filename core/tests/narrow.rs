@@ -1,7 +1,7 @@
 //! Rounding inputs on their way to the tensor cores.
 
 use anygemm_core::internal::launch::Launch;
-use anygemm_core::internal::narrow::{Narrow, TOP_EXPONENT};
+use anygemm_core::internal::narrow::{Narrow, Part, TOP_EXPONENT};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Target, Wgsl};
@@ -66,4 +66,33 @@ fn tf32_is_one_of_the_permissions() {
     assert!(layer(1).with_compute(Compute::Tf32).tf32());
     assert_eq!(layer(1).with_tf32(true).with_tf32(false), layer(1));
     assert_eq!(layer(1).with_compute(Compute::F16).with_tf32(false).compute(), Compute::F16);
+}
+
+#[test]
+fn the_parts_of_an_element_are_f16_that_add_up_to_it() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let half = |part: Part, x: f32| {
+        let (bits, less) = part.bits(x.to_bits());
+        let value = f32::from_bits(bits) - less.map_or(0.0, f32::from_bits);
+        DType::F16.decode(DType::F16.encode(value.into()))
+    };
+    for x in (0..1000).map(|_| (random.f32() - 0.5) * 65_536.0) {
+        let error = half(Part::High, x) + half(Part::Low, x) - f64::from(x);
+        assert!(error.abs() <= f64::from(x.abs()) / f64::from(1 << 22), "{x}");
+        assert_eq!(half(Part::High, x), half(Part::FiniteHigh, x));
+    }
+    let of_infinity =
+        [Part::High, Part::FiniteHigh, Part::Low].map(|it| half(it, f32::NEG_INFINITY));
+    assert_eq!(of_infinity, [f64::NEG_INFINITY, 0.0, 0.0]);
+}
+
+#[test]
+fn splitting_pays_only_where_f16_is_much_the_faster() {
+    let large =
+        Problem::contiguous(Precision::F32, 4096, 4096, 4096).unwrap().with_compute(Compute::Split);
+    for (name, expected) in
+        [("sm_90a", Precision::F16), ("sm_80", Precision::F16), ("sm_89", Precision::F32)]
+    {
+        assert_eq!(precision(&Target::named(name).unwrap(), large), expected, "{name}");
+    }
 }

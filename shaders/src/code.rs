@@ -42,7 +42,7 @@ impl Code {
     }
 
     pub fn is_for_browsers(&self) -> bool {
-        matches!(self.dialect.compiler, Compiler::Browser | Compiler::Chromium)
+        self.dialect.compiler.is_a_browsers()
     }
 
     /// Writes `body`, under `condition` if there is one.

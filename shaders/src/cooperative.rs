@@ -7,7 +7,7 @@
 
 use anygemm_core::internal::index::{Int, Shape};
 use anygemm_core::internal::pipeline::Pipeline;
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::policy::{Mainloop, Policy};
 use anygemm_core::internal::share::{RUN, grid};
 use anygemm_core::internal::smem::Staging;
 use anygemm_core::internal::target::Target;
@@ -106,7 +106,12 @@ impl<'a> WaveTile<'a> {
         let source = |operand: usize| stages[operand].offset(origin[operand], code.constant(0));
         let sources = [source(0).bind("a_source"), source(1).bind("b_source")];
         let tile = Self { code, policy: *policy, stages, sources };
-        tile.sums().for_each(|at| wgsl!(code, "var {} = Sums();", sum(at)));
+        for at in tile.sums() {
+            wgsl!(code, "var {} = Sums();", sum(at));
+            if tile.term(at) != sum(at) {
+                wgsl!(code, "var {} = Sums();", tile.term(at));
+            }
+        }
         for set in 0..sets {
             for (operand, first) in tile.fragments() {
                 wgsl!(
@@ -124,6 +129,12 @@ impl<'a> WaveTile<'a> {
     fn sums(&self) -> impl Iterator<Item = [u32; 2]> + use<> {
         let (part, shape) = (self.policy.wave_tile, self.policy.instruction.shape);
         grid([part.m, part.n], [shape.m, shape.n])
+    }
+
+    /// Where products are summed: in the sums, unless they are promoted.
+    fn term(&self, at @ [row, col]: [u32; 2]) -> String {
+        let promotes = matches!(self.policy.mainloop, Mainloop::Stepped { promotes: true, .. });
+        if promotes { format!("term{row}_{col}") } else { sum(at) }
     }
 
     /// The operand of each fragment, and its first row or column in the wave's part.
@@ -190,9 +201,15 @@ impl<'a> Multiplier<'a> for WaveTile<'a> {
 
     fn multiply(&self, set: u32) {
         for [row, col] in self.sums() {
-            let (a, b, sum) = (fragment(0, set, row), fragment(1, set, col), sum([row, col]));
+            let (a, b, sum) = (fragment(0, set, row), fragment(1, set, col), self.term([row, col]));
             let multiply = self.code.dialect.compiler.matrix_product();
             wgsl!(self.code, "{sum} = {multiply}({a}, {b}, {sum});");
+        }
+    }
+
+    fn promote(&self) {
+        for (sum, term) in self.sums().map(|at| (sum(at), self.term(at))) {
+            wgsl!(self.code, "{sum} = {sum} + {term};\n{term} = Sums();");
         }
     }
 }

@@ -187,10 +187,10 @@ fn join(windows: &mut Each<Window>, homes: &mut Each<Binding>, from: Binding, to
 fn parameters(kernel: &Kernel, task: &Task, matrices: Each<Placement>) -> Parameters {
     let no_groups = Groups::from_names(|_| 0);
     match *task {
-        Task::Copy { to, .. } => Parameters {
+        Task::Copy { from, to, order, .. } => Parameters {
             matrices,
             scalars: [0; 2],
-            size: [to.layout.rows() as u32, to.layout.cols() as u32, 0],
+            size: [to.layout.rows() as u32, order.unwrap_or(from).layout.cols() as u32, 0],
             batches: to.layout.batches().map(|count| count as u32),
             activates: false,
             order: TileOrder::from_names(|_| 0),

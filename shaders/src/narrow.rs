@@ -31,6 +31,12 @@ pub(crate) fn kernel(code: &Code, narrow: &Narrow) {
     wgsl!(code, "var<workgroup> found: array<u32, {}>;", Narrow::THREADS);
     from.declare_load();
     declare_encode(code, DType::F32, narrow.to);
+    code.lines(
+        "
+        fn pack(low: vec4<u32>, high: vec4<u32>) -> vec4<u32> {
+            return vec4(low.xz, high.xz) | (vec4(low.yw, high.yw) << vec4(16u));
+        }",
+    );
     let greater = Narrow::greater(code.named("largest"), code.named("bits"));
     wgsl!(code, "\nfn greater(largest: u32, bits: u32) -> u32 {{\n    return {greater};\n}}");
 
@@ -86,14 +92,19 @@ pub(crate) fn kernel(code: &Code, narrow: &Narrow) {
 
         wgsl!(code, "\n// The rounded row.\nlet factor = bitcast<f32>({factor});");
         each_vector(&|| {
-            for (name, first) in [("low", 0), ("high", 4)] {
-                let elements = list((first..first + 4).map(|nth| format!("e{nth}")));
-                wgsl!(code, "let {name} = encode(vec4({elements}) * factor);");
+            for nth in 0..Narrow::PACK {
+                wgsl!(code, "let bits{nth} = bitcast<u32>(e{nth} * factor);");
             }
-            to.store(
-                to.item(row, col),
-                "vec4(low.xz, high.xz) | (vec4(low.yw, high.yw) << vec4(16u))",
-            );
+            for (index, part) in (0..).zip(narrow.parts) {
+                let value = |nth| match part.bits(code.named(format!("bits{nth}"))) {
+                    (bits, None) => format!("bitcast<f32>({bits})"),
+                    (bits, Some(less)) => format!("bitcast<f32>({bits}) - bitcast<f32>({less})"),
+                };
+                let [low, high] =
+                    [0..4, 4..8].map(|it| format!("encode(vec4({}))", list(it.map(value))));
+                let col = col + Narrow::part_pitch(cols).times(index);
+                to.store(to.item(row, col), &format!("pack({low}, {high})"));
+            }
         });
     });
 }

@@ -20,6 +20,11 @@ pub(crate) trait Multiplier<'a> {
     fn read_fragments(&self, starts: [Index<'a>; 2], slice: u32, set: u32);
 
     fn multiply(&self, set: u32);
+
+    /// Adds the current tile's sums to the totals, and clears them.
+    fn promote(&self) {
+        unreachable!("no policy promotes these sums")
+    }
 }
 
 /// Declares all that comes before the entry point, and gives the stages of A and B.
@@ -94,9 +99,10 @@ pub(crate) fn mainloop<'a>(
             multiplier.read_fragments(starts, slice, set);
         }
         Step::Multiply { set } => multiplier.multiply(set),
+        Step::Promote => multiplier.promote(),
         Step::Hint(_) => {}
         Step::Advance => wgsl!(code, "k_tile++;\nif {} >= {} {{ break; }}", k(0), work.k_end),
-        Step::CopyAsync { .. } | Step::Wait { .. } | Step::Promote => {
+        Step::CopyAsync { .. } | Step::Wait { .. } => {
             unreachable!("no WGSL policy has {step:?}")
         }
     };

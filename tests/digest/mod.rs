@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use anygemm_core::internal::narrow::Narrow;
+use anygemm_core::internal::narrow::{Narrow, Part};
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::target::Target;
 
@@ -37,6 +37,11 @@ pub fn of(
 pub fn narrowing() -> [Kernel; 3] {
     use anygemm_core::DType::{Bf16, F16, F32};
     [(F32, F16, false, false), (F32, Bf16, true, true), (Bf16, F16, true, false)].map(
-        |(from, to, transposes, batched)| Kernel::Narrow(Narrow { from, to, transposes, batched }),
+        |(from, to, transposes, batched)| {
+            let is_split = (from, to) == (F32, F16);
+            let parts: &[_] =
+                if is_split { &[Part::Low, Part::FiniteHigh, Part::High] } else { &[Part::Whole] };
+            Kernel::Narrow(Narrow { from, to, transposes, batched, parts })
+        },
     )
 }

@@ -51,7 +51,7 @@ test("f32 reaches subgroup matrices by permission, even past the range of f16", 
   assert.ok(!gpu.kernels(a, b).some(usesMatrices));
   const kernel = gpu.kernels(a, b, { compute: "f16" }).find(usesMatrices);
   check(await gpu.matmul(a, b, { compute: "f16", kernel }), times(a, b));
-  await assert.rejects(gpu.matmul(a, b, { compute: "f8" }), /exact, tf32, f16/);
+  await assert.rejects(gpu.matmul(a, b, { compute: "f8" }), /exact, tf32, split/);
 });
 
 test("subgroup matrices on 8-bit floats and quantised weights", async () => {

@@ -37,9 +37,16 @@ pub fn kernel<'k>(narrow: &Narrow, copy: &Copy<'k>) {
 
     ptx.comment("The rounded row.");
     each_vector(&|col, values| {
-        let scaled: Vec<_> = values.iter().map(|&it| it * factor.cast(Type::F32)).collect();
         let to = to.from([ptx.u32(0), col]);
-        to.at([0, 0]).store(&Value::narrow(&scaled, narrow.to), VECTOR_BYTES, to.has([0, 0]));
+        for (index, part) in (0..).zip(narrow.parts) {
+            let value = |&element: &Value<'k>| {
+                let (bits, less) = part.bits((element * factor.cast(Type::F32)).cast(Type::U32));
+                less.map_or(bits.cast(Type::F32), |it| bits.cast(Type::F32) - it.cast(Type::F32))
+            };
+            let words = Value::narrow(&values.iter().map(value).collect::<Vec<_>>(), narrow.to);
+            let skipped = Narrow::part_pitch(copy.cols).wide() * (index * narrow.to.size());
+            Address::global(to.address + skipped).store(&words, VECTOR_BYTES, to.has([0, 0]));
+        }
     });
 }
 

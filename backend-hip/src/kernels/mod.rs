@@ -114,6 +114,16 @@ fn narrowing(code: &Code, narrow: &Narrow) {
     code.function("row_place(u32 thread)", narrow.position(thread));
     code.function("greater(u32 largest, u32 bits)", [Narrow::greater(largest, bits)]);
     code.function("factors(u32 largest)", Narrow::factors(largest));
+    code.constants(&[("PARTS", narrow.parts.len() as u32)]);
+    code.function("part_pitch(u32 cols)", [Narrow::part_pitch(code.named("cols"))]);
+    code.block("\nDEVICE f32 part_of(u32 part, u32 bits)", || {
+        for (index, part) in narrow.parts.iter().enumerate() {
+            let (bits, less) = part.bits(bits);
+            let less = less.map_or(String::new(), |it| format!(" - cast<f32>({it})"));
+            cpp!(code, "if (part == {index}) return cast<f32>({bits}){less};");
+        }
+        code.lines("__builtin_unreachable();");
+    });
     job::declare_smem(code, Narrow::SMEM_BYTES, 16);
     code.part(include_str!("cpp/narrow.h"));
 }

@@ -31,8 +31,11 @@ pub fn cases() -> Vec<Case> {
         (Bf16, Flavour { groups: three, ..plain }, LINEAR, [20, 72, 96]),
     ];
     let mut cases = Vec::new();
-    for compute in [Compute::F16, Compute::Bf16] {
+    for compute in [Compute::F16, Compute::Bf16, Compute::Split] {
         for (nth, (precision, flavour, orders, size)) in kinds.into_iter().enumerate() {
+            if compute == Compute::Split && (precision, flavour.weights) != (F32, None) {
+                continue;
+            }
             let flavour = Flavour { compute: Some(compute), ..flavour };
             let name = format!("compute/{precision}/{}/{nth}", flavour.words().join("/"));
             let check = move |device: &Device| {
@@ -41,13 +44,18 @@ pub fn cases() -> Vec<Case> {
                 on_each_type(device, &Trial::new(problem, Fill::Model)?)
             };
             let case = Case::new(name, precision, check);
-            cases.push(if nth < 2 && compute == Compute::F16 { case } else { case.slow() });
+            cases.push(if matches!((nth, compute), (1, Compute::F16) | (0, Compute::Split)) {
+                case
+            } else {
+                case.slow()
+            });
         }
         let far_apart = move |device: &Device| lines_far_apart(device, compute);
         cases.push(
             Case::new(format!("compute/in-{compute}/lines-far-apart"), F32, far_apart).slow(),
         );
     }
+    cases.push(Case::new("compute/in-split/infinities", F32, infinities).slow());
     cases
 }
 
@@ -80,4 +88,13 @@ fn lines_far_apart(device: &Device, compute: Compute) -> Result<()> {
     let mut trial = Trial { a, b, ..usual };
     trial.judge.tolerance = crate::judge::Tolerance::WorstCase;
     on_each_type(device, &trial)
+}
+
+/// They meet low parts that are zero, and ones of the other sign. One row has nothing else.
+fn infinities(device: &Device) -> Result<()> {
+    let problem = Problem::contiguous(Precision::F32, 4, 3, 40)?.with_compute(Compute::Split);
+    let special = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1.0];
+    let a = Grid::new(4, 40, |row, col| if col == 9 { special[row] } else { f64::from(row == 1) });
+    let b = Grid::new(40, 3, |_, col| [2.0, 1.0 - 2_f64.powi(-15), 0.0][col]);
+    on_each_type(device, &Trial::of(problem, a, b))
 }

@@ -224,7 +224,7 @@ impl CopyArguments {
             order,
             last: from.layout.cols().saturating_sub(1) as u32,
             rows: to.layout.rows() as u32,
-            cols: to.layout.cols() as u32,
+            cols: rows[0].unwrap_or(*from).layout.cols() as u32,
             outer: to.layout.batches()[0] as u32,
             inner: to.layout.batches()[1] as u32,
         }

@@ -2,13 +2,16 @@
 //!
 //! A pass finds the largest finite magnitude in each row of A, or column of B, and writes that line times a
 //! power of two that brings it near the top of f16. The product's epilogue takes the inverse as a scale.
+//!
+//! Under `split`, an element is its high 11 bits and what they leave. Each copy has three such parts side by
+//! side along k, so that one product of f16 sums `low·high + high·low + high·high`.
 
 use super::index::{Axis, Int};
 use super::instruction::Family;
 use super::operands::Slot;
 use super::smem::VECTOR_BYTES;
 use super::target::Target;
-use super::types::Types;
+use super::types::{Minifloat, Types};
 use crate::{Compute, DType, Problem};
 
 /// A line's largest magnitude is scaled to at least 2 to this power, and to less than twice that.
@@ -20,14 +23,16 @@ const BIAS: u32 = 127;
 /// The types that `problem`'s kernels may have besides its own, on the tensor cores of `target`.
 pub fn permitted(target: &Target, problem: &Problem) -> impl Iterator<Item = Types> {
     let narrow: &[_] = match problem.compute() {
-        Compute::F16 => &[DType::F16],
+        Compute::Split if (problem.a().dtype(), problem.b().format()) != (DType::F32, None) => &[],
+        Compute::Split if problem.b().dtype() != DType::F32 => &[],
+        Compute::Split | Compute::F16 => &[DType::F16],
         Compute::Bf16 => &[DType::F16, DType::Bf16],
         _ => &[],
     };
     let has_instruction = |types: &Types| {
         target.instructions.iter().any(|it| it.family != Family::Fma && it.takes(types))
     };
-    let types = problem.types();
+    let types = Types { split: problem.compute() == Compute::Split, ..problem.types() };
     let is_needed = !has_instruction(&types) && types.sparse().is_none();
     let each = narrow.iter().filter_map(move |&to| narrowed(types, to));
     each.filter(move |it| is_needed && has_instruction(it))
@@ -49,6 +54,11 @@ fn narrowed(mut types: Types, to: DType) -> Option<Types> {
     Some(Types { a: to, b: to, ..types })
 }
 
+/// The k of a kernel of these types, for a problem that has `k`.
+pub fn depth(types: &Types, k: usize) -> usize {
+    if types.split { 3 * k.next_multiple_of(Narrow::PACK as usize) } else { k }
+}
+
 /// The kernel of that pass. It copies a matrix with any strides into aligned rows, and fills the last
 /// vector of each with zeros. The rows of a batch's matrices follow each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,6 +69,47 @@ pub struct Narrow {
     /// whose columns are contiguous, or whose rows are short.
     pub transposes: bool,
     pub batched: bool,
+    /// What the copy has of each element. Each part has a whole number of vectors in a row.
+    pub parts: &'static [Part],
+}
+
+/// An f32 that is made of an element, and then rounded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    Whole,
+    /// The bits that an f16 holds.
+    High,
+    /// The same, but zero for an infinity or NaN. Those then meet no low part, which could be zero or have the other sign.
+    FiniteHigh,
+    /// What is left of a finite element.
+    Low,
+}
+
+impl Part {
+    /// Those of the input whose lines count this axis, in a kernel of these types.
+    pub fn of(types: &Types, along: Axis) -> &'static [Self] {
+        match (types.split, (along == Axis::M) != types.transposed) {
+            (false, _) => &[Self::Whole],
+            (true, true) => &[Self::Low, Self::FiniteHigh, Self::High],
+            (true, false) => &[Self::FiniteHigh, Self::Low, Self::High],
+        }
+    }
+
+    /// Given the `bits` of a scaled element, those of this part, or of two f32 whose difference it is.
+    pub fn bits<I: Int>(self, bits: I) -> (I, Option<I>) {
+        const DROPPED: u32 = 1 << (MANTISSA_BITS - Minifloat::F16.mantissa_bits);
+        let (high, zero) = (bits.plus(DROPPED / 2).over(DROPPED).times(DROPPED), bits.constant(0));
+        match self {
+            Self::Whole => (bits, None),
+            Self::High => (if_finite(bits, high, bits), None),
+            Self::FiniteHigh => (if_finite(bits, high, zero), None),
+            Self::Low => (if_finite(bits, bits, zero), Some(if_finite(bits, high, zero))),
+        }
+    }
+}
+
+fn if_finite<I: Int>(bits: I, then: I, otherwise: I) -> I {
+    bits.modulo(1 << 31).if_below(bits.constant(0xff << MANTISSA_BITS), then, otherwise)
 }
 
 impl Narrow {
@@ -78,6 +129,11 @@ impl Narrow {
         Self::THREADS / self.rows()
     }
 
+    /// The elements from one part of a row to the next, for a source of so many `cols`.
+    pub fn part_pitch<I: Int>(cols: I) -> I {
+        cols.plus(Self::PACK - 1).over(Self::PACK).times(Self::PACK)
+    }
+
     /// A thread's row in its block, and its lane there.
     pub fn position<I: Int>(&self, thread: I) -> [I; 2] {
         [thread.modulo(self.rows()), thread.over(self.rows())]
@@ -86,8 +142,7 @@ impl Narrow {
     /// The greater of a magnitude and that of an f32, as bits. Infinities and NaN don't count: they stay what they are.
     pub fn greater<I: Int>(largest: I, bits: I) -> I {
         let magnitude = bits.modulo(1 << 31);
-        let infinity = bits.constant(0xff << MANTISSA_BITS);
-        magnitude.if_below(infinity, largest.if_below(magnitude, magnitude, largest), largest)
+        if_finite(bits, largest.if_below(magnitude, magnitude, largest), largest)
     }
 
     /// The bits of what a line with this `largest` magnitude is multiplied by, and of its scale. That is the
@@ -95,6 +150,8 @@ impl Narrow {
     pub fn factors<I: Int>(largest: I) -> [I; 2] {
         let (exponent, least) = (largest.over(1 << MANTISSA_BITS), largest.constant(TOP_EXPONENT));
         let exponent = exponent.if_below(least, least, exponent);
+        // A line of zeros may have an infinity, which a scale that underflows would make NaN.
+        let exponent = largest.if_below(largest.constant(1), largest.constant(BIAS), exponent);
         [largest.constant(2 * BIAS + TOP_EXPONENT) - exponent, exponent]
             .map(|it| it.times(1 << MANTISSA_BITS))
     }

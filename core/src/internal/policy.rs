@@ -1,8 +1,9 @@
 //! All that an emitter needs to know to write a product kernel.
 
 pub use super::access::{Access, Placed};
-use super::index::Shape;
+use super::index::{Axis, Shape};
 use super::instruction::{Family, Instruction};
+use super::narrow::Part;
 use super::operands::Slot;
 use super::packing::Packing;
 use super::pipeline::Pipeline;
@@ -223,7 +224,8 @@ impl Policy {
         const F64: u32 = 8;
         const BUSY_ROWS: u32 = 16;
         let of_type = if self.types.accumulator == DType::F64 { F64 } else { 1 };
-        of_type.max(BUSY_ROWS / self.tile.m.min(self.tile.n)).into()
+        let parts = Part::of(&self.types, Axis::M).len() as u64;
+        parts * u64::from(of_type.max(BUSY_ROWS / self.tile.m.min(self.tile.n)))
     }
 
     pub const fn teams(&self) -> u32 {

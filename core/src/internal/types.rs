@@ -23,6 +23,8 @@ pub struct Types {
     pub tf32: bool,
     /// Whether A is a copy that a pass has [narrowed](super::narrow) to its type above, and whether B is.
     pub narrowed: [bool; 2],
+    /// Whether those copies have each element in parts. Their tiles are then promoted, as tensor cores truncate sums.
+    pub split: bool,
     pub batching: Batching,
     /// How one operand is quantised or sparse, and the axis that counts its columns: n for B, and m where the
     /// operands are swapped. Its type above is the other operand's, to which a weight may be rounded.

@@ -33,8 +33,10 @@ DEVICE void run(const Arguments& args) {
 
     for (u32 col = lane * PACK; col < cols; col += LANES * PACK) {
         const Array<f32, PACK> values = load_vector(copy, from, col);
-        Array<To, PACK> rounded;
-        UNROLL for (u32 i = 0; i < PACK; i++) rounded[i] = convert<To>(values[i] * cast<f32>(factor));
-        store(to + col * sizeof(To), rounded);
+        UNROLL for (u32 part = 0; part < PARTS; part++) {
+            Array<To, PACK> rounded;
+            UNROLL for (u32 i = 0; i < PACK; i++) rounded[i] = convert<To>(part_of(part, cast<u32>(values[i] * cast<f32>(factor))));
+            store(to + (part * part_pitch(cols)[0] + col) * sizeof(To), rounded);
+        }
     }
 }

@@ -166,9 +166,9 @@ impl Kernel {
                     "Copies a matrix of {element_bytes}-byte elements into aligned rows{how}."
                 )]
             }
-            Self::Narrow(Narrow { from, to, .. }) => {
+            Self::Narrow(Narrow { from, to, parts, .. }) => {
                 vec![format!(
-                    "Rounds a matrix of {from} to {to}, after a power of two for each row."
+                    "Rounds a matrix of {from} to {to}, after a power of two for each row. The copy has {parts:?}."
                 )]
             }
             Self::Reduce(Reduce { tile: [rows, cols], .. }) => {
@@ -193,8 +193,8 @@ impl Kernel {
 
     /// What a kernel that copies moves for each byte that it writes, over what a repack does. Narrowing reads its source twice.
     pub fn copy_traffic(&self) -> f64 {
-        let Self::Narrow(Narrow { from, to, .. }) = self else { return 1.0 };
-        0.5 + f64::from(from.size()) / f64::from(to.size())
+        let Self::Narrow(Narrow { from, to, parts, .. }) = self else { return 1.0 };
+        0.5 + f64::from(from.size()) / f64::from(to.size()) / parts.len() as f64
     }
 
     /// Those that copy have none.

@@ -48,7 +48,9 @@ impl Operands {
             // Kernels meet the sorted copy.
             product.a.layout = in_aligned_rows(product.a.layout).0;
         }
-        let narrowed = |rows| in_aligned_rows(Layout::row_major(types.a, rows, problem.k())).0;
+        let narrowed = |rows| {
+            in_aligned_rows(Layout::row_major(types.a, rows, narrow::depth(&types, problem.k()))).0
+        };
         if types.narrowed[0] {
             product.a.layout = narrowed(problem.m());
         }

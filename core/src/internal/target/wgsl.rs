@@ -33,6 +33,10 @@ pub enum Compiler {
 }
 
 impl Compiler {
+    pub const fn is_a_browsers(self) -> bool {
+        matches!(self, Self::Browser | Self::Chromium)
+    }
+
     /// Its function that multiplies cooperative matrices.
     pub const fn matrix_product(self) -> &'static str {
         match self {

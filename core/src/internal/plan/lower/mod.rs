@@ -112,6 +112,15 @@ impl<'a> Lowering<'a> {
     ) -> Result<(), Refusal> {
         product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
         self.check_output(&product.d, policy.d)?;
+        if let Some([from, order]) = product.unsorted.take() {
+            let sorted = self.copy(from, Some(order), false)?;
+            if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
+        }
+        for along in [Axis::M, Axis::N].into_iter().filter(|&it| policy.types.narrowed[it as usize])
+        {
+            self.narrow(&mut product, along)?;
+        }
+
         let (tile, resident) = (policy.cluster_tile(), policy.resident(self.target));
         let (order, tiles) = product.tiling(tile, resident);
         let split = match self.choice.split {
@@ -124,14 +133,6 @@ impl<'a> Lowering<'a> {
             Partition::new(self.grid(tiles)?, product.size().k.div_ceil(tile.k), split, resident);
         let has_slots = partition.tail() > 0 && !policy.joins();
 
-        if let Some([from, order]) = product.unsorted.take() {
-            let sorted = self.copy(from, Some(order), false)?;
-            if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
-        }
-        for along in [Axis::M, Axis::N].into_iter().filter(|&it| policy.types.narrowed[it as usize])
-        {
-            self.narrow(&mut product, along)?;
-        }
         let evicts = !has_slots && self.evicts(&policy, &product);
         self.input(0, &mut product.a, policy.a, evicts && !self.choice.swapped)?;
         self.input(1, &mut product.b, policy.b, evicts && self.choice.swapped)?;

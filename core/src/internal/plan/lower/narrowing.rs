@@ -4,7 +4,7 @@ use super::{Lowering, Refusal};
 use crate::internal::batch::Batching;
 use crate::internal::index::Axis;
 use crate::internal::launch::Slot;
-use crate::internal::narrow::Narrow;
+use crate::internal::narrow::{self, Narrow, Part};
 use crate::internal::plan::{Kernel, Operand, Product, Task};
 use crate::internal::policy::Placed;
 use crate::{DType, Layout};
@@ -22,7 +22,8 @@ impl Lowering<'_> {
         };
         let (lines, repeat) = (placed.lines(Axis::K), input.layout.repeat());
         let (rows, cols, batches) = (lines.rows(), lines.cols(), lines.batches());
-        let to = Layout::row_major(types.a, rows, cols).with_batches(batches, [0, 0]);
+        let depth = i32::try_from(narrow::depth(&types, cols)).map_err(|_| Refusal::TooLarge)?;
+        let to = Layout::row_major(types.a, rows, depth as usize).with_batches(batches, [0, 0]);
         let to = self.reserve_like(to)?;
         let copy = Operand { layout: to.layout.repeated(repeat), ..to };
         if along == Axis::M {
@@ -49,6 +50,7 @@ impl Lowering<'_> {
             to: types.a,
             transposes: placed.major() != Axis::K || cols < SHORT_ROW || is_crowded,
             batched: types.batching != Batching::Single,
+            parts: Part::of(&types, along),
         };
         // Either takes any strides, so a plan makes do with the one that it holds.
         let lacks = self.planned && !self.kernels.contains(&Kernel::Narrow(narrow));

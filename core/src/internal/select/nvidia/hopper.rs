@@ -130,8 +130,9 @@ fn policy(
         _ => (2, m),
     };
     let wave_tile = Shape::new(rows, n, wgmma.shape.k);
-    let promotes =
-        wgmma.sums_short() || (is_narrow && packing.is_some_and(|it| scales_sums(it, wgmma)));
+    let promotes = wgmma.sums_short()
+        || types.split
+        || (is_narrow && packing.is_some_and(|it| scales_sums(it, wgmma)));
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
     let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };

@@ -93,7 +93,7 @@ pub const QUANTISED_MMA: &[Row] = &[
     quantised([32, 8], 4, [2, 5], 3),
 ];
 
-/// For sums that take twice the registers: f64, and the 8-bit floats with their promotion.
+/// For sums that take twice the registers: f64, and those that are promoted.
 pub const MMA_WIDE_SUMS: &[Row] = &[
     loading(DoubleBuffer, [64, 64], [32, 32], 64, 1),
     loading(Basic, [64, 64], [32, 32], 64, 1),

@@ -26,7 +26,7 @@ fn table(instruction: Instruction, operands: &Operands) -> &'static [Row] {
     match instruction.family {
         Family::Fma if is_f64 || operands.types.scale_blocks.is_some() => FMA_WIDE_SUMS,
         Family::Fma => FMA,
-        _ if is_f64 || instruction.sums_short() => MMA_WIDE_SUMS,
+        _ if is_f64 || instruction.sums_short() || operands.types.split => MMA_WIDE_SUMS,
         _ => MMA,
     }
 }
@@ -34,7 +34,9 @@ fn table(instruction: Instruction, operands: &Operands) -> &'static [Row] {
 /// The rows that read only vectors, for cards whose fastest instruction is this one.
 fn fast_rows(target: &Target, instruction: Instruction, operands: &Operands) -> Vec<Row> {
     let has_wgmma = self::instruction(target, Family::Wgmma, false, operands).is_some();
-    if has_wgmma || instruction.family != Family::MmaSync || instruction.a.size() != 2 {
+    let is_plain =
+        instruction.family == Family::MmaSync && instruction.a.size() == 2 && !operands.types.split;
+    if has_wgmma || !is_plain {
         return Vec::new();
     }
     let in_registers = |row: &Row| Row { schedule: DoubleBuffer, stages: [2, 2], ..*row };
@@ -149,7 +151,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     };
     // Single elements each take a register and an address of their own.
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
-    let promotes = instruction.sums_short() || types.scale_blocks.is_some();
+    let promotes = instruction.sums_short() || types.split || types.scale_blocks.is_some();
     let crowded =
         gathers || (row.blocks > 4 && (promotes || instruction.accumulator == DType::F64));
     let blocks = if crowded { row.blocks.div_ceil(2) } else { row.blocks };

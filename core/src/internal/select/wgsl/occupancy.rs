@@ -25,7 +25,9 @@ pub(super) fn registers(policy: &Policy) -> u32 {
 
 fn sum_words(policy: &Policy) -> u32 {
     match policy.instruction.family {
-        Family::Cooperative => policy.tile.m * policy.tile.n / policy.threads,
+        Family::Cooperative => {
+            (policy.tile.m * policy.tile.n / policy.threads) << u32::from(policy.types.split)
+        }
         _ => policy.thread_tile().iter().product::<u32>() * (policy.types.accumulator.size() / 4),
     }
 }

@@ -7,7 +7,7 @@ use crate::internal::policy::{Access, Aliasing, Decoding, Mainloop, Placed, Poli
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
-use crate::internal::target::Target;
+use crate::internal::target::{Arch, Target};
 use crate::internal::types::Types;
 use crate::{DType, Schedule, SmemLayout};
 
@@ -97,7 +97,11 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let by_threads = thread_instruction(&operands.types);
     let mut rows: Vec<_> = BY_THREADS.iter().map(|&row| (by_threads, row)).collect();
     if let Some(by_waves) = matrix_instruction(target, &operands.types) {
-        rows.extend(BY_WAVES.iter().map(|row| (by_waves, row.scaled(by_waves))));
+        // Promotion takes a second set of sums, and adds matrices, which browsers can't.
+        let adds = matches!(target.arch, Arch::Wgsl(it) if !it.compiler.is_a_browsers());
+        let suits =
+            |row: &&Row| !operands.types.split || (adds && row.part[0] * row.part[1] <= 64 * 32);
+        rows.extend(BY_WAVES.iter().filter(suits).map(|row| (by_waves, row.scaled(by_waves))));
     }
     let mut policies = Vec::new();
     for (instruction, row) in rows {
@@ -199,7 +203,7 @@ fn policy(
         mainloop: Mainloop::Stepped {
             slots: row.slots,
             thread_tile,
-            promotes: false,
+            promotes: by_waves && operands.types.split,
             teams: 1,
             decoding: Decoding::IntoStages,
         },
