@@ -244,7 +244,7 @@ macro_rules! chips {
 }
 chips!(sm_75, sm_80, sm_89, sm_90a);
 
-/// Those that take the kernels of an older chip.
+/// The chips that take the kernels of an older one. The layer `ptx-later` runs them.
 mod later {
     use super::assemble;
 

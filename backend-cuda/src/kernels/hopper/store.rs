@@ -27,7 +27,7 @@ use crate::ptx::{Address, Type, Value};
 const ELEMENTS_PER_BATCH: u32 = 4;
 /// With so many sums, a thread has few registers left for the epilogue.
 const MANY_SUMS: usize = 160;
-/// Those of 32 columns of two fragments.
+/// The runs that a thread has in 32 columns of two fragments.
 const RUNS_PER_BRANCH: usize = 16;
 /// A held box leaves after every so many k tiles.
 const K_TILES_PER_BOX: u32 = 2;

@@ -13,7 +13,7 @@ use crate::ptx::{Address, Transfer, Value};
 
 /// A thread's part: one column's vector in some of the lines, and perhaps its record.
 pub struct Kept<'k> {
-    /// From the thread's column on.
+    /// From the thread's column on, which is always one that the weights have.
     planes: Planes<'k>,
     copy: TileCopy,
     /// The columns of a tile.

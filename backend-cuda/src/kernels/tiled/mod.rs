@@ -106,7 +106,7 @@ struct Mainloop<'m, 'k> {
     k_left: Value<'k>,
     tiles_left: Value<'k>,
     stage: Value<'k>,
-    /// Those of the tile that is being copied.
+    /// The copies of the tile on its way in that haven't started yet.
     transfers: RefCell<Vec<Transfer<'k>>>,
 }
 

@@ -29,7 +29,7 @@ pub struct Unpacker<'k> {
     /// Bytes from a stage's start: to the vector whose address the lane gives to `ldmatrix`, and to its records.
     vector: Value<'k>,
     records: Value<'k>,
-    /// Those of the factors of the lane's columns, if the kernel has them.
+    /// The inverse of the factor of each of the lane's columns, if the kernel has factors.
     inverses: Vec<Option<Value<'k>>>,
     /// The words that have been read of the current chunk, by their address. Each is read when a slice first needs it.
     read: RefCell<HashMap<u32, Vec<Value<'k>>>>,
