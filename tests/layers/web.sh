@@ -22,7 +22,9 @@ build_package() {
     export CARGO_TARGET_DIR=$PWD/target/cross
     local folder
     for folder in web tests/web; do
-        npm --prefix $folder ci --silent --no-audit
+        # npm writes this file last. An earlier layer has usually installed all.
+        [[ $folder/node_modules/.package-lock.json -nt $folder/package-lock.json ]] ||
+            npm --prefix $folder ci --silent --no-audit
     done
     npm --prefix web run --silent build
 }

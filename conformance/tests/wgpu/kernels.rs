@@ -7,6 +7,7 @@ use anygemm_conformance::cases;
 use anygemm_conformance::session::{self, Status};
 use anygemm_conformance::trial::Trial;
 use anygemm_core::internal::instruction::Family;
+use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::runner::Runner;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Class, DispatchLimits, Target, Wgsl};
@@ -42,11 +43,20 @@ fn dialect(gpu: &Wgpu) -> Wgsl {
     wgsl
 }
 
-/// Runs each kernel of the `families` once, going round the layouts, orientations and splits.
-fn each_kernel(gpu: &Wgpu, precision: Precision, families: &[Family], mut turn: usize) {
+fn of(family: Family) -> impl Fn(&Policy) -> bool {
+    move |policy| policy.instruction.family == family
+}
+
+/// Runs each kernel that is wanted once, going round the layouts, orientations and splits.
+fn each_kernel(
+    gpu: &Wgpu,
+    precision: Precision,
+    is_wanted: impl Fn(&Policy) -> bool,
+    mut turn: usize,
+) {
     let sample = problem([8; 3], types(precision), LIES[0]);
     let mut policies = select::kernels(gpu.target(), &sample).unwrap();
-    policies.retain(|policy| families.contains(&policy.instruction.family));
+    policies.retain(is_wanted);
     assert!(!policies.is_empty());
     for policy in policies {
         let (tile, swapped) = (policy.tile, turn % 4 == 3);
@@ -60,39 +70,46 @@ fn each_kernel(gpu: &Wgpu, precision: Precision, families: &[Family], mut turn: 
 
 #[test]
 fn f32_kernels() {
-    each_kernel(&FULL, Precision::F32, &[Family::Fma], 0);
+    each_kernel(&FULL, Precision::F32, of(Family::Fma), 0);
 }
 
 #[test]
 fn f16_kernels_without_features() {
-    each_kernel(&MINIMAL, Precision::F16, &[Family::Fma], 2);
+    each_kernel(&MINIMAL, Precision::F16, of(Family::Fma), 2);
 }
 
 #[test]
 fn i8_kernels() {
-    each_kernel(&FULL, Precision::I8, &[Family::Dot4], 4);
+    each_kernel(&FULL, Precision::I8, of(Family::Dot4), 4);
 }
 
 #[test]
 #[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
 fn cooperative_kernels() {
     for (precision, turn) in [(Precision::F16, 0), (Precision::Fp8, 2)] {
-        each_kernel(&FULL, precision, &[Family::Cooperative], turn);
+        each_kernel(&FULL, precision, of(Family::Cooperative), turn);
     }
 }
 
 #[test]
 #[ignore = "needs an adapter with cooperative matrices, such as Mesa 26's software Vulkan"]
 fn cooperative_kernels_assume_no_wave_size() {
-    let [narrowest, widest] = FULL.target().wave_sizes;
+    let [_, widest] = FULL.target().wave_sizes;
+    // Waves stand two by two, and in one or two rows of four. Mesa takes minutes to compile the larger
+    // kernels, whose waves share out their parts by the same code.
+    let is_small = |it: &Policy| {
+        let (part, matrix) = (it.wave_tile, it.instruction.shape);
+        let is_one_of_four = part.m * part.n == matrix.m * matrix.n && it.waves()[1] == 4;
+        of(Family::Cooperative)(it) && (it.schedule == Schedule::Basic || is_one_of_four)
+    };
     // Planned for other sizes, a block has too few waves, too many, or one for each two parts. The
     // first is also as on Metal.
     for (wave_sizes, fragments_from_vectors) in
-        [([1, narrowest / 2], false), ([2 * widest, 256], true), ([widest / 2, widest], true)]
+        [([1, widest], false), ([2 * widest, 256], true), ([widest / 2, widest], true)]
     {
         let arch = Arch::Wgsl(Wgsl { fragments_from_vectors, ..dialect(&FULL) });
         let gpu = FULL.with_target(Target { arch, wave_sizes, ..FULL.target().clone() });
-        each_kernel(&gpu, Precision::F16, &[Family::Cooperative], 0);
+        each_kernel(&gpu, Precision::F16, is_small, 0);
     }
 }
 
