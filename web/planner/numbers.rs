@@ -1,5 +1,5 @@
-//! A launch as a list of numbers, which `src/numbers.ts` reads. JSON would cost a `matmul` with a new
-//! launch a fifth of its time.
+//! A launch as a list of numbers, which `src/numbers.ts` reads. JSON would take longer to print
+//! and to parse, at every `matmul` with a new length, offset or alpha.
 //!
 //! A list among them starts with its length.
 
