@@ -15,7 +15,8 @@ use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Card, Sm, Target};
 use anygemm_core::internal::types::Types;
 use anygemm_core::{
-    Activation, DType, Layout, PlanOptions, Precision, Problem, Schedule, Split, WeightFormat,
+    Activation, Compute, DType, Layout, PlanOptions, Precision, Problem, Schedule, Split,
+    WeightFormat,
 };
 
 /// The `turn`th of many problems, which go through layouts, alignments, output types and C.
@@ -145,6 +146,9 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
     }
     kernels.extend(fused_set(target, 6));
     kernels.extend(digest::narrowing());
+    let split =
+        Problem::contiguous(Precision::F32, 4096, 4096, 4096).unwrap().with_compute(Compute::Split);
+    kernels.extend_from_slice(Plan::exact(target, &split, &PlanOptions::new()).unwrap().kernels());
     let mut seen = HashSet::new();
     kernels.retain(|kernel| seen.insert(*kernel));
     kernels

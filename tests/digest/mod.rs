@@ -19,6 +19,7 @@ pub fn of(
     for kernel in kernels {
         let kind = match kernel {
             Kernel::Repack(_) => "repack".into(),
+            Kernel::Narrow(_) => "narrow".into(),
             Kernel::Reduce(_) => "reduce".into(),
             Kernel::Product(it) => {
                 let weights = it.types.weights.map_or("", |_| ", weights");
