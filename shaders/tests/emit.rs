@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use anygemm_core::DType::{self, *};
 use anygemm_core::internal::instruction::Instruction;
+use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
 use anygemm_core::internal::policy::{Aliasing, Policy};
 use anygemm_core::internal::select;
@@ -162,7 +163,11 @@ fn check(target: &Target, translate: impl Fn(&str, &Module, &ModuleInfo)) {
         let source = emit(target, &kernel).unwrap().source;
         let (module, info) = validate(target, &source);
         assert!(Binding::of(&kernel).count() <= 8, "{kernel:?}");
-        let smem = if let Kernel::Product(policy) = kernel { policy.smem.size() } else { 0 };
+        let smem = match kernel {
+            Kernel::Product(policy) => policy.smem.size(),
+            Kernel::Narrow(_) => Narrow::SMEM_BYTES,
+            _ => 0,
+        };
         assert_eq!(bytes_in(&module, AddressSpace::WorkGroup), smem, "{kernel:?}");
         assert_eq!(bytes_in(&module, AddressSpace::Uniform) as usize, 4 * PARAMETER_WORDS);
         assert_eq!(module.entry_points[0].workgroup_size, [kernel.threads(), 1, 1]);
