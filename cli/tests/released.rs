@@ -97,7 +97,7 @@ fn its_tuning_file_is_followed_and_kept_whole() {
     };
     let cases: Vec<_> = include_str!("released/tuned.txt").lines().collect();
     let mut followed: Vec<_> = cases.par_iter().map(|case| planned(case, "--tuned")).collect();
-    assert_ne!(planned(cases[0], ""), followed[0]);
+    assert!(cases.iter().zip(&followed).any(|(case, tuned)| planned(case, "") != *tuned));
     let mut kept: Vec<_> = old.values().map(|winner| choice(winner, "kernel")).collect();
     followed.sort();
     kept.sort();

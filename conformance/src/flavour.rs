@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use anygemm::internal::{SCALE_BLOCK, Stored};
-use anygemm::{Activation, Compute, DType, Layout, Precision, Problem, Result};
+use anygemm::{Activation, Compute, DType, Error, Layout, Precision, Problem, Result};
 
 /// Whether A, B and D are column-major.
 pub type Orders = [bool; 3];
@@ -22,7 +22,6 @@ pub struct Flavour {
     /// Whether each column has a bias.
     pub bias: bool,
     pub activation: Option<Activation>,
-    /// It takes the place of the precision's tf32.
     pub compute: Option<Compute>,
 }
 
@@ -56,6 +55,17 @@ impl Scales {
 impl std::fmt::Display for Scales {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&format!("{self:?}-scaled").to_lowercase())
+    }
+}
+
+/// The permission that a precision and any `compute` give together.
+pub fn compute(precision: Precision, compute: Option<Compute>) -> Result<Compute> {
+    match (precision, compute) {
+        (Precision::Tf32, None | Some(Compute::Tf32)) => Ok(Compute::Tf32),
+        (Precision::Tf32, Some(other)) => Err(Error::InvalidArgument(format!(
+            "the precision tf32 computes in tf32, and not in {other}: use f32"
+        ))),
+        _ => Ok(compute.unwrap_or_default()),
     }
 }
 
@@ -105,8 +115,7 @@ impl Flavour {
             problem = problem.with_bias(Layout::row_major(output, 1, n))?;
         }
         problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
-        problem = problem.with_tf32(precision == Precision::Tf32);
-        Ok(self.compute.map_or(problem, |it| problem.with_compute(it)))
+        Ok(problem.with_compute(compute(precision, self.compute)?))
     }
 
     /// A word for each thing that the flavour has.

@@ -1,5 +1,6 @@
 //! Rounding inputs on their way to the tensor cores.
 
+use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::narrow::{Narrow, Part, TOP_EXPONENT};
 use anygemm_core::internal::plan::Plan;
@@ -94,5 +95,24 @@ fn splitting_pays_only_where_f16_is_much_the_faster() {
         [("sm_90a", Precision::F16), ("sm_80", Precision::F16), ("sm_89", Precision::F32)]
     {
         assert_eq!(precision(&Target::named(name).unwrap(), large), expected, "{name}");
+    }
+}
+
+#[test]
+fn an_invariant_plan_narrows_at_every_size() {
+    // Metal has matrices of f32 too, which sum as those of f16 do.
+    let instructions = [DType::F16, DType::F32].map(|it| Instruction::cooperative(8, it)).into();
+    let (metal, options) =
+        (Target { instructions, ..Wgsl::full() }, PlanOptions::new().invariant(true));
+    for target in [metal, Target::named("sm_80").unwrap()] {
+        for [m, n, k] in [[1, 1, 1], [512, 512, 512], [1_000_000, 1, 1]] {
+            let problem =
+                Problem::contiguous(Precision::F32, m, n, k).unwrap().with_compute(Compute::F16);
+            let choices = select::able(&target, &problem, &options).unwrap();
+            assert!(
+                !choices.is_empty()
+                    && choices.iter().all(|it| it.policy.types.narrowed == [true; 2])
+            );
+        }
     }
 }

@@ -99,7 +99,9 @@ fn speeds(f: &mut Formatter<'_>, survey: &Survey) -> fmt::Result {
     };
     writeln!(
         f,
-        "\nAgainst tuning, the default kernel takes {mean} longer on average, and {worst} at worst."
+        "\nAgainst tuning, in {} of {} products, the default kernel takes {mean} longer on average, and {worst} at worst.",
+        losses.len(),
+        survey.speeds.len()
     )
 }
 

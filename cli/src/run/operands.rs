@@ -162,8 +162,8 @@ impl Run {
         );
         let problem = Problem::of(*layouts, false)?;
         let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
-        let problem = problem.with_tf32(self.precision == Some(Precision::Tf32));
-        Ok(self.compute.map_or(problem, |it| problem.with_compute(it)))
+        let precision = self.precision.unwrap_or(Precision::F32);
+        Ok(problem.with_compute(anygemm_conformance::flavour::compute(precision, self.compute)?))
     }
 }
 

@@ -55,6 +55,7 @@ pub fn cases() -> Vec<Case> {
             Case::new(format!("compute/in-{compute}/lines-far-apart"), F32, far_apart).slow(),
         );
     }
+    cases.push(Case::new("compute/in-f16/large-alpha", F32, large_alpha).slow());
     cases.push(Case::new("compute/in-split/infinities", F32, infinities).slow());
     cases
 }
@@ -97,4 +98,13 @@ fn infinities(device: &Device) -> Result<()> {
     let a = Grid::new(4, 40, |row, col| if col == 9 { special[row] } else { f64::from(row == 1) });
     let b = Grid::new(40, 3, |_, col| [2.0, 1.0 - 2_f64.powi(-15), 0.0][col]);
     on_each_type(device, &Trial::of(problem, a, b))
+}
+
+/// Alpha times a row's scale is outside f32, and the result isn't.
+fn large_alpha(device: &Device) -> Result<()> {
+    let problem = Problem::contiguous(Precision::F32, 5, 9, 40)?.with_compute(Compute::F16);
+    [100, -100].into_iter().try_for_each(|exponent| {
+        let [a, b, alpha] = [exponent, -exponent, exponent / 2].map(|it| 2_f64.powi(it));
+        on_each_type(device, &Trial::of(problem, Grid::all(a), Grid::all(b)).scaled(alpha, 0.0))
+    })
 }

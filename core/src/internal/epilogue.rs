@@ -47,13 +47,20 @@ impl Types {
     /// The steps of [`result`](Self::result) before C's, for an emitter that adds C under a branch.
     #[inline]
     pub fn before_c<R: Real>(&self, sum: R, alpha: R, read: impl Fn(Slot) -> R) -> R {
-        let tops = self.narrowed.into_iter().filter(|&it| it).count() as u32 * TOP_EXPONENT;
-        let sum = if tops > 0 { sum * sum.number(1.0 / f64::from(1 << tops)) } else { sum };
         let line = |slot| self.lines.has(slot).then(|| read(slot));
         // The scale of the problem's A comes first, so that swapping changes no bit.
         let scales =
             [Slot::ScaleA, Slot::ScaleB].map(|it| if self.transposed { it.swapped() } else { it });
-        let factor = scales.into_iter().filter_map(line).fold(alpha, R::mul);
+        let scales = scales.into_iter().filter_map(line);
+        let tops = self.narrowed.into_iter().filter(|&it| it).count() as u32 * TOP_EXPONENT;
+        let (sum, factor) = match tops {
+            0 => (sum, scales.fold(alpha, R::mul)),
+            // The scales of narrowed inputs give back the true sum. With alpha, one alone could overflow.
+            _ => {
+                let lowered = sum * sum.number(1.0 / f64::from(1 << tops));
+                (scales.reduce(R::mul).map_or(lowered, |it| lowered * it), alpha)
+            }
+        };
         line(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias))
     }
 

@@ -63,8 +63,8 @@ pub struct Summation {
     promoted_k: Option<u32>,
     /// `wgmma` rounds a sum of 16-bit products as `mma.sync` does. It has its own ways with other types.
     rounds_as_wgmma: bool,
-    /// Whether an input is narrowed to bf16, and not to f16 or not at all.
-    narrows_to_bf16: bool,
+    /// Whether an input is narrowed, and whether that is to bf16.
+    narrows: [bool; 2],
 }
 
 /// The kinds of mainloop, each with the data that only it has.
@@ -183,7 +183,7 @@ impl Policy {
             instruction_k: shape.k,
             promoted_k: promotes.then_some(self.tile.k),
             rounds_as_wgmma: family == Family::Wgmma && (a.size() != 2 || sparse),
-            narrows_to_bf16: self.types.narrowed.contains(&true) && a == DType::Bf16,
+            narrows: [true, a == DType::Bf16].map(|it| it && self.types.narrowed.contains(&true)),
         })
     }
 

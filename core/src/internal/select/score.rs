@@ -92,7 +92,10 @@ pub(crate) fn score(
         [problem.a(), problem.b()].map(|it| it.span().map_or(0, |span| span.end - span.start));
     let reasonable =
         spans.into_iter().fold(2 * MOST_PARTIAL_BYTES, |sum, it| sum.saturating_add(2 * it));
-    if !options.names_kernel() && lowered.workspace > reasonable {
+    // An invariant plan that narrows has no kernel that doesn't.
+    let has_no_choice =
+        options.names_kernel() || (choice.invariant && policy.types.narrowed.contains(&true));
+    if !has_no_choice && lowered.workspace > reasonable {
         return Err(Refusal::Wasteful("copies of A and B", lowered.workspace));
     }
     Ok(microseconds)
