@@ -4,204 +4,204 @@
 
 crate::internal::select::coefficients::coefficients! {
     /// The share of memory's peak that a stream reaches.
-    memory_efficiency = 0.915,
+    memory_efficiency = 0.907,
     /// From one kernel's end to the next one's first load.
-    launch_us = 1.49,
+    launch_us = 1.45,
     /// What a kernel that leaves partial sums loses by not letting the next one start early.
-    unadmitted_us = 0.26,
+    unadmitted_us = 0.27,
 
     /// A repack's launch.
-    repack_us = 0.722,
+    repack_us = 0.651,
     /// The bytes that pass through memory for each that it copies. The cache often holds the copy.
-    repack_traffic = 1.49,
+    repack_traffic = 1.79,
 
     /// A reduce pass's launch.
-    reduce_us = 0.882,
+    reduce_us = 1.01,
     /// For each slot that its threads add in turn.
-    reduce_slot_us = 0.0335,
+    reduce_slot_us = 0.0449,
     /// For each of its blocks.
-    reduce_block_us = 0.000847,
+    reduce_block_us = 0.000851,
     /// The bytes that pass through memory for each of the slots'. The rest come from the cache.
-    reduce_traffic = 0.852,
+    reduce_traffic = 0.79,
 
     /// Instructions that decode a weight, if two of them take the same ones.
-    paired_decoding = 4.67,
+    paired_decoding = 4.9,
     /// The same for a weight of eight bits.
-    byte_decoding = 4.86,
+    byte_decoding = 5.09,
     /// The same for any other weight.
-    single_decoding = 7.62,
+    single_decoding = 7.16,
     /// Cycles for an element's exact GELU.
-    gelu_cycles = 0.365,
+    gelu_cycles = 0.345,
     /// For its SiLU or tanh GELU.
-    activation_cycles = 0.192,
+    activation_cycles = 0.203,
     /// For its value of a bias or a scale.
-    line_cycles = 0.0443,
+    line_cycles = 0.0461,
 
     /// Cycles to gather an element from a line whose others are gathered beside it.
-    gather_cycles = 0.0707,
+    gather_cycles = 0.18,
     /// The same against the grain, where each element is a request of its own.
-    scatter_cycles = 0.264,
+    scatter_cycles = 0.251,
     /// Cycles that the `vector` kernel takes for each of its FMAs'. Widening costs more than multiplying.
-    vector_per_fma = 3.88,
+    vector_per_fma = 3.81,
     /// The share of decoding that is left to it, since it scales sums and not weights.
-    vector_decoding = 0.239,
+    vector_decoding = 0.212,
     /// Cycles for each byte that it loads.
-    vector_byte_cycles = 0.00281,
+    vector_byte_cycles = 0.00255,
     /// Cycles that one of its steps waits for memory.
     vector_latency = 1160.0,
     /// What it takes beyond a launch.
-    vector_start_us = 0.343,
+    vector_start_us = 0.523,
     /// Its time over that of streaming its matrices.
-    vector_streaming = 1.04,
+    vector_streaming = 1.02,
     /// Cycles that a tiled kernel takes for each of its FMAs'.
-    tiled_per_fma = 1.03,
+    tiled_per_fma = 1.01,
     /// Cycles for each byte that it stages, whose loads share the FMAs' issue slots.
-    fma_byte_cycles = 0.0414,
+    fma_byte_cycles = 0.0423,
     /// The share of the tensor cores' time that also keeps the issue slots busy.
-    mma_issue = 1.23,
+    mma_issue = 1.13,
     /// Cycles of those slots for each staged byte.
-    mma_issue_byte_cycles = 0.00863,
+    mma_issue_byte_cycles = 0.0108,
     /// Cycles that a kernel takes for each of the tensor cores'.
-    tiled_per_mma = 0.47,
+    tiled_per_mma = 0.304,
     /// Cycles for which each staged byte keeps the tensor cores waiting.
-    mma_byte_cycles = 0.0176,
+    mma_byte_cycles = 0.0193,
     /// The share of a kernel's time that it takes more if each scheduler has one wave.
-    lone_wave = 0.027,
+    lone_wave = 0.0222,
     /// What decoding into fragments takes, over the time of its instructions.
-    unpacking = 0.812,
+    unpacking = 0.772,
     /// The same for bare codes.
-    bare_unpacking = 0.388,
+    bare_unpacking = 0.376,
     /// Cycles to scale one sum of a group of those.
-    scaled_sum_cycles = 0.022,
+    scaled_sum_cycles = 0.0206,
     /// The share of the tensor cores' time in which such a kernel can't decode.
-    unpacking_mma_issue = 0.733,
+    unpacking_mma_issue = 0.682,
     /// Cycles for each byte that its waves read from shared memory.
-    unpacking_byte_cycles = 0.00399,
+    unpacking_byte_cycles = 0.00494,
     /// Cycles for the barriers at which teams join.
-    team_join_cycles = 160.0,
+    team_join_cycles = 104.0,
     /// For each sum that a team hands over.
-    handed_sum_cycles = 0.0897,
+    handed_sum_cycles = 0.244,
     /// Cycles from a load to its data, which a kernel's stages share.
-    tiled_latency = 863.0,
+    tiled_latency = 790.0,
     /// The second barrier of each step under `basic`.
-    basic_barrier_cycles = 167.0,
+    basic_barrier_cycles = 123.0,
     /// The share of a lone block's step that doesn't hide behind that latency.
-    tiled_unhidden = 0.75,
+    tiled_unhidden = 0.816,
     /// What a tiled kernel takes beyond a launch.
-    tiled_start_us = 0.98,
+    tiled_start_us = 0.75,
     /// Its time over that of streaming. Between its barriers, fewer loads are in flight than memory needs.
-    tiled_streaming = 1.07,
+    tiled_streaming = 1.15,
     /// Cycles of the L2 cache for each line that a kernel with `mma.sync` touches.
-    tiled_line_cycles = 3.78,
+    tiled_line_cycles = 3.9,
     /// The further bytes that pass through memory for each that it stores in parts of sectors.
-    short_store_traffic = 1.57,
+    short_store_traffic = 2.13,
     /// Cycles for it to store a partial sum.
-    tiled_partial_cycles = 0.272,
+    tiled_partial_cycles = 0.199,
     /// Cycles to store an element from registers, along D's rows.
-    store_cycles = 0.28,
+    store_cycles = 0.173,
     /// The same for a run of four columns of weights.
-    store_run_cycles = 0.0771,
+    store_run_cycles = 0.0988,
     /// The same across D's rows.
-    store_across_cycles = 0.5,
+    store_across_cycles = 0.506,
     /// The same along rows that allow no vectors, so that each store fills a part of several sectors.
-    store_singly_cycles = 2.58,
+    store_singly_cycles = 1.41,
 
     /// Cycles of the L2 cache for a line that one cluster reads, if all multiprocessors ask.
-    own_line_cycles = 1.02,
+    own_line_cycles = 0.808,
     /// The same for a line of A that several read.
-    shared_a_line_cycles = 3.24,
+    shared_a_line_cycles = 3.26,
     /// The same for a line of B.
     shared_b_line_cycles = 2.03,
     /// The most lines that one multiprocessor takes in a cycle.
-    unit_lines_per_cycle = 0.487,
+    unit_lines_per_cycle = 0.486,
     /// Cycles of a step for a producer's barriers.
-    producer_cycles = 104.0,
+    producer_cycles = 111.0,
     /// For each box that it loads.
-    box_cycles = 74.4,
+    box_cycles = 72.8,
     /// For each line of a box that starts inside a sector.
-    unaligned_line_cycles = 0.753,
+    unaligned_line_cycles = 0.741,
     /// From a stage's release to its being full again.
-    refill_cycles = 1810.0,
+    refill_cycles = 1840.0,
     /// Cycles for each line that passes through shared memory, with dense or sparse operands.
-    smem_line_cycles = 0.762,
+    smem_line_cycles = 0.769,
     /// The share of the cache's time that slows the products down, since the card runs at its power limit.
-    moving_share = 0.0812,
+    moving_share = 0.0796,
     /// What that share grows by in a long run.
-    hot_moving_share = 0.048,
+    hot_moving_share = 0.0503,
     /// Cycles that a line which arrives by multicast costs in the same way.
-    multicast_line_cycles = 0.371,
+    multicast_line_cycles = 0.365,
     /// Cycles that `wgmma` takes for each of its peak's.
-    wgmma_per_peak = 1.13,
+    wgmma_per_peak = 1.14,
     /// The same for a consumer that promotes its sums, while a second one multiplies.
-    paired_promotion = 1.27,
+    paired_promotion = 1.28,
     /// The same for one that is alone at its tile.
-    lone_promotion = 2.03,
+    lone_promotion = 2.04,
     /// Cycles of a step for each column that has a block scale of its own.
-    column_scale_cycles = 1.53,
+    column_scale_cycles = 1.52,
     /// Cycles of a step that a consumer needs for its barriers and its chain of `wgmma`s.
-    consumer_cycles = 118.0,
+    consumer_cycles = 119.0,
     /// What waiting for each step's sums adds to that.
-    promotion_cycles = 229.0,
+    promotion_cycles = 233.0,
     /// The share of its decoding that a lone pair's waves wait for.
-    lone_decoding = 0.178,
+    lone_decoding = 0.189,
     /// The share of a pair's products that doesn't overlap its decoding.
-    decoding_unhidden = 0.451,
+    decoding_unhidden = 0.414,
     /// The share of decoding that is left to a kernel that scales its sums, and not its weights.
-    bare_decoding = 0.758,
+    bare_decoding = 0.763,
     /// Lines that TMA pads with zeros in a microsecond, for all multiprocessors together.
-    clipped_lines_per_us = 18100.0,
+    clipped_lines_per_us = 18400.0,
     /// The share of A that comes from memory again, if many clusters read it. Each half of the L2 cache fetches for itself.
     refetched_a = 0.56,
     /// The same for B.
-    refetched_b = 0.41,
+    refetched_b = 0.407,
     /// What a stream's time grows by, from a full card to a nearly idle one.
-    idle_streaming = 0.188,
+    idle_streaming = 0.179,
 
     /// A persistent kernel's barriers, tensor maps and first load.
-    persistent_start_us = 0.429,
+    persistent_start_us = 0.433,
     /// What starting as clusters adds.
-    multicast_start_us = 0.0712,
+    multicast_start_us = 0.0654,
     /// The steps that pass until its ring runs steadily.
-    first_steps = 1.29,
+    first_steps = 1.19,
     /// Cycles of its epilogue, besides those for each element.
-    epilogue_cycles = 121.0,
+    epilogue_cycles = 117.0,
     /// For each byte of D.
     staged_byte_cycles = 0.0543,
     /// For each box beyond those that the widest would make, where the tile's width rules those out.
-    narrow_box_cycles = 346.0,
+    narrow_box_cycles = 342.0,
     /// For each element that TMA can't store.
-    by_lanes_cycles = 0.127,
+    by_lanes_cycles = 0.13,
     /// The same if D's lines run across the tile's.
-    across_lanes_cycles = 0.19,
+    across_lanes_cycles = 0.192,
     /// The share of an epilogue that slows the other consumer's products under `pingpong`.
-    pingpong_unhidden = 0.422,
+    pingpong_unhidden = 0.42,
     /// Cycles that a producer takes to find its next tile.
-    seek_cycles = 145.0,
+    seek_cycles = 143.0,
     /// The share of the last tile's epilogue that the kernel's end waits for.
-    last_epilogue = 0.607,
+    last_epilogue = 0.61,
     /// Cycles to store a partial sum.
-    partial_cycles = 0.161,
+    partial_cycles = 0.147,
     /// The same under stream-K, whose blocks store twice and lose the cache by being out of step along k.
-    streamed_partial_cycles = 0.698,
+    streamed_partial_cycles = 0.694,
 
     /// What a small product takes from its first load to its last store, besides its steps and elements.
-    cluster_start_us = 0.0739,
+    cluster_start_us = 0.0714,
     /// What it takes more if the kernel before it leaves it no room to start early.
-    crowded_start_us = 0.351,
+    crowded_start_us = 0.388,
     /// What each later round of its blocks takes to start.
-    round_us = 1.85,
+    round_us = 1.82,
     /// What its blocks take to agree that their rings are free, if the sums land there.
-    free_ring_us = 0.191,
+    free_ring_us = 0.188,
     /// Cycles for each of a block's sums on its way to its owner.
-    joined_sum_cycles = 0.161,
+    joined_sum_cycles = 0.17,
     /// What that grows by if the owner is another block.
-    sent_sum_cycles = 0.0902,
+    sent_sum_cycles = 0.0877,
     /// Its time to store an element over that of a tiled kernel.
-    joined_store = 0.253,
+    joined_store = 0.215,
     /// A small product's time over that of streaming.
-    cluster_streaming = 1.08,
+    cluster_streaming = 1.06,
     /// What it adds to that, though the next kernel fetches meanwhile.
-    early_streaming_us = 0.934,
+    early_streaming_us = 0.975,
     /// What it adds again if the next kernel has too little room.
-    late_streaming_us = 0.203,
+    late_streaming_us = 0.186,
 }
