@@ -60,6 +60,34 @@ impl Judge {
         Self { problem, alpha: 1.0, beta: 0.0, tolerance: Tolerance::Rounding }
     }
 
+    /// The type to which A may be quantised.
+    pub fn quantised_to(&self) -> Option<DType> {
+        let (a, b) = (self.problem.a().dtype(), self.problem.b());
+        let to = match self.problem.compute() {
+            Compute::I8 => DType::I8,
+            Compute::Fp8 => DType::Fp8,
+            _ => return None,
+        };
+        let meets_bytes = b.format().map_or(b.dtype() == to, |it| it.sparse_type().is_none());
+        (meets_bytes && matches!(a, DType::F32 | DType::F16 | DType::Bf16)).then_some(to)
+    }
+
+    /// Of a row of A and a column of B.
+    pub fn sum(&self, a: &[f64], b: &[f64]) -> Sum {
+        let sum = Sum::of(a.iter().zip(b).map(|(a, b)| a * b));
+        if self.quantised_to().is_none() {
+            return sum;
+        }
+        // Sorted weights bring together any elements of a row.
+        let is_sorted = self.problem.b().format().is_some_and(|it| it.is_sorted());
+        let group = if is_sorted { a.len().max(1) } else { SCALE_BLOCK as usize };
+        let coarse = |(a, b): (&[f64], &[f64])| {
+            a.iter().fold(0.0, |most, it| it.abs().max(most))
+                * b.iter().map(|it| it.abs()).sum::<f64>()
+        };
+        Sum { coarse: a.chunks(group).zip(b.chunks(group)).map(coarse).sum(), ..sum }
+    }
+
     /// For the element that has this sum. `input` gives its C, its bias and the scales of its row
     /// and its column, of those that the problem has.
     pub fn allowed(&self, sum: Sum, input: impl Fn(Slot) -> f64) -> Allowed {
@@ -85,7 +113,7 @@ impl Judge {
                 // Each scale, and the bias, is one more rounding.
                 let more = types.lines.iter();
                 let epilogue = (2.0 + 0.5 * more.count() as f64) * epsilon(types.epilogue());
-                scaled(alpha.abs(), self.error_of_sum() * sum.magnitude)
+                scaled(alpha.abs(), self.error_of(sum))
                     + epilogue * terms.iter().map(|it| it.abs()).sum::<f64>()
             }
         };
@@ -113,20 +141,21 @@ impl Judge {
         Allowed { low, high }
     }
 
-    /// The error of a dot product, as a share of its magnitude.
-    fn error_of_sum(&self) -> f64 {
+    /// The error of a dot product.
+    fn error_of(&self, sum: Sum) -> f64 {
         let types = self.problem.types();
         let (k, worst) = (self.problem.k() as f64, matches!(self.tolerance, Tolerance::WorstCase));
         // Errors of random sign add up like a random walk. Tensor cores truncate, which doubles each.
         let summing = (8.0 + if worst { k } else { k.sqrt() }) * epsilon(types.accumulator);
         let of_random_signs = if worst { 1.0 } else { (8.0 / k.sqrt()).min(1.0) };
         let eight_bit = |dtype| matches!(dtype, DType::Fp8 | DType::Bf8);
+        // Tensor cores keep about 14 bits of sums of 8-bit floats, over as many as 128 terms.
+        let short_sums = if worst { 1.0 / 64.0 } else { 1.0 / 1024.0 };
         let narrowing = if types.tf32 {
             // Each factor may be truncated to 10 bits of mantissa.
             2.0 / 1024.0
         } else if eight_bit(types.a) && eight_bit(types.b) {
-            // Tensor cores keep about 14 bits of these sums, over as many as 128 terms.
-            if worst { 1.0 / 64.0 } else { 1.0 / 1024.0 }
+            short_sums
         } else if types.weights.is_some() && types.sparse().is_none() {
             // A weight may be rounded to A's type. Those errors too have random signs.
             epsilon(types.a) * of_random_signs
@@ -137,11 +166,21 @@ impl Judge {
         let converting = match self.problem.compute() {
             // Of each factor, and the product of their low parts.
             Compute::Split => 8.0 * epsilon(DType::F32),
-            Compute::F16 => epsilon(DType::F16),
+            Compute::F16 | Compute::I8 | Compute::Fp8 => epsilon(DType::F16),
             Compute::Bf16 => epsilon(DType::Bf16),
             _ => 0.0,
         };
-        summing + narrowing + converting * (1.0 + converting) * of_random_signs
+        // Half a step of the byte. fp8's steps are in proportion to the element, down to its subnormals.
+        let quantising = match self.quantised_to() {
+            Some(DType::I8) => of_random_signs * sum.coarse / 254.0,
+            Some(_) => {
+                of_random_signs * (sum.magnitude / 16.0 + sum.coarse / f64::from(1 << 18))
+                    + short_sums * sum.magnitude
+            }
+            None => 0.0,
+        };
+        (summing + narrowing + converting * (1.0 + converting) * of_random_signs) * sum.magnitude
+            + quantising
     }
 
     /// The k that are summed before scales are applied.
@@ -173,7 +212,7 @@ impl Judge {
         let elements = corners.chain(others).filter(|&element| seen.insert(element));
         for (place, row, col) in elements.take(MOST_TERMS.div_ceil(problem.k().max(1))) {
             let input = |slot, row, col| input(slot, place, row, col);
-            let term = |l| {
+            let a = |l| {
                 let scale = match problem.is_block_scaled() {
                     true => {
                         input(Slot::ScaleA, row, l / block)
@@ -181,10 +220,11 @@ impl Judge {
                     }
                     false => 1.0,
                 };
-                scale * input(Slot::A, row, l) * input(Slot::B, l, col)
+                scale * input(Slot::A, row, l)
             };
-            let allowed =
-                self.allowed(Sum::of((0..problem.k()).map(term)), |slot| input(slot, row, col));
+            let (a, b): (Vec<_>, Vec<_>) =
+                (0..problem.k()).map(|l| (a(l), input(Slot::B, l, col))).unzip();
+            let allowed = self.allowed(self.sum(&a, &b), |slot| input(slot, row, col));
             let (found, name) = (d(place, row, col)?, self.element(place, row, col));
             ensure!(allowed.admits(found), "{name} is {found:?}, and should be {allowed}");
         }

@@ -11,21 +11,31 @@ pub struct Sum {
     pub value: f64,
     /// The sum of the terms' absolute values, which rounding errors grow with.
     pub magnitude: f64,
+    /// The same if each element of A were as large as any that may share its scale. It is zero unless A may be quantised.
+    pub coarse: f64,
 }
 
 impl Sum {
     pub fn of(terms: impl Iterator<Item = f64>) -> Self {
         terms.fold(Self::default(), |sum, term| {
-            sum.plus(Self { value: term, magnitude: term.abs() })
+            sum.plus(Self { value: term, magnitude: term.abs(), coarse: 0.0 })
         })
     }
 
     pub fn plus(self, other: Self) -> Self {
-        Self { value: self.value + other.value, magnitude: self.magnitude + other.magnitude }
+        Self {
+            value: self.value + other.value,
+            magnitude: self.magnitude + other.magnitude,
+            coarse: self.coarse + other.coarse,
+        }
     }
 
     pub fn times(self, scale: f64) -> Self {
-        Self { value: self.value * scale, magnitude: self.magnitude * scale.abs() }
+        Self {
+            value: self.value * scale,
+            magnitude: self.magnitude * scale.abs(),
+            coarse: self.coarse * scale.abs(),
+        }
     }
 }
 

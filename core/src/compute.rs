@@ -16,8 +16,13 @@ pub enum Compute {
     F16,
     /// The same, or f32 may be rounded to bf16.
     Bf16,
+    /// What [`F16`](Self::F16) permits. Or A may be quantised to i8 in groups, to meet quantised weights or a B of i8.
+    I8,
+    /// What [`F16`](Self::F16) permits. Or A may be quantised to fp8 in groups, to meet quantised weights or a B of fp8.
+    Fp8,
 }
 
 crate::named!(Compute, "kind of compute", {
     Exact => "exact", Tf32 => "tf32", Split => "split", F16 => "f16", Bf16 => "bf16",
+    I8 => "i8", Fp8 => "fp8",
 });

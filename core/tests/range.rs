@@ -255,7 +255,7 @@ fn invariant_plans_sum_in_one_way() {
             plans.iter().flat_map(Plan::kernels).filter_map(|kernel| match kernel {
                 Kernel::Product(policy) => Some(policy.summation().unwrap()),
                 Kernel::Reduce(_) => panic!("k is split"),
-                Kernel::Repack(_) | Kernel::Narrow(_) => None,
+                _ => None,
             });
         let first = summations.next().unwrap();
         assert!(summations.all(|it| it == first));

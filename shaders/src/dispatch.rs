@@ -119,7 +119,7 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
             bind(Binding::D, Some((to, 16)));
             return matrices;
         }
-        (Kernel::Repack(_) | Kernel::Narrow(_), Task::Multiply(_)) => return matrices,
+        (_, Task::Multiply(_)) => return matrices,
     };
     let product = &tiled.product;
     bind(Binding::C, product.c.map(by(reduce.c)));

@@ -240,7 +240,7 @@ pub(crate) const fn aliasing(kernel: &Kernel) -> Aliasing {
     match kernel {
         Kernel::Repack(_) => Aliasing::None,
         // Its source may be a sorted copy in the workspace.
-        Kernel::Narrow(_) => Aliasing::Apart,
+        Kernel::Narrow(_) | Kernel::Quantise(_) => Aliasing::Apart,
         Kernel::Product(policy) => policy.aliasing,
         Kernel::Reduce(reduce) => reduce.aliasing,
     }

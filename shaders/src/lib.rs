@@ -26,6 +26,7 @@ mod interface;
 mod matrices;
 mod narrow;
 mod products;
+mod quantise;
 mod reduce;
 mod repack;
 mod stage;
@@ -63,6 +64,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<Shader> {
     match kernel {
         Kernel::Repack(repack) => repack::kernel(&code, repack),
         Kernel::Narrow(narrow) => narrow::kernel(&code, narrow),
+        Kernel::Quantise(quantise) => quantise::kernel(&code, quantise),
         Kernel::Reduce(reduce) => reduce::kernel(&code, reduce),
         Kernel::Product(policy) => match (policy.pipeline(), policy.instruction.family) {
             (None, _) if policy.schedule == Schedule::Vector => {

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 
 use anygemm_core::DType::{self, *};
 use anygemm_core::internal::instruction::Instruction;
-use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
 use anygemm_core::internal::policy::{Aliasing, Policy};
 use anygemm_core::internal::select;
@@ -163,12 +162,7 @@ fn check(target: &Target, translate: impl Fn(&str, &Module, &ModuleInfo)) {
         let source = emit(target, &kernel).unwrap().source;
         let (module, info) = validate(target, &source);
         assert!(Binding::of(&kernel).count() <= 8, "{kernel:?}");
-        let smem = match kernel {
-            Kernel::Product(policy) => policy.smem.size(),
-            Kernel::Narrow(_) => Narrow::SMEM_BYTES,
-            _ => 0,
-        };
-        assert_eq!(bytes_in(&module, AddressSpace::WorkGroup), smem, "{kernel:?}");
+        assert_eq!(bytes_in(&module, AddressSpace::WorkGroup), kernel.smem_bytes(), "{kernel:?}");
         assert_eq!(bytes_in(&module, AddressSpace::Uniform) as usize, 4 * PARAMETER_WORDS);
         assert_eq!(module.entry_points[0].workgroup_size, [kernel.threads(), 1, 1]);
         translate(&source, &module, &info);

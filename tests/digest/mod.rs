@@ -20,6 +20,7 @@ pub fn of(
         let kind = match kernel {
             Kernel::Repack(_) => "repack".into(),
             Kernel::Narrow(_) => "narrow".into(),
+            Kernel::Quantise(_) => "quantise".into(),
             Kernel::Reduce(_) => "reduce".into(),
             Kernel::Product(it) => {
                 let weights = it.types.weights.map_or("", |_| ", weights");

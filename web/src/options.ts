@@ -20,7 +20,7 @@ export interface Options {
   readonly bias?: Input;
   readonly activation?: "relu" | "gelu" | "gelu-tanh" | "silu";
   /** What A and a dense B may be rounded to, where that is faster. The default is `exact`. */
-  readonly compute?: "exact" | "tf32" | "split" | "f16" | "bf16";
+  readonly compute?: "exact" | "tf32" | "split" | "f16" | "bf16" | "i8" | "fp8";
   /** f32: one value, or one for each row. */
   readonly scaleA?: Input | number;
   /** f32: one value, or one for each column. */

@@ -36,6 +36,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     match kernel {
         Kernel::Repack(repack) => Copy::either(&ptx, |copy| repack::kernel(repack, copy)),
         Kernel::Narrow(narrow) => Copy::either(&ptx, |copy| narrow::kernel(narrow, copy)),
+        Kernel::Quantise(_) => return Err(Error::Unsupported("no PTX kernel quantises A".into())),
         Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
         Kernel::Product(policy) => match policy.mainloop {
             Mainloop::Stepped { promotes, decoding, .. } => {
@@ -100,7 +101,7 @@ fn entry(kernel: &Kernel) -> String {
         }
     }
     let bytes = match kernel {
-        Kernel::Repack(_) | Kernel::Narrow(_) => size_of::<RepackArguments>(),
+        Kernel::Repack(_) | Kernel::Narrow(_) | Kernel::Quantise(_) => size_of::<RepackArguments>(),
         Kernel::Product(_) | Kernel::Reduce(_) => size_of::<ProductArguments>(),
     };
     let (name, threads) = (kernel.entry_name(), kernel.threads());

@@ -5,7 +5,6 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use anygemm_core::internal::cache::{KernelCache, side_by_side};
-use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::target::Target;
 use anygemm_core::{Error, Result};
@@ -79,7 +78,7 @@ impl Function {
             result::function::set_function_attribute(
                 function.handle,
                 smem,
-                smem_bytes(kernel) as i32,
+                kernel.smem_bytes() as i32,
             )
             .checked()?;
             Ok(function)
@@ -94,14 +93,5 @@ impl Drop for Function {
             // that are under way end.
             let _ = unsafe { (driver.unload_library)(self.library) };
         }
-    }
-}
-
-/// The shared memory that a kernel is launched with.
-pub(super) fn smem_bytes(kernel: &Kernel) -> u32 {
-    match kernel {
-        Kernel::Product(policy) => policy.smem.size(),
-        Kernel::Narrow(_) => Narrow::SMEM_BYTES,
-        _ => 0,
     }
 }

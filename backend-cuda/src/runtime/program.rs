@@ -12,7 +12,7 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUstream;
 
 use super::capture;
-use super::compiler::{Function, smem_bytes};
+use super::compiler::Function;
 use super::driver::Checked;
 use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
 use super::tensor_map::Latest;
@@ -101,7 +101,7 @@ impl Program {
         let config = LaunchConfig {
             grid: [call.blocks, 1, 1],
             block: [kernel.threads(), 1, 1],
-            smem_bytes: smem_bytes(kernel),
+            smem_bytes: kernel.smem_bytes(),
             stream,
             attributes: attributes.as_ptr(),
             attribute_count: attributes.len() as u32,

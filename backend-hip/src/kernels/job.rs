@@ -28,7 +28,7 @@ pub fn declare(code: &Code, kernel: &Kernel) {
             );
         }
     }
-    if matches!(kernel, Kernel::Repack(_) | Kernel::Narrow(_)) {
+    if kernel.types().is_none() {
         copy_arguments(code)
     } else {
         product_arguments(code)

@@ -40,6 +40,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Reduce(reduce) => reduction(&code, reduce),
         Kernel::Repack(repack) => copy(&code, repack),
         Kernel::Narrow(narrow) => narrowing(&code, narrow),
+        Kernel::Quantise(_) => return Err(Error::Unsupported("no HIP kernel quantises A".into())),
     }
     let (name, threads) = (kernel.entry_name(), kernel.threads());
     code.verbatim("\n} // namespace anygemm\n");

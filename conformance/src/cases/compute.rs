@@ -61,7 +61,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// On the best kernel of each type that the inputs may take: as it is, and with k split.
-fn on_each_type(device: &Device, trial: &Trial) -> Result<()> {
+pub(super) fn on_each_type(device: &Device, trial: &Trial) -> Result<()> {
     trial.run(device)?;
     let mut seen = std::collections::HashSet::new();
     let problem = &trial.judge.problem;

@@ -8,6 +8,7 @@ mod embedded;
 mod fused;
 mod hard;
 pub mod pairwise;
+mod quantising;
 mod queue;
 mod range;
 mod recipe;
@@ -91,6 +92,7 @@ pub fn suite(device: &Device, builder: DeviceBuilder, quick: bool) -> Result<Vec
     cases.extend(fused::hard::cases());
     cases.extend(range::cases());
     cases.extend(compute::cases());
+    cases.extend(quantising::cases());
     let again = builder.backend(device.backend()).tuning_file(None);
     cases.extend(queue::cases(&again));
     #[cfg(feature = "wgpu")]

@@ -86,7 +86,7 @@ impl<'a> Expected<'a> {
         let (columns, mut sums) = (whole_k(&trial.b.transposed()), Vec::new());
         for a in whole_k(&trial.a) {
             for (a, b) in columns.iter().flat_map(|b| a.chunks(block).zip(b.chunks(block))) {
-                sums.push(Sum::of(a.iter().zip(b).map(|(a, b)| a * b)));
+                sums.push(trial.judge.sum(a, b));
             }
         }
         let layouts = *problem.layouts();

@@ -46,7 +46,13 @@ impl Trial {
         };
         for (slot, layout) in problem.matrices() {
             let [rows, cols] = grid_shape(&problem, slot, layout);
+            let quantised_to = trial.judge.quantised_to();
             let mut value = |_, _| match (fill, slot) {
+                // The greatest byte over a power of two, which is exact in any group.
+                (Fill::Integers, Slot::A) if quantised_to.is_some() => {
+                    let top = if quantised_to == Some(DType::I8) { 127.0 / 128.0 } else { 1.75 };
+                    top * f64::from(random.i8(-1..=1))
+                }
                 (Fill::Integers, Slot::ScaleA | Slot::ScaleB) => {
                     [0.5, 1.0, -1.0, 2.0][random.usize(..4)]
                 }

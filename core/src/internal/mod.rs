@@ -25,6 +25,7 @@ pub mod pipeline;
 pub mod plan;
 pub mod policy;
 pub mod probe;
+pub mod quantise;
 pub mod real;
 pub mod runner;
 pub mod select;

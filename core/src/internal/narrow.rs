@@ -25,7 +25,7 @@ pub fn permitted(target: &Target, problem: &Problem) -> impl Iterator<Item = Typ
     let narrow: &[_] = match problem.compute() {
         Compute::Split if (problem.a().dtype(), problem.b().format()) != (DType::F32, None) => &[],
         Compute::Split if problem.b().dtype() != DType::F32 => &[],
-        Compute::Split | Compute::F16 => &[DType::F16],
+        Compute::Split | Compute::F16 | Compute::I8 | Compute::Fp8 => &[DType::F16],
         Compute::Bf16 => &[DType::F16, DType::Bf16],
         _ => &[],
     };
@@ -56,7 +56,11 @@ fn narrowed(mut types: Types, to: DType) -> Option<Types> {
 
 /// The k of a kernel of these types, for a problem that has `k`.
 pub fn depth(types: &Types, k: usize) -> usize {
-    if types.split { 3 * k.next_multiple_of(Narrow::PACK as usize) } else { k }
+    match types.quantised {
+        Some(quantised) => k.next_multiple_of(quantised.span as usize),
+        None if types.split => 3 * k.next_multiple_of(Narrow::PACK as usize),
+        None => k,
+    }
 }
 
 /// The kernel of that pass. It copies a matrix with any strides into aligned rows, and fills the last

@@ -165,10 +165,11 @@ impl Policy {
         matches!(self.schedule, Schedule::Cluster)
     }
 
-    /// `None` if threads share out an element's k, or scale the sums of each group of weights.
+    /// `None` if threads share out an element's k, or scale the sums of each group.
     pub fn summation(&self) -> Option<Summation> {
         let Instruction { family, shape, a, sparse, .. } = self.instruction;
         let promotes = match self.mainloop {
+            _ if self.types.quantised.is_some() => return None,
             Mainloop::Stepped { promotes, teams: 1, decoding, .. }
                 if decoding != Decoding::BareCodes =>
             {

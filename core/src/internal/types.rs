@@ -4,6 +4,7 @@ use super::batch::Batching;
 use super::index::Axis;
 use super::operands::{Extras, Role, Slot};
 use super::packing::Packing;
+use super::quantise::Quantised;
 use crate::{Activation, DType, Precision};
 
 /// The k that share a block scale, and the columns of B that do.
@@ -25,6 +26,9 @@ pub struct Types {
     pub narrowed: [bool; 2],
     /// Whether those copies have each element in parts. Their tiles are then promoted, as tensor cores truncate sums.
     pub split: bool,
+    /// If the problem's A is a copy that a pass has [quantised](super::quantise) to its type above. The scales of its
+    /// groups lie in the slot of its scale.
+    pub quantised: Option<Quantised>,
     pub batching: Batching,
     /// How one operand is quantised or sparse, and the axis that counts its columns: n for B, and m where the
     /// operands are swapped. Its type above is the other operand's, to which a weight may be rounded.
@@ -61,7 +65,17 @@ impl Types {
         }
     }
 
-    /// How A is quantised, and how B is.
+    /// The axis that counts the rows of the problem's A.
+    pub const fn rows_axis(&self) -> Axis {
+        if self.transposed { Axis::N } else { Axis::M }
+    }
+
+    /// Whether a pass has rounded an input.
+    pub fn converts(&self) -> bool {
+        self.narrowed.contains(&true) || self.quantised.is_some()
+    }
+
+    /// How A is packed, and how B is.
     pub fn packings(&self) -> [Option<Packing>; 2] {
         [Axis::M, Axis::N].map(|axis| self.weights.filter(|it| it.1 == axis).map(|it| it.0))
     }
@@ -74,7 +88,7 @@ impl Types {
     /// Whether the product is just `alpha · A·B + beta · C`, of one matrix each.
     pub fn is_plain(&self) -> bool {
         (self.batching, self.weights, self.scale_blocks) == (Batching::Single, None, None)
-            && (self.lines, self.activation) == (Extras::default(), None)
+            && (self.lines, self.activation, self.quantised) == (Extras::default(), None, None)
     }
 
     /// A sentence for each way in which the product isn't plain, for the head of a kernel's source.
@@ -96,11 +110,22 @@ impl Types {
         let blocks = self.scale_blocks.map(|[rows, cols]| {
             format!("Each {SCALE_BLOCK} of k has a scale for every {rows} of m, and for every {cols} of n.")
         });
+        let groups = self.quantised.map(|Quantised { group, .. }| {
+            format!(
+                "Each row of {:?} has a scale and a sum for every {group} of k.",
+                self.rows_axis()
+            )
+        });
         let lines = self.lines.iter();
         let lines = lines
             .map(|(slot, (dtype, along))| format!("It reads {slot}, of {dtype} along {along:?}."));
         let activation = self.activation.map(|it| format!("The activation is {it}."));
-        [batching, weights, blocks].into_iter().flatten().chain(lines).chain(activation).collect()
+        [batching, weights, blocks, groups]
+            .into_iter()
+            .flatten()
+            .chain(lines)
+            .chain(activation)
+            .collect()
     }
 
     /// Whether kernels take a matrix in this slot. Each has a place for C.
@@ -109,6 +134,9 @@ impl Types {
             Role::Main => true,
             Role::Indices => matches!(self.batching, Batching::Grouped(_)),
             Role::Scale(_) if self.scale_blocks.is_some() => true,
+            Role::Scale(_) if self.quantised.is_some() && slot == Slot::scale(self.rows_axis()) => {
+                true
+            }
             Role::Scale(_) | Role::Term => self.lines.has(slot),
         }
     }

@@ -267,6 +267,7 @@ impl Problem {
             accumulator: self.accumulator(),
             tf32: self.tf32(),
             narrowed: [false; 2],
+            quantised: None,
             split: false,
             batching: match (self.matrices.get(Slot::Offsets), self.d().batches()) {
                 (Some(_), _) => Batching::Grouped(Axis::M),

@@ -6,6 +6,7 @@ use crate::internal::index::{Axis, Int};
 use crate::internal::narrow::Narrow;
 use crate::internal::order::{Partition, TileOrder};
 use crate::internal::policy::{Access, Aliasing, Policy};
+use crate::internal::quantise::Quantise;
 use crate::internal::smem::VECTOR_BYTES;
 use crate::internal::target::Target;
 use crate::internal::types::Types;
@@ -133,6 +134,7 @@ impl Reduce {
 pub enum Kernel {
     Repack(Repack),
     Narrow(Narrow),
+    Quantise(Quantise),
     Product(Policy),
     Reduce(Reduce),
 }
@@ -142,8 +144,19 @@ impl Kernel {
         match self {
             Self::Repack(_) => Repack::THREADS,
             Self::Narrow(_) => Narrow::THREADS,
+            Self::Quantise(_) => Quantise::THREADS,
             Self::Product(policy) => policy.threads,
             Self::Reduce(_) => Reduce::THREADS,
+        }
+    }
+
+    /// The most shared memory that it takes.
+    pub fn smem_bytes(&self) -> u32 {
+        match self {
+            Self::Repack(_) | Self::Reduce(_) => 0,
+            Self::Narrow(_) => Narrow::SMEM_BYTES,
+            Self::Quantise(_) => Quantise::SMEM_BYTES,
+            Self::Product(policy) => policy.smem.size(),
         }
     }
 
@@ -152,6 +165,7 @@ impl Kernel {
         match self {
             Self::Repack(_) => "anygemm_repack".into(),
             Self::Narrow(_) => "anygemm_narrow".into(),
+            Self::Quantise(_) => "anygemm_quantise".into(),
             Self::Reduce(_) => "anygemm_reduce".into(),
             Self::Product(policy) => format!("anygemm_{}", policy.name().replace('-', "_")),
         }
@@ -169,6 +183,12 @@ impl Kernel {
             Self::Narrow(Narrow { from, to, parts, .. }) => {
                 vec![format!(
                     "Rounds a matrix of {from} to {to}, after a power of two for each row. The copy has {parts:?}."
+                )]
+            }
+            Self::Quantise(Quantise { from, to, quantised, .. }) => {
+                vec![format!(
+                    "Quantises a matrix of {from} to {to}, with a scale and a sum for every {} of a row.",
+                    quantised.group
                 )]
             }
             Self::Reduce(Reduce { tile: [rows, cols], .. }) => {
@@ -193,14 +213,19 @@ impl Kernel {
 
     /// What a kernel that copies moves for each byte that it writes, over what a repack does. Narrowing reads its source twice.
     pub fn copy_traffic(&self) -> f64 {
-        let Self::Narrow(Narrow { from, to, parts, .. }) = self else { return 1.0 };
-        0.5 + f64::from(from.size()) / f64::from(to.size()) / parts.len() as f64
+        match self {
+            Self::Narrow(Narrow { from, to, parts, .. }) => {
+                0.5 + f64::from(from.size()) / f64::from(to.size()) / parts.len() as f64
+            }
+            Self::Quantise(Quantise { from, .. }) => 0.5 + 0.5 * f64::from(from.size()),
+            _ => 1.0,
+        }
     }
 
     /// Those that copy have none.
     pub const fn types(&self) -> Option<Types> {
         match self {
-            Self::Repack(_) | Self::Narrow(_) => None,
+            Self::Repack(_) | Self::Narrow(_) | Self::Quantise(_) => None,
             Self::Product(Policy { types, .. }) | Self::Reduce(Reduce { types, .. }) => {
                 Some(*types)
             }
@@ -219,7 +244,7 @@ impl Kernel {
 #[allow(clippy::large_enum_variant, reason = "a box would cost every launch an allocation")]
 pub enum Task {
     /// Two matrices or batches, the second row-major and in the workspace. A [`Repack`] may have an `order`
-    /// of indices, and a [`Narrow`] has one row of `scales`.
+    /// of indices, and a pass that rounds has one row of `scales`.
     Copy { from: Operand, to: Operand, order: Option<Operand>, scales: Option<Operand> },
     /// For a product kernel, and for the [`Reduce`] that follows it.
     Multiply(Tiled),

@@ -14,12 +14,12 @@ use self::score::check_limits;
 use super::batch::Batching;
 use super::index::Axis;
 use super::launch::Launch;
-use super::narrow;
 use super::plan::lower::{Refusal, in_aligned_rows};
 use super::plan::{Choice, Kernel, Pass, Product};
 use super::policy::{Access, Placed, Policy, Summation};
 use super::target::{Arch, Target};
 use super::types::Types;
+use super::{narrow, quantise};
 use crate::{Candidate, DType, Error, Layout, PlanOptions, Problem, Result, Split};
 
 /// What a catalogue specialises its policies for: a problem in one orientation.
@@ -51,7 +51,7 @@ impl Operands {
         let narrowed = |rows| {
             in_aligned_rows(Layout::row_major(types.a, rows, narrow::depth(&types, problem.k()))).0
         };
-        if types.narrowed[0] {
+        if types.narrowed[0] || types.quantised.is_some() {
             product.a.layout = narrowed(problem.m());
         }
         if types.narrowed[1] {
@@ -96,6 +96,11 @@ trait Catalogue {
     /// Every kernel for these types. Variants of one kernel, for the same operands, share its name.
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy>;
 
+    /// The kernels for a [quantised](quantise) A. They may have narrower groups than the operands' types.
+    fn quantised(&self, _: &Target, _: &Operands) -> Vec<Policy> {
+        Vec::new()
+    }
+
     fn model(&self) -> Model;
 
     /// An estimate of the microseconds that a pass adds to a plan, given a value for each of the model's coefficients.
@@ -115,13 +120,21 @@ fn catalogue(target: &Target) -> &dyn Catalogue {
     }
 }
 
-/// The kernels for the problem's own types, and those on the tensor cores for what it may be narrowed to.
+/// The kernels for the problem's own types, and those for what it may be narrowed or quantised to.
 fn policies(target: &Target, problem: &Problem, swapped: bool) -> Vec<Policy> {
     let of =
         |types| catalogue(target).policies(target, &Operands::in_types(problem, types, swapped));
     let narrowed = narrow::permitted(target, problem).flat_map(of);
     let narrowed = narrowed.filter(|it| it.instruction.a == it.types.a);
-    of(problem.types()).into_iter().chain(narrowed).map(Policy::with_factors).collect()
+    let quantised = quantise::permitted(problem).into_iter().flat_map(|types| {
+        catalogue(target).quantised(target, &Operands::in_types(problem, types, swapped))
+    });
+    of(problem.types())
+        .into_iter()
+        .chain(narrowed)
+        .chain(quantised)
+        .map(Policy::with_factors)
+        .collect()
 }
 
 /// The choice that serves any launch of `problem`'s types.

@@ -93,8 +93,7 @@ pub(crate) fn score(
     let reasonable =
         spans.into_iter().fold(2 * MOST_PARTIAL_BYTES, |sum, it| sum.saturating_add(2 * it));
     // An invariant plan that narrows has no kernel that doesn't.
-    let has_no_choice =
-        options.names_kernel() || (choice.invariant && policy.types.narrowed.contains(&true));
+    let has_no_choice = options.names_kernel() || (choice.invariant && policy.types.converts());
     if !has_no_choice && lowered.workspace > reasonable {
         return Err(Refusal::Wasteful("copies of A and B", lowered.workspace));
     }

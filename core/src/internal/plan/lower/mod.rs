@@ -120,6 +120,9 @@ impl<'a> Lowering<'a> {
         {
             self.narrow(&mut product, along)?;
         }
+        if let Some(quantised) = policy.types.quantised {
+            self.quantise(&mut product, quantised)?;
+        }
 
         let (tile, resident) = (policy.cluster_tile(), policy.resident(self.target));
         let (order, tiles) = product.tiling(tile, resident);

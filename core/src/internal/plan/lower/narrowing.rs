@@ -7,56 +7,127 @@ use crate::internal::launch::Slot;
 use crate::internal::narrow::{self, Narrow, Part};
 use crate::internal::plan::{Kernel, Operand, Product, Task};
 use crate::internal::policy::Placed;
+use crate::internal::quantise::{Quantise, Quantised};
 use crate::{DType, Layout};
 
 /// A row with fewer elements would leave most of a block's threads idle.
 const SHORT_ROW: usize = 512;
 
+/// An input as rows by k, and its copy in the workspace. Neither repeats its matrices.
+#[derive(Clone, Copy)]
+struct Copied {
+    from: Operand,
+    to: Operand,
+    /// The rows of all the matrices.
+    all_rows: usize,
+    repeat: usize,
+}
+
+impl Copied {
+    /// Scales of this shape and these strides for each matrix, where those of a row take so many `entries`.
+    fn spread(
+        &self,
+        scales: Operand,
+        entries: usize,
+        shape: [usize; 2],
+        strides: [i64; 2],
+    ) -> Operand {
+        let (each, batches) = (self.from.layout.rows() * entries, self.from.layout.batches());
+        let layout = scales.layout.reshaped(shape, strides);
+        let layout = layout.with_batches(batches, [each * batches[1], each].map(|it| it as i64));
+        Operand { layout: layout.repeated(self.repeat), ..scales }
+    }
+}
+
 impl Lowering<'_> {
     /// Replaces the input whose lines count this axis with a rounded copy, and gives the product its scales.
     pub(super) fn narrow(&mut self, product: &mut Product, along: Axis) -> Result<(), Refusal> {
-        let (types, shape) = (self.choice.policy.types, product.d.layout);
-        let (input, placed) = match along {
-            Axis::M => (product.a, Placed::a(product.a.layout)),
-            _ => (product.b, Placed::b(product.b.layout)),
-        };
-        let (lines, repeat) = (placed.lines(Axis::K), input.layout.repeat());
-        let (rows, cols, batches) = (lines.rows(), lines.cols(), lines.batches());
-        let depth = i32::try_from(narrow::depth(&types, cols)).map_err(|_| Refusal::TooLarge)?;
-        let to = Layout::row_major(types.a, rows, depth as usize).with_batches(batches, [0, 0]);
-        let to = self.reserve_like(to)?;
-        let copy = Operand { layout: to.layout.repeated(repeat), ..to };
-        if along == Axis::M {
-            product.a = copy
-        } else {
-            product.b = copy.transposed()
-        }
-        if cols == 0 {
+        let (types, shape, major) =
+            (self.choice.policy.types, product.d.layout, placed(product, along).major());
+        let Some(copied @ Copied { from, to, all_rows, .. }) = self.replace(product, along)? else {
             return Ok(());
-        }
-
-        let all_rows = (rows as u64).saturating_mul((batches[0] * batches[1]) as u64);
-        let all_rows = i32::try_from(all_rows).map_err(|_| Refusal::TooLarge)? as usize;
-        let scales = self.reserve_like(Layout::row_major(DType::F32, 1, all_rows))?;
+        };
+        let scales = self.reserve_scales(all_rows, 1)?;
         let strides = if along == Axis::M { [1, 0] } else { [0, 1] };
-        let spread = scales.layout.reshaped([shape.rows(), shape.cols()], strides);
-        let spread = spread.with_batches(batches, [rows * batches[1], rows].map(|it| it as i64));
-        let spread = Operand { layout: spread.repeated(repeat), ..scales };
+        let spread = copied.spread(scales, 1, [shape.rows(), shape.cols()], strides);
         product.extras.set(Slot::scale(along), Some(spread));
 
         let is_crowded = self.grid(all_rows as u64).is_err();
         let narrow = Narrow {
-            from: lines.dtype(),
+            from: from.layout.dtype(),
             to: types.a,
-            transposes: placed.major() != Axis::K || cols < SHORT_ROW || is_crowded,
+            transposes: major != Axis::K || from.layout.cols() < SHORT_ROW || is_crowded,
             batched: types.batching != Batching::Single,
             parts: Part::of(&types, along),
         };
         // Either takes any strides, so a plan makes do with the one that it holds.
         let lacks = self.planned && !self.kernels.contains(&Kernel::Narrow(narrow));
         let narrow = Narrow { transposes: narrow.transposes != lacks, ..narrow };
-        let from = Operand { layout: lines.repeated(1), ..input };
         let task = || Task::Copy { from, to, order: None, scales: Some(scales) };
         self.push(Kernel::Narrow(narrow), (all_rows as u64).div_ceil(narrow.rows().into()), task)
     }
+
+    /// Replaces the problem's A with a quantised copy. The product gets the entries of its groups as a matrix
+    /// that lies as A does: the kernel's m by entries, or entries by its n.
+    pub(super) fn quantise(
+        &mut self,
+        product: &mut Product,
+        quantised: Quantised,
+    ) -> Result<(), Refusal> {
+        let types = self.choice.policy.types;
+        let along = types.rows_axis();
+        let Some(copied @ Copied { from, to, all_rows, .. }) = self.replace(product, along)? else {
+            return Ok(());
+        };
+        let batched = types.batching != Batching::Single;
+        let quantise = Quantise { from: from.layout.dtype(), to: types.a, quantised, batched };
+        let groups = quantise.groups(from.layout.cols() as u64);
+        let entries = groups as usize * Quantised::ENTRIES as usize;
+        let scales = self.reserve_scales(all_rows, entries)?;
+        let spread =
+            copied.spread(scales, entries, [from.layout.rows(), entries], [entries as i64, 1]);
+        let spread = if along == Axis::M { spread } else { spread.transposed() };
+        product.extras.set(Slot::scale(along), Some(spread));
+
+        let threads = u64::from(quantise.lanes()) * groups * all_rows as u64;
+        let threads = u32::try_from(threads).map_err(|_| Refusal::TooLarge)?;
+        let task = || Task::Copy { from, to, order: None, scales: Some(scales) };
+        self.push(Kernel::Quantise(quantise), threads.div_ceil(Quantise::THREADS).into(), task)
+    }
+
+    /// Makes room for the copy of an input, and puts that in its place. Without any k, there is nothing to copy.
+    fn replace(&mut self, product: &mut Product, along: Axis) -> Result<Option<Copied>, Refusal> {
+        let (types, lines) = (self.choice.policy.types, placed(product, along).lines(Axis::K));
+        let (rows, batches, repeat) = (lines.rows(), lines.batches(), lines.repeat());
+        let depth = narrow::depth(&types, lines.cols());
+        i32::try_from(depth).map_err(|_| Refusal::TooLarge)?;
+        let to = self
+            .reserve_like(Layout::row_major(types.a, rows, depth).with_batches(batches, [0, 0]))?;
+        let copy = Operand { layout: to.layout.repeated(repeat), ..to };
+        let input = match along {
+            Axis::M => std::mem::replace(&mut product.a, copy),
+            _ => std::mem::replace(&mut product.b, copy.transposed()),
+        };
+        if depth == 0 {
+            return Ok(None);
+        }
+        let all_rows = (rows as u64).saturating_mul((batches[0] * batches[1]) as u64);
+        let all_rows = i32::try_from(all_rows).map_err(|_| Refusal::TooLarge)? as usize;
+        Ok(Some(Copied {
+            from: Operand { layout: lines.repeated(1), ..input },
+            to,
+            all_rows,
+            repeat,
+        }))
+    }
+
+    /// One row of f32, with so many `entries` for each of a copy's rows.
+    fn reserve_scales(&mut self, rows: usize, entries: usize) -> Result<Operand, Refusal> {
+        let count = i32::try_from(rows as u64 * entries as u64).map_err(|_| Refusal::TooLarge)?;
+        self.reserve_like(Layout::row_major(DType::F32, 1, count as usize))
+    }
+}
+
+fn placed(product: &Product, along: Axis) -> Placed {
+    if along == Axis::M { Placed::a(product.a.layout) } else { Placed::b(product.b.layout) }
 }

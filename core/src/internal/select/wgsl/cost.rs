@@ -64,7 +64,7 @@ pub(super) fn microseconds(
             // Neither hides the other perfectly.
             fit.dispatch_us + (job.cycles() * spills / megahertz).hypot(traffic / bytes_per_us)
         }
-        (Kernel::Repack(_) | Kernel::Narrow(_), Task::Multiply(_)) => 0.0,
+        (_, Task::Multiply(_)) => 0.0,
     }
 }
 

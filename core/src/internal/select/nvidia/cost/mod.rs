@@ -47,7 +47,7 @@ pub(super) fn microseconds(
                 + fit.reduce_block_us * f64::from(pass.blocks)
                 + fit.reduce_traffic * slots * slot_bytes(reduce, tiled) / bytes_per_us
         }
-        (Kernel::Repack(_) | Kernel::Narrow(_), Task::Multiply(_)) => 0.0,
+        (_, Task::Multiply(_)) => 0.0,
     }
 }
 
