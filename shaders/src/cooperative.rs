@@ -16,7 +16,7 @@ use crate::code::{Code, Index, list, wgsl};
 use crate::epilogue;
 use crate::matrices::Spelling;
 use crate::stage::Stages;
-use crate::tiled::{self, Multiplier};
+use crate::tiled::{self, Multiplier, Staged};
 use crate::work::Work;
 
 pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &Pipeline) {
@@ -151,7 +151,7 @@ impl<'a> WaveTile<'a> {
         let (count, per_row) = (self.sums().count(), self.policy.wave_tile.n / tile.depth);
         code.block(format!("\nfor (var matrix = 0u; matrix < {count}u; matrix++)"), || {
             let own = (round.part - round.first).times(length);
-            code.only_if(round.has_part.clone(), || self.stage(own, pitch));
+            code.only_if(round.has_part.clone(), || self.stage_sums(own, pitch));
             code.lines("workgroupBarrier();");
             let (end, step) = (round.count.times(length), self.policy.threads * RUN);
             code.block(format!("for (var i = thread * {RUN}u; i < {end}; i += {step}u)"), || {
@@ -169,7 +169,7 @@ impl<'a> WaveTile<'a> {
     }
 
     /// Stores the sums that `matrix` counts. naga takes only names as the arguments of `coopStore`.
-    fn stage(&self, index: Index<'a>, pitch: u32) {
+    fn stage_sums(&self, index: Index<'a>, pitch: u32) {
         wgsl!(self.code, "let index = {index};\nlet pitch = {pitch}u;");
         for (matrix, sum) in self.sums().map(sum).enumerate() {
             let store = Spelling::of(self.code).store("sums", "staging", "index", "pitch");
@@ -187,7 +187,13 @@ fn fragment(operand: usize, set: u32, first: u32) -> String {
 }
 
 impl<'a> Multiplier<'a> for WaveTile<'a> {
-    fn read_fragments(&self, starts: [Index<'a>; 2], slice: u32, set: u32) {
+    fn stage(&self, operand: usize, first: [Index<'a>; 2]) -> Box<dyn Staged<'a> + 'a> {
+        self.stages[operand].place(operand, first)
+    }
+
+    fn read_fragments(&self, k_tile: Index<'a>, first_slice: Index<'a>, slice: u32, set: u32) {
+        let starts =
+            self.stages.map(|it| it.start_of(k_tile, first_slice.times(self.policy.wave_tile.k)));
         for (operand, first) in self.fragments() {
             let (stages, k) = (self.stages[operand], slice * self.policy.wave_tile.k);
             let index = (starts[operand] + self.sources[operand]).plus(stages.offset(first, k));

@@ -17,6 +17,7 @@ mod code;
 mod convert;
 mod cooperative;
 mod dispatch;
+mod dots;
 mod epilogue;
 mod export;
 mod formula;
@@ -69,6 +70,9 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<Shader> {
         Kernel::Product(policy) => match (policy.pipeline(), policy.instruction.family) {
             (None, _) if policy.schedule == Schedule::Vector => {
                 vector::kernel(&code, target, policy);
+            }
+            (Some(pipeline), _) if policy.types.quantised.is_some() => {
+                dots::kernel(&code, target, policy, &pipeline);
             }
             (Some(pipeline), Family::Fma | Family::Dot4) => {
                 threads::kernel(&code, target, policy, &pipeline);

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use anygemm_core::DType;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::RUN;
 
 use crate::code::{Code, list, wgsl};
+use crate::dots::{self, Line};
 use crate::input::{Input, Unscaled};
 use crate::threads::Sums;
 
@@ -21,6 +23,12 @@ pub(crate) struct Products<'p, 'a> {
 
 impl Products<'_, '_> {
     pub fn add(&self, sums: &Sums, ks: Range<u32>) {
+        if let Some(quantised) = self.policy.types.quantised {
+            let starts = ks.step_by(quantised.group as usize);
+            return starts.for_each(|k| {
+                self.code.block("", || self.add_bytes(sums, k..k + quantised.group))
+            });
+        }
         let Some(groups) = self.b.unscaled() else { return self.add_factors(sums, ks) };
         let depth = groups.depth().min(ks.len() as u32);
         for first in ks.step_by(depth as usize) {
@@ -44,6 +52,20 @@ impl Products<'_, '_> {
             }
             sums.add(|row| self.a(row, k), |col| format!("cols{k}_{col}"));
         }
+    }
+
+    fn add_bytes(&self, sums: &Sums, group: Range<u32>) {
+        let line = |input: &dyn Input, row| Line {
+            words: group
+                .clone()
+                .step_by(RUN as usize)
+                .map(|k| input.factor(0, [row, k], DType::I8))
+                .collect(),
+            entries: input.entries(0, [row, group.start]),
+        };
+        let columns: Vec<_> =
+            (0..self.policy.thread_tile()[1]).map(|col| line(self.b, col)).collect();
+        dots::add_group(self.code, self.policy, sums, &columns, |row| line(self.a, row));
     }
 
     /// Sums a group's products from zero, and scales that. Its min meets the sum of A.

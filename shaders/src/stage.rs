@@ -8,6 +8,8 @@ use anygemm_core::internal::smem::SmemTile;
 
 use crate::code::{Code, Index, component, wgsl};
 use crate::input::{Input, factor_type};
+use crate::interface::Binding;
+use crate::tiled::Staged;
 
 /// The stages of one operand. Its layout is plain or padded, so offsets add up: the kernel computes
 /// a thread's first, and the rest are constants.
@@ -61,17 +63,37 @@ impl<'a> Stages<'a> {
     }
 
     /// Where the stage of this k tile starts.
-    pub fn start(&self, k_tile: Index<'a>) -> Index<'a> {
+    fn start(&self, k_tile: Index<'a>) -> Index<'a> {
         k_tile.modulo(self.count).times(self.length())
     }
 
-    /// Stores a slot of `input`, whose first element goes to `first`.
-    pub fn store(&self, input: &dyn Input, slot: u32, copy: &TileCopy, first: Index<'a>) {
-        let (code, name, dtype) = (self.code, self.name, self.tile.dtype);
+    /// Where the first row has this `k` in that stage.
+    pub fn start_of(&self, k_tile: Index<'a>, k: Index<'a>) -> Index<'a> {
+        self.start(k_tile) + self.offset(self.code.constant(0), k)
+    }
+
+    /// The place of a thread whose first element has this row and k.
+    pub fn place(self, operand: usize, [row, k]: [Index<'a>; 2]) -> Box<dyn Staged<'a> + 'a> {
+        let name = format!("{}_destination", Binding::INPUTS[operand].name());
+        Box::new(Place { stages: self, first: self.offset(row, k).bind(name) })
+    }
+}
+
+struct Place<'a> {
+    stages: Stages<'a>,
+    first: Index<'a>,
+}
+
+impl<'a> Staged<'a> for Place<'a> {
+    fn store(&self, input: &dyn Input<'a>, slot: u32, copy: &TileCopy, k_tile: Index<'a>) {
+        let Stages { code, name, tile: SmemTile { dtype, .. }, width, .. } = self.stages;
+        let first = self.stages.start(k_tile) + self.first;
         for [row, k] in copy.places(copy.run) {
-            let (index, run) =
-                (first.plus(self.offset(row, k)), input.run(slot, [row, k], copy.run, dtype));
-            if self.width == RUN {
+            let (index, run) = (
+                first.plus(self.stages.offset(row, k)),
+                input.run(slot, [row, k], copy.run, dtype),
+            );
+            if width == RUN {
                 wgsl!(code, "{name}[{index}] = {run};");
                 continue;
             }

@@ -11,7 +11,7 @@ use crate::code::{Code, Index, component, list, wgsl};
 use crate::epilogue;
 use crate::input::factor_type;
 use crate::stage::Stages;
-use crate::tiled::{self, Multiplier};
+use crate::tiled::{self, Multiplier, Staged};
 use crate::work::Work;
 
 pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &Pipeline) {
@@ -19,7 +19,7 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy, pipeline: &P
     Work::entry_point(code, policy, &[], |work| {
         let tile = ThreadTile::new(code, policy, stages, pipeline.sets);
         tiled::mainloop(code, policy, pipeline, &work, &tile);
-        tile.epilogue(&work);
+        tile.sums.store(policy, &work, tile.origin);
     });
 }
 
@@ -67,6 +67,27 @@ impl<'a> Sums<'a> {
             }
         }
     }
+
+    /// Stores the sums of a thread whose first row and column are `origin`. Single elements take much code to
+    /// store, so their runs go through a loop.
+    pub fn store(&self, policy: &Policy, work: &Work<'a>, origin: [Index<'a>; 2]) {
+        let code = self.code;
+        let store = |run: [Index<'a>; 2], sums: &str| {
+            let at = [0, 1].map(|axis| origin[axis] + policy.spread(axis, run[axis]));
+            epilogue::store(code, policy, work, at, sums);
+        };
+        if code.dialect.class.unrolls() && policy.d.vector_bytes.is_some() {
+            code.lines("");
+            let constants = |run: [u32; 2]| run.map(|it| code.constant(it));
+            return self.runs().for_each(|run| store(constants(run), &self.name(run)));
+        }
+        let [rows, cols] = policy.thread_tile();
+        wgsl!(code, "\nvar sums = array({});", list(self.runs().map(|at| self.name(at))));
+        code.block(format!("for (var run = 0u; run < {}u; run++)", rows * cols / RUN), || {
+            let run = code.named("run");
+            store([run.over(cols / RUN), run.modulo(cols / RUN).times(RUN)], "sums[run]");
+        });
+    }
 }
 
 struct ThreadTile<'a> {
@@ -98,26 +119,6 @@ impl<'a> ThreadTile<'a> {
         let firsts = |operand| (0..self.policy.thread_tile()[operand]).step_by(RUN as usize);
         (0..2).flat_map(move |operand| firsts(operand).map(move |first| (operand, first)))
     }
-
-    /// Single elements take much code to store, so their runs go through a loop.
-    fn epilogue(&self, work: &Work<'a>) {
-        let (code, policy) = (self.code, &self.policy);
-        let store = |run: [Index<'a>; 2], sums: &str| {
-            let at = [0, 1].map(|axis| self.origin[axis] + policy.spread(axis, run[axis]));
-            epilogue::store(code, policy, work, at, sums);
-        };
-        if code.dialect.class.unrolls() && policy.d.vector_bytes.is_some() {
-            code.lines("");
-            let constants = |run: [u32; 2]| run.map(|it| code.constant(it));
-            return self.sums.runs().for_each(|run| store(constants(run), &self.sums.name(run)));
-        }
-        let [rows, cols] = policy.thread_tile();
-        wgsl!(code, "\nvar sums = array({});", list(self.sums.runs().map(|at| self.sums.name(at))));
-        code.block(format!("for (var run = 0u; run < {}u; run++)", rows * cols / RUN), || {
-            let run = code.named("run");
-            store([run.over(cols / RUN), run.modulo(cols / RUN).times(RUN)], "sums[run]");
-        });
-    }
 }
 
 fn fragment(operand: usize, set: u32, first: u32) -> String {
@@ -125,7 +126,13 @@ fn fragment(operand: usize, set: u32, first: u32) -> String {
 }
 
 impl<'a> Multiplier<'a> for ThreadTile<'a> {
-    fn read_fragments(&self, starts: [Index<'a>; 2], slice: u32, set: u32) {
+    fn stage(&self, operand: usize, first: [Index<'a>; 2]) -> Box<dyn Staged<'a> + 'a> {
+        self.stages[operand].place(operand, first)
+    }
+
+    fn read_fragments(&self, k_tile: Index<'a>, first_slice: Index<'a>, slice: u32, set: u32) {
+        let starts =
+            self.stages.map(|it| it.start_of(k_tile, first_slice.times(self.policy.wave_tile.k)));
         for (operand, first) in self.fragments() {
             let (stages, k) = (self.stages[operand], slice * self.policy.wave_tile.k);
             let own = starts[operand] + stages.offset(self.origin[operand], self.code.constant(0));

@@ -16,8 +16,11 @@ use crate::work::Work;
 
 /// The steps that depend on the instruction.
 pub(crate) trait Multiplier<'a> {
-    /// Reads a slice of k into a set of fragments, from the stages of A and B that begin at `starts`.
-    fn read_fragments(&self, starts: [Index<'a>; 2], slice: u32, set: u32);
+    /// The place in an operand's stages of a thread whose first patch starts at this row and k.
+    fn stage(&self, operand: usize, first: [Index<'a>; 2]) -> Box<dyn Staged<'a> + 'a>;
+
+    /// Reads a slice of a k tile into a set of fragments. The slice counts from `first_slice`.
+    fn read_fragments(&self, k_tile: Index<'a>, first_slice: Index<'a>, slice: u32, set: u32);
 
     fn multiply(&self, set: u32);
 
@@ -27,12 +30,23 @@ pub(crate) trait Multiplier<'a> {
     }
 }
 
-/// Declares all that comes before the entry point, and gives the stages of A and B.
-pub(crate) fn declare<'a>(code: &'a Code, target: &Target, policy: &Policy) -> [Stages<'a>; 2] {
+/// A thread's place in an operand's stages.
+pub(crate) trait Staged<'a> {
+    /// Stores a slot of `input` in the stage of this k tile.
+    fn store(&self, input: &dyn Input<'a>, slot: u32, copy: &TileCopy, k_tile: Index<'a>);
+}
+
+/// Declares all that comes before the stages.
+pub(crate) fn declare_product(code: &Code, target: &Target, policy: &Policy) {
     interface::product_header(code, target, policy);
     epilogue::declare_product(code, policy);
-    let stages = Stages::of(code, policy);
     code.lines("");
+}
+
+/// Declares all that comes before the entry point, and gives the stages of A and B.
+pub(crate) fn declare<'a>(code: &'a Code, target: &Target, policy: &Policy) -> [Stages<'a>; 2] {
+    declare_product(code, target, policy);
+    let stages = Stages::of(code, policy);
     stages.iter().for_each(Stages::declare);
     stages
 }
@@ -40,10 +54,8 @@ pub(crate) fn declare<'a>(code: &'a Code, target: &Target, policy: &Policy) -> [
 /// One operand's way from global memory to shared memory.
 struct Feed<'a> {
     input: Box<dyn Input<'a> + 'a>,
-    stages: Stages<'a>,
     copy: TileCopy,
-    /// Where the thread's first element goes in a stage.
-    destination: Index<'a>,
+    destination: Box<dyn Staged<'a> + 'a>,
 }
 
 /// Sums the block's part of k.
@@ -55,18 +67,18 @@ pub(crate) fn mainloop<'a>(
     multiplier: &impl Multiplier<'a>,
 ) {
     code.lines("\n// What this thread copies of each tile.");
-    let (stages, copies) = (Stages::of(code, policy), TileCopy::of(policy));
+    let copies = TileCopy::of(policy);
     let feeds = [0, 1].map(|operand| {
-        let (stages, copy) = (stages[operand], copies[operand]);
+        let copy = copies[operand];
         let ([row, k], name) =
             (copy.position(code.named("thread")), Binding::INPUTS[operand].name());
         let (row, k) = (row.bind(format!("{name}_row")), k.bind(format!("{name}_k")));
-        let destination = stages.offset(row, k).bind(format!("{name}_destination"));
+        let destination = multiplier.stage(operand, [row, k]);
         let loads = copy.places(policy.input(operand).load());
         let origin = [work.origin[operand] + row, k];
         let input =
             input::open(code, policy, Part { operand, origin, loads, slots: pipeline.slots });
-        Feed { input, stages, copy, destination }
+        Feed { input, copy, destination }
     });
 
     let inputs = feeds.each_ref().map(|feed| &*feed.input);
@@ -85,18 +97,15 @@ pub(crate) fn mainloop<'a>(
             inputs.iter().for_each(|input| input.decode(slot, k));
         }
         Step::StoreShared { ahead, slot } => {
-            for Feed { input, stages, copy, destination } in &feeds {
+            for Feed { input, copy, destination } in &feeds {
                 let has_patch = (copy.patches() < policy.threads)
                     .then(|| format!("thread < {}u", copy.patches()));
-                let first = stages.start(k_tile(ahead)) + *destination;
-                code.only_if(has_patch, || stages.store(&**input, slot, copy, first));
+                code.only_if(has_patch, || destination.store(&**input, slot, copy, k_tile(ahead)));
             }
         }
         Step::Barrier => code.lines("workgroupBarrier();"),
         Step::ReadFragments { ahead, slice, set } => {
-            let k = first_slice.times(policy.wave_tile.k);
-            let starts = stages.map(|it| it.start(k_tile(ahead)) + it.offset(code.constant(0), k));
-            multiplier.read_fragments(starts, slice, set);
+            multiplier.read_fragments(k_tile(ahead), first_slice, slice, set);
         }
         Step::Multiply { set } => multiplier.multiply(set),
         Step::Promote => multiplier.promote(),

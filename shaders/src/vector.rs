@@ -39,15 +39,27 @@ pub(crate) fn kernel(code: &Code, target: &Target, policy: &Policy) {
         let (slice, col) = (slice.bind("slice"), col.bind("col"));
         let sums = Sums::new(code, policy);
         mainloop(code, policy, &work, [slice, col], &sums);
-        code.lines("");
-        let buffers = if by_waves {
-            stage_by_waves(code, tile, &sums)
-        } else {
-            stage(code, tile, &sums, slice, col);
-            code.constant(staging.buffers)
-        };
-        code.lines("workgroupBarrier();");
-        add_up(code, policy, &work, tile, buffers);
+        // The staging buffers may hold only some of the rows at a time.
+        for top in (0..policy.tile.m).step_by(tile.rows as usize) {
+            let round = Round { code, tile, sums: &sums, top };
+            let finish = || {
+                let buffers = if by_waves {
+                    round.stage_by_waves()
+                } else {
+                    round.stage(slice, col);
+                    code.constant(staging.buffers)
+                };
+                code.lines("workgroupBarrier();");
+                round.add_up(policy, &work, buffers);
+            };
+            code.lines("");
+            if top == 0 {
+                finish();
+            } else {
+                code.lines("workgroupBarrier();");
+                code.block("", finish);
+            }
+        }
     });
 }
 
@@ -104,45 +116,55 @@ fn mainloop<'a>(
     });
 }
 
-/// Leaves the thread's sums in a staging buffer, from column `col`.
-fn stage<'a>(code: &'a Code, tile: SmemTile, sums: &Sums, buffer: Index<'a>, col: Index<'a>) {
-    let first = (buffer.times(runs(tile)) + col.over(RUN)).bind("own_staging");
-    for [row, col] in sums.runs() {
-        let index = first.plus(tile.offset(row, col) / RUN);
-        wgsl!(code, "staging[{index}] = {};", sums.name([row, col]));
-    }
-}
-
-/// Leaves each wave's sums in a staging buffer, and gives the number of those.
-fn stage_by_waves<'a>(code: &'a Code, tile: SmemTile, sums: &Sums) -> Index<'a> {
-    for sum in sums.runs().map(|at| sums.name(at)) {
-        wgsl!(code, "{sum} = subgroupAdd({sum});");
-    }
-    code.block("if subgroupBroadcastFirst(thread) == thread", || {
-        stage(code, tile, sums, code.named("subgroup_id"), code.constant(0));
-    });
-    code.named("num_subgroups")
-}
-
-fn add_up<'a>(
+/// The rows of a thread's sums that are added up at one time, from `top` on.
+struct Round<'a, 's> {
     code: &'a Code,
-    policy: &Policy,
-    work: &Work<'a>,
     tile: SmemTile,
-    buffers: Index<'a>,
-) {
-    let (runs, threads) = (runs(tile), policy.threads);
-    code.block(format!("for (var run = thread; run < {runs}u; run += {threads}u)"), || {
-        let start = code.named("buffer").times(runs);
-        wgsl!(
-            code,
-            "var total = staging[run];
-            for (var buffer = 1u; buffer < {buffers}; buffer++) {{
-                total += staging[{start} + run];
-            }}"
-        );
-        let element = code.named("run").times(RUN);
-        let at = [element.over(tile.pitch()), element.modulo(tile.pitch())];
-        epilogue::store(code, policy, work, at, "total");
-    });
+    sums: &'s Sums<'a>,
+    top: u32,
+}
+
+impl<'a> Round<'a, '_> {
+    /// The name of each run of sums, and its row and column in a staging buffer.
+    fn runs(&self) -> impl Iterator<Item = (String, [u32; 2])> {
+        let own =
+            self.sums.runs().filter(|at| (self.top..self.top + self.tile.rows).contains(&at[0]));
+        own.map(|at| (self.sums.name(at), [at[0] - self.top, at[1]]))
+    }
+
+    /// Leaves the sums in a staging buffer, from column `col`.
+    fn stage(&self, buffer: Index<'a>, col: Index<'a>) {
+        let first = (buffer.times(runs(self.tile)) + col.over(RUN)).bind("own_staging");
+        for (sum, [row, col]) in self.runs() {
+            wgsl!(self.code, "staging[{}] = {sum};", first.plus(self.tile.offset(row, col) / RUN));
+        }
+    }
+
+    /// Leaves each wave's sums in a staging buffer, and gives the number of those.
+    fn stage_by_waves(&self) -> Index<'a> {
+        let code = self.code;
+        self.runs().for_each(|(sum, _)| wgsl!(code, "{sum} = subgroupAdd({sum});"));
+        code.block("if subgroupBroadcastFirst(thread) == thread", || {
+            self.stage(code.named("subgroup_id"), code.constant(0));
+        });
+        code.named("num_subgroups")
+    }
+
+    fn add_up(&self, policy: &Policy, work: &Work<'a>, buffers: Index<'a>) {
+        let Self { code, tile, top, .. } = *self;
+        let (runs, threads) = (runs(tile), policy.threads);
+        code.block(format!("for (var run = thread; run < {runs}u; run += {threads}u)"), || {
+            let start = code.named("buffer").times(runs);
+            wgsl!(
+                code,
+                "var total = staging[run];
+                for (var buffer = 1u; buffer < {buffers}; buffer++) {{
+                    total += staging[{start} + run];
+                }}"
+            );
+            let element = code.named("run").times(RUN);
+            let at = [element.over(tile.pitch()).plus(top), element.modulo(tile.pitch())];
+            epilogue::store(code, policy, work, at, "total");
+        });
+    }
 }

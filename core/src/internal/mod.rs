@@ -10,6 +10,7 @@ pub mod arrays;
 pub mod batch;
 pub mod cache;
 pub mod decode;
+pub mod dots;
 pub mod epilogue;
 pub mod formula;
 pub mod index;

@@ -2,6 +2,7 @@
 //!
 //! All extents here are powers of two, so a thread's places are its first plus constants.
 
+use super::dots::SLICE;
 use super::index::{Axis, Int};
 use super::instruction::Family;
 use super::operands::Slot;
@@ -23,7 +24,8 @@ pub struct TileCopy {
     pub patch: [u32; 2],
     /// Patches along the rows and along k.
     counts: [u32; 2],
-    along_k: bool,
+    /// Neighbouring threads take so many rows of patches side by side, and then the next k of those.
+    abreast: u32,
     threads: u32,
 }
 
@@ -33,8 +35,19 @@ impl TileCopy {
         [0, 1].map(|operand| {
             let input = policy.input(operand);
             let factor = policy.tile.k / input.stage.depth;
-            let run = if input.stage.k_major { [1, RUN * factor] } else { [RUN, factor] };
-            Self::new(policy, &input, run, input.access.along == Axis::K)
+            let run = match input.stage.k_major {
+                _ if policy.types.quantised.is_some() => [1, SLICE],
+                true => [1, RUN * factor],
+                false => [RUN, factor],
+            };
+            let copy = Self::new(policy, &input, run, input.access.along == Axis::K);
+            match input.access.packed_depth {
+                // Neighbouring columns of packed weights are neighbours in memory. A thread's patches share their k.
+                Some(SLICE..) => {
+                    Self { abreast: copy.counts[0].min(policy.threads / copy.counts[1]), ..copy }
+                }
+                _ => copy,
+            }
         })
     }
 
@@ -49,7 +62,13 @@ impl TileCopy {
     fn new(policy: &Policy, input: &Input, run: [u32; 2], along_k: bool) -> Self {
         let patch = [0, 1].map(|axis| run[axis].max(input.load()[axis]));
         let counts = [input.rows / patch[0], policy.tile.k / patch[1]];
-        Self { run, patch, counts, along_k, threads: policy.threads }
+        Self {
+            run,
+            patch,
+            counts,
+            abreast: if along_k { 1 } else { counts[0] },
+            threads: policy.threads,
+        }
     }
 
     /// Patches in the tile. If there are more threads, the others have none.
@@ -59,10 +78,11 @@ impl TileCopy {
 
     /// The row and the k of the patch at `index`. A thread's first has its own index.
     pub fn position<I: Int>(&self, index: I) -> [I; 2] {
-        let [row, k] = if self.along_k {
-            [index.over(self.counts[1]), index.modulo(self.counts[1])]
-        } else {
-            [index.modulo(self.counts[0]), index.over(self.counts[0])]
+        let (Self { abreast, counts: [rows, deep], .. }, later) = (*self, index.over(self.abreast));
+        let [row, k] = match abreast {
+            1 => [index.over(deep), index.modulo(deep)],
+            _ if abreast == rows => [index.modulo(rows), later],
+            _ => [later.over(deep).times(abreast) + index.modulo(abreast), later.modulo(deep)],
         };
         [row.times(self.patch[0]), k.times(self.patch[1])]
     }

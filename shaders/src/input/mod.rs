@@ -4,15 +4,17 @@
 //! lies there, since it feeds only sums that are never stored. What lies past the end of k is
 //! cleared.
 
+mod bytes;
 mod plain;
 mod sparse;
 mod weights;
 
 use anygemm_core::DType;
 use anygemm_core::internal::batch::Batching;
-use anygemm_core::internal::index::Int;
+use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::operands::Slot;
-use anygemm_core::internal::policy::{self, Policy};
+use anygemm_core::internal::policy::{self, Access, Policy};
+use anygemm_core::internal::quantise::Quantised;
 use anygemm_core::internal::share::RUN;
 
 use self::plain::Plain;
@@ -35,6 +37,11 @@ pub(crate) trait Input<'a> {
 
     /// The factor that starts at an element of the part. Integer factors are four bytes of k.
     fn factor(&self, slot: u32, at: [u32; 2], to: DType) -> String;
+
+    /// Beside a quantised A: the scale of the group that has this element, and its sum or its offset, as a `vec2`.
+    fn entries(&self, _slot: u32, _at: [u32; 2]) -> Option<String> {
+        None
+    }
 
     /// The groups, if the factors are left unscaled.
     fn unscaled(&self) -> Option<&dyn Unscaled> {
@@ -128,6 +135,10 @@ fn matrices<'a>(
         ),
     };
     let values = memory.global(Binding::INPUTS[operand], dtype, access);
+    if operand == 0 && types.quantised.is_some() {
+        let pairs = Access::vectors(Axis::K, Quantised::ENTRIES * DType::F32.size());
+        return (values, Some(memory.global(Binding::new(Slot::ScaleA), DType::F32, pairs)));
+    }
     let scales = scales.map(|(binding, dtype)| memory.elements(binding, dtype));
     (values, scales.map(|it| if types.planes_share_a_binding() { it.behind(&values) } else { it }))
 }

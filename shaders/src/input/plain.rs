@@ -1,10 +1,11 @@
-//! An input whose elements are numbers, which block scales may multiply.
+//! An input whose elements are numbers, which block scales may multiply, or the bytes of a quantised A.
 
 use std::collections::BTreeSet;
 
 use anygemm_core::DType;
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::quantise::Quantised;
 use anygemm_core::internal::types::SCALE_BLOCK;
 
 use super::{Input, Part, matrices};
@@ -49,6 +50,8 @@ pub(super) struct Plain<'a> {
     /// The block scales, and the rows that share one. A part lies in one block of k, and in one
     /// block of rows unless each has its own.
     scales: Option<(Global<'a>, u32)>,
+    /// Of a quantised A: the entries of its groups, and the k of a group.
+    groups: Option<(Global<'a>, u32)>,
 }
 
 impl<'a> Plain<'a> {
@@ -65,8 +68,9 @@ impl<'a> Plain<'a> {
                 .over(pack)
                 .bind(format!("{name}_per_{}", ["row", "k"][axis])),
         });
+        let groups = scales.zip(types.quantised.map(|it| it.group));
         let scales = scales.zip(types.scale_blocks.map(|rows| rows[*operand]));
-        let mut input = Self { code, global, part, extent, first: row, strides, scales };
+        let mut input = Self { code, global, part, extent, first: row, strides, scales, groups };
         let first = global.offset().over(pack) + input.distance(row, k);
         input.first = first.bind(format!("{name}_first"));
         for slot in 0..slots {
@@ -80,6 +84,9 @@ impl<'a> Plain<'a> {
             }
             for row in input.scaled_rows() {
                 wgsl!(code, "var {}: f32;", input.scale(slot, row));
+            }
+            for at in input.group_starts() {
+                wgsl!(code, "var {}: vec2<f32>;", input.group(slot, at));
             }
         }
         input
@@ -113,6 +120,30 @@ impl<'a> Plain<'a> {
         format!("{}{slot}_scale{row}", self.global.name())
     }
 
+    /// The first element of each of the part's groups.
+    fn group_starts(&self) -> impl Iterator<Item = [u32; 2]> {
+        let starts =
+            |&[_, k]: &[u32; 2]| self.groups.is_some_and(|(_, depth)| k.is_multiple_of(depth));
+        self.part.loads.iter().copied().filter(starts)
+    }
+
+    fn group(&self, slot: u32, [row, k]: [u32; 2]) -> String {
+        format!("{}{slot}_group{row}_{k}", self.global.name())
+    }
+
+    fn load_groups(&self, slot: u32, k: Index<'a>) {
+        let (Some((entries, depth)), [top, first_k]) = (self.groups, self.part.origin) else {
+            return;
+        };
+        let first = entries.item(top, (k + first_k).over(depth).times(Quantised::ENTRIES));
+        let first = first.bind(format!("{}_entries", self.global.name()));
+        let per_row = entries.field("row_stride").over(Quantised::ENTRIES);
+        for at @ [down, deep] in self.group_starts() {
+            let pair = entries.load((first + per_row.times(down)).plus(deep / depth));
+            wgsl!(self.code, "{} = bitcast<vec2<f32>>({pair});", self.group(slot, at));
+        }
+    }
+
     /// The register that holds an element of the part, and the element's lane in it.
     fn find(&self, slot: u32, [row, k]: [u32; 2]) -> (Raw, u32) {
         let [down, deep] = self.extent;
@@ -131,6 +162,7 @@ impl<'a> Input<'a> for Plain<'a> {
             let item = first + self.distance(code.constant(down), code.constant(deep));
             wgsl!(code, "{} = load_{name}({item});", self.register(slot, load));
         }
+        self.load_groups(slot, k);
         let Some((scales, rows)) = self.scales else { return };
         let [top, first_k] = self.part.origin;
         let mut block = [top.over(rows), (k + first_k).over(SCALE_BLOCK)];
@@ -162,6 +194,10 @@ impl<'a> Input<'a> for Plain<'a> {
         for scale in self.scaled_rows().into_iter().map(|row| self.scale(slot, row)) {
             wgsl!(code, "{scale} = select(0.0, {scale}, {first_k} < {left});");
         }
+        for (group, k) in self.group_starts().map(|at| (self.group(slot, at), first_k.plus(at[1])))
+        {
+            wgsl!(code, "{group} = select(vec2(0.0), {group}, {k} < {left});");
+        }
     }
 
     fn factor(&self, slot: u32, [row, k]: [u32; 2], to: DType) -> String {
@@ -178,6 +214,10 @@ impl<'a> Input<'a> for Plain<'a> {
         }
         let bytes = (0..4).map(|byte| self.find(slot, [row, k + byte]));
         format!("pack4xU8(vec4({}))", list(bytes.map(|(raw, lane)| raw.bits(lane))))
+    }
+
+    fn entries(&self, slot: u32, at: [u32; 2]) -> Option<String> {
+        self.groups.map(|_| self.group(slot, at))
     }
 
     fn whole_run(&self, slot: u32, at: [u32; 2], extent: [u32; 2], to: DType) -> Option<String> {

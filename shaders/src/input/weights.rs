@@ -6,12 +6,12 @@
 use anygemm_core::internal::decode::{Biased, Join, inverse_of_factor};
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::packing::{
-    CHUNK, Entry, Field, Packing, Scales, Shift, VECTOR_WORDS, Values,
+    CHUNK, Entry, Field, Packing, Scales, Shift, VECTOR_BYTES, VECTOR_WORDS, Values,
 };
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::{DType, Schedule};
 
-use super::{Input, Part, Unscaled, matrices};
+use super::{Input, Part, Unscaled, bytes, matrices};
 use crate::code::{Code, Index, component, list, wgsl};
 use crate::convert::Raw;
 use crate::formula;
@@ -31,12 +31,16 @@ pub(super) fn factors<'a>(code: &'a Code, policy: &Policy) -> Option<Global<'a>>
 }
 
 pub(super) fn declare_table(code: &Code, policy: &Policy) {
-    if policy.smem.table > 0 {
+    let (count, as_bytes) = (policy.smem.table, policy.types.quantised.is_some());
+    if count > 0 {
+        let element = if as_bytes { DType::I32 } else { DType::F32 };
         wgsl!(
             code,
-            "\n// What each code means.\nvar<workgroup> values: array<f32, {}>;",
-            policy.smem.table
+            "\n// What each code means.\nvar<workgroup> values: array<{element}, {count}>;"
         );
+    }
+    if count > 0 && as_bytes {
+        bytes::declare_look_up(code);
     }
 }
 
@@ -64,6 +68,8 @@ pub(super) struct Weights<'a> {
     /// Whether codes keep a bias, which the sum of A cancels. A shift then brings each byte of them to
     /// the top of the mantissa, where biases are at most 256.
     biased: bool,
+    /// Whether they meet a quantised A.
+    as_bytes: bool,
 }
 
 impl<'a> Weights<'a> {
@@ -73,8 +79,10 @@ impl<'a> Weights<'a> {
         let (records, factors) = (records.expect("weights have records"), factors(code, policy));
         // Where the terms of a min cancel, what is left is exact enough only for an A of 16 bits.
         let has_min = packing.shift == Shift::Min;
-        let unscaled =
-            policy.schedule == Schedule::Vector && (!has_min || policy.types.a.size() == 2);
+        let as_bytes = policy.types.quantised.is_some();
+        let unscaled = policy.schedule == Schedule::Vector
+            && !as_bytes
+            && (!has_min || policy.types.a.size() == 2);
         let biased = unscaled && has_min && depth == CHUNK;
         let weights = Self {
             code,
@@ -86,12 +94,18 @@ impl<'a> Weights<'a> {
             fits: factors.is_some(),
             unscaled,
             biased,
+            as_bytes,
         };
         if let Some(table) = packing.table() {
-            let values = list(table.values().iter().map(|it| format!("{it:?}")));
+            let values = list(
+                table
+                    .values()
+                    .iter()
+                    .map(|it| if as_bytes { format!("{it}") } else { format!("{it:?}") }),
+            );
             wgsl!(code, "if thread == 0u {{ values = array({values}); }}\nworkgroupBarrier();");
         }
-        if packing.values == Values::Whole {
+        if packing.values == Values::Whole && !as_bytes || packing.scales == Scales::Nibbles {
             code.lines("// NVIDIA masks and ORs in one instruction only if the second operand isn't a constant.");
             code.lines("let zero = params.k >> 31u;");
         }
@@ -188,7 +202,8 @@ impl<'a> Weights<'a> {
             singles.value(Raw { name, bytes: 4, dtype }.exact(code, 0))
         };
         let inverse = self.fits.then(|| singles.value(format!("inverse{column}")));
-        let [scale, offset] = self.packing.group(read, inverse);
+        let group = self.packing.group(read, inverse);
+        let [scale, offset] = if self.as_bytes { self.packing.of_bytes(group) } else { group };
         wgsl!(code, "let {}_group{first} = vec2({scale}, {offset});", self.prefix(slot, column));
     }
 
@@ -197,17 +212,11 @@ impl<'a> Weights<'a> {
         for k in
             (0..self.depth).step_by(PAIRS_DEPTH as usize).filter(|&k| self.packing.joins(k).1 == 0)
         {
-            let part = |Join { line, up, mask }| {
-                let field = self.packing.field_of(line);
-                let (vector, by) =
-                    (self.vector_register(slot, column, field, k), up.unsigned_abs());
-                match up {
-                    0 => format!("({vector} & vec4({mask:#x}u))"),
-                    _ => format!(
-                        "(({vector} {} vec4({by}u)) & vec4({mask:#x}u))",
-                        if up > 0 { "<<" } else { ">>" }
-                    ),
-                }
+            let part = |join: Join| {
+                bytes::joined(
+                    &self.vector_register(slot, column, self.packing.field_of(join.line), k),
+                    join,
+                )
             };
             let parts: Vec<_> = self.packing.joins(k).0.map(part).collect();
             wgsl!(
@@ -307,6 +316,19 @@ impl<'a> Input<'a> for Weights<'a> {
                 }
             }
         });
+        // Groups of 16 may end inside a part. What follows them is no code, and could read as NaN.
+        let may_end = self.packing.values == Values::Fp8 && self.packing.unit() < self.depth;
+        for (field, k) in self.vectors().filter(|it| may_end && it.1 > 0) {
+            for vector in
+                self.part.rows().map(|column| self.vector_register(slot, column, field, k))
+            {
+                wgsl!(
+                    self.code,
+                    "{vector} = select(vec4(0u), {vector}, {} < {left});",
+                    self.part.origin[1].plus(k)
+                );
+            }
+        }
     }
 
     fn decode(&self, slot: u32, k: Index<'a>) {
@@ -322,7 +344,17 @@ impl<'a> Input<'a> for Weights<'a> {
         }
         for column in self.part.rows() {
             self.groups().for_each(|first| self.decode_group(slot, column, first, k));
-            if self.packing.needs_joins() {
+            if self.as_bytes {
+                let vector = |line| {
+                    self.vector_register(
+                        slot,
+                        column,
+                        self.packing.field_of(line),
+                        self.packing.first_k(line),
+                    )
+                };
+                bytes::decode(code, self.packing, &self.prefix(slot, column), vector);
+            } else if self.packing.needs_joins() {
                 self.join(slot, column);
             }
         }
@@ -330,6 +362,13 @@ impl<'a> Input<'a> for Weights<'a> {
 
     fn factor(&self, slot: u32, [column, k]: [u32; 2], to: DType) -> String {
         let (prefix, first) = (self.prefix(slot, column), k - k % self.packing.group);
+        if self.as_bytes {
+            return format!(
+                "{prefix}_bytes{}.{}",
+                k - k % VECTOR_BYTES,
+                component(k % VECTOR_BYTES / 4)
+            );
+        }
         let (singles, (value, bias)) = (formula::of_singles(), self.value(slot, column, k));
         let group = ['x', 'y'].map(|it| singles.value(format!("{prefix}_group{first}.{it}")));
         let weight = match (self.unscaled, (singles.value(value), bias)) {
@@ -338,6 +377,11 @@ impl<'a> Input<'a> for Weights<'a> {
             (false, value) => self.packing.weight(value, group),
         };
         if to == DType::F32 { weight.to_string() } else { format!("{to}{weight}") }
+    }
+
+    fn entries(&self, slot: u32, [column, k]: [u32; 2]) -> Option<String> {
+        self.as_bytes
+            .then(|| format!("{}_group{}", self.prefix(slot, column), k - k % self.packing.group))
     }
 
     fn unscaled(&self) -> Option<&dyn Unscaled> {

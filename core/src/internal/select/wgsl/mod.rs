@@ -3,6 +3,7 @@
 mod coefficients;
 mod cost;
 mod occupancy;
+mod quantised;
 mod tiled;
 mod vector;
 
@@ -39,10 +40,14 @@ impl Catalogue for Wgsl {
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
         let mut policies = tiled::policies(target, operands);
         policies.extend(vector::policies(operands));
-        for policy in &mut policies {
-            policy.blocks_per_unit = occupancy::blocks_per_unit(policy);
-        }
-        policies
+        policies.into_iter().map(occupancy::with_blocks_per_unit).collect()
+    }
+
+    fn quantised(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
+        quantised::policies(target, operands)
+            .into_iter()
+            .map(occupancy::with_blocks_per_unit)
+            .collect()
     }
 
     fn model(&self) -> Model {
@@ -66,6 +71,7 @@ fn for_any_launch(policy: Policy) -> Policy {
 fn thread_instruction(types: &Types) -> Instruction {
     match types.accumulator {
         DType::I32 => Instruction::DOT4,
+        _ if types.quantised.is_some() => Instruction::DOT4,
         accumulator => Instruction::fma(accumulator),
     }
 }

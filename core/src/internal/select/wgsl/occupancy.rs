@@ -40,7 +40,8 @@ fn load_words(policy: &Policy) -> u32 {
         if let Some(packing) = types.packings()[operand] {
             let depth = access.extent(dtype)[1];
             let vectors: u32 = packing.fields().map(|field| depth.div_ceil(field.depth())).sum();
-            return (rows * tile.k / depth / threads).max(RUN) * (VECTOR_WORDS * vectors + 2);
+            let least = if policy.input(operand).stage.k_major { 1 } else { RUN };
+            return (rows * tile.k / depth / threads).max(least) * (VECTOR_WORDS * vectors + 2);
         }
         let bytes = if access.vector_bytes.is_some() { dtype.size() } else { dtype.size().max(4) };
         // Under the vector schedule, the threads of a slice all load the same rows of A.
@@ -54,10 +55,12 @@ fn load_words(policy: &Policy) -> u32 {
     (loads(0) + loads(1)) * policy.tiles_in_flight()
 }
 
-/// The most that a large unit may hold.
-pub(super) fn blocks_per_unit(policy: &Policy) -> u32 {
-    let by_registers = UNIT_REGISTERS / (policy.threads * registers(policy));
-    by_registers.min(UNIT_SMEM / policy.smem.size()).min(UNIT_THREADS / policy.threads).max(1)
+/// With the most blocks that a large unit may hold.
+pub(super) fn with_blocks_per_unit(policy: Policy) -> Policy {
+    let by_registers = UNIT_REGISTERS / (policy.threads * registers(&policy));
+    let blocks =
+        by_registers.min(UNIT_SMEM / policy.smem.size()).min(UNIT_THREADS / policy.threads);
+    Policy { blocks_per_unit: blocks.max(1), ..policy }
 }
 
 /// Whether a thread stores each run of its own tile with code of its own.

@@ -1,6 +1,6 @@
 //! The kernels that follow a list of steps, and multiply in threads or with cooperative matrices.
 
-use super::{direct, is_grouped, output, thread_instruction, vectors, with_table};
+use super::{PACKED, direct, is_grouped, output, thread_instruction, vectors, with_table};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Aliasing, Decoding, Mainloop, Placed, Policy};
@@ -13,7 +13,7 @@ use crate::{DType, Schedule, SmemLayout};
 
 /// The geometry of a kernel.
 #[derive(Clone, Copy)]
-struct Row {
+pub(super) struct Row {
     schedule: Schedule,
     /// Tiles that wait in registers.
     slots: u32,
@@ -32,7 +32,7 @@ const fn double_buffer(tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row 
     Row { schedule: Schedule::DoubleBuffer, ..basic(tile, depth_bytes, part) }
 }
 
-const fn prefetch(tiles: u32, tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
+pub(super) const fn prefetch(tiles: u32, tile: [u32; 2], depth_bytes: u32, part: [u32; 2]) -> Row {
     Row { schedule: Schedule::Prefetch, slots: tiles, tile, depth_bytes, part }
 }
 
@@ -62,6 +62,24 @@ const BY_WAVES: &[Row] = &[
     prefetch(2, [32, 64], 256, [16, 16]),
     prefetch(2, [16, 64], 256, [16, 16]),
     prefetch(1, [16, 128], 256, [16, 16]),
+];
+
+/// More for quantised weights, whose loads are so small that more tiles must be in flight.
+const WEIGHTS_BY_WAVES: &[Row] = &[
+    prefetch(1, [256, 128], 64, [64, 64]),
+    prefetch(1, [128, 256], 64, [64, 64]),
+    prefetch(1, [128, 128], 128, [64, 64]),
+    prefetch(1, [128, 64], 128, [64, 32]),
+    prefetch(1, [64, 128], 128, [64, 32]),
+    prefetch(1, [64, 128], 64, [64, 32]),
+    prefetch(2, [64, 64], 128, [64, 16]),
+    prefetch(2, [32, 128], 128, [32, 32]),
+    prefetch(2, [32, 128], 256, [32, 16]),
+    prefetch(2, [32, 64], 128, [32, 16]),
+    prefetch(3, [32, 32], 256, [16, 16]),
+    prefetch(3, [16, 64], 128, [16, 16]),
+    prefetch(3, [16, 32], 256, [16, 16]),
+    prefetch(2, [16, 128], 128, [16, 32]),
 ];
 
 /// The wave that tiles are laid out for. Any other size gives the same results.
@@ -101,7 +119,14 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         let adds = matches!(target.arch, Arch::Wgsl(it) if !it.compiler.is_a_browsers());
         let suits =
             |row: &&Row| !operands.types.split || (adds && row.part[0] * row.part[1] <= 64 * 32);
-        rows.extend(BY_WAVES.iter().filter(suits).map(|row| (by_waves, row.scaled(by_waves))));
+        let more = if operands.types.weights.is_some() && operands.types.sparse().is_none() {
+            WEIGHTS_BY_WAVES
+        } else {
+            &[]
+        };
+        rows.extend(
+            BY_WAVES.iter().chain(more).filter(suits).map(|row| (by_waves, row.scaled(by_waves))),
+        );
     }
     let mut policies = Vec::new();
     for (instruction, row) in rows {
@@ -109,7 +134,12 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         let [a, b] =
             [(operands.a, row.tile[0]), (operands.b, row.tile[1])].map(|(operand, rows)| {
                 let vectors = load(target, instruction, row, operand, rows);
-                let direct = direct(&operands.types, operand, vectors);
+                let direct = match direct(&operands.types, operand, vectors) {
+                    PACKED if operands.types.sparse().is_none() => {
+                        packed(target, instruction, row, rows)
+                    }
+                    direct => direct,
+                };
                 let stays =
                     operand.layout.format().is_some() || is_grouped(&operands.types, vectors.along);
                 [direct, if stays { direct } else { vectors }]
@@ -168,7 +198,16 @@ fn load(target: &Target, instruction: Instruction, row: Row, operand: Placed, ro
     vectors(operand, line.min(share / lines))
 }
 
-fn policy(
+/// A thread decodes its scales once for each patch of weights, so patches are as deep as leaves every thread one.
+fn packed(target: &Target, instruction: Instruction, row: Row, columns: u32) -> Access {
+    let (depth, threads) = (row.tile(instruction).k, row.threads(target, instruction));
+    match instruction.family {
+        Family::Cooperative => PACKED.packed((columns * depth / threads).min(depth).clamp(8, 32)),
+        _ => PACKED,
+    }
+}
+
+pub(super) fn policy(
     target: &Target,
     operands: &Operands,
     instruction: Instruction,

@@ -10,6 +10,8 @@ use crate::internal::share::RUN;
 use crate::internal::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 
 const THREADS: u32 = 128;
+/// Beside a quantised A, the rows that are added up at a time. More would leave room for too few blocks.
+const STAGED_ROWS: u32 = 4;
 
 /// The rows and columns that a thread sums, and the threads side by side along n. The others share
 /// out k. One thread across suits a B that is contiguous along k. Four suit the other: they read
@@ -41,7 +43,12 @@ pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
     families.iter().flat_map(family).collect()
 }
 
-fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32, depth: u32) -> Policy {
+pub(super) fn policy(
+    operands: &Operands,
+    [rows, cols]: [u32; 2],
+    across: u32,
+    depth: u32,
+) -> Policy {
     let (types, instruction) = (operands.types, thread_instruction(&operands.types));
     let slices = THREADS / across;
     let tile = Shape::new(rows, cols * across, depth * slices);
@@ -54,7 +61,9 @@ fn policy(operands: &Operands, [rows, cols]: [u32; 2], across: u32, depth: u32) 
         direct(&types, operand, if fits { access } else { Access::elements(along) })
     });
     // Shared memory holds only the sums of each slice, while they are added up.
-    let sums = SmemTile::plain(types.accumulator, [rows, tile.n], RUN * types.accumulator.size());
+    let at_once = if types.quantised.is_some() { rows.min(STAGED_ROWS) } else { rows };
+    let sums =
+        SmemTile::plain(types.accumulator, [at_once, tile.n], RUN * types.accumulator.size());
     let staging = Some(Staging { tile: sums, buffers: slices });
     Policy {
         schedule: Schedule::Vector,
