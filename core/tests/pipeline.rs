@@ -86,7 +86,8 @@ fn pipelines() -> impl Iterator<Item = (Pipeline, u32)> {
     shapes.flat_map(|(slices, depth)| {
         let all = Schedule::ALL.iter().filter_map(move |&it| Pipeline::new(it, slices, depth));
         let at_once = Pipeline::new(Schedule::Multistage, slices, depth).unwrap().copying_at_once();
-        all.chain([at_once]).map(move |it| (it.promoting(), slices))
+        let early = Pipeline::new(Schedule::Prefetch, slices, depth).unwrap().loading_early();
+        all.chain([at_once, early]).map(move |it| (it.promoting(), slices))
     })
 }
 

@@ -28,7 +28,7 @@ pub(crate) fn kernel(code: &Code, narrow: &Narrow) {
     interface::declare(code);
     work::declare(memory);
     [from, to, scales].iter().for_each(Global::declare);
-    wgsl!(code, "var<workgroup> found: array<u32, {}>;", Narrow::THREADS);
+    wgsl!(code, "var<workgroup> found: array<atomic<u32>, {}>;", narrow.rows());
     from.declare_load();
     declare_encode(code, DType::F32, narrow.to);
     code.lines(
@@ -69,21 +69,23 @@ pub(crate) fn kernel(code: &Code, narrow: &Narrow) {
             );
         };
 
-        code.lines("\n// The row's largest magnitude.\nvar largest = 0u;");
+        wgsl!(
+            code,
+            "
+            // The row's largest magnitude.
+            if {lane} == 0u {{ atomicStore(&found[{own_row}], 0u); }}
+            workgroupBarrier();
+            var largest = 0u;"
+        );
         each_vector(&|| {
             (0..Narrow::PACK)
                 .for_each(|nth| wgsl!(code, "largest = greater(largest, bitcast<u32>(e{nth}));"))
         });
-        let (first, lanes) = (own_row.times(narrow.lanes()), narrow.lanes());
         wgsl!(
             code,
-            "found[{}] = largest;
+            "atomicMax(&found[{own_row}], largest);
             workgroupBarrier();
-            for (var other = 0u; other < {lanes}u; other++) {{
-                largest = max(largest, found[{}]);
-            }}",
-            first + lane,
-            first + code.named("other")
+            largest = atomicLoad(&found[{own_row}]);"
         );
         let [factor, scale] = Narrow::factors(code.named("largest"));
         code.block("if exists && lane == 0u", || {

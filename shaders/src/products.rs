@@ -55,17 +55,19 @@ impl Products<'_, '_> {
     }
 
     fn add_bytes(&self, sums: &Sums, group: Range<u32>) {
-        let line = |input: &dyn Input, row| Line {
+        let line = |input: &dyn Input, row, first: u32| Line {
             words: group
                 .clone()
                 .step_by(RUN as usize)
-                .map(|k| input.factor(0, [row, k], DType::I8))
+                .map(|k| input.factor(0, [row, k - first], DType::I8))
                 .collect(),
-            entries: input.entries(0, [row, group.start]),
+            entries: input.entries(0, [row, group.start - first]),
         };
         let columns: Vec<_> =
-            (0..self.policy.thread_tile()[1]).map(|col| line(self.b, col)).collect();
-        dots::add_group(self.code, self.policy, sums, &columns, |row| line(self.a, row));
+            (0..self.policy.thread_tile()[1]).map(|col| line(self.b, col, 0)).collect();
+        dots::add_group(self.code, self.policy, sums, &columns, |row| {
+            line(self.a, row, self.first)
+        });
     }
 
     /// Sums a group's products from zero, and scales that. Its min meets the sum of A.

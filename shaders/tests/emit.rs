@@ -162,7 +162,8 @@ fn check(target: &Target, translate: impl Fn(&str, &Module, &ModuleInfo)) {
         let source = emit(target, &kernel).unwrap().source;
         let (module, info) = validate(target, &source);
         assert!(Binding::of(&kernel).count() <= 8, "{kernel:?}");
-        assert_eq!(bytes_in(&module, AddressSpace::WorkGroup), kernel.smem_bytes(), "{kernel:?}");
+        let (declared, most) = (bytes_in(&module, AddressSpace::WorkGroup), kernel.smem_bytes());
+        assert!(declared == most || (declared < most && kernel.types().is_none()), "{kernel:?}");
         assert_eq!(bytes_in(&module, AddressSpace::Uniform) as usize, 4 * PARAMETER_WORDS);
         assert_eq!(module.entry_points[0].workgroup_size, [kernel.threads(), 1, 1]);
         translate(&source, &module, &info);

@@ -99,6 +99,17 @@ impl Pipeline {
         self
     }
 
+    /// The same, but a slot is loaded again as soon as its tile is decoded, and before that is stored. Where
+    /// a compiler waits for all loads at once, the latest then has a whole step in which to arrive.
+    pub fn loading_early(mut self) -> Self {
+        for first in 0..self.body.len() {
+            if let [StoreShared { .. }, Barrier, LoadGlobal { .. }, ..] = self.body[first..] {
+                self.body[first..first + 3].rotate_right(1);
+            }
+        }
+        self
+    }
+
     /// Steps that go once through the sets of fragments.
     pub const fn turn(&self) -> usize {
         2 * self.sets as usize

@@ -238,6 +238,13 @@ impl Policy {
         self.tile.k / self.teams() / self.wave_tile.k
     }
 
+    /// Whether decoding weights takes most of a step, so that the next loads shouldn't wait for it.
+    pub fn loads_early(&self) -> bool {
+        self.instruction.family == Family::Cooperative
+            && self.schedule == Schedule::Prefetch
+            && self.types.weights.is_some_and(|it| it.0.sparse().is_none())
+    }
+
     /// The steps of a mainloop that has a list of them.
     pub fn pipeline(&self) -> Option<Pipeline> {
         let Mainloop::Stepped { slots, promotes, .. } = self.mainloop else { return None };
@@ -245,6 +252,7 @@ impl Policy {
         let pipeline = Pipeline::new(self.schedule, self.slices(), depth)?;
         // In so large a block, a thread has few copies to spread and few registers to spare.
         let pipeline = if self.threads >= 512 { pipeline.copying_at_once() } else { pipeline };
+        let pipeline = if self.loads_early() { pipeline.loading_early() } else { pipeline };
         Some(if promotes { pipeline.promoting() } else { pipeline })
     }
 

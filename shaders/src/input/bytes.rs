@@ -29,10 +29,17 @@ pub(super) fn declare_look_up(code: &Code) {
     );
 }
 
-/// Names the two vectors of bytes of a slice: `{prefix}_bytes0` and `{prefix}_bytes16`. `vector` gives the register
-/// that has a line of the chunk.
-pub(super) fn decode(code: &Code, packing: Packing, prefix: &str, vector: impl Fn(u32) -> String) {
-    let mut codes = [0, 1].map(|nth| {
+/// Names the two vectors of bytes of the slice from k `first` on, as `{prefix}_bytes{k}`. `vector` gives the
+/// register that has a line of the chunk.
+pub(super) fn decode(
+    code: &Code,
+    packing: Packing,
+    prefix: &str,
+    first: u32,
+    vector: impl Fn(u32) -> String,
+) {
+    let mut codes = [0, 1].map(|half| {
+        let nth = first / VECTOR_BYTES + half;
         let fields: Vec<_> =
             packing.byte_joins(nth).map(|it| joined(&vector(it.line), it)).collect();
         wgsl!(code, "let {prefix}_codes{nth} = {};", fields.join(" | "));
@@ -45,7 +52,7 @@ pub(super) fn decode(code: &Code, packing: Packing, prefix: &str, vector: impl F
             format!("((({low} >> vec4(8u)) & {even}) | ({high} & {odd}))"),
         ];
     }
-    for (first, codes) in (0..).step_by(VECTOR_BYTES as usize).zip(codes) {
+    for (first, codes) in (first..).step_by(VECTOR_BYTES as usize).zip(codes) {
         // Adding this moves the centre to 128, and carries into no other byte.
         let raised = (128 - packing.centre()) * 0x0101_0101;
         let bytes = match packing.centre() {

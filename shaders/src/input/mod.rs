@@ -29,6 +29,9 @@ pub(crate) trait Input<'a> {
     /// Loads the tile that starts at `k`.
     fn load(&self, slot: u32, k: Index<'a>);
 
+    /// The variables of a slot.
+    fn registers(&self, slot: u32) -> Vec<String>;
+
     /// Clears all but the first `left` of the tile's k.
     fn clear(&self, slot: u32, left: Index<'a>);
 

@@ -179,6 +179,12 @@ impl<'a> Input<'a> for Plain<'a> {
         }
     }
 
+    fn registers(&self, slot: u32) -> Vec<String> {
+        let loads = (0..self.part.loads.len()).map(|load| self.register(slot, load));
+        let scales = self.scaled_rows().into_iter().map(|row| self.scale(slot, row));
+        loads.chain(scales).chain(self.group_starts().map(|at| self.group(slot, at))).collect()
+    }
+
     fn clear(&self, slot: u32, left: Index<'a>) {
         let (code, name, first_k) = (self.code, self.global.name(), self.part.origin[1]);
         for deep in self.part.loads.iter().map(|&[_, deep]| deep).collect::<BTreeSet<_>>() {

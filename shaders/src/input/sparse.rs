@@ -127,6 +127,14 @@ impl<'a> Input<'a> for Sparse<'a> {
         }
     }
 
+    fn registers(&self, slot: u32) -> Vec<String> {
+        let of_column = |column| {
+            let positions = format!("{}_positions", self.prefix(slot, column));
+            self.loads().map(move |k| self.kept(slot, column, k)).chain([positions])
+        };
+        self.part.rows().flat_map(of_column).collect()
+    }
+
     /// A vector that starts within k has zeros past it.
     fn clear(&self, slot: u32, left: Index<'a>) {
         let zero = raw_type(self.values.item_bytes());

@@ -4,6 +4,7 @@
 //! vectors of codes, and the words of each column's record that its groups need.
 
 use anygemm_core::internal::decode::{Biased, Join, inverse_of_factor};
+use anygemm_core::internal::dots::SLICE;
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::packing::{
     CHUNK, Entry, Field, Packing, Scales, Shift, VECTOR_BYTES, VECTOR_WORDS, Values,
@@ -298,6 +299,19 @@ impl<'a> Input<'a> for Weights<'a> {
         }
     }
 
+    fn registers(&self, slot: u32) -> Vec<String> {
+        let of_column = |column| {
+            let vectors =
+                self.vectors().map(move |(field, k)| self.vector_register(slot, column, field, k));
+            vectors.chain(
+                self.loaded_entries()
+                    .into_iter()
+                    .map(move |it| self.entry_register(slot, column, it)),
+            )
+        };
+        self.part.rows().flat_map(of_column).collect()
+    }
+
     /// In a part that starts within k, the weights past k are as finite as the last one, and meet zeros.
     /// Any other part gets codes and scales of zero.
     fn clear(&self, slot: u32, left: Index<'a>) {
@@ -353,7 +367,9 @@ impl<'a> Input<'a> for Weights<'a> {
                         self.packing.first_k(line),
                     )
                 };
-                bytes::decode(code, self.packing, &self.prefix(slot, column), vector);
+                for first in (0..self.depth).step_by(SLICE as usize) {
+                    bytes::decode(code, self.packing, &self.prefix(slot, column), first, vector);
+                }
             } else if self.packing.needs_joins() {
                 self.join(slot, column);
             }

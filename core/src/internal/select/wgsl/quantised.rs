@@ -5,6 +5,7 @@ use super::{vector, with_table};
 use crate::internal::dots::{self, SLICE};
 use crate::internal::index::Axis;
 use crate::internal::instruction::Instruction;
+use crate::internal::packing::CHUNK;
 use crate::internal::policy::{Access, Policy};
 use crate::internal::quantise::Quantised;
 use crate::internal::select::Operands;
@@ -14,32 +15,21 @@ use crate::internal::types::Types;
 use crate::{DType, SmemLayout};
 
 const TILES: &[Row] = &[
-    prefetch(1, [128, 128], 32, [8, 8]),
     prefetch(1, [128, 64], 64, [8, 8]),
-    prefetch(1, [64, 128], 64, [8, 8]),
-    prefetch(1, [64, 128], 32, [8, 8]),
-    prefetch(1, [64, 128], 64, [8, 4]),
     prefetch(1, [64, 64], 64, [8, 4]),
     prefetch(1, [64, 64], 128, [4, 4]),
     prefetch(1, [32, 128], 64, [8, 4]),
     prefetch(1, [32, 64], 128, [4, 4]),
-    prefetch(2, [32, 64], 64, [4, 4]),
-    prefetch(2, [16, 128], 64, [4, 4]),
+    prefetch(1, [16, 128], 64, [4, 4]),
     prefetch(1, [16, 64], 128, [4, 4]),
 ];
 
 /// The rows and columns that a thread sums, and the threads side by side along n.
-const FEW_ROWS: &[([u32; 2], u32)] = &[
-    ([1, 4], 4),
-    ([2, 4], 4),
-    ([4, 4], 4),
-    ([4, 4], 8),
-    ([8, 4], 2),
-    ([8, 4], 4),
-    ([8, 4], 8),
-    ([16, 4], 4),
-    ([16, 4], 8),
-];
+const FEW_ROWS: &[([u32; 2], u32)] =
+    &[([1, 4], 4), ([2, 4], 4), ([4, 4], 4), ([4, 4], 8), ([8, 4], 4), ([8, 4], 8)];
+
+/// The same with a whole chunk for a thread, which then reads each record once.
+const CHUNK_ROWS: &[([u32; 2], u32)] = &[([1, 4], 4), ([4, 4], 8), ([8, 4], 4), ([8, 4], 8)];
 
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let types = operands.types;
@@ -51,6 +41,10 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let operands = &Operands { types: Types { quantised, ..types }, ..*operands };
     let few_rows =
         FEW_ROWS.iter().map(|&(part, across)| vector::policy(operands, part, across, SLICE));
+    let in_chunks = types.weights.is_some_and(|it| it.0.has_two_levels());
+    let chunks = CHUNK_ROWS.iter().filter(|_| in_chunks);
+    let few_rows =
+        few_rows.chain(chunks.map(|&(part, across)| vector::policy(operands, part, across, CHUNK)));
     TILES.iter().map(|&row| in_tiles(target, operands, row)).chain(few_rows).collect()
 }
 

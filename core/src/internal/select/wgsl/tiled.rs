@@ -66,20 +66,16 @@ const BY_WAVES: &[Row] = &[
 
 /// More for quantised weights, whose loads are so small that more tiles must be in flight.
 const WEIGHTS_BY_WAVES: &[Row] = &[
-    prefetch(1, [256, 128], 64, [64, 64]),
-    prefetch(1, [128, 256], 64, [64, 64]),
-    prefetch(1, [128, 128], 128, [64, 64]),
     prefetch(1, [128, 64], 128, [64, 32]),
-    prefetch(1, [64, 128], 128, [64, 32]),
     prefetch(1, [64, 128], 64, [64, 32]),
-    prefetch(2, [64, 64], 128, [64, 16]),
-    prefetch(2, [32, 128], 128, [32, 32]),
-    prefetch(2, [32, 128], 256, [32, 16]),
-    prefetch(2, [32, 64], 128, [32, 16]),
-    prefetch(3, [32, 32], 256, [16, 16]),
-    prefetch(3, [16, 64], 128, [16, 16]),
-    prefetch(3, [16, 32], 256, [16, 16]),
-    prefetch(2, [16, 128], 128, [16, 32]),
+    prefetch(1, [32, 128], 128, [32, 32]),
+    prefetch(1, [32, 128], 256, [32, 16]),
+    prefetch(1, [32, 64], 128, [32, 16]),
+    prefetch(1, [32, 32], 256, [16, 16]),
+    prefetch(1, [16, 64], 128, [16, 16]),
+    prefetch(1, [16, 32], 256, [16, 16]),
+    prefetch(1, [16, 32], 128, [16, 16]),
+    prefetch(1, [16, 128], 128, [16, 16]),
 ];
 
 /// The wave that tiles are laid out for. Any other size gives the same results.
@@ -202,7 +198,7 @@ fn load(target: &Target, instruction: Instruction, row: Row, operand: Placed, ro
 fn packed(target: &Target, instruction: Instruction, row: Row, columns: u32) -> Access {
     let (depth, threads) = (row.tile(instruction).k, row.threads(target, instruction));
     match instruction.family {
-        Family::Cooperative => PACKED.packed((columns * depth / threads).min(depth).clamp(8, 32)),
+        Family::Cooperative => PACKED.packed((columns * depth / threads).min(depth).clamp(8, 64)),
         _ => PACKED,
     }
 }
