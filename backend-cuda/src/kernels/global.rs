@@ -8,7 +8,7 @@ use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::packing::{Packing, VECTOR_BYTES};
 use anygemm_core::internal::policy::Access;
 
-use crate::ptx::{Address, Ptx, Type, Value};
+use crate::ptx::{Address, Ptx, Type, Value, join};
 use anygemm_core::internal::arguments::MatrixArguments;
 
 /// A matrix in global memory, or what is left of one from some element on.
@@ -73,6 +73,21 @@ impl<'k> Matrix<'k> {
     /// Whether an element is inside the matrix.
     pub fn has(&self, [row, col]: [u32; 2]) -> Value<'k> {
         self.extents[0].gt(row) & self.extents[1].gt(col)
+    }
+
+    /// The words of the first row's first `count` elements, which fill whole vectors, with zeros outside the
+    /// matrix. They come as vectors where they lie so, and nothing here then waits for them.
+    pub fn load_run(&self, dtype: DType, count: u32) -> Vec<Value<'k>> {
+        let (ptx, size) = (self.address.ptx, dtype.size());
+        let is_aligned = (self.address.resize(Type::U32) % VECTOR_BYTES).eq(0);
+        let is_whole = is_aligned & self.strides[1].eq(size) & self.has([0, count - 1]);
+        let words = self.at([0, 0]).load(Type::U32, count * size, is_whole);
+        ptx.when(!is_whole & self.has([0, 0]), || {
+            let load = |nth| self.at([0, nth]).load(Type::U32, size, self.has([0, nth]))[0];
+            let elements: Vec<_> = (0..count).map(load).collect();
+            words.iter().zip(join(&elements, 8 * size)).for_each(|(word, value)| word.set(value));
+        });
+        words
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::mem::offset_of;
 
+use anygemm_core::DType;
 use anygemm_core::internal::batch::{Batching, Groups};
 use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int, Shape};
 use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::order::{Partition, TileOrder, Unit};
 use anygemm_core::internal::policy::{Access, Policy};
+use anygemm_core::internal::quantise::Quantised;
 use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 
 use super::global::{Matrix, Planes};
@@ -146,13 +148,18 @@ impl<'k> Job<'k> {
         Some(Planes { packing, codes, records, columns: self.size[operand] })
     }
 
-    /// The scales of the input whose rows count `axis`, as blocks of `rows` by blocks of k.
+    /// The scales of the input whose rows count `axis`, as blocks of `rows` by blocks of k. Those of a quantised A
+    /// have its sums between them.
     pub fn block_scales(&self, axis: Axis, rows: u32) -> Matrix<'k> {
         let blocks = |axis: Axis, block: u32| (self.size[axis as usize] + (block - 1)) / block;
-        self.matrix(
-            Record::of([Slot::ScaleA, Slot::ScaleB][axis as usize]),
-            [blocks(axis, rows), blocks(Axis::K, SCALE_BLOCK)],
-        )
+        let depth = self.types.quantised.map_or(SCALE_BLOCK, |it| it.group);
+        let extents = [blocks(axis, rows), blocks(Axis::K, depth)];
+        let mut scales = self.matrix(Record::of(Slot::scale(axis)), extents);
+        if self.types.quantised.is_some() {
+            let group = scales.address.constant(Quantised::ENTRIES * DType::F32.size());
+            scales.strides = [scales.strides[axis as usize], group];
+        }
+        scales
     }
 
     /// Whether the launch has a matrix that its types allow for.

@@ -32,18 +32,28 @@ pub fn bytes<'k>(table: Table, codes: Codes<'k>) -> Codes<'k> {
 /// The words that hold two values of a table of 16 as `dtype`.
 pub fn floats<'k>(table: Table, dtype: DType, codes: Codes<'k>) -> Vec<Value<'k>> {
     let (selector, nth) = (selector(codes), codes.bit % 8 / 4);
-    let within_half = selector & (7 * EACH_NIBBLE);
-    let which_half = (selector >> 1).and_or(4 * EACH_NIBBLE, selector.ptx.u32(0x3210));
-    let look_up = |table: &[u32; 4]| {
-        let [low, high] = [0, 2].map(|first| pick(&table[first..], within_half));
-        selector.ptx.compute(Type::U32, "prmt.b32", &[low, high, which_half])
-    };
-    let bytes: Vec<_> = table.byte_tables(dtype).iter().map(look_up).collect();
+    let bytes: Vec<_> = table.byte_tables(dtype).iter().map(|it| of_16(it, selector)).collect();
     let halves = |two: &[Value<'k>]| two[0].permute(two[1], [0, 4, 2, 6].map(|it| it + nth));
     match bytes.chunks(2).map(halves).collect::<Vec<_>>()[..] {
         [low, high] => vec![low.permute(high, [0, 1, 4, 5]), low.permute(high, [2, 3, 6, 7])],
         ref pair => pair.to_vec(),
     }
+}
+
+/// The values of the four codes in the low half of `nibbles`, as `dtype`: i8 or fp8.
+pub fn four(table: Table, dtype: DType, nibbles: Value<'_>) -> Value<'_> {
+    let word = |four: &[f32; 4]| u32::from_le_bytes(four.map(|it| dtype.encode(it.into()) as u8));
+    let mut words: Vec<_> = table.values().as_chunks().0.iter().map(word).collect();
+    words.resize(words.len().max(2), 0);
+    if words.len() == 2 { pick(&words, nibbles) } else { of_16(&words, nibbles) }
+}
+
+/// From all four words of `table`.
+fn of_16<'k>(table: &[u32], selector: Value<'k>) -> Value<'k> {
+    let within_half = selector & (7 * EACH_NIBBLE);
+    let which_half = (selector >> 1).and_or(4 * EACH_NIBBLE, selector.ptx.u32(0x3210));
+    let [low, high] = [0, 2].map(|first| pick(&table[first..], within_half));
+    selector.ptx.compute(Type::U32, "prmt.b32", &[low, high, which_half])
 }
 
 /// The byte that has the first code, and the one that has the second.

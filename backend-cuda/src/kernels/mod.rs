@@ -1,5 +1,7 @@
 //! The kernels. Each has the same parts: its arguments, a mainloop, and the epilogue.
 
+mod bytes;
+mod entries;
 mod epilogue;
 mod global;
 mod hopper;
@@ -7,6 +9,7 @@ mod job;
 mod lookup;
 mod narrow;
 mod promotion;
+mod quantise;
 mod reduce;
 mod repack;
 mod shared;
@@ -36,7 +39,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     match kernel {
         Kernel::Repack(repack) => Copy::either(&ptx, |copy| repack::kernel(repack, copy)),
         Kernel::Narrow(narrow) => Copy::either(&ptx, |copy| narrow::kernel(narrow, copy)),
-        Kernel::Quantise(_) => return Err(Error::Unsupported("no PTX kernel quantises A".into())),
+        Kernel::Quantise(quantise) => Copy::either(&ptx, |copy| quantise::kernel(quantise, copy)),
         Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
         Kernel::Product(policy) => match policy.mainloop {
             Mainloop::Stepped { promotes, decoding, .. } => {

@@ -57,6 +57,13 @@ impl<'k> Copy<'k> {
             matrix
         })
     }
+
+    /// Both from the row at `index` on, which counts through any batch.
+    pub fn rows_at(&self, index: Value<'k>, batched: bool) -> [Matrix<'k>; 2] {
+        let zero = index.ptx.u32(0);
+        let [batch, row] = if batched { divide(index, self.rows) } else { [zero, index] };
+        self.matrices(batched.then_some(batch)).map(|it| it.from([row, zero]))
+    }
 }
 
 pub fn kernel<'k>(repack: &Repack, copy @ &Copy { record, block, rows, cols }: &Copy<'k>) {

@@ -67,7 +67,7 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     super::admit_next_kernel(ptx, policy);
 
     let total = |&sum: &Value<'k>| {
-        (0..lanes_k.ilog2()).fold(sum, |sum, step| sum + ptx.lane_xor(sum, lanes_n << step))
+        ptx.over_lanes(sum, lanes_n.ilog2()..(lanes_n * lanes_k).ilog2(), |x, y| x + y)
     };
     let run = |(row, sums): (u32, &Vec<_>)| Run {
         at: [row, 0],

@@ -9,8 +9,8 @@ use anygemm_core::internal::decode::{Biased, Join, inverse_of_factor};
 use anygemm_core::internal::packing::{Entry, Packing, Scales, Shift, Values};
 use anygemm_core::internal::types::Minifloat;
 
-use super::lookup;
 use super::site::Site;
+use super::{bytes, lookup};
 use crate::ptx::{Ptx, Type, Value, element};
 
 /// The codes of two neighbours along k: a word that has them whole, and the bit at which the first
@@ -29,12 +29,17 @@ pub fn codes_at<'k>(packing: &Packing, k: u32, word: impl Fn(u32, u32) -> Value<
         return Codes { word: word(line, index), bit };
     }
     let (joins, bit) = packing.joins(k);
+    Codes { word: joined(joins, |line| word(line, index)), bit }
+}
+
+/// The word that has codes whole. `word` gives the one of each line that has their fields.
+pub fn joined<'k>(joins: impl Iterator<Item = Join>, word: impl Fn(u32) -> Value<'k>) -> Value<'k> {
     let word = joins.fold(None, |all, Join { line, up, mask }| {
-        let word = word(line, index);
+        let word = word(line);
         let moved = if up > 0 { word << up.unsigned_abs() } else { word >> up.unsigned_abs() };
         Some(all.map_or_else(|| moved & mask, |all| moved.and_or(mask, all)))
     });
-    Codes { word: word.expect("a code has bits"), bit }
+    word.expect("a code has bits")
 }
 
 /// If the kernel brings weights into the range of f16: what does so for the column that lies `ahead`
@@ -155,6 +160,13 @@ impl<'k> Group<'k> {
         self.factors()[0]
     }
 
+    /// What the [byte](super::bytes) of a weight is multiplied by, and what is then added.
+    pub fn of_bytes(&self, dtype: DType) -> [Value<'k>; 2] {
+        let ([scale, offset], unit) =
+            (self.packing.of_bytes(self.factors()), bytes::unit(&self.packing, dtype));
+        [if unit == 1.0 { scale } else { scale * scale.ptx.f32(unit) }, offset]
+    }
+
     pub fn min_scale(&self) -> Value<'k> {
         self.read(Entry::UpperMin, DType::F32)
     }
@@ -248,8 +260,7 @@ const BOTH_HALVES: u32 = 0x1_0001;
 fn fp8_pair(Codes { word, bit }: Codes<'_>) -> Value<'_> {
     let ptx = word.ptx;
     if ptx.can.round_pairs.contains(&DType::Fp8) {
-        let bytes = word.permute(word, [bit / 8, bit / 8 + 2, 0, 0]).resize(Type::U16);
-        return ptx.compute(Type::U32, "cvt.rn.f16x2.e4m3x2", &[bytes]);
+        return word.permute(word, [bit / 8, bit / 8 + 2, 0, 0]).fp8_as_f16();
     }
     // In an f16's place these bits are 2⁸ too small, subnormals included.
     let word = word << (8 - bit);

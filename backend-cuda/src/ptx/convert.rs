@@ -6,6 +6,10 @@ use anygemm_core::internal::types::Minifloat;
 
 use super::{Type, Value};
 
+/// The f32 whose last place is 1, with room for 22 bits and a sign on either side. Adding a float to it rounds that to
+/// an integer in its low bits, and adding an integer to its bits converts that. Most cards' own conversions are slow.
+pub const ORIGIN: f32 = (3 << 22) as f32;
+
 /// The element at `index` among those of `dtype` in `words`, in a register of its own.
 pub fn element<'k>(words: &[Value<'k>], dtype: DType, index: u32) -> Value<'k> {
     match 8 * dtype.size() {
@@ -21,6 +25,12 @@ pub fn element<'k>(words: &[Value<'k>], dtype: DType, index: u32) -> Value<'k> {
 /// The first `count` elements of `dtype` in `words`.
 pub fn split<'k>(words: &[Value<'k>], dtype: DType, count: u32) -> Vec<Value<'k>> {
     (0..count).map(|index| element(words, dtype, index)).collect()
+}
+
+/// All the floats of `dtype` in `words`, as f32.
+pub fn singles<'k>(words: &[Value<'k>], dtype: DType) -> Vec<Value<'k>> {
+    let elements = split(words, dtype, words.len() as u32 * 4 / dtype.size()).into_iter();
+    elements.map(|it| it.get().cast(Type::of(dtype)).widen(dtype, DType::F32)).collect()
 }
 
 /// The words that hold `parts` of `bits` each, the first lowest.
@@ -56,6 +66,11 @@ impl<'k> Value<'k> {
             }
             _ => half(self),
         }
+    }
+
+    /// The two fp8 in this word's low half, as f16, on a card that rounds to pairs of them.
+    pub fn fp8_as_f16(self) -> Self {
+        self.ptx.compute(Type::U32, "cvt.rn.f16x2.e4m3x2", &[self.resize(Type::U16)])
     }
 
     /// The words that hold `values` as `to`, each rounded once to nearest even.

@@ -104,7 +104,7 @@ impl<'k> Address<'k> {
     }
 }
 
-/// A copy of 8 or 16 `bytes` from global to shared memory, in the threads where `guard` holds. Only
+/// A copy of 4, 8 or 16 `bytes` from global to shared memory, in the threads where `guard` holds. Only
 /// the first `valid` are read; the rest become zero.
 #[derive(Clone, Copy)]
 pub struct Transfer<'k> {

@@ -14,10 +14,11 @@ mod value;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::{Display, Write};
+use std::ops::Range;
 
 use anygemm_core::internal::target::Capabilities;
 
-pub use self::convert::{element, join, split};
+pub use self::convert::{ORIGIN, element, join, singles, split};
 pub use self::hopper::Mbarrier;
 pub use self::memory::{Address, Transfer};
 use self::value::Form;
@@ -128,6 +129,12 @@ impl Ptx {
         (self.lane() & self.named(Type::U32, "%ctaid.y")) | value
     }
 
+    /// The same in several registers, which ptxas can't tell to be equal, and so leaves side by side.
+    pub fn residents(&self, value: u32, count: u32) -> Vec<Value<'_>> {
+        let zero = self.named(Type::U32, "%ctaid.y");
+        (0..count).map(|nth| ((self.lane() + nth) & zero) | value).collect()
+    }
+
     /// The guard that always holds.
     pub fn always(&self) -> Value<'_> {
         self.constant(Type::Pred, 1)
@@ -192,6 +199,16 @@ impl Ptx {
         let bits = value.cast(Type::U64);
         let [low, high] = [bits, bits >> 32].map(|half| word(half.resize(Type::U32)).wide());
         (low | (high << 32)).cast(value.ty)
+    }
+
+    /// `value` combined with that of every lane whose index differs from this one's only in `bits`.
+    pub fn over_lanes<'k>(
+        &'k self,
+        value: Value<'k>,
+        bits: Range<u32>,
+        combine: impl Fn(Value<'k>, Value<'k>) -> Value<'k>,
+    ) -> Value<'k> {
+        bits.fold(value, |value, bit| combine(value, self.lane_xor(value, 1 << bit)))
     }
 
     pub fn wave(&self) -> Value<'_> {

@@ -163,6 +163,10 @@ impl<'k> Value<'k> {
         self.ptx.compute(Type::U32, "lop3.b32", &operands)
     }
 
+    pub fn max(self, other: Self) -> Self {
+        self.binary("max", other, 0, u64::max)
+    }
+
     /// The word of these `bytes`, the lowest first. This word's are 0 to 3, and `other`'s 4 to 7.
     pub fn permute(self, other: Self, bytes: [u32; 4]) -> Self {
         let selector = bytes.iter().rfold(0, |selector, byte| selector << 4 | byte);

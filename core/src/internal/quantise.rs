@@ -13,6 +13,7 @@ use super::index::Int;
 use super::operands::Slot;
 use super::packing::{CHUNK, Packing, Shift, VECTOR_BYTES, Values};
 use super::real::Real;
+use super::target::{Arch, Target};
 use super::types::Types;
 use crate::{Compute, DType, Problem};
 
@@ -137,6 +138,11 @@ impl Quantise {
     pub const PACK: u32 = WORD;
     /// Threads that can't read each other's registers leave their largest magnitude in a word, and their sum in another.
     pub const SMEM_BYTES: u32 = 2 * WORD * Self::THREADS;
+
+    /// The neighbouring threads whose work is done by one. In PTX it writes a whole vector, and so loads vectors.
+    pub const fn merged(target: &Target) -> u32 {
+        if matches!(target.arch, Arch::Nvidia(_)) { VECTOR_BYTES / WORD } else { 1 }
+    }
 
     /// The threads that share a group.
     pub const fn lanes(&self) -> u32 {

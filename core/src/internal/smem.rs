@@ -138,7 +138,7 @@ impl Staging {
 pub struct Smem {
     pub a: SmemTile,
     pub b: SmemTile,
-    /// For each stage, the positions of a sparse B that is stored as a tile, or block scales.
+    /// For each stage, the positions of a sparse B that is stored as a tile, or scales.
     pub metadata: Option<SmemTile>,
     pub stages: u32,
     pub staging: Option<Staging>,

@@ -1,7 +1,8 @@
 //! The data of a wave-specialised mainloop, in which a TMA producer feeds `wgmma` consumers.
 
 use super::batch::Batching;
-use super::index::{Axis, Int, Shape};
+use super::index::Int;
+use super::packing::CHUNK;
 use super::smem::{Smem, SmemTile, Staging, VECTOR_BYTES};
 use super::types::Types;
 use crate::DType;
@@ -44,7 +45,8 @@ impl Specialised {
         const OF_A_UNIT: u32 = 65_536;
         const ENOUGH: u32 = 240;
         // The wave that copies scales has their addresses beside its walk along the groups.
-        let is_busy = types.scale_blocks.is_some() && types.batching != Batching::Single;
+        let has_scales = types.scale_blocks.is_some() || types.quantised.is_some();
+        let is_busy = has_scales && types.batching != Batching::Single;
         let producer = if is_busy { 40 } else { 24 };
         let each = OF_A_UNIT / blocks / self.threads() / 8 * 8;
         let consumer = (each * (1 + self.consumers) - producer) / self.consumers / 8 * 8;
@@ -54,6 +56,11 @@ impl Specialised {
     /// Whether it multiplies the bare codes of weights, and scales the sums of each group.
     pub const fn scales_groups(&self, types: &Types) -> bool {
         self.promotes && types.weights.is_some()
+    }
+
+    /// The k whose groups a consumer sums apart, before it waits for them and scales them.
+    pub fn scaled_depth(group: u32) -> u32 {
+        group.max(CHUNK / 2)
     }
 
     /// Each wave's buffers of this shape, and after them room for the `sums` bytes that each wave of
@@ -69,50 +76,6 @@ impl Specialised {
         let buffers = PAIR_WAVES * BUFFERS_PER_WAVE * smem.staging.map_or(0, |it| it.tile.size());
         let own = (wave.times(32) + lane).times(VECTOR_BYTES);
         (own, smem.offset_staging() + buffers + nth * PAIR_WAVES * 32 * VECTOR_BYTES)
-    }
-}
-
-/// The block scales in a stage: those of the tile's rows, and then those of its columns.
-#[derive(Debug, Clone, Copy)]
-pub struct StagedScales {
-    /// The rows of D that share a scale, and the columns.
-    pub blocks: [u32; 2],
-    tile: Shape,
-}
-
-impl StagedScales {
-    pub const BYTES: u32 = DType::F32.size();
-
-    pub fn of(types: &Types, tile: Shape) -> Option<Self> {
-        types.scale_blocks.map(|blocks| Self { blocks, tile })
-    }
-
-    /// Whether every tile has whole blocks, or lies in one.
-    pub fn are_aligned(&self) -> bool {
-        let sides = self.blocks.into_iter().zip([self.tile.m, self.tile.n]);
-        sides
-            .into_iter()
-            .all(|(block, side)| side.is_multiple_of(block) || block.is_multiple_of(side))
-    }
-
-    pub fn count(&self, axis: Axis) -> u32 {
-        self.tile.along(axis).div_ceil(self.blocks[axis as usize])
-    }
-
-    /// The byte at which those along an axis start.
-    pub fn start(&self, axis: Axis) -> u32 {
-        let before = if axis == Axis::N { self.count(Axis::M) } else { 0 };
-        (before * Self::BYTES).next_multiple_of(VECTOR_BYTES)
-    }
-
-    pub fn tile(&self) -> SmemTile {
-        let all = self.start(Axis::N) / Self::BYTES + self.count(Axis::N);
-        SmemTile::plain(DType::F32, [1, all], VECTOR_BYTES)
-    }
-
-    /// The registers of a consumer's thread that hold scales of columns. It has a quarter of those.
-    pub fn registers(&self) -> u32 {
-        self.count(Axis::N) / 4
     }
 }
 

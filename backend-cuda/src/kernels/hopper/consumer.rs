@@ -1,15 +1,19 @@
 //! The warpgroups that multiply.
 
+use std::ops::Range;
+
 use anygemm_core::Schedule;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::packing::{CHUNK, Shift};
-use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised, StagedScales};
+use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised};
+use anygemm_core::internal::staged::StagedScales;
 
 use super::fragments::{Kept, Weights};
 use super::join::Join;
 use super::store::Store;
 use super::wgmma::{self, Descriptor, Wgmma};
 use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP, scales};
+use crate::kernels::entries::{Entries, Terms};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::promote;
@@ -247,12 +251,13 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let (block @ Block { ptx, policy, .. }, ring) = (self.block, &self.ring);
         let first = [0, 1].map(|axis| self.in_tile[axis] - block.corner()[axis]);
         let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
+        let entries = policy.types.quantised.and(StagedScales::of(&policy.types, policy.tile));
         ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |k_tile| {
             ring.wait_until_full();
-            let factors = StagedScales::of(&policy.types, policy.tile)
-                .map(|staged| scales::read(block, staged, ring.stage, first, &self.runs()));
-            match self.a {
-                Left::Quantised(weights) => self.promote_groups(weights),
+            let factors = scales::read(block, ring.stage, first, &self.runs());
+            match (entries, self.a) {
+                (Some(entries), _) => self.promote_bytes(entries, first),
+                (None, Left::Quantised(weights)) => self.promote_groups(weights),
                 _ => {
                     for (fragment, sums) in (0..).zip(&self.sums) {
                         self.multiply(
@@ -273,23 +278,17 @@ impl<'b, 'k> Consumer<'b, 'k> {
     /// Multiplies the bare codes of the current stage, which are exact, and scales the sums of each
     /// group. Mins are a second product, of their lower level.
     fn promote_groups(&self, weights: Weights<'k>) {
-        let (Block { ptx, policy, .. }, packing) = (self.block, weights.packing);
+        let (policy, packing) = (self.block.policy, weights.packing);
         let (chunk, dtype) = (weights.read(self.ring.stage * policy.smem.size_a()), policy.types.a);
         // The terms of so much k fit in registers.
-        let depth = packing.group.max(CHUNK / 2);
+        let depth = Specialised::scaled_depth(packing.group);
         for first in (0..CHUNK).step_by(depth as usize) {
             let (mut products, mut scaled) = (Vec::new(), Vec::new());
             // Sums each `run` of k apart, to be multiplied by a `scale`.
             let mut add =
                 |run: u32, scale: fn(&Group<'k>) -> Value<'k>, a: &dyn Fn(u32) -> String| {
                     for start in (first..first + depth).step_by(run as usize) {
-                        let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
-                        products.extend(
-                            (start..start + run).step_by(policy.wave_tile.k as usize).map(|k| {
-                                let keep = ptx.constant(Type::Pred, (k > start).into());
-                                Wgmma { sums: terms.clone(), a: a(k), metadata: None, k, keep }
-                            }),
-                        );
+                        let terms = self.sum_apart(start..start + run, a, &mut products);
                         scaled.push((terms, chunk.groups(start).each_ref().map(scale)));
                     }
                 };
@@ -309,6 +308,63 @@ impl<'b, 'k> Consumer<'b, 'k> {
                 }
             }
         }
+    }
+
+    /// Multiplies the bytes of a quantised A in the current stage, and scales the sums of each group. The
+    /// thread's are those from `in_tile` on.
+    fn promote_bytes(&self, staged: StagedScales, in_tile: [Value<'k>; 2]) {
+        let (block @ Block { policy, .. }, stage, sums) =
+            (self.block, self.ring.stage, self.runs());
+        let (dtype, group) = (policy.types.a, staged.group);
+        let (chunk, a): (_, Box<dyn Fn(u32) -> String>) = match self.a {
+            Left::Quantised(weights) => {
+                let chunk = weights.read(stage * policy.smem.size_a());
+                (Some(chunk.clone()), Box::new(move |k| chunk.bytes(k, dtype)))
+            }
+            Left::Shared(a) => (None, Box::new(move |k| a.in_stage(stage).at(0, k).to_string())),
+            Left::Sparse(_) => unreachable!("no A is quantised beside sparse weights"),
+        };
+        let of_other_pair = self.pair * (CHUNK / group * staged.group_bytes() / staged.bytes());
+        let entries =
+            scales::address(block, staged, stage, policy.types.rows_axis(), of_other_pair);
+        let kind = if dtype.is_integer() { Terms::Integers } else { Terms::Floats };
+        let depth = Specialised::scaled_depth(group);
+        for first in (0..CHUNK).step_by(depth as usize) {
+            let (starts, mut products) =
+                ((first..first + depth).step_by(group as usize), Vec::new());
+            let terms = starts.clone().map(|k| self.sum_apart(k..k + group, &a, &mut products));
+            let terms: Vec<_> = terms.collect();
+            self.start(&products);
+            // The products hide these reads, and the decoding of the weights' scales.
+            let read = |k: u32| {
+                let of_a = entries.plus(k / group * staged.group_bytes());
+                let of_weights = chunk.as_ref().map(|it| it.groups(k).map(|it| it.of_bytes(dtype)));
+                (Entries::read(staged, of_a, in_tile, &sums), of_weights)
+            };
+            let scales: Vec<_> = starts.map(read).collect();
+            self.wait(first + depth == CHUNK);
+            for (terms, (of_a, of_weights)) in terms.iter().zip(scales) {
+                let of_row = |row| of_weights.map(|columns| columns[usize::from(row > 0)]);
+                of_a.promote(&sums, &runs(0, terms), kind, of_row);
+            }
+        }
+    }
+
+    /// Lists the `products` that sum a `run` of k from zero, with operands from `a`, and gives the registers of that sum.
+    fn sum_apart(
+        &self,
+        run: Range<u32>,
+        a: &dyn Fn(u32) -> String,
+        products: &mut Vec<Wgmma<'k>>,
+    ) -> Vec<Value<'k>> {
+        let Block { ptx, policy, .. } = self.block;
+        let terms =
+            ptx.registers(Type::of(policy.instruction.accumulator), self.sums[0].len() as u32);
+        products.extend(run.clone().step_by(policy.wave_tile.k as usize).map(|k| {
+            let keep = ptx.constant(Type::Pred, (k > run.start).into());
+            Wgmma { sums: terms.clone(), a: a(k), metadata: None, k, keep }
+        }));
+        terms
     }
 
     /// Waits for all products, and releases the current stage if they were its `last`.

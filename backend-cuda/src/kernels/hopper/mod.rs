@@ -16,7 +16,8 @@ mod store;
 mod wgmma;
 
 use anygemm_core::internal::policy::Policy;
-use anygemm_core::internal::specialised::{Specialised, StagedScales};
+use anygemm_core::internal::specialised::Specialised;
+use anygemm_core::internal::staged::StagedScales;
 
 use self::join::Join;
 pub(crate) use self::producer::{lines_per_block, packed_boxes};

@@ -27,7 +27,7 @@ impl<'k> Ring<'k> {
         let consumers = policy.tile.m / policy.wave_tile.m * pairs;
         let readers = consumers * WAVES_PER_GROUP * policy.cluster_size();
         // The thread that talks to TMA, and each lane of a wave that copies scales.
-        let writers = 1 + 32 * u32::from(policy.types.scale_blocks.is_some());
+        let writers = 1 + 32 * u32::from(policy.smem.metadata.is_some());
         for stage in (0..policy.smem.stages).map(|stage| ptx.u32(stage)) {
             ring.full(stage).init(ptx.u32(writers));
             ring.empty(stage).init(ptx.u32(readers));

@@ -3,7 +3,7 @@
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::RUN;
 
-use super::Multiplier;
+use super::{Multiplier, Stages};
 use crate::kernels::epilogue::Run;
 use crate::kernels::shared::Cursor;
 use crate::ptx::{Ptx, Type, Value};
@@ -38,7 +38,7 @@ impl<'k> Fma<'k> {
 }
 
 impl<'k> Multiplier<'k> for Fma<'k> {
-    fn read(&self, stages: [Value<'k>; 2], slice: u32, set: usize) {
+    fn read(&self, stages: Stages<'k>, slice: u32, set: usize) {
         for (axis, (side, stage)) in self.sides.iter().zip(stages).enumerate() {
             for (index, run) in (0..).zip(side.fragments[set].chunks(RUN as usize)) {
                 let address = side.cursor.at(stage, [self.policy.spread(axis, index * RUN), slice]);

@@ -8,9 +8,10 @@ use anygemm_core::internal::policy::{Decoding, Policy};
 use anygemm_core::internal::smem::SmemTile;
 use anygemm_core::internal::staged::column;
 
-use super::Multiplier;
 use super::fragments::{BLOCK_ROWS, Blocks, Side, blocks, down_first};
+use super::groups::Groups;
 use super::unpacker::{Fragments, Unpacker};
+use super::{Multiplier, Stages};
 use crate::kernels::epilogue::Run;
 use crate::kernels::site::Site;
 use crate::kernels::sparse::Metadata;
@@ -27,6 +28,8 @@ pub struct Mma<'k> {
     sums: Blocks<'k>,
     /// The same for the products of bare codes and of their mins, until they are scaled.
     terms: [Blocks<'k>; 2],
+    /// Those of a quantised A.
+    groups: Option<Groups<'k>>,
 }
 
 /// Where the instruction's A comes from.
@@ -75,19 +78,33 @@ impl<'k> Mma<'k> {
         let [row, col] = nvidia_accumulator_pair(ptx.lane());
         let row = if let Left::Quantised(_) = a { column(ptx.u32(0), row) } else { row };
         let (ty, shape) = (Type::of(policy.types.accumulator), [wave.m / BLOCK_ROWS, wave.n / 4]);
+        let b = Side::new(smem.b, false, [left, first_k], [wave.n, wave.k], true, sets);
+        let first = [top + row, left + col];
         Self {
             instruction,
             a,
-            b: Side::new(smem.b, false, [left, first_k], [wave.n, wave.k], true, sets),
+            b,
             slices: (0..sets).map(|_| Cell::new(0)).collect(),
-            first: [top + row, left + col],
+            first,
             sums: (0..shape[0]).map(|_| ptx.zeros(ty, shape[1])).collect(),
-            terms: [(); 2].map(|()| blocks(ptx, ty, shape)),
+            terms: [(); 2].map(|()| blocks(ptx, Type::of(instruction.accumulator), shape)),
+            groups: Groups::new(policy, team, first),
         }
     }
 
     /// Adds the product of `a` and a set of B's fragments to `sums`.
     fn add_product(&self, sums: &Blocks<'k>, a: &Blocks<'k>, set: usize) {
+        self.product(sums, None, a, set);
+    }
+
+    /// The same, or else each instruction's sums start anew from `origins`.
+    fn product(
+        &self,
+        sums: &Blocks<'k>,
+        origins: Option<&[Value<'k>]>,
+        a: &Blocks<'k>,
+        set: usize,
+    ) {
         let (ptx, b) = (self.first[0].ptx, &self.b.sets[set]);
         let mut opcode = self.instruction.mnemonic();
         if ptx.can.ordered_metadata {
@@ -105,7 +122,8 @@ impl<'k> Mma<'k> {
                 let pairs: Vec<_> =
                     sums.iter().flat_map(|row| &row[2 * col..][..2]).copied().collect();
                 let (sums, a, b) = (vector(&pairs), vector(&down_first(a)), vector(&b[col]));
-                ptx.emit(format_args!("{opcode} {sums}, {a}, {b}, {sums}{sparse}"));
+                let before = vector(origins.unwrap_or(&pairs));
+                ptx.emit(format_args!("{opcode} {sums}, {a}, {b}, {before}{sparse}"));
             }
         }
     }
@@ -129,11 +147,50 @@ impl<'k> Mma<'k> {
             }
         }
     }
+
+    /// Multiplies the bytes of a quantised A, and scales the sums of each group at its end.
+    fn add_bytes(&self, groups: &Groups<'k>, set: usize) {
+        let (slice, terms) = (self.slices[set].get(), &self.terms[0]);
+        let (a, scales) = match &self.a {
+            Left::Dense(side) | Left::Sparse(side, _) => (&side.sets[set], None),
+            Left::Quantised(it) => (&it.sets[set].weights, Some(&it.sets[set].scales)),
+        };
+        self.product(terms, groups.starts(slice).then_some(&groups.origins), a, set);
+        let sums = self.runs(&self.sums);
+        groups.after(slice, &sums, |entries| {
+            let scales = scales.map(|both| {
+                both.each_ref().map(|columns| columns.iter().map(|it| it.get()).collect::<Vec<_>>())
+            });
+            let of_row = |row| scales.as_ref().map(|it| it.each_ref().map(|it| it[row as usize]));
+            entries.promote(&sums, &self.runs(terms), groups.kind, of_row);
+        });
+    }
+
+    /// The pairs of the sums, or of their terms.
+    fn runs(&self, blocks: &Blocks<'k>) -> Vec<Run<'k>> {
+        let is_dealt = matches!(self.a, Left::Quantised(_));
+        let mut runs = Vec::new();
+        for (i, row) in (0..).zip(blocks) {
+            let run = |(j, pair): (u32, &[Value<'k>])| Run {
+                at: [if is_dealt { column(i, 0) } else { i * BLOCK_ROWS }, j * 8],
+                values: pair.to_vec(),
+            };
+            runs.extend((0..).zip(row.chunks(2)).map(run));
+        }
+        if is_dealt {
+            // Neighbours in D are stored together.
+            runs.sort_by_key(|run| run.at[1]);
+        }
+        runs
+    }
 }
 
 impl<'k> Multiplier<'k> for Mma<'k> {
-    fn read(&self, [a, b]: [Value<'k>; 2], slice: u32, set: usize) {
+    fn read(&self, [a, b, entries]: Stages<'k>, slice: u32, set: usize) {
         self.slices[set].set(slice);
+        if let Some(groups) = &self.groups {
+            groups.enter(entries);
+        }
         match &self.a {
             Left::Dense(side) => side.read(a, slice, set),
             Left::Sparse(side, Positions { metadata, records, sets }) => {
@@ -149,6 +206,9 @@ impl<'k> Multiplier<'k> for Mma<'k> {
     }
 
     fn multiply(&self, set: usize) {
+        if let Some(groups) = &self.groups {
+            return self.add_bytes(groups, set);
+        }
         match &self.a {
             Left::Dense(side) | Left::Sparse(side, _) => {
                 [side, &self.b].iter().for_each(|it| it.round_to_tf32(set));
@@ -162,20 +222,7 @@ impl<'k> Multiplier<'k> for Mma<'k> {
     }
 
     fn sums(&self) -> ([Value<'k>; 2], Vec<Run<'k>>) {
-        let is_dealt = matches!(self.a, Left::Quantised(_));
-        let mut runs = Vec::new();
-        for (i, row) in (0..).zip(&self.sums) {
-            let run = |(j, pair): (u32, &[Value<'k>])| Run {
-                at: [if is_dealt { column(i, 0) } else { i * BLOCK_ROWS }, j * 8],
-                values: pair.to_vec(),
-            };
-            runs.extend((0..).zip(row.chunks(2)).map(run));
-        }
-        if is_dealt {
-            // Neighbours in D are stored together.
-            runs.sort_by_key(|run| run.at[1]);
-        }
-        (self.first, runs)
+        (self.first, self.runs(&self.sums))
     }
 }
 

@@ -6,10 +6,12 @@
 mod decoder;
 mod fma;
 mod fragments;
+mod groups;
 mod kept;
 mod loader;
 mod mma;
 mod packed;
+mod scales;
 mod teams;
 mod unpacker;
 
@@ -20,11 +22,13 @@ use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::pipeline::{Pipeline, Step};
 use anygemm_core::internal::policy::{Decoding, Policy};
 use anygemm_core::internal::share::TileCopy;
+use anygemm_core::internal::staged::StagedScales;
 
 use self::decoder::Decoder;
 use self::kept::Kept;
 use self::loader::Loader;
 use self::packed::Packed;
+use self::scales::Scales;
 use super::epilogue::{Epilogue, Run, finish, map};
 use super::job::{Job, Work};
 use super::promotion::{LoadedScales, promote};
@@ -54,10 +58,13 @@ trait Feed<'k> {
     }
 }
 
+/// The addresses of a k tile in shared memory: those of A, of B, and of any entries of a quantised A.
+type Stages<'k> = [Value<'k>; 3];
+
 /// A wave's part of the product.
 trait Multiplier<'k> {
-    /// Reads one slice from the stages of A and B that start at `stages`, into a set of fragments.
-    fn read(&self, stages: [Value<'k>; 2], slice: u32, set: usize);
+    /// Reads one slice from the stages that start at `stages`, into a set of fragments.
+    fn read(&self, stages: Stages<'k>, slice: u32, set: usize);
 
     fn multiply(&self, set: usize);
 
@@ -100,7 +107,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool, decoding: Decoding) {
 struct Mainloop<'m, 'k> {
     ptx: &'k Ptx,
     policy: &'m Policy,
-    loaders: [Box<dyn Feed<'k> + 'k>; 2],
+    loaders: Vec<Box<dyn Feed<'k> + 'k>>,
     multiplier: &'m dyn Multiplier<'k>,
     /// Variables: the k that is left to load, the tiles left to multiply, and the current stage.
     k_left: Value<'k>,
@@ -143,10 +150,24 @@ impl<'m, 'k> Mainloop<'m, 'k> {
                 }
             }
         };
+        let mut loaders = Vec::from([0, 1].map(loader));
+        if let Some(staged) =
+            policy.types.quantised.and(StagedScales::of(&policy.types, policy.tile))
+        {
+            let along = policy.types.rows_axis();
+            loaders.push(Box::new(Scales::new(
+                staged,
+                site,
+                along,
+                first_k,
+                policy.threads,
+                slots,
+            )));
+        }
         Self {
             ptx,
             policy,
-            loaders: [0, 1].map(loader),
+            loaders,
             multiplier,
             k_left: ptx
                 .variable(job.k().beyond(first_k).at_most(work.unit.k_tiles * policy.tile.k)),
@@ -175,19 +196,22 @@ impl<'m, 'k> Mainloop<'m, 'k> {
         }
     }
 
-    /// Gives the addresses of A's and B's stage for the tile that is some way ahead of the current one.
-    fn stages(&self) -> impl Fn(u32) -> [Value<'k>; 2] {
+    /// Gives the addresses of the tile that is some way ahead of the current one.
+    fn stages(&self) -> impl Fn(u32) -> Stages<'k> {
         let (ptx, smem, current) = (self.ptx, self.policy.smem, self.stage.get());
         move |ahead| {
             let stage = if ahead == 0 { current } else { wrap(current + ahead, smem.stages) };
             [
                 ptx.smem() + stage * smem.size_a(),
                 ptx.smem() + smem.offset_b() + stage * smem.size_b(),
+                smem.metadata.map_or(ptx.u32(0), |it| {
+                    ptx.smem() + smem.offset_metadata() + stage * it.size()
+                }),
             ]
         }
     }
 
-    fn step(&self, step: Step, stages: &impl Fn(u32) -> [Value<'k>; 2], promote: &impl Fn()) {
+    fn step(&self, step: Step, stages: &impl Fn(u32) -> Stages<'k>, promote: &impl Fn()) {
         let (ptx, loaders) = (self.ptx, self.loaders.iter());
         match step {
             Step::LoadGlobal { slot, .. } => {

@@ -12,12 +12,10 @@ use anygemm_core::internal::share::RUN;
 use anygemm_core::internal::staged::{StagedChunk, column};
 
 use super::fragments::{BLOCK_ROWS, Blocks, blocks};
+use crate::kernels::bytes;
 use crate::kernels::site::Site;
-use crate::kernels::weights::{Codes, Group, codes_at, inverse};
+use crate::kernels::weights::{Group, codes_at, inverse};
 use crate::ptx::{Address, Type, Value};
-
-/// The k of a block of 16-bit elements.
-const BLOCK_DEPTH: u32 = 8;
 
 /// A wave's columns of the weights, of which a lane has a run.
 pub struct Unpacker<'k> {
@@ -40,6 +38,7 @@ pub struct Unpacker<'k> {
 pub struct Fragments<'k> {
     pub weights: Blocks<'k>,
     /// Beside bare codes: the lower level of any mins, and for each column its group's scale and that of its mins.
+    /// Bytes have no mins, and their offset for the second scale.
     pub mins: Option<Blocks<'k>>,
     pub scales: [Vec<Value<'k>>; 2],
 }
@@ -58,15 +57,16 @@ impl<'k> Unpacker<'k> {
         let (chunk, slice_depth) =
             (StagedChunk { packing, columns: policy.tile.m }, policy.wave_tile.k);
         let (start, own) = (team * chunk.size(), first + column(ptx.u32(0), lane / 4));
-        let fragment = || blocks(ptx, Type::U32, [RUN, slice_depth / BLOCK_DEPTH]);
+        let dtype = policy.instruction.a;
+        let fragment = || blocks(ptx, Type::U32, [RUN, slice_depth * dtype.size() / VECTOR_BYTES]);
         let set = |_| Fragments {
             weights: fragment(),
-            mins: (is_bare && packing.shift == Shift::Min).then(fragment),
+            mins: (is_bare && packing.shift == Shift::Min && dtype.size() > 1).then(fragment),
             scales: [(); 2].map(|()| ptx.registers(Type::F32, RUN)),
         };
         Self {
             chunk,
-            dtype: policy.instruction.a,
+            dtype,
             slice_depth,
             is_bare,
             vector: start + chunk.vector(first + column(lane / BLOCK_ROWS, lane % BLOCK_ROWS)),
@@ -88,12 +88,32 @@ impl<'k> Unpacker<'k> {
         if slice <= 1 {
             self.read.borrow_mut().clear();
         }
-        let (Fragments { weights, mins, scales }, first_k) =
-            (&self.sets[set], slice * self.slice_depth);
+        let read = if self.dtype.size() == 1 { Self::read_bytes } else { Self::read_pairs };
+        read(self, stage, slice, &self.sets[set]);
+    }
+
+    fn read_bytes(&self, stage: Value<'k>, slice: u32, fragments: &Fragments<'k>) {
+        let (Fragments { weights, scales, .. }, first_k) = (fragments, slice * self.slice_depth);
+        for (nth, row) in weights.iter().enumerate() {
+            for (k, four) in (first_k..).step_by(VECTOR_BYTES as usize).zip(row) {
+                let word = |line| self.word(stage, nth, line);
+                four.set(bytes::at(&self.chunk.packing, self.dtype, k, word));
+            }
+            if self.starts(slice + 1)[0] {
+                let values = self.group(stage, nth, first_k).of_bytes(self.dtype);
+                scales.iter().zip(values).for_each(|(columns, value)| columns[nth].set(value));
+            }
+        }
+    }
+
+    fn read_pairs(&self, stage: Value<'k>, slice: u32, fragments: &Fragments<'k>) {
+        let (Fragments { weights, mins, scales }, first_k) = (fragments, slice * self.slice_depth);
         for (nth, row) in weights.iter().enumerate() {
             let group = |k| self.group(stage, nth, k);
-            for (k, pair) in (first_k..).step_by(BLOCK_DEPTH as usize).zip(row) {
-                let codes = self.codes(stage, nth, k);
+            for (k, pair) in
+                (first_k..).step_by((VECTOR_BYTES / self.dtype.size()) as usize).zip(row)
+            {
+                let codes = codes_at(&self.chunk.packing, k, |line, _| self.word(stage, nth, line));
                 pair.set(match self.is_bare {
                     true => group(k).unscaled_pair(codes, self.dtype),
                     false => group(k).pair(codes, self.dtype),
@@ -112,12 +132,10 @@ impl<'k> Unpacker<'k> {
         }
     }
 
-    /// The lane's pair at `k` in its `nth` column.
-    fn codes(&self, stage: Value<'k>, nth: usize, k: u32) -> Codes<'k> {
-        codes_at(&self.chunk.packing, k, |line, _| {
-            let at = Address::shared(stage + self.vector).plus(line * self.chunk.line_bytes());
-            self.once(at, |words| at.load_matrices(words, false))[nth]
-        })
+    /// The lane's word in a line of its `nth` column.
+    fn word(&self, stage: Value<'k>, nth: usize, line: u32) -> Value<'k> {
+        let at = Address::shared(stage + self.vector).plus(line * self.chunk.line_bytes());
+        self.once(at, |words| at.load_matrices(words, false))[nth]
     }
 
     fn group(&self, stage: Value<'k>, nth: usize, k: u32) -> Group<'k> {

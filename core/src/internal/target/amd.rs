@@ -88,6 +88,7 @@ impl Gfx {
             fma: [lanes, 16],
             matrix: [matrix, matrix / 4],
             matrix_from_smem: 0,
+            matrix_i8: None,
         }
     }
 

@@ -12,13 +12,22 @@ pub struct Card {
     fma: [u32; 2],
     matrix: [u32; 2],
     matrix_from_smem: u32,
+    matrix_i8: Option<u32>,
     /// Whether `mma.sync` has no 8-bit floats, so that the assembler widens them to f16.
     pub widens_fp8: bool,
 }
 
 const fn card(capability: (u32, u32), smem_kib: u32, fma: [u32; 2], matrix: [u32; 2]) -> Card {
     let smem_per_block = smem_kib << 10;
-    Card { capability, smem_per_block, fma, matrix, matrix_from_smem: 0, widens_fp8: false }
+    Card {
+        capability,
+        smem_per_block,
+        fma,
+        matrix,
+        matrix_from_smem: 0,
+        matrix_i8: None,
+        widens_fp8: false,
+    }
 }
 
 /// A card whose full rate is for other instructions than `mma.sync`.
@@ -64,14 +73,15 @@ impl Card {
         if capability == (7, 5) && WITHOUT_TENSOR_CORES.iter().any(|it| name.contains(it)) {
             card.matrix[0] = card.fma[0] / 4;
         } else if name.contains("GeForce") {
-            // They sum in f32 at half the speed of their twins.
+            // They sum in f32 at half the speed of their twins, but integers as fast.
+            card.matrix_i8 = Some(2 * card.matrix[0]);
             card.matrix[0] /= 2;
         }
         Some(Self { capability, ..card })
     }
 
     pub const fn peaks(&self, megahertz: u32, memory_gb_per_s: u32) -> Peaks {
-        let Self { fma, matrix, matrix_from_smem, .. } = *self;
-        Peaks { megahertz, memory_gb_per_s, fma, matrix, matrix_from_smem }
+        let Self { fma, matrix, matrix_from_smem, matrix_i8, .. } = *self;
+        Peaks { megahertz, memory_gb_per_s, fma, matrix, matrix_from_smem, matrix_i8 }
     }
 }

@@ -65,6 +65,8 @@ pub struct Peaks {
     pub matrix: [u32; 2],
     /// The same for those that take shared memory, on 16-bit inputs.
     pub matrix_from_smem: u32,
+    /// The same for those that take registers, on i8, where that isn't twice their rate on 16-bit inputs.
+    pub matrix_i8: Option<u32>,
 }
 
 /// A device, as selection sees it.

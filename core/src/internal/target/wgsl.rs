@@ -84,6 +84,7 @@ impl Class {
                 128,
             ],
             matrix_from_smem: 0,
+            matrix_i8: None,
         }
     }
 

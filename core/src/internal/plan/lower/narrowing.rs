@@ -92,7 +92,8 @@ impl Lowering<'_> {
         let threads = u64::from(quantise.lanes()) * groups * all_rows as u64;
         let threads = u32::try_from(threads).map_err(|_| Refusal::TooLarge)?;
         let task = || Task::Copy { from, to, order: None, scales: Some(scales) };
-        self.push(Kernel::Quantise(quantise), threads.div_ceil(Quantise::THREADS).into(), task)
+        let blocks = threads.div_ceil(Quantise::THREADS * Quantise::merged(self.target));
+        self.push(Kernel::Quantise(quantise), blocks.into(), task)
     }
 
     /// Makes room for the copy of an input, and puts that in its place. Without any k, there is nothing to copy.

@@ -12,6 +12,8 @@ crate::internal::select::coefficients::coefficients! {
 
     /// A repack's launch.
     repack_us = 0.651,
+    /// That of a pass that rounds, whose threads agree on a scale between their loads and their stores.
+    convert_us = 1.5,
     /// The bytes that pass through memory for each that it copies. The cache often holds the copy.
     repack_traffic = 1.79,
 
@@ -30,6 +32,12 @@ crate::internal::select::coefficients::coefficients! {
     byte_decoding = 5.09,
     /// The same for any other weight.
     single_decoding = 7.16,
+    /// The same for each field of a weight that a mask makes a byte of.
+    masked_bytes = 0.5,
+    /// The same where that takes a table, or a sign and a size.
+    made_bytes = 1.8,
+    /// Beside those, the instructions of all a column's lanes for each entry of a group.
+    group_decoding = 8.0,
     /// Cycles for an element's exact GELU.
     gelu_cycles = 0.345,
     /// For its SiLU or tanh GELU.
@@ -73,6 +81,8 @@ crate::internal::select::coefficients::coefficients! {
     bare_unpacking = 0.376,
     /// Cycles to scale one sum of a group of those.
     scaled_sum_cycles = 0.0206,
+    /// What scaling the groups of a quantised A takes, over the time of its instructions.
+    tiled_scaling = 1.15,
     /// The share of the tensor cores' time in which such a kernel can't decode.
     unpacking_mma_issue = 0.682,
     /// Cycles for each byte that its waves read from shared memory.
@@ -148,6 +158,10 @@ crate::internal::select::coefficients::coefficients! {
     decoding_unhidden = 0.414,
     /// The share of decoding that is left to a kernel that scales its sums, and not its weights.
     bare_decoding = 0.763,
+    /// What a consumer takes to decode bytes and scale their sums, over the time of its instructions.
+    consumer_scaling = 1.2,
+    /// The share of its products that the other consumer doesn't fill with that work.
+    scaling_unhidden = 0.3,
     /// Lines that TMA pads with zeros in a microsecond, for all multiprocessors together.
     clipped_lines_per_us = 18400.0,
     /// The share of A that comes from memory again, if many clusters read it. Each half of the L2 cache fetches for itself.

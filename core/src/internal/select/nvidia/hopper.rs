@@ -7,7 +7,8 @@ use crate::internal::operands::Slot;
 use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, Smem, SmemTile, VECTOR_BYTES};
-use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised, StagedScales};
+use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised};
+use crate::internal::staged::StagedScales;
 use crate::internal::target::Target;
 use crate::internal::types::Types;
 use crate::{Schedule, SmemLayout};
@@ -29,7 +30,7 @@ const TILES: [(Schedule, u32, &[u32]); 4] = [
 ];
 
 /// Quantised weights stand in for A, which `wgmma` takes from registers. Each consumer decodes 64 of
-/// their columns, and no two blocks share any.
+/// their columns, and no two blocks share any. A quantised A has these tiles beside a dense B too.
 const QUANTISED_TILES: [(Schedule, u32, &[u32]); 1] =
     [(Schedule::Cooperative, 128, &[192, 128, 64, 32, 16, 8])];
 
@@ -53,30 +54,29 @@ const PREFETCHED_BYTES: u32 = 32 << 10;
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let (types, mut policies) = (operands.types, Vec::new());
     let sparse = types.sparse().is_some();
+    let is_dense = types.weights.is_none() && types.quantised.is_none();
     let Some(wgmma) = instruction(target, Family::Wgmma, sparse, operands) else { return policies };
     let tiles: &[_] = match types.weights {
+        None if types.quantised.is_some() => &QUANTISED_TILES,
         None => &TILES,
         Some((_, Axis::M)) if sparse => &SPARSE_TILES,
         Some((_, Axis::M)) if types.a.size() == 2 => &QUANTISED_TILES,
+        Some((_, Axis::M)) if types.quantised.is_some_and(|it| it.group >= wgmma.shape.k) => {
+            &QUANTISED_TILES
+        }
         Some(_) => &[],
     };
     for &(schedule, m, widths) in tiles {
         // A row of a staging buffer is at least a vector.
         for &n in widths.iter().filter(|&n| n * types.d.size() >= VECTOR_BYTES) {
             let (alone, own) = policy(target, operands, wgmma, schedule, m, n);
-            // With promotion, one instruction's sums need registers beside the accumulators.
-            let rows = alone.wave_tile.m + if own.promotes { wgmma.shape.m } else { 0 };
-            let scales = match StagedScales::of(&types, alone.tile) {
-                Some(staged) => staged.registers(),
-                None => 16 * u32::from(types.lines.has(Slot::ScaleB) && !own.promotes),
-            };
-            if rows * n / 128 + scales <= MOST_ACCUMULATORS && suits_scales(&alone) {
+            if has_registers(&alone, own) && suits_scales(&alone) {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
                 // In the smaller `pingpong` tiles, sharing a wide B is measurably slower than sharing A.
                 let clusters = [[2, 1], [1, 2], [1, 1]]
                     .into_iter()
                     .skip((schedule == Schedule::Pingpong && n > 64 && m * n <= 128 * 128).into())
-                    .filter(|&cluster| types.weights.is_none() || suits_weights(cluster, m, n));
+                    .filter(|&cluster| is_dense || suits_weights(cluster, m, n));
                 let mainloops = clusters.map(|cluster| Specialised { cluster, ..own });
                 policies.extend(
                     mainloops.map(|it| Policy { mainloop: Mainloop::Specialised(it), ..alone }),
@@ -90,10 +90,27 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         Some(_) => &SMALL_QUANTISED_TILES,
     };
     for &(m, widths) in small_tiles {
-        let small = |&n| policy(target, operands, wgmma, Schedule::Cluster, m, n).0;
-        policies.extend(widths.iter().map(small).filter(suits_scales));
+        let small = |&n| policy(target, operands, wgmma, Schedule::Cluster, m, n);
+        let fits = |it: &(Policy, _)| types.quantised.is_none() || has_registers(&it.0, it.1);
+        policies.extend(widths.iter().map(small).filter(fits).map(|it| it.0).filter(suits_scales));
     }
     policies
+}
+
+/// Whether a consumer can hold its sums. With promotion, one instruction's need registers beside the accumulators.
+fn has_registers(policy @ Policy { types, tile, .. }: &Policy, own: Specialised) -> bool {
+    let apart = groups_apart(types);
+    let rows = policy.wave_tile.m + apart * u32::from(own.promotes) * policy.instruction.shape.m;
+    let scales = match StagedScales::of(types, *tile) {
+        Some(staged) => apart * staged.registers(),
+        None => 16 * u32::from(types.lines.has(Slot::ScaleB) && !own.promotes),
+    };
+    rows * tile.n / 128 + scales <= MOST_ACCUMULATORS
+}
+
+/// The groups of a quantised A whose sums a consumer holds at once.
+fn groups_apart(types: &Types) -> u32 {
+    types.quantised.map_or(1, |it| Specialised::scaled_depth(it.group) / it.group)
 }
 
 /// Blocks share weights by whole panels, and a narrow B isn't worth sharing.
@@ -132,6 +149,7 @@ fn policy(
     let wave_tile = Shape::new(rows, n, wgmma.shape.k);
     let promotes = wgmma.sums_short()
         || types.split
+        || types.quantised.is_some()
         || (is_narrow && packing.is_some_and(|it| scales_sums(it, wgmma)));
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
     let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
@@ -159,9 +177,10 @@ fn policy(
     let metadata = scales.map(|it| it.tile());
     let smem = Smem { metadata, staging, barriers, ..Smem::new(stage_a, stage(types.b, n, b), 0) };
     // Beside its sums a thread has their terms under promotion, and any decoded weights or scales.
-    let busy = n / 2 * (1 + u32::from(promotes))
+    let apart = groups_apart(&types);
+    let busy = n / 2 * (1 + apart * u32::from(promotes))
         + 32 * u32::from(packing.is_some())
-        + scales.map_or(0, |it| it.registers());
+        + apart * scales.map_or(0, |it| it.registers());
     let blocks_per_unit =
         if joins && busy <= MOST_SUMS_IN_HALF && m * n <= 64 * 128 { 2 } else { 1 };
     let room = (target.smem_per_block + RESERVED_SMEM) / blocks_per_unit - RESERVED_SMEM;
@@ -213,8 +232,8 @@ fn staging_buffer(operands: &Operands, tile_n: u32) -> SmemTile {
     let dtype = operands.types.d;
     let bytes = 1 << ((tile_n * dtype.size()) | BANK_LINE_BYTES).trailing_zeros();
     // Weights make a kernel swap its operands, which transposes D. `stmatrix` undoes that for 16 bits.
-    let transposes =
-        operands.types.weights.is_some() && dtype.size() == 2 && operands.d.major() == Axis::M;
+    let swaps = operands.types.weights.is_some() || operands.types.quantised.is_some();
+    let transposes = swaps && dtype.size() == 2 && operands.d.major() == Axis::M;
     let layout =
         if bytes > VECTOR_BYTES || transposes { SmemLayout::Xor } else { SmemLayout::Plain };
     let depth = bytes / dtype.size();

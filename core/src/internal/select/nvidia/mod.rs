@@ -16,6 +16,7 @@ use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
 use crate::internal::smem::{SmemTile, VECTOR_BYTES};
 use crate::internal::target::{Sm, Target};
+use crate::internal::types::Types;
 use crate::{DType, Result};
 
 /// The shared memory that the driver keeps for each block.
@@ -31,6 +32,10 @@ impl Catalogue for Sm {
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
         let tiled = tiled::policies(target, operands);
         [hopper::policies(target, operands), tiled, vector::policies(operands)].concat()
+    }
+
+    fn quantised(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
+        [hopper::policies(target, operands), tiled::of_bytes(target, operands)].concat()
     }
 
     fn model(&self) -> Model {
@@ -49,8 +54,14 @@ fn instruction(
     sparse: bool,
     operands: &Operands,
 ) -> Option<Instruction> {
+    let types = operands.types;
+    // The groups of a quantised A reach the accumulators only once they are scaled.
+    let summed = |it: &Instruction| match types.quantised {
+        Some(_) => Types { accumulator: it.accumulator, ..types },
+        None => types,
+    };
     let serves =
-        |it: &Instruction| (it.family, it.sparse) == (family, sparse) && it.takes(&operands.types);
+        |it: &Instruction| (it.family, it.sparse) == (family, sparse) && it.takes(&summed(it));
     target.instructions.iter().copied().find(serves)
 }
 

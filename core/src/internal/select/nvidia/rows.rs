@@ -93,6 +93,31 @@ pub const QUANTISED_MMA: &[Row] = &[
     quantised([32, 8], 4, [2, 5], 3),
 ];
 
+/// The same beside a quantised A, of which a chunk has half the bytes.
+const fn of_bytes(tile: [u32; 2], teams: u32, stages: [u32; 2], blocks: u32) -> Row {
+    Row { depth_bytes: teams * CHUNK, ..quantised(tile, teams, stages, blocks) }
+}
+
+/// For quantised weights beside a quantised A. With fewer rows, a thread would have less than a vector of it to copy.
+pub const QUANTISED_BYTE_MMA: &[Row] = &[
+    of_bytes([256, 64], 1, [2, 4], 1),
+    of_bytes([128, 64], 2, [2, 4], 1),
+    of_bytes([128, 64], 1, [2, 4], 2),
+    of_bytes([128, 32], 2, [2, 4], 1),
+    of_bytes([128, 32], 1, [2, 4], 2),
+    of_bytes([128, 16], 2, [2, 5], 1),
+    of_bytes([64, 16], 2, [3, 6], 2),
+    of_bytes([64, 8], 2, [3, 6], 3),
+    of_bytes([32, 8], 4, [2, 5], 3),
+];
+
+/// For a dense B beside a quantised A. A k tile is one of its groups.
+pub const DENSE_BYTE_MMA: &[Row] = &[
+    copying([128, 128], [64, 32], CHUNK, [2, 4], 1),
+    copying([64, 64], [32, 32], CHUNK, [2, 3], 2),
+    copying([64, 16], [16, 16], CHUNK, [4, 4], 3),
+];
+
 /// For sums that take twice the registers: f64, and those that are promoted.
 pub const MMA_WIDE_SUMS: &[Row] = &[
     loading(DoubleBuffer, [64, 64], [32, 32], 64, 1),

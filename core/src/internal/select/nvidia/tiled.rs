@@ -7,9 +7,11 @@ use crate::internal::batch::Batching;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::policy::{Access, Aliasing, Decoding, Mainloop, Placed, Policy};
+use crate::internal::quantise::Quantised;
 use crate::internal::select::Operands;
 use crate::internal::share::RUN;
 use crate::internal::smem::{Smem, SmemTile, VECTOR_BYTES};
+use crate::internal::staged::StagedScales;
 use crate::internal::target::Target;
 use crate::{DType, SmemLayout};
 
@@ -39,15 +41,40 @@ fn fast_rows(target: &Target, instruction: Instruction, operands: &Operands) -> 
     if has_wgmma || !is_plain {
         return Vec::new();
     }
-    let in_registers = |row: &Row| Row { schedule: DoubleBuffer, stages: [2, 2], ..*row };
     match (operands.types.weights, target.can.copy_async) {
         (None, true) => DEEP_MMA.into(),
         (None, false) => TURING_MMA.into(),
-        (Some((packing, Axis::M)), copies) if packing.sparse().is_none() => {
-            QUANTISED_MMA.iter().map(|row| if copies { *row } else { in_registers(row) }).collect()
+        (Some((packing, Axis::M)), _) if packing.sparse().is_none() => {
+            QUANTISED_MMA.iter().map(|&row| as_copied(target, row)).collect()
         }
         _ => Vec::new(),
     }
+}
+
+/// Without `cp.async`, a row's copies pass through registers.
+fn as_copied(target: &Target, row: Row) -> Row {
+    if target.can.copy_async { row } else { Row { schedule: DoubleBuffer, stages: [2, 2], ..row } }
+}
+
+/// The kernels for a quantised A, on cards whose fastest instruction for its bytes is `mma.sync`.
+pub(super) fn of_bytes(target: &Target, operands: &Operands) -> Vec<Policy> {
+    let (types, find) = (operands.types, |family| instruction(target, family, false, operands));
+    let (Some(mut mma), None, Some(Quantised { group, .. })) =
+        (find(Family::MmaSync), find(Family::Wgmma), types.quantised)
+    else {
+        return Vec::new();
+    };
+    // Integers also come at half the depth, which is that of the narrowest groups.
+    if mma.a.is_integer() {
+        mma.shape.k = mma.shape.k.min(group);
+    }
+    let rows = match types.weights {
+        _ if mma.shape.k > group || (mma.sums_short() && target.can.widens_fp8) => &[],
+        None => DENSE_BYTE_MMA,
+        Some((_, Axis::M)) => QUANTISED_BYTE_MMA,
+        Some(_) => &[],
+    };
+    rows.iter().map(|&row| policy(target, operands, mma, as_copied(target, row))).collect()
 }
 
 pub(super) fn general(target: &Target, operands: &Operands) -> Policy {
@@ -95,6 +122,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     let packed = types.packings()[0].filter(|_| row.only_vectors);
     let decoding = match packed.filter(|_| !instruction.sparse) {
         None => Decoding::IntoStages,
+        Some(_) if types.quantised.is_some() => Decoding::BareCodes,
         Some(it) if n <= NARROW && scales_sums(it, instruction) => Decoding::BareCodes,
         Some(_) => Decoding::IntoFragments,
     };
@@ -151,11 +179,15 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     };
     // Single elements each take a register and an address of their own.
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
-    let promotes = instruction.sums_short() || types.split || types.scale_blocks.is_some();
+    // The groups of a quantised A are promoted as they are multiplied.
+    let entries = types.quantised.and(StagedScales::of(&types, tile));
+    let promotes = entries.is_none()
+        && (instruction.sums_short() || types.split || types.scale_blocks.is_some());
     let crowded =
         gathers || (row.blocks > 4 && (promotes || instruction.accumulator == DType::F64));
     let blocks = if crowded { row.blocks.div_ceil(2) } else { row.blocks };
-    let smem = Smem::new(stage_a, stage(instruction.b, n, b), 0);
+    let metadata = entries.map(|it| it.tile());
+    let smem = Smem { metadata, ..Smem::new(stage_a, stage(instruction.b, n, b), 0) };
     let (blocks_per_unit, smem) = fill(target, smem, blocks, row.stages);
     Policy {
         schedule: row.schedule,

@@ -12,6 +12,7 @@ use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Mainloop, Policy};
+use crate::internal::quantise::Quantised;
 use crate::internal::select::coefficients::when;
 use crate::internal::target::Target;
 use crate::{Activation, DType};
@@ -29,7 +30,9 @@ pub(super) fn microseconds(
     match (kernel, &pass.task) {
         (_, Task::Copy { to, .. }) => {
             let bytes = to.layout.span().map_or(0, |span| span.end - span.start) as f64;
-            fit.repack_us + fit.repack_traffic * bytes * kernel.copy_traffic() / bytes_per_us
+            let start =
+                if matches!(kernel, Kernel::Repack(_)) { fit.repack_us } else { fit.convert_us };
+            start + fit.repack_traffic * bytes * kernel.copy_traffic() / bytes_per_us
         }
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
             let job = Job { target, fit, policy, tiled, bytes_per_us };
@@ -113,6 +116,7 @@ impl Job<'_> {
             (_, DType::F64) => peaks.matrix[1],
             (Family::Wgmma, _) => of_halves(peaks.matrix_from_smem),
             (_, DType::Fp8 | DType::Bf8) if self.target.can.widens_fp8 => peaks.matrix[0],
+            (_, DType::I8) => peaks.matrix_i8.unwrap_or(of_halves(peaks.matrix[0])),
             _ => of_halves(peaks.matrix[0]),
         };
         tile.volume() / f64::from(per_cycle << u32::from(instruction.sparse))
@@ -128,12 +132,33 @@ impl Job<'_> {
             && packing.bits <= 4
             && !packing.has_two_levels()
             && packing.table().is_none();
+        let is_masked =
+            packing.table().is_none() && (instruction.a.is_integer() || packing.bits == 8);
         let instructions = match packing.bits {
+            _ if types.quantised.is_some() => {
+                let codes = if is_masked { self.fit.masked_bytes } else { self.fit.made_bytes };
+                codes * packing.fields().count() as f64
+                    + self.fit.group_decoding * packing.entries().count() as f64
+                        / f64::from(packing.group)
+            }
             _ if in_pairs => self.fit.paired_decoding,
             8 => self.fit.byte_decoding,
             _ => self.fit.single_decoding,
         };
         f64::from(tile.along(along) * tile.k) * instructions / ISSUE_RATE
+    }
+
+    /// The cycles in which a multiprocessor scales the sums of one k tile of a quantised A, at its peak. A sum meets
+    /// the weights' scale, A's, and any offset. Unless the first of those converts an integer, that is one more.
+    fn scaling(&self) -> f64 {
+        let Policy { types, tile, instruction, .. } = *self.policy;
+        let Some(Quantised { group, .. }) = types.quantised else { return 0.0 };
+        let packing = types.weights.map(|it| it.0);
+        let converts = instruction.a.is_integer()
+            && (instruction.family == Family::Wgmma || packing.is_none());
+        let steps = [true, converts, packing.is_some(), packing.is_some_and(|it| it.has_offsets())];
+        let each = steps.into_iter().filter(|&it| it).count() as f64;
+        each * tile.volume() / f64::from(group * self.target.peaks.fma[0])
     }
 
     /// The cycles in which a thread stores an element of D from its registers.

@@ -38,17 +38,27 @@ impl<'a> Ring<'a> {
             + fit.multicast_line_cycles * loads.multicast_lines;
         let multiplying = self.multiplying(neighbours);
         let busy = neighbours * multiplying.max(fit.smem_line_cycles * self.smem_lines()) + moving;
-        let decoding = job.decoding() * if own.promotes { fit.bare_decoding } else { 1.0 };
-        let decoding = when(
-            decoding > 0.0,
-            neighbours * (decoding + fit.decoding_unhidden * multiplying)
-                + when(neighbours * f64::from(own.pairs) < 2.0, fit.lone_decoding * job.decoding()),
-        );
+        let decoding = self.decoding(neighbours, multiplying);
         let consuming = fit.consumer_cycles + when(own.promotes, fit.promotion_cycles);
         // The stage that is being multiplied isn't being filled.
         let refill = fit.refill_cycles / f64::from(policy.smem.stages - 1);
         let producing = fit.producer_cycles + loads.issue_cycles;
         slowest([busy, producing, consuming, from_cache, arriving, refill, decoding], 8)
+    }
+
+    /// The cycles in which the consumers decode a step's weights, and scale any groups of A.
+    fn decoding(&self, neighbours: f64, multiplying: f64) -> f64 {
+        let (Self { job, own, .. }, Job { fit, policy, .. }) = (self, self.job);
+        let (work, unhidden) = match (policy.types.quantised, own.promotes) {
+            (Some(_), _) => {
+                (fit.consumer_scaling * (job.decoding() + job.scaling()), fit.scaling_unhidden)
+            }
+            (None, true) => (fit.bare_decoding * job.decoding(), fit.decoding_unhidden),
+            (None, false) => (job.decoding(), fit.decoding_unhidden),
+        };
+        let is_lone = neighbours * f64::from(own.pairs) < 2.0;
+        let waiting = when(is_lone, fit.lone_decoding * job.decoding());
+        when(work > 0.0, neighbours * (work + unhidden * multiplying) + waiting)
     }
 
     /// The cycles of a step's products, and of promoting them.

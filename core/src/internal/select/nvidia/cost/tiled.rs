@@ -23,6 +23,7 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
         }
     };
     let step = match policy.mainloop {
+        _ if policy.types.quantised.is_some() => of_bytes(job),
         Mainloop::Stepped { decoding, .. } if decoding != Decoding::IntoStages => {
             unpacking(job, decoding == Decoding::BareCodes)
         }
@@ -101,6 +102,16 @@ fn unpacking(job: &Job<'_>, is_bare: bool) -> f64 {
         + fit.unpacking_mma_issue * multiplying
         + fit.unpacking_byte_cycles * bytes;
     slowest([issuing, fit.tiled_per_mma * multiplying], 2)
+}
+
+/// The cycles of a step of a quantised A, whose groups are scaled while the tensor cores sum the next.
+fn of_bytes(job: &Job<'_>) -> f64 {
+    let Job { fit, policy, .. } = job;
+    let [down, across] = policy.waves();
+    let bytes = f64::from(across * policy.smem.size_a() + down * policy.smem.size_b());
+    let issuing =
+        job.decoding() + fit.tiled_scaling * job.scaling() + fit.unpacking_byte_cycles * bytes;
+    slowest([issuing, fit.mma_issue * job.multiplying()], 4)
 }
 
 /// What inputs that are read by single elements add to a step.
