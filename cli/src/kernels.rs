@@ -1,6 +1,8 @@
 //! `anygemm kernels` and `anygemm emit`: the kernels of a device, or of a target that isn't here.
 
-use anygemm::{Description, Error, Precision, Problem};
+use std::collections::HashSet;
+
+use anygemm::{Compute, Description, Error, Precision, Problem};
 use anygemm_conformance::flavour::{Flavour, LINEAR};
 use anyhow::{Context, Result};
 
@@ -48,10 +50,12 @@ fn list(
     let of = |&precision: &Precision| {
         let problem = typical(precision, flavour)?;
         let kernels = kernels(&problem)?.into_iter();
-        // A B of a wider type than A's belongs under its own precision.
-        Ok::<Vec<_>, Error>(
-            kernels.filter(|it| it.precision == precision).map(|it| (problem, it)).collect(),
-        )
+        // A B of a wider type than A's belongs under its own precision. A quantised A has none to go under.
+        let belongs = |it: &Description| match (problem.compute(), it.precision) {
+            (Compute::I8, Precision::I8) | (Compute::Fp8, Precision::Fp8) => true,
+            _ => it.precision == precision,
+        };
+        Ok::<Vec<_>, Error>(kernels.filter(belongs).map(|it| (problem, it)).collect())
     };
     let precisions = precision.as_ref().map_or(Precision::ALL, std::slice::from_ref);
     let lists: Vec<_> = precisions.iter().map(of).collect();
@@ -59,7 +63,8 @@ fn list(
         // The first of all is f64, whose refusal says the least about the flags.
         lists[lists.len().min(2) - 1].clone()?;
     }
-    Ok(lists.into_iter().flatten().flatten().collect())
+    let (all, mut names) = (lists.into_iter().flatten().flatten(), HashSet::new());
+    Ok(all.filter(|(_, kernel)| names.insert(kernel.name.clone())).collect())
 }
 
 impl Kernels {

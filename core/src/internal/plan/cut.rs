@@ -25,7 +25,7 @@ pub(super) const K: usize = 4;
 /// Fewer blocks than this leave a device idle, and take no less time.
 const FEWEST_BLOCKS: u32 = 32;
 
-pub(super) const fn extents(product: &Product) -> Axes<u32> {
+pub(super) fn extents(product: &Product) -> Axes<u32> {
     let size = product.size();
     [product.batches[0], product.batches[1], size.m, size.n, size.k]
 }

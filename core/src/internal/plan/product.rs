@@ -128,10 +128,10 @@ impl Product {
         }
     }
 
-    /// Of one product of the batch, or of all the groups together.
-    pub const fn size(&self) -> Shape {
-        let (a, d) = (&self.a.layout, &self.d.layout);
-        Shape::new(d.rows() as u32, d.cols() as u32, a.cols() as u32)
+    /// Of one product of the batch, or of all the groups together. A quantised copy may have more k than the weights.
+    pub fn size(&self) -> Shape {
+        let (k, d) = (self.a.layout.cols().max(self.b.layout.rows()), &self.d.layout);
+        Shape::new(d.rows() as u32, d.cols() as u32, k as u32)
     }
 
     /// Whether there is nothing to write.
