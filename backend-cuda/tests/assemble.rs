@@ -40,6 +40,7 @@ fn fused(turn: usize, kind: Kind) -> Problem {
     let (size, f32s) = (1024, |rows, cols| Layout::row_major(DType::F32, rows, cols));
     let (a, b) = match kind {
         Kind::Weights(dtype, format) => (dtype, Layout::weights(format, size, size)),
+        Kind::Mixed(a, b) => (a, Layout::col_major(b, size, size)),
         Kind::Dense(dtype) | Kind::Blocks(dtype) => (dtype, Layout::col_major(dtype, size, size)),
     };
     let output = if a.size() == 1 { DType::Bf16 } else { a };
@@ -74,6 +75,8 @@ fn fused(turn: usize, kind: Kind) -> Problem {
 enum Kind {
     Dense(DType),
     Blocks(DType),
+    /// The types of A and of a dense B.
+    Mixed(DType, DType),
     Weights(DType, WeightFormat),
 }
 
@@ -107,6 +110,36 @@ fn fused_set(target: &Target, step: usize) -> Vec<Kernel> {
             let problem = fused(if small { 3 * turn } else { turn }, kind);
             let options = PlanOptions::new().kernel(shapes[turn % shapes.len()].name());
             kernels.extend_from_slice(Plan::exact(target, &problem, &options).unwrap().kernels());
+        }
+    }
+    kernels
+}
+
+/// Every `step`th geometry that multiplies a quantised A, for each kind of B, and the passes before them.
+fn quantised_set(target: &Target, step: usize) -> Vec<Kernel> {
+    let own = |bits, group| WeightFormat::grouped(bits, group).unwrap();
+    let kinds = [
+        (Compute::I8, Kind::Weights(DType::F32, WeightFormat::Q4_K)),
+        (Compute::I8, Kind::Weights(DType::Bf16, own(4, 128))),
+        (Compute::I8, Kind::Weights(DType::F16, own(8, 64).with_zeros().unwrap())),
+        (Compute::I8, Kind::Weights(DType::F32, WeightFormat::Q6_K)),
+        (Compute::I8, Kind::Weights(DType::F16, WeightFormat::IQ4_XS)),
+        (Compute::I8, Kind::Mixed(DType::Bf16, DType::I8)),
+        (Compute::Fp8, Kind::Weights(DType::Bf16, own(4, 128).with_zeros().unwrap())),
+        (Compute::Fp8, Kind::Weights(DType::F32, WeightFormat::MXFP4)),
+        (Compute::Fp8, Kind::Mixed(DType::F16, DType::Fp8)),
+    ];
+    let (mut kernels, mut turn) = (Vec::new(), 0);
+    for (index, (compute, kind)) in kinds.into_iter().enumerate() {
+        let problem = |turn| fused(turn, kind).with_compute(compute);
+        let mut policies = select::kernels(target, &problem(0)).unwrap();
+        policies.retain(|it| it.types.quantised.is_some());
+        for policy in policies.iter().skip(index % step).step_by(step) {
+            turn += 1;
+            let options = PlanOptions::new().kernel(policy.name());
+            kernels.extend_from_slice(
+                Plan::exact(target, &problem(turn), &options).unwrap().kernels(),
+            );
         }
     }
     kernels
@@ -146,6 +179,7 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
     }
     kernels.extend(fused_set(target, 6));
     kernels.extend(digest::narrowing());
+    kernels.extend(quantised_set(target, 4));
     let split =
         Problem::contiguous(Precision::F32, 4096, 4096, 4096).unwrap().with_compute(Compute::Split);
     kernels.extend_from_slice(Plan::exact(target, &split, &PlanOptions::new()).unwrap().kernels());
@@ -261,7 +295,8 @@ fn digest() {
     let source = |target: &Target, kernel: &Kernel| anygemm_cuda::emit(target, kernel).unwrap();
     let digests = ["sm_75", "sm_80", "sm_89", "sm_90a"].map(|name| {
         let target = Target::named(name).unwrap();
-        digest::of(name, &target, [covering_set(&target), fused_set(&target, 1)].concat(), source)
+        let kernels = [covering_set(&target), fused_set(&target, 1), quantised_set(&target, 1)];
+        digest::of(name, &target, kernels.concat(), source)
     });
     insta::assert_snapshot!(digests.concat());
 }

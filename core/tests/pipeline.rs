@@ -87,7 +87,9 @@ fn pipelines() -> impl Iterator<Item = (Pipeline, u32)> {
         let all = Schedule::ALL.iter().filter_map(move |&it| Pipeline::new(it, slices, depth));
         let at_once = Pipeline::new(Schedule::Multistage, slices, depth).unwrap().copying_at_once();
         let early = Pipeline::new(Schedule::Prefetch, slices, depth).unwrap().loading_early();
-        all.chain([at_once, early]).map(move |it| (it.promoting(), slices))
+        let late = [Schedule::DoubleBuffer, Schedule::Multistage]
+            .map(|it| Pipeline::new(it, slices, depth).unwrap().reading_late());
+        all.chain([at_once, early]).chain(late).map(move |it| (it.promoting(), slices))
     })
 }
 

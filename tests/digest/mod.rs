@@ -24,7 +24,8 @@ pub fn of(
             Kernel::Reduce(_) => "reduce".into(),
             Kernel::Product(it) => {
                 let weights = it.types.weights.map_or("", |_| ", weights");
-                format!("{} {}{weights}", it.schedule, it.instruction.short_name())
+                let bytes = it.types.quantised.map_or("", |_| ", bytes");
+                format!("{} {}{weights}{bytes}", it.schedule, it.instruction.short_name())
             }
         };
         let (count, hash) = kinds.entry(kind).or_default();

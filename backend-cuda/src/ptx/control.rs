@@ -112,6 +112,11 @@ impl Ptx {
         self.emit("bar.warp.sync 0xffffffff");
     }
 
+    /// Keeps ptxas from moving arithmetic past here, which no barrier does. Only a profiler sees the event.
+    pub fn keep_order(&self) {
+        self.emit("pmevent 0");
+    }
+
     /// On Hopper a kernel starts before the previous one has ended. Every kernel waits here before
     /// it reads or writes global memory.
     pub fn wait_for_previous_kernel(&self) {

@@ -110,6 +110,25 @@ impl Pipeline {
         self
     }
 
+    /// The same without reading ahead, for a kernel that has no registers for a second set of fragments.
+    pub fn reading_late(mut self) -> Self {
+        let multiplies = |step: &Step| matches!(step, Multiply { .. });
+        let slices = self.body.iter().filter(|it| multiplies(it)).count() as u32;
+        for steps in [&mut self.prologue, &mut self.body] {
+            steps.retain(|step| !matches!(step, ReadFragments { .. }));
+        }
+        // The last slice joins the one before it, ahead of the barrier that frees their stage.
+        let (mut late, mut slice) = (multiply_in_turn(slices), 0);
+        let in_place_of = |step| {
+            if !multiplies(&step) {
+                return vec![step];
+            }
+            slice += 1;
+            late.by_ref().take(if slice + 1 == slices { 4 } else { 2 }).collect()
+        };
+        Self { body: self.body.into_iter().flat_map(in_place_of).collect(), sets: 1, ..self }
+    }
+
     /// Steps that go once through the sets of fragments.
     pub const fn turn(&self) -> usize {
         2 * self.sets as usize

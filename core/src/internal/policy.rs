@@ -253,6 +253,9 @@ impl Policy {
         // In so large a block, a thread has few copies to spread and few registers to spare.
         let pipeline = if self.threads >= 512 { pipeline.copying_at_once() } else { pipeline };
         let pipeline = if self.loads_early() { pipeline.loading_early() } else { pipeline };
+        // The scales of a quantised A's groups take the registers of a second set of fragments.
+        let is_full = self.types.quantised.is_some() && self.instruction.family == Family::MmaSync;
+        let pipeline = if is_full { pipeline.reading_late() } else { pipeline };
         Some(if promotes { pipeline.promoting() } else { pipeline })
     }
 

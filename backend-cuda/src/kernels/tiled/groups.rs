@@ -1,7 +1,5 @@
 //! The groups of a quantised A, as a wave sums each apart and scales it.
 
-use std::cell::Cell;
-
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::staged::StagedScales;
 
@@ -11,18 +9,14 @@ use crate::ptx::{Address, ORIGIN, Type, Value};
 
 pub struct Groups<'k> {
     staged: StagedScales,
-    /// The slices of a group, and of a tile.
+    /// The slices of a group.
     per_group: u32,
-    slices: u32,
     /// The bytes from a stage's first group to the team's, and the thread's first place in the tile.
     start: Value<'k>,
     first: [Value<'k>; 2],
     pub kind: Terms,
     /// What an instruction's sums start from.
     pub origins: Vec<Value<'k>>,
-    /// The stage that fragments were last read from, and the entries of its last group, once those are read.
-    stage: Cell<Option<Value<'k>>>,
-    last: Cell<Option<Entries<'k>>>,
 }
 
 impl<'k> Groups<'k> {
@@ -37,13 +31,10 @@ impl<'k> Groups<'k> {
         Some(Self {
             staged,
             per_group: staged.group / policy.wave_tile.k,
-            slices: policy.slices(),
             start: team * (staged.groups() / policy.teams() * staged.group_bytes()),
             first,
             kind,
             origins,
-            stage: Cell::default(),
-            last: Cell::default(),
         })
     }
 
@@ -52,24 +43,10 @@ impl<'k> Groups<'k> {
         slice.is_multiple_of(self.per_group)
     }
 
-    pub fn enter(&self, stage: Value<'k>) {
-        self.stage.set(Some(stage));
-    }
-
-    /// Comes after each slice's products. Entries take many registers, so they are read only when they are
-    /// needed. But a tile's last slice is multiplied after the barrier that frees its stage.
-    pub fn after(&self, slice: u32, sums: &[Run<'k>], promote: impl FnOnce(Entries<'k>)) {
-        let read = |slice: u32| {
-            let stage = self.stage.get().expect("fragments are read before they are multiplied");
-            let skipped = slice / self.per_group * self.staged.group_bytes();
-            let group = Address::shared(stage + self.start).plus(skipped);
-            Entries::read(self.staged, group, self.first, sums)
-        };
-        if self.starts(slice + 1) {
-            promote(self.last.take().unwrap_or_else(|| read(slice)));
-        }
-        if slice + 2 == self.slices {
-            self.last.set(Some(read(slice + 1)));
-        }
+    /// The entries of the group that a slice ends, if it ends one, from their `stage`.
+    pub fn read(&self, stage: Value<'k>, slice: u32, sums: &[Run<'k>]) -> Option<Entries<'k>> {
+        let skipped = slice / self.per_group * self.staged.group_bytes();
+        let group = || Address::shared(stage + self.start).plus(skipped);
+        self.starts(slice + 1).then(|| Entries::read(self.staged, group(), self.first, sums))
     }
 }

@@ -17,12 +17,16 @@ use crate::kernels::site::Site;
 use crate::kernels::sparse::Metadata;
 use crate::ptx::{Type, Value, vector};
 
+/// Beside so many sums, ptxas would start later groups before it has scaled earlier ones, until it spills.
+const CROWDED_SUMS: usize = 64;
+
 pub struct Mma<'k> {
     instruction: Instruction,
     a: Left<'k>,
     b: Side<'k>,
-    /// The slice that each set of fragments holds.
+    /// The slice that each set of fragments holds, and where the latest was read from.
     slices: Vec<Cell<u32>>,
+    stages: Cell<Stages<'k>>,
     first: [Value<'k>; 2],
     /// For each row of blocks, a pair for each block.
     sums: Blocks<'k>,
@@ -85,6 +89,7 @@ impl<'k> Mma<'k> {
             a,
             b,
             slices: (0..sets).map(|_| Cell::new(0)).collect(),
+            stages: Cell::new([ptx.u32(0); 3]),
             first,
             sums: (0..shape[0]).map(|_| ptx.zeros(ty, shape[1])).collect(),
             terms: [(); 2].map(|()| blocks(ptx, Type::of(instruction.accumulator), shape)),
@@ -150,20 +155,22 @@ impl<'k> Mma<'k> {
 
     /// Multiplies the bytes of a quantised A, and scales the sums of each group at its end.
     fn add_bytes(&self, groups: &Groups<'k>, set: usize) {
-        let (slice, terms) = (self.slices[set].get(), &self.terms[0]);
-        let (a, scales) = match &self.a {
+        let (slice, terms, [weights, _, entries]) =
+            (self.slices[set].get(), &self.terms[0], self.stages.get());
+        let (a, unpacker) = match &self.a {
             Left::Dense(side) | Left::Sparse(side, _) => (&side.sets[set], None),
-            Left::Quantised(it) => (&it.sets[set].weights, Some(&it.sets[set].scales)),
+            Left::Quantised(unpacker) => (&unpacker.sets[set].weights, Some(unpacker)),
         };
+        if slice > 0 && groups.starts(slice) && terms.concat().len() >= CROWDED_SUMS {
+            self.first[0].ptx.keep_order();
+        }
         self.product(terms, groups.starts(slice).then_some(&groups.origins), a, set);
-        let sums = self.runs(&self.sums);
-        groups.after(slice, &sums, |entries| {
-            let scales = scales.map(|both| {
-                both.each_ref().map(|columns| columns.iter().map(|it| it.get()).collect::<Vec<_>>())
-            });
-            let of_row = |row| scales.as_ref().map(|it| it.each_ref().map(|it| it[row as usize]));
-            entries.promote(&sums, &self.runs(terms), groups.kind, of_row);
-        });
+        let [sums, terms] = [&self.sums, terms].map(|it| self.runs(it));
+        if let Some(entries) = groups.read(entries, slice, &sums) {
+            let scales = unpacker.map(|it| it.scales_of_bytes(weights, slice));
+            let of_row = |row| scales.as_ref().map(|columns| columns[row as usize]);
+            entries.promote(&sums, &terms, groups.kind, of_row);
+        }
     }
 
     /// The pairs of the sums, or of their terms.
@@ -186,11 +193,9 @@ impl<'k> Mma<'k> {
 }
 
 impl<'k> Multiplier<'k> for Mma<'k> {
-    fn read(&self, [a, b, entries]: Stages<'k>, slice: u32, set: usize) {
+    fn read(&self, stages @ [a, b, _]: Stages<'k>, slice: u32, set: usize) {
         self.slices[set].set(slice);
-        if let Some(groups) = &self.groups {
-            groups.enter(entries);
-        }
+        self.stages.set(stages);
         match &self.a {
             Left::Dense(side) => side.read(a, slice, set),
             Left::Sparse(side, Positions { metadata, records, sets }) => {
@@ -200,6 +205,7 @@ impl<'k> Multiplier<'k> for Mma<'k> {
                     word.set(metadata.load(a + *records, row, slice * shape.k));
                 }
             }
+            Left::Quantised(unpacker) if self.groups.is_some() => unpacker.read_bytes(a, slice),
             Left::Quantised(unpacker) => unpacker.read(a, slice, set),
         }
         self.b.read(b, slice, set);

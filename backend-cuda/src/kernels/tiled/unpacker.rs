@@ -38,7 +38,6 @@ pub struct Unpacker<'k> {
 pub struct Fragments<'k> {
     pub weights: Blocks<'k>,
     /// Beside bare codes: the lower level of any mins, and for each column its group's scale and that of its mins.
-    /// Bytes have no mins, and their offset for the second scale.
     pub mins: Option<Blocks<'k>>,
     pub scales: [Vec<Value<'k>>; 2],
 }
@@ -83,31 +82,32 @@ impl<'k> Unpacker<'k> {
             .map(|depth| (slice * self.slice_depth).is_multiple_of(depth))
     }
 
+    /// Reads a slice as bytes. Such a kernel has one set of fragments.
+    pub fn read_bytes(&self, stage: Value<'k>, slice: u32) {
+        if slice == 0 {
+            self.read.borrow_mut().clear();
+        }
+        for (nth, row) in self.sets[0].weights.iter().enumerate() {
+            for (k, four) in (slice * self.slice_depth..).step_by(VECTOR_BYTES as usize).zip(row) {
+                let word = |line| self.word(stage, nth, line);
+                four.set(bytes::at(&self.chunk.packing, self.dtype, k, word));
+            }
+        }
+    }
+
+    /// The scale and the offset of a slice's bytes, in each of the lane's columns.
+    pub fn scales_of_bytes(&self, stage: Value<'k>, slice: u32) -> Vec<[Value<'k>; 2]> {
+        let group = |nth| self.group(stage, nth, slice * self.slice_depth);
+        (0..RUN as usize).map(|nth| group(nth).of_bytes(self.dtype)).collect()
+    }
+
     pub fn read(&self, stage: Value<'k>, slice: u32, set: usize) {
         // The mainloop starts again after a tile's first slice. Reading those words twice saves carrying them round.
         if slice <= 1 {
             self.read.borrow_mut().clear();
         }
-        let read = if self.dtype.size() == 1 { Self::read_bytes } else { Self::read_pairs };
-        read(self, stage, slice, &self.sets[set]);
-    }
-
-    fn read_bytes(&self, stage: Value<'k>, slice: u32, fragments: &Fragments<'k>) {
-        let (Fragments { weights, scales, .. }, first_k) = (fragments, slice * self.slice_depth);
-        for (nth, row) in weights.iter().enumerate() {
-            for (k, four) in (first_k..).step_by(VECTOR_BYTES as usize).zip(row) {
-                let word = |line| self.word(stage, nth, line);
-                four.set(bytes::at(&self.chunk.packing, self.dtype, k, word));
-            }
-            if self.starts(slice + 1)[0] {
-                let values = self.group(stage, nth, first_k).of_bytes(self.dtype);
-                scales.iter().zip(values).for_each(|(columns, value)| columns[nth].set(value));
-            }
-        }
-    }
-
-    fn read_pairs(&self, stage: Value<'k>, slice: u32, fragments: &Fragments<'k>) {
-        let (Fragments { weights, mins, scales }, first_k) = (fragments, slice * self.slice_depth);
+        let (Fragments { weights, mins, scales }, first_k) =
+            (&self.sets[set], slice * self.slice_depth);
         for (nth, row) in weights.iter().enumerate() {
             let group = |k| self.group(stage, nth, k);
             for (k, pair) in

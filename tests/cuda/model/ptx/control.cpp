@@ -54,6 +54,7 @@ void resume(Warp& warp) {
 Handler control_handler(Opcode op, Instruction&) {
     // One kernel runs at a time, and one warp of it.
     if (op.name == "griddepcontrol" || op.name == "membar" || op.name == "fence") return no_effect;
+    if (op.name == "pmevent") return no_effect;
     op.take("uni");
     if (op.name == "bra") return understood(op, branch);
     if (op.name == "ret" || op.name == "exit") return understood(op, leave);
