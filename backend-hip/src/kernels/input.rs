@@ -9,7 +9,7 @@ use anygemm_core::internal::policy::{Input, Policy};
 use anygemm_core::internal::types::Types;
 
 use super::code::{Code, cpp};
-use super::values;
+use super::{bytes, values};
 
 pub fn declare(code: &Code, policy: &Policy) {
     if let Some((packing, _)) = policy.types.weights {
@@ -24,6 +24,7 @@ pub fn declare(code: &Code, policy: &Policy) {
             Some(packing) if packing.sparse().is_some() => {
                 format!("Kept<{operand}, {dtype}, {depth}>")
             }
+            Some(_) if policy.types.quantised.is_some() => format!("Bytes<{operand}, {depth}>"),
             // The kernel that takes whole chunks has its own way to load them.
             Some(_) if depth == CHUNK => continue,
             Some(_) => format!("Codes<{operand}, {depth}>"),
@@ -57,14 +58,26 @@ fn weights(code: &Code, packing: Packing, types: &Types) {
     let places = entries.map(|entry| packing.entry_at(entry, k.over(packing.group)));
     code.function("entry_place(u32 entry, u32 k)", [nth(code.named("entry"), places)]);
     group(code, packing, types.fit());
-    values::declare(code, packing, types.a);
+    let patches = if types.quantised.is_some() {
+        bytes::declare(code, packing, types.a);
+        include_str!("cpp/bytes.h")
+    } else {
+        weight_of(code, packing);
+        values::declare(code, packing, types.a);
+        include_str!("cpp/quantised.h")
+    };
+    join_bytes(code, packing);
+    code.part(patches);
+}
+
+/// `join_bytes`: four whole codes, from words that each have one field of those at the low ends of their bytes.
+fn join_bytes(code: &Code, packing: Packing) {
     let in_bytes = |(index, Field { bits, lowest })| {
         (format!("words[{index}] << {lowest}"), (((1 << bits) - 1) << lowest) * 0x0101_0101)
     };
     code.block("\nDEVICE u32 join_bytes(const u32* words)", || {
-        cpp!(code, "return {};", values::join(fields.enumerate().map(in_bytes)));
+        cpp!(code, "return {};", values::join(packing.fields().enumerate().map(in_bytes)));
     });
-    code.part(include_str!("cpp/quantised.h"));
 }
 
 /// The one of `values` that has this index.
@@ -75,7 +88,7 @@ fn nth<I: Int>(index: I, values: impl Iterator<Item = I>) -> I {
 }
 
 /// Core's decode: `group_of` gives what some weights share, from words that each have one entry of their
-/// record lowest, and `weight_of` applies that to what `values_of` gives.
+/// record lowest.
 fn group(code: &Code, packing: Packing, fit: Option<Term>) {
     code.lines("\nstruct Group { f32 scale, offset; };");
     code.block(
@@ -101,6 +114,10 @@ fn group(code: &Code, packing: Packing, fit: Option<Term>) {
         let [scale, offset] = packing.group(|entry| formula.value(entry.name()), inverse);
         cpp!(code, "return {{{scale}, {offset}}};");
     });
+}
+
+/// `weight_of` applies what a group shares to what `values_of` gives.
+fn weight_of(code: &Code, packing: Packing) {
     code.block("\nDEVICE f32 weight_of(f32 value, Group group)", || {
         let formula = code.formula(DType::F32);
         let group = ["group.scale", "group.offset"].map(|it| formula.value(it));

@@ -30,6 +30,10 @@ pub fn multiplier(code: &Code, policy: &Policy, lanes: Lanes) {
         "sum_place(u32 lane, u32 index)",
         lanes.sum_place(code.named("lane"), code.named("index")),
     );
+    // Beside a quantised A, the instruction may sum in integers.
+    let own = policy.instruction.accumulator;
+    let sum = if own == policy.types.accumulator { "Sum" } else { own.name() };
+    cpp!(code, "\ntypedef Vector<{sum}, LANE_SUMS> Sums;");
     instruction(code, policy.instruction, lanes);
     code.part(include_str!("cpp/matrix.h"));
     code.block("\nDEVICE void Multiplier::multiply(u32 set)", || multiply(code, policy, lanes));
@@ -66,7 +70,6 @@ fn instruction(code: &Code, instruction: Instruction, lanes: Lanes) {
         (false, _) => "",
     };
     let ([left, right], positions) = (lanes.registers(), |text| if sparse { text } else { "" });
-    code.lines("\ntypedef Vector<Sum, LANE_SUMS> Sums;");
     let signature = format!(
         "Array<u32, {left}> left, Array<u32, {right}> right, Sums sums{}",
         positions(", u32 positions")
@@ -149,9 +152,11 @@ impl Side {
 fn multiply(code: &Code, policy: &Policy, lanes: Lanes) {
     let ([left, right], wave, sparse) =
         (lanes.registers(), policy.wave_tile, policy.instruction.sparse);
+    // A run that is shorter than an instruction leaves its last registers zero.
+    let filled = lanes.run() * policy.instruction.a.size() / 4;
     let (left, right) = (
-        Side::new("left", &policy.smem.b, wave.n, left),
-        Side::new("right", &policy.smem.a, wave.m, right),
+        Side::new("left", &policy.smem.b, wave.n, left.min(filled)),
+        Side::new("right", &policy.smem.a, wave.m, right.min(filled)),
     );
     // Each left fragment meets each right one, one step of k after another.
     let per_step = left.across * right.across;
@@ -159,7 +164,8 @@ fn multiply(code: &Code, policy: &Policy, lanes: Lanes) {
         let fragment = index / right.across;
         [fragment, fragment, index / per_step * right.across + index % right.across]
     };
-    let fragments: Vec<_> = (0..per_step * lanes.run() / lanes.depth()).map(reads).collect();
+    let fragments: Vec<_> =
+        (0..per_step * lanes.run().div_ceil(lanes.depth())).map(reads).collect();
     let inst_per_pack = [left.inst_per_pack(), sparse.into(), right.inst_per_pack()];
     // Without packs, the compiler may order the instructions as it likes.
     let pin = if inst_per_pack == [0; 3] { "" } else { " PIN;" };

@@ -3,8 +3,10 @@
 //! What is the same in every kernel is C++, in `cpp/`. Between those parts stands what core decides:
 //! constants, index arithmetic, the steps of the mainloop, and the order of the packs.
 
+mod bytes;
 mod code;
 mod epilogue;
+mod groups;
 mod input;
 mod job;
 mod matrix;
@@ -17,6 +19,7 @@ use anygemm_core::internal::lanes::Lanes;
 use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
 use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::quantise::{Quantise, Quantised};
 use anygemm_core::internal::target::{Arch, Target};
 use anygemm_core::{Error, Result, Schedule};
 
@@ -40,7 +43,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Reduce(reduce) => reduction(&code, reduce),
         Kernel::Repack(repack) => copy(&code, repack),
         Kernel::Narrow(narrow) => narrowing(&code, narrow),
-        Kernel::Quantise(_) => return Err(Error::Unsupported("no HIP kernel quantises A".into())),
+        Kernel::Quantise(quantise) => quantising(&code, quantise),
     }
     let (name, threads) = (kernel.entry_name(), kernel.threads());
     code.verbatim("\n} // namespace anygemm\n");
@@ -69,9 +72,13 @@ fn product(code: &Code, policy: &Policy) {
     job::find_tile(code, policy.types.batching, tile);
     epilogue::declare(code, &policy.types, policy.d);
     job::find_work(code, policy);
+    if let Some(quantised) = policy.types.quantised {
+        groups::constants(code, policy, quantised);
+    }
     input::declare(code, policy);
     if let Some(pipeline) = policy.pipeline() {
-        tiled::kernel(code, policy, &pipeline, Lanes::of(policy.instruction));
+        let lanes = Lanes::of(policy.instruction).map(|it| it.sliced(policy.wave_tile.k));
+        tiled::kernel(code, policy, &pipeline, lanes);
     } else {
         debug_assert_eq!(policy.schedule, Schedule::Vector);
         vector::kernel(code, policy);
@@ -127,4 +134,24 @@ fn narrowing(code: &Code, narrow: &Narrow) {
     });
     job::declare_smem(code, Narrow::SMEM_BYTES, 16);
     code.part(include_str!("cpp/narrow.h"));
+}
+
+fn quantising(code: &Code, quantise: &Quantise) {
+    job::batch_offset(code, if quantise.batched { Batching::Strided } else { Batching::Single });
+    code.constants(&[
+        ("PACK", Quantise::PACK),
+        ("LANES", quantise.lanes()),
+        ("ENTRIES", Quantised::ENTRIES),
+    ]);
+    cpp!(code, "constexpr f32 TOP = {};", quantise.top());
+    cpp!(code, "typedef {} From;\ntypedef {} To;", quantise.from, quantise.to);
+    let [index, cols, position, bits] =
+        ["index", "cols", "position", "bits"].map(|name| code.named(name));
+    code.function("word_place(u32 index, u32 cols)", quantise.position(index, cols));
+    code.function("k_at(u32 position)", [quantise.quantised.k_at(position)]);
+    code.function("written(u32 cols)", [quantise.written(cols)]);
+    code.function("magnitude(u32 bits)", [Quantise::magnitude(bits)]);
+    code.function("peak_of(u32 bits)", [Quantise::peak(bits)]);
+    job::declare_smem(code, Quantise::SMEM_BYTES, 16);
+    code.part(include_str!("cpp/quantise.h"));
 }

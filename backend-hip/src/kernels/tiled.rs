@@ -9,7 +9,7 @@ use anygemm_core::internal::share::{RUN, TileCopy};
 use anygemm_core::internal::types::SCALE_BLOCK;
 
 use super::code::{Code, cpp};
-use super::matrix;
+use super::{groups, matrix};
 
 /// It multiplies on the matrix cores if it has their `lanes`, and else with FMAs.
 pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<Lanes>) {
@@ -25,26 +25,29 @@ pub fn kernel(code: &Code, policy: &Policy, pipeline: &Pipeline, lanes: Option<L
         None => fma_multiplier(code, policy),
     }
 
+    let has_groups = policy.types.quantised.is_some();
+    let mut loaders =
+        vec![("a", "Loader<PatchA, StageA>".into()), ("b", "Loader<PatchB, StageB>".into())];
+    if has_groups {
+        loaders.extend(groups::declare(code, policy));
+    }
+    let steps = Steps { code, policy, loaders: loaders.iter().map(|it| it.0).collect() };
+
     code.block("\nDEVICE void run(const Arguments& args)", || {
-        code.lines(
-            "const Work work = find_work(args);
-            if (!work.site.exists) return;
-            Loader<PatchA, StageA> a;
-            Loader<PatchB, StageB> b;
-            Multiplier multiplier;
-            Totals<Multiplier> totals;
-            multiplier.clear();",
-        );
+        code.lines("const Work work = find_work(args);\nif (!work.site.exists) return;");
+        loaders.iter().for_each(|(name, loader)| cpp!(code, "{loader} {name};"));
+        if has_groups {
+            code.lines("Scales scales;");
+        }
+        code.lines("Multiplier multiplier;\nTotals<Multiplier> totals;\nmultiplier.clear();");
         code.block("\nif (work.k < work.k_end)", || {
-            code.lines("u32 k = work.k, stage = 0;\na.start(args, work);\nb.start(args, work);");
-            pipeline.prologue.iter().for_each(|&it| step(code, policy, it));
-            mainloop(code, policy, &pipeline.body);
+            code.lines("u32 k = work.k, stage = 0;");
+            steps.each_loader("start(args, work)");
+            pipeline.prologue.iter().for_each(|&it| steps.step(it));
+            steps.mainloop(&pipeline.body);
         });
-        code.lines(if pipeline.body.contains(&Step::Promote) {
-            ""
-        } else {
-            "\ntotals.take(multiplier);"
-        });
+        let promotes = has_groups || pipeline.body.contains(&Step::Promote);
+        code.lines(if promotes { "" } else { "\ntotals.take(multiplier);" });
         code.lines("totals.finish(args, work);");
     });
 }
@@ -62,51 +65,76 @@ pub fn least_waves(policy: &Policy) -> Option<u32> {
         .then(|| policy.blocks_per_unit * policy.threads / (SIMDS * cores.wave_size()))
 }
 
-/// The loop has one exit. The compiler would route any others through the loop's end, lose count of the
-/// loads, and wait for them all. So a body of several tiles skips those past the last, but for their loads.
-fn mainloop(code: &Code, policy: &Policy, body: &[Step]) {
-    let tiles = body.iter().filter(|&&it| it == Step::Advance).count();
-    let always = |it: &Step| tiles == 1 || matches!(it, Step::LoadGlobal { .. } | Step::Advance);
-    code.block(format!("for (u32 done = 0; done < work.k_tiles; done += {tiles})"), || {
-        for steps in body.chunk_by(|x, y| always(x) == always(y)) {
-            let write = || steps.iter().for_each(|&it| step(code, policy, it));
-            if always(&steps[0]) { write() } else { code.block("if (k < work.k_end)", write) }
-        }
-    });
+/// Spells a pipeline's steps.
+struct Steps<'a> {
+    code: &'a Code,
+    policy: &'a Policy,
+    /// The names of what brings a k tile to shared memory.
+    loaders: Vec<&'static str>,
 }
 
-fn step(code: &Code, policy: &Policy, step: Step) {
-    let stage = |ahead| code.named("stage").plus(ahead).modulo(policy.smem.stages);
-    let both = |call: String| cpp!(code, "a.{call};\nb.{call};");
-    let k = |ahead| code.named("k").plus(ahead * policy.tile.k);
-    match step {
-        // Unpinned, the compiler saves registers by moving loads down to their use, and a use up to its load.
-        Step::LoadGlobal { ahead, slot } => {
-            both(format!("load_global({slot}, args, work, {})", k(ahead)));
-            code.lines("PIN;")
-        }
-        Step::Decode { ahead, slot } => {
-            code.lines("PIN;");
-            both(format!("decode({slot}, work, {})", k(ahead)))
-        }
-        Step::StoreShared { ahead, slot } => {
-            both(format!("store_shared({slot}, {})", stage(ahead)))
-        }
-        Step::Barrier => code.lines("barrier();"),
-        Step::ReadFragments { ahead, slice, set } => {
-            cpp!(code, "multiplier.read({set}, {}, {slice});", stage(ahead))
-        }
-        Step::Multiply { set } => cpp!(code, "multiplier.multiply({set});"),
-        Step::Hint(Hint::Meet) => code.lines("__builtin_amdgcn_s_barrier();"),
-        Step::Hint(Hint::RaisePriority) => code.lines("__builtin_amdgcn_s_setprio(1);"),
-        Step::Hint(Hint::LowerPriority) => code.lines("__builtin_amdgcn_s_setprio(0);"),
-        Step::Promote => {
-            let [rows, cols] = policy.types.scale_blocks.expect("only block scales promote");
-            cpp!(code, "totals.promote<{rows}, {cols}>(multiplier, args, work.site, k);");
-        }
-        Step::Advance => cpp!(code, "k += TILE_K, stage = {};", stage(1)),
-        Step::CopyAsync { .. } | Step::Wait { .. } => {
-            unreachable!("no HIP schedule copies asynchronously")
+impl Steps<'_> {
+    fn each_loader(&self, call: &str) {
+        self.loaders.iter().for_each(|loader| cpp!(self.code, "{loader}.{call};"));
+    }
+
+    /// The loop has one exit. The compiler would route any others through the loop's end, lose count of the
+    /// loads, and wait for them all. So a body of several tiles skips those past the last, but for their loads.
+    fn mainloop(&self, body: &[Step]) {
+        let code = self.code;
+        let tiles = body.iter().filter(|&&it| it == Step::Advance).count();
+        let always =
+            |it: &Step| tiles == 1 || matches!(it, Step::LoadGlobal { .. } | Step::Advance);
+        code.block(format!("for (u32 done = 0; done < work.k_tiles; done += {tiles})"), || {
+            for steps in body.chunk_by(|x, y| always(x) == always(y)) {
+                let write = || steps.iter().for_each(|&it| self.step(it));
+                if always(&steps[0]) { write() } else { code.block("if (k < work.k_end)", write) }
+            }
+        });
+    }
+
+    fn step(&self, step: Step) {
+        let Self { code, policy, .. } = *self;
+        let has_groups = policy.types.quantised.is_some();
+        let stage = |ahead| code.named("stage").plus(ahead).modulo(policy.smem.stages);
+        let k = |ahead| code.named("k").plus(ahead * policy.tile.k);
+        match step {
+            // Unpinned, the compiler saves registers by moving loads down to their use, and a use up to its load.
+            Step::LoadGlobal { ahead, slot } => {
+                self.each_loader(&format!("load_global({slot}, args, work, {})", k(ahead)));
+                code.lines("PIN;")
+            }
+            Step::Decode { ahead, slot } => {
+                code.lines("PIN;");
+                self.each_loader(&format!("decode({slot}, work, {})", k(ahead)))
+            }
+            Step::StoreShared { ahead, slot } => {
+                self.each_loader(&format!("store_shared({slot}, {})", stage(ahead)))
+            }
+            Step::Barrier => code.lines("barrier();"),
+            Step::ReadFragments { ahead, slice, set } => {
+                cpp!(code, "multiplier.read({set}, {}, {slice});", stage(ahead));
+                if has_groups {
+                    cpp!(code, "scales.read({set}, {}, {slice});", stage(ahead));
+                }
+            }
+            Step::Multiply { set } => {
+                cpp!(code, "multiplier.multiply({set});");
+                if has_groups {
+                    cpp!(code, "scales.promote({set}, multiplier, totals);");
+                }
+            }
+            Step::Hint(Hint::Meet) => code.lines("__builtin_amdgcn_s_barrier();"),
+            Step::Hint(Hint::RaisePriority) => code.lines("__builtin_amdgcn_s_setprio(1);"),
+            Step::Hint(Hint::LowerPriority) => code.lines("__builtin_amdgcn_s_setprio(0);"),
+            Step::Promote => {
+                let [rows, cols] = policy.types.scale_blocks.expect("only block scales promote");
+                cpp!(code, "totals.promote<{rows}, {cols}>(multiplier, args, work.site, k);");
+            }
+            Step::Advance => cpp!(code, "k += TILE_K, stage = {};", stage(1)),
+            Step::CopyAsync { .. } | Step::Wait { .. } => {
+                unreachable!("no HIP schedule copies asynchronously")
+            }
         }
     }
 }
@@ -115,8 +143,9 @@ fn step(code: &Code, policy: &Policy, step: Step) {
 fn stages(code: &Code, policy: &Policy, lanes: Option<Lanes>) {
     let (tf32, row) = (lanes.is_some_and(|lanes| lanes.reads_tf32()), code.named("row"));
     let (smem, stage) = (&policy.smem, code.named("stage"));
+    let positions = smem.metadata.filter(|_| policy.instruction.sparse);
     for (operand, name, tile, offset, metadata) in
-        [(0, "A", smem.a, 0, None), (1, "B", smem.b, smem.offset_b(), smem.metadata)]
+        [(0, "A", smem.a, 0, None), (1, "B", smem.b, smem.offset_b(), positions)]
     {
         let copy = TileCopy::by_loads(policy, operand);
         code.function(

@@ -28,16 +28,13 @@ pub fn declare(code: &Code, packing: Packing, a: DType) {
 }
 
 fn look_up(code: &Code, table: Table, a: DType) {
-    let lookups = |dtype| table.byte_tables(dtype).into_iter().map(|it| lookup(table, it));
-    let bytes = |dtype| {
-        list(lookups(dtype).map(|(name, words)| {
-            let words = list(words.iter().map(|it| format!("{it:#x}u")));
-            if words.is_empty() { "0".into() } else { format!("{name}(word >> bit % 8, {words})") }
-        }))
+    let lookups = |dtype| {
+        table.byte_tables(dtype).into_iter().map(move |it| Lookup::new(table.values(), dtype, it))
     };
+    let bytes = |dtype| list(lookups(dtype).map(|it| it.of("word >> bit % 8")));
     match table.whole_bits() {
         // A lookup among sixteen bytes and a subtraction take less than two such lookups.
-        Some(bits) if lookups(DType::F16).all(|(_, words)| words.len() == 4) => {
+        Some(bits) if lookups(DType::F16).all(|it| it.words.len() == 4) => {
             cpp!(code, "return byte_pair({}, bit, f16({}));", bytes(DType::I8), 1 << (bits - 1))
         }
         // Only beside a 16-bit A may a table be rounded.
@@ -46,19 +43,35 @@ fn look_up(code: &Code, table: Table, a: DType) {
     }
 }
 
-/// The cheapest function of `lookup.h` for one byte of a table's values, and the words that it takes.
-/// Bytes that are all zero need none.
-fn lookup(table: Table, words: [u32; 4]) -> (&'static str, Vec<u32>) {
-    let (lower, upper) = words.split_at(2);
-    let values = table.values();
-    let mirrored =
-        values.len() == 16 && (0..8).all(|it| values[it] >= 0.0 && values[it + 8] == -values[it]);
-    match words {
-        [0, 0, 0, 0] => ("", Vec::new()),
-        _ if values.len() <= 8 || lower == upper => ("look_up_in_eight", lower.into()),
-        // Only the byte that has the sign tells a float from its negative.
-        _ if mirrored => ("look_up_with_signs", lower.into()),
-        _ => ("look_up_in_sixteen", words.into()),
+/// The most values that one lookup picks from.
+pub const TABLE_CODES: usize = 16;
+
+/// A function of `lookup.h`, and the words that it takes. Bytes that are all zero need none.
+pub struct Lookup {
+    name: &'static str,
+    words: Vec<u32>,
+}
+
+impl Lookup {
+    /// The cheapest, for `words` that have one byte of each of these `values` as `dtype`.
+    pub fn new(values: &[f32], dtype: DType, words: [u32; 4]) -> Self {
+        let (lower, upper) = words.split_at(2);
+        let mirrored = values.len() == TABLE_CODES
+            && (0..8).all(|it| values[it] >= 0.0 && values[it + 8] == -values[it]);
+        let (name, words) = match words {
+            [0, 0, 0, 0] => ("", Vec::new()),
+            _ if values.len() <= 8 || lower == upper => ("look_up_in_eight", lower.into()),
+            // Only the byte that has the sign tells a float from its negative.
+            _ if mirrored && !dtype.is_integer() => ("look_up_with_signs", lower.into()),
+            _ => ("look_up_in_sixteen", words.into()),
+        };
+        Self { name, words }
+    }
+
+    /// The bytes for a word of `codes`.
+    pub fn of(&self, codes: &str) -> String {
+        let words = list(self.words.iter().map(|it| format!("{it:#x}u")));
+        if words.is_empty() { "0".into() } else { format!("{}({codes}, {words})", self.name) }
     }
 }
 

@@ -5,8 +5,8 @@
 //! wants them.
 //!
 //! An instruction pairs up the k of its operands lane by lane, so a kernel may share k out as it likes,
-//! if it does so alike for both. A lane takes one *run* of neighbours from each slice, which is at least
-//! one read of 16 bytes, and feeds them to one instruction after another.
+//! if it does so alike for both. A lane takes one *run* of neighbours from each slice, and feeds them to
+//! one instruction after another. A run is at least one read of 16 bytes, unless a slice must be one group.
 //!
 //! Likewise any column of B may stand in any row of the left operand. They stand so that a lane's sums
 //! are neighbours in D, and it stores them in whole vectors without trading any with other lanes.
@@ -37,16 +37,23 @@ impl Cores {
 pub struct Lanes {
     pub cores: Cores,
     instruction: Instruction,
+    /// The k of a slice, if that isn't the least that fills a read and an instruction.
+    slice: Option<u32>,
 }
 
 impl Lanes {
     /// `None` unless it is one of AMD's matrix instructions.
     pub const fn of(instruction: Instruction) -> Option<Self> {
         if let Family::Amd(cores) = instruction.family {
-            Some(Self { cores, instruction })
+            Some(Self { cores, instruction, slice: None })
         } else {
             None
         }
+    }
+
+    /// The same, with slices of so much k. Zeros fill up an instruction that is deeper.
+    pub const fn sliced(self, k: u32) -> Self {
+        Self { slice: Some(k), ..self }
     }
 
     /// The groups of 16 lanes that share out k. Under RDNA 3, both halves of a wave hold the same.
@@ -61,7 +68,8 @@ impl Lanes {
 
     /// The k that a lane takes from each slice.
     pub fn run(&self) -> u32 {
-        self.depth().max(VECTOR_BYTES / self.instruction.a.size())
+        let least = self.depth().max(VECTOR_BYTES / self.instruction.a.size());
+        self.slice.map_or(least, |k| k / self.groups())
     }
 
     /// The k of a slice.

@@ -92,6 +92,11 @@ impl Gfx {
         }
     }
 
+    /// How many times faster its matrix cores multiply 8-bit inputs than f16, by the data sheets.
+    pub const fn byte_speedup(self) -> u32 {
+        if matches!(self, Self::Gfx942 | Self::Gfx950 | Self::Gfx1201) { 2 } else { 1 }
+    }
+
     /// The bytes that a compute unit's shared memory moves in a cycle. RDNA's pair has two sets of banks.
     pub const fn smem_bytes_per_cycle(self) -> u32 {
         if matches!(self, Self::Gfx90a | Self::Gfx942) { 128 } else { 256 }

@@ -15,6 +15,14 @@ crate::internal::select::coefficients::coefficients! {
     decode_in_patches = 6.5,
     /// The same, where a thread has a whole chunk, and scales each group's sum.
     decode_in_chunks = 1.8,
+    /// The same for each field of a code, where a thread only brings it to a byte.
+    decode_to_bytes = 0.75,
+    /// Instructions to bring the scales of one row's group to shared memory.
+    stage_scales = 14.0,
+    /// Instructions to convert the sum of a group, scale it, and add it to its total. Some take two sums at once.
+    promote = 2.25,
+    /// The same to add the product of the weights' offset and the sum of A.
+    promote_offset = 0.75,
     /// How many times longer a step takes if it spills.
     spilling = 4.0,
     /// Cycles to finish an element of D.

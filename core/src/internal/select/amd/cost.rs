@@ -1,8 +1,8 @@
 //! How long a pass takes on an AMD card.
 
 use super::coefficients::Coefficients;
-use crate::internal::instruction::Family;
-use crate::internal::lanes::{CODE_RUN, Lanes, SIDE};
+use crate::internal::instruction::{Family, Instruction};
+use crate::internal::lanes::{Lanes, SIDE};
 use crate::internal::packing::CHUNK;
 use crate::internal::plan::{Kernel, Pass, Task};
 use crate::internal::policy::Policy;
@@ -36,12 +36,15 @@ pub(super) fn microseconds(
         _ => (partition.share, partition.units.into()),
     };
     let gathers = [policy.a, policy.b].iter().filter(|it| it.vector_bytes.is_none()).count() as f64;
-    let decode = decode_instructions(policy, fit) / f64::from(peaks.fma[0]);
+    let arithmetic = (decode_instructions(policy, fit) + group_instructions(policy, fit))
+        / f64::from(peaks.fma[0]);
     let smem =
         f64::from(smem_traffic(policy)) / (fit.smem_share * f64::from(gfx.smem_bytes_per_cycle()));
     // Reads of shared memory hide only partly under the products that wait for them.
-    let multiply = (tile.volume() / f64::from(rate(policy, peaks)) + decode).hypot(smem);
-    let load = (loaded_bytes(policy, 0) + loaded_bytes(policy, 1)) / fit.cache_bytes;
+    let multiply = (tile.volume() / f64::from(rate(gfx, policy, peaks)) + arithmetic).hypot(smem);
+    let scales = policy.smem.metadata.filter(|_| policy.types.quantised.is_some());
+    let scales = f64::from(scales.map_or(0, |it| it.size()));
+    let load = (loaded_bytes(policy, 0) + loaded_bytes(policy, 1) + scales) / fit.cache_bytes;
     let (step, tiles_in_flight) = match policy.schedule {
         Schedule::Basic => (multiply + load, 1.0),
         Schedule::Vector if !takes_chunks(policy) => {
@@ -73,8 +76,10 @@ fn loaded_bytes(policy: &Policy, operand: usize) -> f64 {
         Some(packing) if packing.sparse().is_some() || takes_chunks(policy) => {
             packing.bytes_per_weight()
         }
-        // A thread loads a vector of each field, for one run of its codes.
-        Some(packing) => f64::from(packing.fields().count() as u32 * VECTOR_BYTES / CODE_RUN),
+        // A thread loads a vector of each field, for one patch of its codes.
+        Some(packing) => {
+            f64::from(packing.fields().count() as u32 * VECTOR_BYTES) / f64::from(input.load()[1])
+        }
         None if input.access.vector_bytes.is_some() => input.dtype.size().into(),
         None => WORD_BYTES.max(input.dtype.size()).into(),
     };
@@ -83,9 +88,25 @@ fn loaded_bytes(policy: &Policy, operand: usize) -> f64 {
 
 /// What all of a block's threads spend on the quantised weights of one k tile.
 fn decode_instructions(policy: &Policy, fit: &Coefficients) -> f64 {
-    let each = if takes_chunks(policy) { fit.decode_in_chunks } else { fit.decode_in_patches };
-    let quantised = policy.types.weights.filter(|it| it.0.sparse().is_none());
-    quantised.map_or(0.0, |(_, along)| each * f64::from(policy.tile.along(along) * policy.tile.k))
+    let Some((packing, along)) = policy.types.weights.filter(|it| it.0.sparse().is_none()) else {
+        return 0.0;
+    };
+    let each = match policy.types.quantised {
+        Some(_) => fit.decode_to_bytes * packing.fields().count() as f64,
+        None if takes_chunks(policy) => fit.decode_in_chunks,
+        None => fit.decode_in_patches,
+    };
+    each * f64::from(policy.tile.along(along) * policy.tile.k)
+}
+
+/// What they spend on the groups of a quantised A in one k tile.
+fn group_instructions(policy: &Policy, fit: &Coefficients) -> f64 {
+    let Policy { types, tile, .. } = policy;
+    let Some(quantised) = types.quantised else { return 0.0 };
+    let has_offsets = types.weights.is_some_and(|it| it.0.has_offsets());
+    let per_sum = fit.promote + if has_offsets { fit.promote_offset } else { 0.0 };
+    f64::from(tile.k / quantised.group)
+        * (per_sum * f64::from(tile.m * tile.n) + fit.stage_scales * f64::from(tile.m + tile.n))
 }
 
 /// The bytes that a block writes to its stages, and reads from them, for one k tile.
@@ -109,16 +130,34 @@ fn smem_traffic(policy: &Policy) -> u32 {
         };
         stage.rows * stage.depth * (size + readers * bytes)
     };
-    [policy.smem.a, policy.smem.b].into_iter().enumerate().map(of_operand).sum()
+    let tiles: u32 = [policy.smem.a, policy.smem.b].into_iter().enumerate().map(of_operand).sum();
+    tiles + scales_traffic(policy)
+}
+
+/// The same for the scales of groups. Each lane reads those of the rows and the columns of its sums.
+fn scales_traffic(policy: &Policy) -> u32 {
+    let (Some(_), Some(scales), Some(lanes)) =
+        (policy.types.quantised, policy.smem.metadata, Lanes::of(policy.instruction))
+    else {
+        return 0;
+    };
+    let lines = (policy.wave_tile.m + policy.wave_tile.n * lanes.sums()) / SIDE;
+    scales.size() + policy.threads * lines * scales.depth * scales.dtype.size()
 }
 
 /// Multiply-adds in one compute unit's cycle.
-fn rate(policy: &Policy, peaks: Peaks) -> u32 {
-    match (policy.instruction.family, policy.instruction.a) {
+fn rate(gfx: Gfx, policy: &Policy, peaks: Peaks) -> u32 {
+    let Instruction { family, shape, a, sparse, .. } = policy.instruction;
+    match (family, a) {
         (Family::Fma, DType::F64) => peaks.fma[1],
         (Family::Fma, _) => peaks.fma[0],
         (_, DType::F64) => peaks.matrix[1],
-        // Each of an architecture's instructions takes about as long as that for f16, whose k is 16.
-        _ => peaks.matrix[0] * policy.instruction.shape.k / 16,
+        _ if a.size() == 1 => {
+            let dense = peaks.matrix[0] * gfx.byte_speedup();
+            // Zeros fill up an instruction that is deeper than a slice.
+            (dense << u32::from(sparse)) / shape.k.div_ceil(policy.wave_tile.k)
+        }
+        // Each other instruction takes about as long as that for f16, whose k is 16.
+        _ => peaks.matrix[0] * shape.k / 16,
     }
 }

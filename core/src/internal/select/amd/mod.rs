@@ -2,6 +2,7 @@
 
 mod coefficients;
 mod cost;
+mod quantised;
 mod tiled;
 mod vector;
 
@@ -24,6 +25,10 @@ impl Catalogue for Gfx {
 
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
         [tiled::policies(target, operands), vector::policies(operands)].concat()
+    }
+
+    fn quantised(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
+        quantised::policies(target, operands)
     }
 
     fn model(&self) -> Model {

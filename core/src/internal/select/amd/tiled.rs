@@ -14,7 +14,7 @@ use crate::internal::types::Types;
 use crate::{DType, SmemLayout};
 
 /// The schedule and the tile. The first row of each table is the general kernel.
-type Row = (Schedule, [u32; 2]);
+pub(super) type Row = (Schedule, [u32; 2]);
 
 const MATRIX: &[Row] = &[
     (Basic, [64, 64]),
@@ -91,7 +91,15 @@ fn has_registers(policy: &Policy) -> bool {
     !(crowded || (wide && policy.tile.m > 64))
 }
 
-fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row) -> Policy {
+pub(super) fn blocks_per_unit(smem: &Smem) -> u32 {
+    (65_536 / smem.size()).clamp(1, 4)
+}
+
+pub(super) fn policy(
+    operands: &Operands,
+    instruction: Instruction,
+    (schedule, [m, n]): Row,
+) -> Policy {
     let lanes = Lanes::of(instruction);
     let line_bytes = BANK_LINE_BYTES.min(1 << (MOST_STAGE_BYTES / (m + n)).ilog2());
     let tile = Shape::new(m, n, lanes.map_or(FMA_DEPTH, |_| line_bytes / instruction.a.size()));
@@ -147,7 +155,7 @@ fn policy(operands: &Operands, instruction: Instruction, (schedule, [m, n]): Row
         tile,
         wave_tile,
         threads,
-        blocks_per_unit: (65_536 / smem.size()).clamp(1, 4),
+        blocks_per_unit: blocks_per_unit(&smem),
         smem,
         a,
         b,
