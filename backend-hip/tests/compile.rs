@@ -12,7 +12,7 @@ use anygemm_core::internal::pipeline::Step;
 use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Gfx, Target};
-use anygemm_core::{Activation, DType, Layout, PlanOptions, Problem, Split, WeightFormat};
+use anygemm_core::{Activation, Compute, DType, Layout, PlanOptions, Problem, Split, WeightFormat};
 
 use self::machine::{Line, compile, note};
 
@@ -100,7 +100,34 @@ fn covering_set(target: &Target, seed: usize, each: usize) -> Vec<Kernel> {
         kernels.extend_from_slice(Plan::exact(target, &problem, &options).unwrap().kernels());
     }
     kernels.extend(digest::narrowing());
+    kernels.extend(quantising(target, seed).take(2 * each).flatten());
     kernels
+}
+
+/// Passes that quantise A, each with a kernel that takes its bytes. Formats, tiles and orientations go round.
+fn quantising(target: &Target, seed: usize) -> impl Iterator<Item = Vec<Kernel>> {
+    use {Compute::Fp8, Compute::I8, WeightFormat as Format};
+    let kinds = [
+        (I8, Format::Q4_K),
+        (Fp8, Format::grouped(4, 128).unwrap()),
+        (I8, Format::Q6_K),
+        (I8, Format::IQ4_XS),
+        (I8, Format::per_column(8).unwrap()),
+        (Fp8, Format::FP8),
+        (I8, Format::Q2_K),
+    ];
+    let plan = move |turn: usize| {
+        let (compute, format) = kinds[turn % kinds.len()];
+        let kind = Kind::Weights([DType::F32, DType::Bf16, DType::F16][turn % 3], format);
+        let problem = problem(kind, turn + turn / 8).with_compute(compute);
+        let mut policies = select::kernels(target, &problem).unwrap();
+        policies.retain(|policy| policy.types.quantised.is_some());
+        let name = policies.get(turn.checked_rem(policies.len())?)?.name();
+        let options = PlanOptions::new().kernel(name).split(Split::None).swapped(turn % 5 == 1);
+        Some(Plan::exact(target, &problem, &options).unwrap().kernels().to_vec())
+    };
+    // A target without matrix cores has none in any round.
+    (seed..seed + 4 * kinds.len()).filter_map(plan)
 }
 
 /// The fewest wait states between a pack and a matrix instruction that reads it.

@@ -7,7 +7,7 @@ use anygemm_core::internal::plan::{Kernel, Plan};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::VECTOR_BYTES;
 use anygemm_core::internal::target::Gfx;
-use anygemm_core::{DType, Layout, PlanOptions, Problem, Schedule, WeightFormat};
+use anygemm_core::{Compute, DType, Layout, PlanOptions, Problem, Schedule, WeightFormat};
 
 use crate::machine::{Line, compile, mainloop, note};
 
@@ -31,13 +31,34 @@ fn chosen(
     b: Layout,
     options: PlanOptions,
 ) -> (Policy, Vec<Line>) {
+    compiled(gfx, &layer(dtype, m, b), options)
+}
+
+fn layer(dtype: DType, m: usize, b: Layout) -> Problem {
     let [a, d] = [K, N].map(|cols| Layout::row_major(dtype, m, cols));
-    let (target, problem) = (gfx.typical(), Problem::new(a, b, d).unwrap());
-    let kernel = Plan::exact(&target, &problem, &options).unwrap().kernels()[0];
+    Problem::new(a, b, d).unwrap()
+}
+
+fn compiled(gfx: Gfx, problem: &Problem, options: PlanOptions) -> (Policy, Vec<Line>) {
+    let target = gfx.typical();
+    let plan = Plan::exact(&target, problem, &options).unwrap();
+    let kernel = *plan.kernels().iter().find(|it| !matches!(it, Kernel::Quantise(_))).unwrap();
     let Kernel::Product(policy) = kernel else { panic!("nothing is repacked") };
     let (code, notes) = compile(gfx.name(), &anygemm_hip::emit(&target, &kernel).unwrap()).unwrap();
     assert_eq!(note(&notes, "vgpr_spill_count"), 0, "{} on {gfx:?}", policy.name());
     (policy, code)
+}
+
+fn assert_keeps_tiles_in_flight(gfx: Gfx, policy: &Policy, code: &[Line]) {
+    let (body, name) = (mainloop(code), format!("{} on {gfx:?}", policy.name()));
+    let masks = |it: &Line| it.opcode.contains("saveexec") || it.opcode.starts_with("v_cmpx");
+    assert!(!body.iter().any(masks), "{name} has a branch that only some lanes take");
+
+    // A wait is for the oldest tile, and leaves the others in flight.
+    let (loads, tiles) =
+        (body.iter().filter(|it| it.is_load()).count() as u32, policy.tiles_in_flight());
+    let least = body.iter().filter_map(|it| it.loads_left).min().unwrap();
+    assert!(least >= loads - loads / tiles, "{name} waits until {least} of {loads} loads are left");
 }
 
 #[test]
@@ -48,18 +69,7 @@ fn no_branch_or_barrier_drains_the_tiles_in_flight() {
     for (gfx, (m, b)) in FAMILIES.into_iter().flat_map(|gfx| cases.map(|case| (gfx, case))) {
         let options = PlanOptions::new().schedule(Schedule::Prefetch).swapped(false);
         let (policy, code) = chosen(gfx, (DType::F16, m), b, options);
-        let (body, name) = (mainloop(&code), format!("{} on {gfx:?}", policy.name()));
-        let masks = |it: &Line| it.opcode.contains("saveexec") || it.opcode.starts_with("v_cmpx");
-        assert!(!body.iter().any(masks), "{name} has a branch that only some lanes take");
-
-        // A wait is for the oldest tile, and leaves the others in flight.
-        let (loads, tiles) =
-            (body.iter().filter(|it| it.is_load()).count() as u32, policy.tiles_in_flight());
-        let least = body.iter().filter_map(|it| it.loads_left).min().unwrap();
-        assert!(
-            least >= loads - loads / tiles,
-            "{name} waits until {least} of {loads} loads are left"
-        );
+        assert_keeps_tiles_in_flight(gfx, &policy, &code);
     }
 }
 
@@ -162,5 +172,20 @@ fn the_matrix_kernels_decode_in_pairs() {
         let each = instructions_per_weight(&policy, mainloop(&code), policy.tiles_in_flight());
         println!("{} for int4 on {gfx:?}: {each:.2} instructions a weight", policy.name());
         assert!(each <= most, "{} takes {each:.2} a weight on {gfx:?}", policy.name());
+    }
+}
+
+#[test]
+#[ignore = "needs clang-22 and LLVM's tools"]
+fn bytes_take_few_instructions_and_keep_their_tiles_in_flight() {
+    let problem = layer(DType::F32, 16, weights("q4_k")).with_compute(Compute::I8);
+    for gfx in FAMILIES {
+        let (policy, code) = compiled(gfx, &problem, PlanOptions::new());
+        assert_eq!((policy.schedule, policy.instruction.a), (Schedule::Prefetch, DType::I8));
+        assert_keeps_tiles_in_flight(gfx, &policy, &code);
+        // That counts the promotion of each group's sums too.
+        let each = instructions_per_weight(&policy, mainloop(&code), policy.tiles_in_flight());
+        println!("{} for q4_k on {gfx:?}: {each:.2} instructions a weight", policy.name());
+        assert!(each <= 3.75, "{} takes {each:.2} a weight on {gfx:?}", policy.name());
     }
 }
