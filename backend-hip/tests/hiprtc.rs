@@ -3,7 +3,8 @@
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::target::{Gfx, Target};
 use anygemm_core::{
-    Activation, DType, Error, Layout, PlanOptions, Precision, Problem, Result, Split, WeightFormat,
+    Activation, Compute, DType, Error, Layout, PlanOptions, Precision, Problem, Result, Split,
+    WeightFormat,
 };
 
 fn compile(target: &Target, arch: &str, problem: &Problem, split: Split) -> Result<()> {
@@ -65,6 +66,22 @@ fn two_blocks_of_the_largest_tile_fit_the_registers_of_mi300() {
     let [registers, spilled] = [".vgpr_count", ".vgpr_spill_count"].map(|key| note(&code, key));
     // A lane of a SIMD has 512, and a wave's sums take 128.
     assert!((128..=256).contains(&registers) && spilled == 0, "{registers}, and {spilled} spilled");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_quantised_a_and_its_largest_tile_compile_without_spills() {
+    let rows = Layout::row_major(DType::F32, 4096, 4096);
+    let problem = Problem::new(rows, Layout::weights(WeightFormat::Q4_K, 4096, 4096), rows);
+    let problem = problem.unwrap().with_compute(Compute::I8);
+    for (gfx, family) in [(Gfx::Gfx942, "mfma"), (Gfx::Gfx1100, "wmma")] {
+        let (target, name) = (gfx.typical(), format!("interwave-i8-{family}-128x128x128"));
+        let plan = Plan::exact(&target, &problem, &PlanOptions::new().kernel(name)).unwrap();
+        for kernel in plan.kernels() {
+            let code = anygemm_hip::compile(&target, kernel, gfx.name()).unwrap();
+            assert_eq!(note(&code, ".vgpr_spill_count"), 0, "{} on {gfx:?}", kernel.entry_name());
+        }
+    }
 }
 
 #[test]
