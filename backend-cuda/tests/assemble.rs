@@ -115,7 +115,7 @@ fn fused_set(target: &Target, step: usize) -> Vec<Kernel> {
     kernels
 }
 
-/// Every `step`th geometry that multiplies a quantised A, for each kind of B, and the passes before them.
+/// Every `step`th geometry that scales the groups of a quantised or split A, for each kind of B, and the passes before them.
 fn quantised_set(target: &Target, step: usize) -> Vec<Kernel> {
     let own = |bits, group| WeightFormat::grouped(bits, group).unwrap();
     let kinds = [
@@ -128,12 +128,14 @@ fn quantised_set(target: &Target, step: usize) -> Vec<Kernel> {
         (Compute::Fp8, Kind::Weights(DType::Bf16, own(4, 128).with_zeros().unwrap())),
         (Compute::Fp8, Kind::Weights(DType::F32, WeightFormat::MXFP4)),
         (Compute::Fp8, Kind::Mixed(DType::F16, DType::Fp8)),
+        (Compute::Split, Kind::Weights(DType::F32, WeightFormat::Q4_K)),
+        (Compute::Split, Kind::Weights(DType::F32, own(4, 128))),
     ];
     let (mut kernels, mut turn) = (Vec::new(), 0);
     for (index, (compute, kind)) in kinds.into_iter().enumerate() {
         let problem = |turn| fused(turn, kind).with_compute(compute);
         let mut policies = select::kernels(target, &problem(0)).unwrap();
-        policies.retain(|it| it.types.quantised.is_some());
+        policies.retain(|it| it.types.quantised.is_some() || it.types.split);
         for policy in policies.iter().skip(index % step).step_by(step) {
             turn += 1;
             let options = PlanOptions::new().kernel(policy.name());

@@ -134,7 +134,7 @@ impl KernelArgs {
 }
 
 pub const COMPUTE_HELP: &str =
-    "What A and a dense B may be converted to: exact, tf32, split, f16 or bf16";
+    "What A and a dense B may be converted to: exact, tf32, split, f16, bf16, i8 or fp8";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kind of product")]

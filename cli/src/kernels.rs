@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anygemm::{Compute, Description, Error, Precision, Problem};
+use anygemm::{Description, Error, Precision, Problem};
 use anygemm_conformance::flavour::{Flavour, LINEAR};
 use anyhow::{Context, Result};
 
@@ -50,10 +50,9 @@ fn list(
     let of = |&precision: &Precision| {
         let problem = typical(precision, flavour)?;
         let kernels = kernels(&problem)?.into_iter();
-        // A B of a wider type than A's belongs under its own precision. A quantised A has none to go under.
-        let belongs = |it: &Description| match (problem.compute(), it.precision) {
-            (Compute::I8, Precision::I8) | (Compute::Fp8, Precision::Fp8) => true,
-            _ => it.precision == precision,
+        // A B of a wider type than A's belongs under its own precision. Converted inputs belong under the one that they had.
+        let belongs = |it: &Description| {
+            it.precision == precision || it.precision != problem.types().precision()
         };
         Ok::<Vec<_>, Error>(kernels.filter(belongs).map(|it| (problem, it)).collect())
     };

@@ -15,6 +15,11 @@ macro_rules! wgsl {
 }
 pub(crate) use wgsl;
 
+/// The items of a list, each on a line of its own.
+pub(crate) fn on_lines(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(",\n")
+}
+
 /// A module that is being written.
 pub(crate) struct Code {
     pub dialect: Wgsl,

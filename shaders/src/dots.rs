@@ -9,7 +9,7 @@ use anygemm_core::internal::share::{RUN, TileCopy};
 use anygemm_core::internal::smem::VECTOR_BYTES;
 use anygemm_core::internal::target::Target;
 
-use crate::code::{Code, Index, component, list, wgsl};
+use crate::code::{Code, Index, component, list, on_lines, wgsl};
 use crate::input::Input;
 use crate::threads::Sums;
 use crate::tiled::{self, Multiplier, Staged};
@@ -62,11 +62,7 @@ pub(crate) fn add_group(
                 each.collect::<Vec<_>>().join(" + ")
             });
             let (sum, term) = (sums.name([nth, first]), format!("term{nth}_{first}"));
-            wgsl!(
-                code,
-                "let {term} = {entries}.x * vec4<f32>(vec4(\n{}));",
-                dots.collect::<Vec<_>>().join(",\n")
-            );
+            wgsl!(code, "let {term} = {entries}.x * vec4<f32>(vec4(\n{}));", on_lines(dots));
             let of_columns = |part| {
                 let each = run.iter().map(|it| Some(format!("{}.{part}", it.entries.as_ref()?)));
                 each.collect::<Option<Vec<_>>>().map(list)

@@ -6,7 +6,7 @@ use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::policy::{Access, Aliasing};
 use anygemm_core::internal::quantise::{Quantise, Quantised};
 
-use crate::code::{Code, component, list, wgsl};
+use crate::code::{Code, component, list, on_lines, wgsl};
 use crate::global::{Global, Memory};
 use crate::interface::{self, Binding, entry_point, parameter};
 use crate::work;
@@ -48,11 +48,7 @@ pub(crate) fn kernel(code: &Code, quantise: &Quantise) {
             let value = from.raw(from.load(from.item(row, col))).value(code, 0, DType::F32);
             format!("select(0.0, {value}, {col} < {cols})")
         };
-        wgsl!(
-            code,
-            "let elements = vec4(\n{});",
-            (0..Quantise::PACK).map(element).collect::<Vec<_>>().join(",\n")
-        );
+        wgsl!(code, "let elements = vec4(\n{});", on_lines((0..Quantise::PACK).map(element)));
 
         code.lines("\n// The group's largest magnitude.\nlet bits = bitcast<vec4<u32>>(elements);");
         let magnitude =

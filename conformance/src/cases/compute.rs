@@ -33,7 +33,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for compute in [Compute::F16, Compute::Bf16, Compute::Split] {
         for (nth, (precision, flavour, orders, size)) in kinds.into_iter().enumerate() {
-            if compute == Compute::Split && (precision, flavour.weights) != (F32, None) {
+            if compute == Compute::Split && precision != F32 {
                 continue;
             }
             let flavour = Flavour { compute: Some(compute), ..flavour };
@@ -55,6 +55,11 @@ pub fn cases() -> Vec<Case> {
             Case::new(format!("compute/in-{compute}/lines-far-apart"), F32, far_apart).slow(),
         );
     }
+    for name in ["q4_k", "int4", "q6_k", "q8_0", "iq4_xs", "mxfp4", "fp8"] {
+        let flavour = Flavour { compute: Some(Compute::Split), ..weights(name) };
+        let check = move |device: &Device| split_beside_weights(device, flavour);
+        cases.push(Case::new(format!("compute/in-split/beside-{name}"), F32, check).slow());
+    }
     cases.push(Case::new("compute/in-f16/large-alpha", F32, large_alpha).slow());
     cases.push(Case::new("compute/in-split/infinities", F32, infinities).slow());
     cases
@@ -73,6 +78,17 @@ pub(super) fn on_each_type(device: &Device, trial: &Trial) -> Result<()> {
         kernels.iter().try_for_each(|kernel| trial.run_with(device, &kernel.options()))?;
     }
     Ok(())
+}
+
+/// The first part's product takes C, and the second's must add to that. Each width of a tile holds other sums apart.
+fn split_beside_weights(device: &Device, flavour: Flavour) -> Result<()> {
+    let problem = flavour.problem(Precision::F32, [70, 136, 768], LINEAR)?;
+    let trial = Trial::new(problem.with_c(problem.d())?, Fill::Random)?.scaled(-1.5, 0.5);
+    let mut widths = std::collections::HashSet::new();
+    let mut kernels = able(device, &trial.judge.problem, &PlanOptions::new())?;
+    kernels.retain(|it| it.precision == Precision::F16 && widths.insert(it.tile[1]));
+    trial.run(device)?;
+    kernels.iter().try_for_each(|kernel| trial.run_with(device, &kernel.options()))
 }
 
 /// Rows and columns whose sizes differ by 10²⁰, a row with an outlier that f16 lacks, and one of zeros.

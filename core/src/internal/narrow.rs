@@ -4,11 +4,13 @@
 //! power of two that brings it near the top of f16. The product's epilogue takes the inverse as a scale.
 //!
 //! Under `split`, an element is its high 11 bits and what they leave. Each copy has three such parts side by
-//! side along k, so that one product of f16 sums `low·high + high·low + high·high`.
+//! side along k, so that one product of f16 sums `low·high + high·low + high·high`. Beside quantised weights
+//! only A is split. Its two parts are then a product each, with the weights' bare codes.
 
 use super::index::{Axis, Int};
 use super::instruction::Family;
 use super::operands::Slot;
+use super::packing::Packing;
 use super::smem::VECTOR_BYTES;
 use super::target::Target;
 use super::types::{Minifloat, Types};
@@ -23,8 +25,7 @@ const BIAS: u32 = 127;
 /// The types that `problem`'s kernels may have besides its own, on the tensor cores of `target`.
 pub fn permitted(target: &Target, problem: &Problem) -> impl Iterator<Item = Types> {
     let narrow: &[_] = match problem.compute() {
-        Compute::Split if (problem.a().dtype(), problem.b().format()) != (DType::F32, None) => &[],
-        Compute::Split if problem.b().dtype() != DType::F32 => &[],
+        Compute::Split if !can_split(problem.types()) => &[],
         Compute::Split | Compute::F16 | Compute::I8 | Compute::Fp8 => &[DType::F16],
         Compute::Bf16 => &[DType::F16, DType::Bf16],
         _ => &[],
@@ -36,6 +37,12 @@ pub fn permitted(target: &Target, problem: &Problem) -> impl Iterator<Item = Typ
     let is_needed = !has_instruction(&types) && types.sparse().is_none();
     let each = narrow.iter().filter_map(move |&to| narrowed(types, to));
     each.filter(move |it| is_needed && has_instruction(it))
+}
+
+/// Beside weights, the first part's product waits in D for the second's.
+fn can_split(Types { a, b, d, weights, .. }: Types) -> bool {
+    let suits = |(packing, _): (Packing, _)| d == DType::F32 && packing.has_codes_in(DType::F16);
+    (a, b) == (DType::F32, DType::F32) && weights.is_none_or(suits)
 }
 
 /// An input that has a scale of its own has no place for a second.
@@ -54,11 +61,13 @@ fn narrowed(mut types: Types, to: DType) -> Option<Types> {
     Some(Types { a: to, b: to, ..types })
 }
 
-/// The k of a kernel of these types, for a problem that has `k`.
+/// The length of a row of a copy for a kernel of these types, if the problem has `k`.
 pub fn depth(types: &Types, k: usize) -> usize {
     match types.quantised {
         Some(quantised) => k.next_multiple_of(quantised.span as usize),
-        None if types.split => 3 * k.next_multiple_of(Narrow::PACK as usize),
+        None if types.split => {
+            Part::of(types, Axis::M).len() * k.next_multiple_of(Narrow::PACK as usize)
+        }
         None => k,
     }
 }
@@ -94,6 +103,7 @@ impl Part {
     pub fn of(types: &Types, along: Axis) -> &'static [Self] {
         match (types.split, (along == Axis::M) != types.transposed) {
             (false, _) => &[Self::Whole],
+            _ if types.weights.is_some() => &[Self::Low, Self::High],
             (true, true) => &[Self::Low, Self::FiniteHigh, Self::High],
             (true, false) => &[Self::FiniteHigh, Self::Low, Self::High],
         }

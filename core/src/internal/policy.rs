@@ -155,6 +155,15 @@ impl Policy {
         self
     }
 
+    /// Whether its matrix instructions take the bare codes of weights, and it scales the sums of each group.
+    pub const fn scales_groups(&self) -> bool {
+        match self.mainloop {
+            Mainloop::Stepped { decoding, .. } => matches!(decoding, Decoding::BareCodes),
+            Mainloop::Specialised(own) => own.scales_groups(&self.types),
+            Mainloop::Vector { .. } => false,
+        }
+    }
+
     /// The same kernel, for products whose k is shared out in this way.
     pub fn for_split(self, split: Split) -> Self {
         Self { partials: split != Split::None && !self.joins(), ..self }
@@ -169,15 +178,9 @@ impl Policy {
     pub fn summation(&self) -> Option<Summation> {
         let Instruction { family, shape, a, sparse, .. } = self.instruction;
         let promotes = match self.mainloop {
-            _ if self.types.quantised.is_some() => return None,
-            Mainloop::Stepped { promotes, teams: 1, decoding, .. }
-                if decoding != Decoding::BareCodes =>
-            {
-                promotes
-            }
-            Mainloop::Specialised(own) if own.pairs == 1 && !own.scales_groups(&self.types) => {
-                own.promotes
-            }
+            _ if self.types.quantised.is_some() || self.scales_groups() => return None,
+            Mainloop::Stepped { promotes, teams: 1, .. } => promotes,
+            Mainloop::Specialised(own) if own.pairs == 1 => own.promotes,
             _ => return None,
         };
         Some(Summation {

@@ -57,7 +57,7 @@ pub fn permitted(problem: &Problem) -> Option<Types> {
     };
     let types = problem.types();
     let quantised = match types.weights {
-        Some((packing, _)) if packing.fits_bytes(to) => {
+        Some((packing, _)) if packing.has_codes_in(to) => {
             Quantised { group: packing.group, span: packing.byte_span() }
         }
         None if types.b == to => Quantised { group: CHUNK, span: 1 },
@@ -71,14 +71,14 @@ pub fn permitted(problem: &Problem) -> Option<Types> {
 }
 
 impl Packing {
-    /// Whether a byte of this type holds every code's value exactly, less the [centre](Self::centre).
-    fn fits_bytes(&self, dtype: DType) -> bool {
+    /// Whether this type holds every code's value exactly, less the [centre](Self::centre), and a group fills an instruction.
+    pub(super) fn has_codes_in(&self, dtype: DType) -> bool {
         let holds = |value: f32| dtype.decode(dtype.encode(value.into())) == f64::from(value);
         let centred = |code: u32| code as f32 - self.centre() as f32;
         let fits = match self.values {
             Values::Whole => (0..1 << self.bits).map(centred).all(holds),
             Values::Table(table) => table.values().iter().copied().all(holds),
-            Values::Fp8 => dtype == DType::Fp8,
+            Values::Fp8 => matches!(dtype, DType::Fp8 | DType::F16),
         };
         fits && self.sparse().is_none() && self.group >= VECTOR_BYTES
     }

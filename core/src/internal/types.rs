@@ -3,7 +3,7 @@
 use super::batch::Batching;
 use super::index::Axis;
 use super::operands::{Extras, Role, Slot};
-use super::packing::Packing;
+use super::packing::{Packing, Shift};
 use super::quantise::Quantised;
 use crate::{Activation, DType, Precision};
 
@@ -73,6 +73,16 @@ impl Types {
     /// Whether a pass has rounded an input.
     pub fn converts(&self) -> bool {
         self.narrowed.contains(&true) || self.quantised.is_some()
+    }
+
+    /// How the weights are packed, if they meet a split A. Rounding them would undo what splitting gains.
+    pub fn unrounded_weights(&self) -> Option<Packing> {
+        self.weights.filter(|_| self.split).map(|it| it.0)
+    }
+
+    /// Whether those weights have mins, which are a product of their own.
+    pub fn splits_beside_mins(&self) -> bool {
+        self.unrounded_weights().is_some_and(|it| it.shift == Shift::Min)
     }
 
     /// How A is packed, and how B is.

@@ -44,6 +44,12 @@ const CUDA: &[Family] = &[
     family("--precision f16 --weights q4_k --target sm_89", 24, small),
     family("--precision bf16 --weights q8_0 --target sm_80", 12, small),
     family("--precision f16 --weights q4_0 --target sm_75", 12, small),
+    family("--precision f32 --weights q4_k --compute i8", 24, layer),
+    family("--precision bf16 --weights int4 --compute i8", 16, layer),
+    family("--precision bf16 --weights int4 --compute fp8", 12, layer),
+    family("--precision f32 --weights q4_k --compute i8 --target sm_89", 12, small),
+    family("--precision f32 --weights q4_k --compute split", 12, small),
+    family("--precision f32 --compute split", 12, small),
 ];
 
 const WGPU: &[Family] = &[
@@ -65,6 +71,9 @@ const WGPU: &[Family] = &[
     family("--precision bf16", 12, small),
     family("--precision bf16 --weights int4", 16, layer),
     family("--precision f16 --weights sparse", 12, small),
+    family("--precision f32 --weights q4_k --compute i8", 40, layer),
+    family("--precision f16 --weights q8_0 --compute i8", 12, small),
+    family("--precision f32 --compute split", 8, small),
 ];
 
 /// Each family of the backend's, with its sizes.

@@ -80,6 +80,7 @@ fn product(subject: Subject, line: &str, index: usize) -> Result<Product> {
             ("--batch", count) => flavour.batch = Some(count.parse()?),
             ("--groups", count) => flavour.groups = Some(count.parse()?),
             ("--weights", name) => flavour.weights = Some(name.parse()?),
+            ("--compute", name) => flavour.compute = Some(name.parse()?),
             ("--scales", "line") => flavour.scales = Some(Scales::Line),
             ("--scales", "block") => flavour.scales = Some(Scales::Block),
             ("--activation", name) => flavour.activation = Some(name.parse()?),

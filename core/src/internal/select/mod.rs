@@ -125,7 +125,10 @@ fn policies(target: &Target, problem: &Problem, swapped: bool) -> Vec<Policy> {
     let of =
         |types| catalogue(target).policies(target, &Operands::in_types(problem, types, swapped));
     let narrowed = narrow::permitted(target, problem).flat_map(of);
-    let narrowed = narrowed.filter(|it| it.instruction.a == it.types.a);
+    let narrowed = narrowed.filter(|it| {
+        it.instruction.a == it.types.a
+            && (it.types.unrounded_weights().is_none() || it.scales_groups())
+    });
     let quantised = quantise::permitted(problem).into_iter().flat_map(|types| {
         catalogue(target).quantised(target, &Operands::in_types(problem, types, swapped))
     });

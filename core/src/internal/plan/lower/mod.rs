@@ -123,7 +123,18 @@ impl<'a> Lowering<'a> {
         if let Some(quantised) = policy.types.quantised {
             self.quantise(&mut product, quantised)?;
         }
+        if policy.types.unrounded_weights().is_none() || product.size().k == 0 {
+            return self.tiles(product, policy, place);
+        }
+        let used = self.used;
+        narrowing::each_part(product, policy).into_iter().try_for_each(|(product, policy)| {
+            self.used = used;
+            self.tiles(product, policy, place)
+        })
+    }
 
+    /// The passes of a product whose inputs have its kernel's types.
+    fn tiles(&mut self, mut product: Product, policy: Policy, place: Place) -> Result<(), Refusal> {
         let (tile, resident) = (policy.cluster_tile(), policy.resident(self.target));
         let (order, tiles) = product.tiling(tile, resident);
         let split = match self.choice.split {

@@ -6,8 +6,9 @@ use crate::internal::index::Axis;
 use crate::internal::launch::Slot;
 use crate::internal::narrow::{self, Narrow, Part};
 use crate::internal::plan::{Kernel, Operand, Product, Task};
-use crate::internal::policy::Placed;
+use crate::internal::policy::{Placed, Policy};
 use crate::internal::quantise::{Quantise, Quantised};
+use crate::internal::types::Types;
 use crate::{DType, Layout};
 
 /// A row with fewer elements would leave most of a block's threads idle.
@@ -127,6 +128,29 @@ impl Lowering<'_> {
         let count = i32::try_from(rows as u64 * entries as u64).map_err(|_| Refusal::TooLarge)?;
         self.reserve_like(Layout::row_major(DType::F32, 1, count as usize))
     }
+}
+
+/// The two products of quantised weights with the copy of a split A. The low part's goes to D with any C,
+/// and the high part's adds to that, with the bias and the activation.
+pub(super) fn each_part(whole: Product, policy: Policy) -> [(Product, Policy); 2] {
+    let (types, along) = (policy.types, policy.types.rows_axis());
+    let part = |nth: usize| {
+        let (mut product, copy) = (whole, placed(&whole, along).lines(Axis::K));
+        let k = if along == Axis::M { whole.b.layout.rows() } else { whole.a.layout.cols() };
+        let lines = copy.reshaped([copy.rows(), k], [copy.row_stride(), 1]);
+        let lines = lines.with_offset(copy.offset() + (nth * copy.cols() / 2) as u64);
+        match along {
+            Axis::M => product.a.layout = lines,
+            _ => product.b.layout = lines.transposed(),
+        }
+        product
+    };
+    let (mut low, mut early) = (part(0), Types { activation: None, ..types });
+    low.extras.set(Slot::Bias, None);
+    early.lines.set(Slot::Bias, None);
+    let high = Product { c: Some(whole.d), beta: 1.0, ..part(1) };
+    let late = Policy { types: Types { c: Some(types.d), ..types }, c: policy.d, ..policy };
+    [(low, Policy { types: early, ..policy }), (high, late)]
 }
 
 fn placed(product: &Product, along: Axis) -> Placed {

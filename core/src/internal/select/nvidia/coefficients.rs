@@ -160,6 +160,8 @@ crate::internal::select::coefficients::coefficients! {
     bare_decoding = 0.763,
     /// What a consumer takes to decode bytes and scale their sums, over the time of its instructions.
     consumer_scaling = 1.2,
+    /// The same for their scaling of the sums of bare codes, beside a split A.
+    split_scaling = 1.5,
     /// The share of its products that the other consumer doesn't fill with that work.
     scaling_unhidden = 0.3,
     /// Lines that TMA pads with zeros in a microsecond, for all multiprocessors together.

@@ -60,6 +60,7 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         None if types.quantised.is_some() => &QUANTISED_TILES,
         None => &TILES,
         Some((_, Axis::M)) if sparse => &SPARSE_TILES,
+        Some((packing, _)) if types.split && !scales_sums(packing, wgmma) => &[],
         Some((_, Axis::M)) if types.a.size() == 2 => &QUANTISED_TILES,
         Some((_, Axis::M)) if types.quantised.is_some_and(|it| it.group >= wgmma.shape.k) => {
             &QUANTISED_TILES
@@ -91,7 +92,8 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     };
     for &(m, widths) in small_tiles {
         let small = |&n| policy(target, operands, wgmma, Schedule::Cluster, m, n);
-        let fits = |it: &(Policy, _)| types.quantised.is_none() || has_registers(&it.0, it.1);
+        let has_groups = types.quantised.is_some() || types.unrounded_weights().is_some();
+        let fits = |it: &(Policy, _)| !has_groups || has_registers(&it.0, it.1);
         policies.extend(widths.iter().map(small).filter(fits).map(|it| it.0).filter(suits_scales));
     }
     policies
@@ -103,14 +105,20 @@ fn has_registers(policy @ Policy { types, tile, .. }: &Policy, own: Specialised)
     let rows = policy.wave_tile.m + apart * u32::from(own.promotes) * policy.instruction.shape.m;
     let scales = match StagedScales::of(types, *tile) {
         Some(staged) => apart * staged.registers(),
+        // Those of the decoded codes, and of their mins.
+        None if types.unrounded_weights().is_some() => 32,
         None => 16 * u32::from(types.lines.has(Slot::ScaleB) && !own.promotes),
     };
     rows * tile.n / 128 + scales <= MOST_ACCUMULATORS
 }
 
-/// The groups of a quantised A whose sums a consumer holds at once.
+/// The groups whose sums a consumer of a wide tile holds at once. Beside a split A, mins have sums too.
 fn groups_apart(types: &Types) -> u32 {
-    types.quantised.map_or(1, |it| Specialised::scaled_depth(it.group) / it.group)
+    let at_once = |group| Specialised::scaled_depth(group) / group;
+    match types.unrounded_weights() {
+        Some(packing) => at_once(packing.group) + u32::from(types.splits_beside_mins()),
+        None => types.quantised.map_or(1, |it| at_once(it.group)),
+    }
 }
 
 /// Blocks share weights by whole panels, and a narrow B isn't worth sharing.
@@ -176,10 +184,11 @@ fn policy(
     let scales = StagedScales::of(&types, tile);
     let metadata = scales.map(|it| it.tile());
     let smem = Smem { metadata, staging, barriers, ..Smem::new(stage_a, stage(types.b, n, b), 0) };
-    // Beside its sums a thread has their terms under promotion, and any decoded weights or scales.
+    // Beside its sums a thread has their terms under promotion, and any decoded weights, mins or scales.
     let apart = groups_apart(&types);
     let busy = n / 2 * (1 + apart * u32::from(promotes))
         + 32 * u32::from(packing.is_some())
+        + 16 * u32::from(types.splits_beside_mins())
         + apart * scales.map_or(0, |it| it.registers());
     let blocks_per_unit =
         if joins && busy <= MOST_SUMS_IN_HALF && m * n <= 64 * 128 { 2 } else { 1 };

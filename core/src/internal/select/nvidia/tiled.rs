@@ -36,12 +36,11 @@ fn table(instruction: Instruction, operands: &Operands) -> &'static [Row] {
 /// The rows that read only vectors, for cards whose fastest instruction is this one.
 fn fast_rows(target: &Target, instruction: Instruction, operands: &Operands) -> Vec<Row> {
     let has_wgmma = self::instruction(target, Family::Wgmma, false, operands).is_some();
-    let is_plain =
-        instruction.family == Family::MmaSync && instruction.a.size() == 2 && !operands.types.split;
-    if has_wgmma || !is_plain {
+    if has_wgmma || instruction.family != Family::MmaSync || instruction.a.size() != 2 {
         return Vec::new();
     }
     match (operands.types.weights, target.can.copy_async) {
+        (None, _) if operands.types.split => Vec::new(),
         (None, true) => DEEP_MMA.into(),
         (None, false) => TURING_MMA.into(),
         (Some((packing, Axis::M)), _) if packing.sparse().is_none() => {
@@ -120,10 +119,12 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     let by_fma = instruction.family == Family::Fma;
     // The weights that are staged as they are packed.
     let packed = types.packings()[0].filter(|_| row.only_vectors);
+    // A split A needs bare codes at any price. Past this width their sums would spill.
+    let bare_width = if types.split { 2 * NARROW } else { NARROW };
     let decoding = match packed.filter(|_| !instruction.sparse) {
         None => Decoding::IntoStages,
         Some(_) if types.quantised.is_some() => Decoding::BareCodes,
-        Some(it) if n <= NARROW && scales_sums(it, instruction) => Decoding::BareCodes,
+        Some(it) if n <= bare_width && scales_sums(it, instruction) => Decoding::BareCodes,
         Some(_) => Decoding::IntoFragments,
     };
 
@@ -179,9 +180,10 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     };
     // Single elements each take a register and an address of their own.
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
-    // The groups of a quantised A are promoted as they are multiplied.
+    // Groups are promoted as they are multiplied.
     let entries = types.quantised.and(StagedScales::of(&types, tile));
     let promotes = entries.is_none()
+        && decoding != Decoding::BareCodes
         && (instruction.sums_short() || types.split || types.scale_blocks.is_some());
     let crowded =
         gathers || (row.blocks > 4 && (promotes || instruction.accumulator == DType::F64));

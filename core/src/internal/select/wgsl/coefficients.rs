@@ -9,12 +9,18 @@ crate::internal::select::coefficients::coefficients! {
     dispatch_us = 3.58,
     /// The same for a repack.
     repack_us = 3.04,
+    /// The same for a pass that narrows an input, with its wait for each row's largest value.
+    narrow_us = 5.0,
+    /// The same for one that quantises A.
+    quantise_us = 3.8,
     /// The same for a reduce pass.
     reduce_us = 3.4,
     /// The speed of a kernel's traffic over memory's peak. The cache serves a part of it.
     memory_efficiency = 1.18,
     /// The bytes that pass through memory for each that a repack copies.
     repack_traffic = 1.53,
+    /// The same for a pass that narrows or quantises.
+    convert_traffic = 2.0,
     /// The same for each byte of partial sums, as it is written.
     partial_traffic = 1.2,
     /// The same as a reduce pass reads it.
@@ -30,6 +36,8 @@ crate::internal::select::coefficients::coefficients! {
     matrix_latency = 675.0,
     /// The same for the `vector` schedule.
     vector_latency = 517.0,
+    /// The same for cooperative matrices of quantised weights, which are loaded early.
+    early_latency = 675.0,
     /// What it adds if they all come from memory.
     miss_latency = 356.0,
     /// What each row of A that comes from memory adds under the `vector` schedule.
@@ -54,12 +62,20 @@ crate::internal::select::coefficients::coefficients! {
     vector_per_fma = 1.52,
     /// The same for the dot products of bytes.
     per_dot = 1.05,
+    /// The same for those of a quantised A.
+    per_group_dot = 1.1,
+    /// The same under the `vector` schedule.
+    vector_per_group_dot = 1.1,
+    /// The instructions that scale the sum of each of its groups.
+    group_scaling = 5.0,
     /// What reading a thread's factor costs, in multiply-adds.
     factor_read = 0.0753,
     /// The same for a row or a column of a wave's fragments.
     fragment_read = 171.0,
     /// The same for the `vector` schedule, whose factors come from global memory and may need widening.
     vector_factor_read = 0.245,
+    /// The same for a thread's bytes of a quantised A and of its weights, in a tile.
+    byte_read = 1.0,
     /// Cycles for each thread's addresses and branches in a step.
     step_cycles = 0.065,
     /// The same for cooperative matrices.
@@ -70,6 +86,8 @@ crate::internal::select::coefficients::coefficients! {
     gather_cycles = 0.047,
     /// The same for either under the `vector` schedule.
     vector_load_cycles = 0.122,
+    /// The same for a vector of a quantised A, with its scale and sum.
+    vector_byte_load_cycles = 0.122,
     /// Cycles for each line of a tile that a step loads, however short it is.
     line_cycles = 0.146,
     /// The same for cooperative matrices.
@@ -94,11 +112,19 @@ crate::internal::select::coefficients::coefficients! {
     /// Instructions that load a code and turn it into a weight.
     decoding = 27.1,
     /// The same for cooperative matrices, whose tiles are deeper.
-    matrix_decoding = 10.2,
-    /// The same for a kernel that streams weights, and scales their sums instead.
+    matrix_decoding = 5.0,
+    /// Their instructions for a column's scales and addresses in each patch.
+    matrix_patch = 50.0,
+    /// Those that turn a code into a byte for a quantised A, in a tile.
+    byte_decoding = 3.0,
+    /// Those for each weight in a kernel that streams them, and scales their sums instead.
     streamed_decoding = 1.7,
     /// Its instructions for a column's scales and addresses in each part.
     streamed_part = 77.3,
+    /// The first of those two beside a quantised A.
+    streamed_byte_decoding = 0.5,
+    /// The second.
+    streamed_byte_part = 60.0,
     /// Its instructions for each element of sparse weights.
     streamed_sparse = 8.57,
     /// What a thread costs that has no weights to decode, as a share of one that has.
@@ -114,6 +140,10 @@ crate::internal::select::coefficients::coefficients! {
     double_buffer_registers = 55.0,
     /// The same if it multiplies cooperative matrices.
     matrix_registers = 97.7,
+    /// The same if those are of quantised weights.
+    early_registers = 97.7,
+    /// The same if it scales the groups of a quantised A.
+    group_registers = 50.0,
 
     /// Cycles to start a thread.
     thread_cycles = 0.0377,

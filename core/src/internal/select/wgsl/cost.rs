@@ -10,6 +10,7 @@ use crate::internal::instruction::Family;
 use crate::internal::packing::{Packing, VECTOR_BYTES};
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Input, Policy};
+use crate::internal::quantise::Quantised;
 use crate::internal::select::coefficients::{slowest, when};
 use crate::internal::share::TileCopy;
 use crate::internal::target::{Class, Target};
@@ -41,8 +42,12 @@ pub(super) fn microseconds(
     };
     match (kernel, &pass.task) {
         (_, Task::Copy { to, .. }) => {
-            fit.repack_us
-                + fit.repack_traffic * bytes(to.layout) * kernel.copy_traffic() / bytes_per_us
+            let (start, traffic) = match kernel {
+                Kernel::Repack(_) => (fit.repack_us, fit.repack_traffic),
+                Kernel::Narrow(_) => (fit.narrow_us, fit.convert_traffic),
+                _ => (fit.quantise_us, fit.convert_traffic),
+            };
+            start + traffic * bytes(to.layout) * kernel.copy_traffic() / bytes_per_us
         }
         (Kernel::Reduce(reduce), Task::Multiply(tiled)) => {
             let in_turn = f64::from(tiled.partition.slices()) * fit.reduce_slot_cycles;
@@ -95,6 +100,10 @@ impl Job<'_> {
 
     fn is_cooperative(&self) -> bool {
         self.policy.instruction.family == Family::Cooperative
+    }
+
+    fn has_bytes(&self) -> bool {
+        self.policy.types.quantised.is_some()
     }
 
     /// The value for this kind of kernel.
@@ -204,14 +213,15 @@ impl Job<'_> {
         let looping =
             threads * self.by_kind(fit.step_cycles, fit.matrix_step_cycles, fit.step_cycles);
         let rate = self.by_kind(fit.cache_bytes, fit.matrix_cache_bytes, fit.vector_cache_bytes);
-        let busy = slowest([self.multiplying() + a + b + looping, fetched / rate], 4)
-            .max(fetched / MOST_CACHE_BYTES);
+        let issuing = self.multiplying() + self.scaling() + a + b + looping;
+        let busy = slowest([issuing, fetched / rate], 4).max(fetched / MOST_CACHE_BYTES);
 
         // Each byte comes from memory once, and from the cache after that.
         let once = bytes(tiled.product.a.layout) + bytes(tiled.product.b.layout);
         let readers_of_a = tiled.product.size().n.div_ceil(policy.tile.n).max(1);
         let missed_rows = f64::from(policy.tile.m) / f64::from(readers_of_a);
-        let latency = self.by_kind(fit.latency, fit.matrix_latency, fit.vector_latency)
+        let of_matrices = if policy.loads_early() { fit.early_latency } else { fit.matrix_latency };
+        let latency = self.by_kind(fit.latency, of_matrices, fit.vector_latency)
             + (once / (fetched * steps)).min(1.0) * fit.miss_latency
             + when(self.is_vector(), missed_rows * fit.row_miss_latency);
         let saturating = self.by_kind(
@@ -239,6 +249,9 @@ impl Job<'_> {
         let (rate, per_peak) = match (policy.instruction.family, policy.instruction.a) {
             (Family::Cooperative, DType::F16) => (peaks.matrix[0], fit.per_matrix),
             // Four products in an instruction, which issues at half the rate.
+            (Family::Dot4, _) if self.has_bytes() => {
+                (2 * peaks.fma[0], self.by_kind(fit.per_group_dot, 0.0, fit.vector_per_group_dot))
+            }
             (Family::Dot4, _) => (2 * peaks.fma[0], fit.per_dot),
             (_, DType::F64) => (peaks.fma[1], per_fma),
             _ => (peaks.fma[0], per_fma),
@@ -247,9 +260,20 @@ impl Job<'_> {
             true => [policy.wave_tile.m, policy.wave_tile.n],
             false => policy.thread_tile(),
         };
-        let read = self.by_kind(fit.factor_read, fit.fragment_read, fit.vector_factor_read);
+        let read = match self.has_bytes() {
+            true => self.by_kind(fit.byte_read, 0.0, 0.0),
+            false => self.by_kind(fit.factor_read, fit.fragment_read, fit.vector_factor_read),
+        };
         let reads: f64 = part.iter().map(|&extent| read / f64::from(extent)).sum();
         policy.tile.volume() / f64::from(rate) * per_peak * (1.0 + reads)
+    }
+
+    /// The cycles in which a step scales the sums of each group of a quantised A, and adds any offsets.
+    fn scaling(&self) -> f64 {
+        let Policy { types, tile, .. } = *self.policy;
+        let Some(Quantised { group, .. }) = types.quantised else { return 0.0 };
+        let offsets = when(types.weights.is_some_and(|it| it.0.has_offsets()), 1.0);
+        tile.volume() / f64::from(group) * (self.fit.group_scaling + offsets) / ISSUE_RATE
     }
 
     /// The cycles in which a step loads A, which is operand 0, or B, and the bytes that it fetches.
@@ -265,7 +289,12 @@ impl Job<'_> {
         let per_load = match access.vector_bytes {
             // The threads of a slice all load the same rows of A.
             _ if self.is_vector() => {
-                fit.vector_load_cycles * f64::from([policy.threads / policy.slices(), 1][operand])
+                let each = if self.has_bytes() {
+                    fit.vector_byte_load_cycles
+                } else {
+                    fit.vector_load_cycles
+                };
+                each * f64::from([policy.threads / policy.slices(), 1][operand])
             }
             Some(_) => fit.load_cycles,
             None => fit.gather_cycles,
@@ -277,7 +306,7 @@ impl Job<'_> {
         let storing = self.by_kind(transposing, conflicts, 0.0);
         let widens = policy.instruction.family == Family::Fma && dtype != policy.instruction.a;
         let per_element = per_load / f64::from(extent[0] * extent[1])
-            + when(access.along == Axis::K, storing)
+            + when(access.along == Axis::K && !self.has_bytes(), storing)
             + when(widens && !self.is_vector(), fit.widening_cycles);
         let line = if access.along == Axis::K { depth } else { rows } * dtype.size();
         let lines = elements * f64::from(dtype.size()) / f64::from(line);
@@ -289,16 +318,20 @@ impl Job<'_> {
     /// The instructions for each weight of an operand that is packed.
     fn decoding(&self, operand: usize) -> f64 {
         let Self { fit, policy, .. } = self;
+        let depth = f64::from(policy.input(operand).load()[1]);
         if self.streams_weights() {
-            let [_, depth] = policy.input(operand).load();
-            return fit.streamed_decoding + fit.streamed_part / f64::from(depth);
+            return match self.has_bytes() {
+                true => fit.streamed_byte_decoding + fit.streamed_byte_part / depth,
+                false => fit.streamed_decoding + fit.streamed_part / depth,
+            };
         }
         if self.is_vector() {
             return fit.streamed_sparse;
         }
         let patches = TileCopy::of(policy)[operand].patches();
         let idle = f64::from(policy.threads.saturating_sub(patches)) / f64::from(patches);
-        let busy = if self.is_cooperative() { fit.matrix_decoding } else { fit.decoding };
+        let by_threads = if self.has_bytes() { fit.byte_decoding } else { fit.decoding };
+        let busy = self.by_kind(by_threads, fit.matrix_decoding + fit.matrix_patch / depth, 0.0);
         busy * (1.0 + idle * fit.idle_decoding)
     }
 }

@@ -78,10 +78,12 @@ pub(super) fn resident(fit: &Coefficients, policy: &Policy) -> (u32, f64) {
     }
     let unrolled = fit.unrolled_registers + when(policy.partials, fit.partial_registers);
     let per_word = fit.load_registers + when(unrolls_stores(policy), unrolled);
+    let of_matrices = if policy.loads_early() { fit.early_registers } else { fit.matrix_registers };
     let registers = f64::from(sum_words(policy))
         + f64::from(load_words(policy)) * per_word
         + when(policy.schedule == Schedule::DoubleBuffer, fit.double_buffer_registers)
-        + when(policy.instruction.family == Family::Cooperative, fit.matrix_registers);
+        + when(policy.types.quantised.is_some(), fit.group_registers)
+        + when(policy.instruction.family == Family::Cooperative, of_matrices);
     // An estimate that is a tenth too high makes the odds five to one.
     let odds =
         (registers * f64::from(blocks * policy.threads) / f64::from(UNIT_REGISTERS)).powi(16);

@@ -148,17 +148,19 @@ impl Job<'_> {
         f64::from(tile.along(along) * tile.k) * instructions / ISSUE_RATE
     }
 
-    /// The cycles in which a multiprocessor scales the sums of one k tile of a quantised A, at its peak. A sum meets
-    /// the weights' scale, A's, and any offset. Unless the first of those converts an integer, that is one more.
+    /// The cycles in which a multiprocessor scales the sums of one k tile of a converted A, at its peak. A sum meets
+    /// the weights' scale, a quantised A's, and any offset. Unless the first of those converts an integer, that is one more.
     fn scaling(&self) -> f64 {
         let Policy { types, tile, instruction, .. } = *self.policy;
-        let Some(Quantised { group, .. }) = types.quantised else { return 0.0 };
+        let once = |group: u32| tile.volume() / f64::from(group * self.target.peaks.fma[0]);
+        let Some(Quantised { group, .. }) = types.quantised else {
+            return types.unrounded_weights().map_or(0.0, |it| once(it.group));
+        };
         let packing = types.weights.map(|it| it.0);
         let converts = instruction.a.is_integer()
             && (instruction.family == Family::Wgmma || packing.is_none());
         let steps = [true, converts, packing.is_some(), packing.is_some_and(|it| it.has_offsets())];
-        let each = steps.into_iter().filter(|&it| it).count() as f64;
-        each * tile.volume() / f64::from(group * self.target.peaks.fma[0])
+        steps.into_iter().filter(|&it| it).count() as f64 * once(group)
     }
 
     /// The cycles in which a thread stores an element of D from its registers.

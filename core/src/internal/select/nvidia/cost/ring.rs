@@ -53,7 +53,10 @@ impl<'a> Ring<'a> {
             (Some(_), _) => {
                 (fit.consumer_scaling * (job.decoding() + job.scaling()), fit.scaling_unhidden)
             }
-            (None, true) => (fit.bare_decoding * job.decoding(), fit.decoding_unhidden),
+            (None, true) => {
+                let scaling = fit.split_scaling * job.scaling();
+                (fit.bare_decoding * job.decoding() + scaling, fit.decoding_unhidden)
+            }
             (None, false) => (job.decoding(), fit.decoding_unhidden),
         };
         let is_lone = neighbours * f64::from(own.pairs) < 2.0;
@@ -72,7 +75,7 @@ impl<'a> Ring<'a> {
             (true, true) => fit.lone_promotion,
         };
         let scales_columns = matches!(policy.types.scale_blocks, Some([_, 1]));
-        per_peak * job.multiplying()
+        (1.0 + when(policy.types.splits_beside_mins(), 1.0)) * per_peak * job.multiplying()
             + when(scales_columns, fit.column_scale_cycles * f64::from(policy.tile.n))
     }
 
