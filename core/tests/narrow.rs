@@ -3,7 +3,7 @@
 use anygemm_core::internal::instruction::Instruction;
 use anygemm_core::internal::launch::Launch;
 use anygemm_core::internal::narrow::{Narrow, Part, TOP_EXPONENT};
-use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::plan::{Kernel, Pass, Plan};
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Target, Wgsl};
 use anygemm_core::{Compute, DType, Layout, PlanOptions, Precision, Problem, WeightFormat};
@@ -81,10 +81,11 @@ fn the_parts_of_an_element_are_f16_that_add_up_to_it() {
         let error = half(Part::High, x) + half(Part::Low, x) - f64::from(x);
         assert!(error.abs() <= f64::from(x.abs()) / f64::from(1 << 22), "{x}");
         assert_eq!(half(Part::High, x), half(Part::FiniteHigh, x));
+        assert_eq!(half(Part::Low, x), half(Part::Rest, x));
     }
     let of_infinity =
-        [Part::High, Part::FiniteHigh, Part::Low].map(|it| half(it, f32::NEG_INFINITY));
-    assert_eq!(of_infinity, [f64::NEG_INFINITY, 0.0, 0.0]);
+        [Part::High, Part::FiniteHigh, Part::Low, Part::Rest].map(|it| half(it, f32::NEG_INFINITY));
+    assert_eq!(of_infinity, [f64::NEG_INFINITY, 0.0, 0.0, f64::NEG_INFINITY]);
 }
 
 #[test]
@@ -114,5 +115,40 @@ fn an_invariant_plan_narrows_at_every_size() {
                     && choices.iter().all(|it| it.policy.types.narrowed == [true; 2])
             );
         }
+    }
+}
+
+#[test]
+fn beside_weights_a_is_split_only_for_kernels_that_keep_their_codes() {
+    let split = layer(512).with_compute(Compute::Split);
+    for name in ["sm_80", "sm_90a"] {
+        let target = Target::named(name).unwrap();
+        let plan = Plan::exact(&target, &split, &PlanOptions::new()).unwrap();
+        let passes = plan.passes(&Launch::ideal(&split)).unwrap();
+        let scales_groups = |pass: &Pass| match plan.kernels()[pass.kernel] {
+            Kernel::Product(policy) => Some(policy.scales_groups()),
+            _ => None,
+        };
+        assert_eq!(passes.iter().filter_map(scales_groups).collect::<Vec<_>>(), [false, true]);
+    }
+    for target in [Wgsl::full(), Target::named("gfx942").unwrap()] {
+        assert_eq!(precision(&target, split), Precision::F32);
+    }
+}
+
+/// With fewer columns, a piece of the same work has more rows.
+#[test]
+fn a_launch_that_is_cut_less_than_the_bounds_still_has_room_for_its_copy() {
+    let problem = |n, compute| {
+        let [a, d] = [14_336, n].map(|cols| Layout::row_major(DType::F32, 4096, cols));
+        let weights = Layout::weights(WeightFormat::Q4_K, 14_336, n);
+        Problem::new(a, weights, d).unwrap().with_compute(compute)
+    };
+    for (compute, invariant) in [(Compute::I8, false), (Compute::F16, false), (Compute::F16, true)]
+    {
+        let options = PlanOptions::new().invariant(invariant);
+        let plan = Plan::new(&Wgsl::full(), &problem(4096, compute), &options).unwrap();
+        let kernel = plan.describe(&Launch::ideal(&problem(1024, compute))).unwrap();
+        assert_eq!(kernel.name, plan.description().name);
     }
 }

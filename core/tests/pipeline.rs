@@ -18,7 +18,7 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
     let mut slots = vec![None; pipeline.slots as usize];
     let mut sets = vec![None; pipeline.sets as usize];
     let (mut copies, mut next_part, mut products) = (Vec::new(), 0, Vec::new());
-    let (mut current, mut next_load, mut decoded, mut promoted) = (0, 0, None, 0);
+    let (mut current, mut next_load, mut decoded, mut promoted) = (0, 0, slots.clone(), 0);
     let check = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
     let stage_of = |tile: u32| (tile % pipeline.stages) as usize;
     for &step in pipeline.prologue.iter().chain(pipeline.body.iter().cycle()) {
@@ -34,12 +34,14 @@ fn hazard(pipeline: &Pipeline, slices: u32, tiles: u32) -> Result<(), &'static s
         }
         match step {
             Step::LoadGlobal { ahead, slot } => slots[slot as usize] = Some(current + ahead),
+            Step::Move { from, to } => slots[to as usize] = slots[from as usize],
             Step::Decode { ahead, slot } => {
                 check(slots[slot as usize] == Some(current + ahead), "decodes the wrong tile")?;
-                decoded = Some((current + ahead, slot));
+                decoded[slot as usize] = Some(current + ahead);
             }
             Step::StoreShared { ahead, slot } => {
-                check(decoded.take() == Some((current + ahead, slot)), "stores the wrong tile")?
+                let held = [decoded[slot as usize].take(), slots[slot as usize]];
+                check(held == [Some(current + ahead); 2], "stores the wrong tile")?
             }
             Step::Promote => {
                 promoted += 1;
@@ -86,10 +88,10 @@ fn pipelines() -> impl Iterator<Item = (Pipeline, u32)> {
     shapes.flat_map(|(slices, depth)| {
         let all = Schedule::ALL.iter().filter_map(move |&it| Pipeline::new(it, slices, depth));
         let at_once = Pipeline::new(Schedule::Multistage, slices, depth).unwrap().copying_at_once();
-        let early = Pipeline::new(Schedule::Prefetch, slices, depth).unwrap().loading_early();
+        let bursts = Pipeline::in_bursts(slices, depth - 1);
         let late = [Schedule::DoubleBuffer, Schedule::Multistage]
             .map(|it| Pipeline::new(it, slices, depth).unwrap().reading_late());
-        all.chain([at_once, early]).chain(late).map(move |it| (it.promoting(), slices))
+        all.chain([at_once, bursts]).chain(late).map(move |it| (it.promoting(), slices))
     })
 }
 

@@ -62,11 +62,11 @@ pub(crate) fn add_group(
                 each.collect::<Vec<_>>().join(" + ")
             });
             let (sum, term) = (sums.name([nth, first]), format!("term{nth}_{first}"));
-            wgsl!(code, "let {term} = {entries}.x * vec4<f32>(vec4(\n{}));", on_lines(dots));
             let of_columns = |part| {
                 let each = run.iter().map(|it| Some(format!("{}.{part}", it.entries.as_ref()?)));
                 each.collect::<Option<Vec<_>>>().map(list)
             };
+            wgsl!(code, "let {term} = {entries}.x * vec4<f32>(vec4(\n{}));", on_lines(dots));
             match of_columns('x') {
                 Some(scales) => wgsl!(code, "{sum} = fma({term}, vec4({scales}), {sum});"),
                 None => wgsl!(code, "{sum} += {term};"),

@@ -67,9 +67,7 @@ pub(crate) fn mainloop<'a>(
     multiplier: &impl Multiplier<'a>,
 ) {
     code.lines("\n// What this thread copies of each tile.");
-    // A tile whose slot is loaded again before it is stored moves to one more.
-    let (copies, spare) = (TileCopy::of(policy), policy.loads_early().then_some(pipeline.slots));
-    let slots = pipeline.slots + u32::from(spare.is_some());
+    let (copies, slots) = (TileCopy::of(policy), pipeline.slots);
     let feeds = [0, 1].map(|operand| {
         let copy = copies[operand];
         let ([row, k], name) =
@@ -92,20 +90,17 @@ pub(crate) fn mainloop<'a>(
                 inputs.iter().for_each(|input| input.load(slot, k));
             })
         }
+        Step::Move { from, to } => {
+            let moves =
+                inputs.iter().flat_map(|it| it.registers(to).into_iter().zip(it.registers(from)));
+            moves.for_each(|(to, from)| wgsl!(code, "{to} = {from};"));
+        }
         Step::Decode { ahead, slot } => {
             let k = k(ahead).bind(format!("k_in_slot{slot}"));
-            if let Some(spare) = spare {
-                let moves = inputs
-                    .iter()
-                    .flat_map(|it| it.registers(spare).into_iter().zip(it.registers(slot)));
-                moves.for_each(|(to, from)| wgsl!(code, "{to} = {from};"));
-            }
-            let slot = spare.unwrap_or(slot);
             input::clear(code, inputs, slot, [k, work.k_end], policy.tile.k);
             inputs.iter().for_each(|input| input.decode(slot, k));
         }
         Step::StoreShared { ahead, slot } => {
-            let slot = spare.unwrap_or(slot);
             for Feed { input, copy, destination } in &feeds {
                 let has_patch = (copy.patches() < policy.threads)
                     .then(|| format!("thread < {}u", copy.patches()));

@@ -11,7 +11,7 @@ use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
 use anygemm_core::internal::policy::{Aliasing, Policy};
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Target, Wgsl};
-use anygemm_core::{Activation, Layout, Precision, Problem, WeightFormat};
+use anygemm_core::{Activation, Compute, Layout, Precision, Problem, WeightFormat};
 use anygemm_shaders::{Binding, PARAMETER_WORDS, emit};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
@@ -206,6 +206,17 @@ fn kernels_for_no_optional_feature() {
 #[test]
 fn kernels_for_every_feature() {
     check(&Wgsl::full(), to_all);
+}
+
+/// The covering set has only some of these, and their pipelines differ.
+#[test]
+fn every_kernel_for_quantised_weights_is_valid() {
+    let (target, square) = (Wgsl::full(), Layout::row_major(F32, 256, 256));
+    let problem =
+        Problem::new(square, Layout::weights(WeightFormat::Q4_K, 256, 256), square).unwrap();
+    for policy in select::kernels(&target, &problem.with_compute(Compute::I8)).unwrap() {
+        validate(&target, &emit(&target, &Kernel::Product(policy)).unwrap().source);
+    }
 }
 
 #[test]

@@ -132,7 +132,7 @@ impl Steps<'_> {
                 cpp!(code, "totals.promote<{rows}, {cols}>(multiplier, args, work.site, k);");
             }
             Step::Advance => cpp!(code, "k += TILE_K, stage = {};", stage(1)),
-            Step::CopyAsync { .. } | Step::Wait { .. } => {
+            Step::CopyAsync { .. } | Step::Wait { .. } | Step::Move { .. } => {
                 unreachable!("no HIP schedule copies asynchronously")
             }
         }

@@ -83,11 +83,15 @@ pub(super) fn on_each_type(device: &Device, trial: &Trial) -> Result<()> {
 /// The first part's product takes C, and the second's must add to that. Each width of a tile holds other sums apart.
 fn split_beside_weights(device: &Device, flavour: Flavour) -> Result<()> {
     let problem = flavour.problem(Precision::F32, [70, 136, 768], LINEAR)?;
-    let trial = Trial::new(problem.with_c(problem.d())?, Fill::Random)?.scaled(-1.5, 0.5);
+    let usual = Trial::new(problem.with_c(problem.d())?, Fill::Random)?.scaled(-1.5, 0.5);
+    // Only the kernels that split must give an infinity the sign of its weight.
+    usual.run(device)?;
+    let infinite =
+        |row, col| if (row, col) == (3, 40) { f64::INFINITY } else { usual.a.at([row, col]) };
+    let trial = Trial { a: Grid::new(70, 768, infinite), ..usual };
     let mut widths = std::collections::HashSet::new();
     let mut kernels = able(device, &trial.judge.problem, &PlanOptions::new())?;
     kernels.retain(|it| it.precision == Precision::F16 && widths.insert(it.tile[1]));
-    trial.run(device)?;
     kernels.iter().try_for_each(|kernel| trial.run_with(device, &kernel.options()))
 }
 

@@ -8,7 +8,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use anygemm::internal::Stored;
-use anygemm::{Activation, DType, Description, Device, Plan, PlanOptions, Precision, Split};
+use anygemm::{
+    Activation, Compute, DType, Description, Device, Plan, PlanOptions, Precision, Split,
+};
 use anyhow::Result;
 use fastrand::Rng;
 
@@ -132,6 +134,10 @@ fn recipe(random: &mut Rng) -> Recipe {
         features.batching = pick(&[Batching::Single, batch, Batching::Grouped(GROUPS)], random);
         features.bias = pick(&BIASES, random);
         features.activation = random.bool().then(|| pick(Activation::ALL, random));
+    }
+    if random.u8(..4) == 0 {
+        let permissions = [Compute::Split, Compute::F16, Compute::Bf16, Compute::I8, Compute::Fp8];
+        features.compute = Some(pick(&permissions, random));
     }
     // The fastest paths need every matrix aligned: gapless or padded, and of round extents.
     let (spacings, extents) = match random.bool() {

@@ -50,11 +50,17 @@ pub fn cases() -> Vec<Case> {
             let check = move |device: &Device| {
                 let problem = flavour.problem(precision, size, orders)?;
                 on_each_schedule(device, &Trial::new(problem, Fill::Integers)?, to, nth < 2)?;
-                on_each_schedule(device, &Trial::new(problem, Fill::Model)?, to, false)
+                let fill = if nth % 2 == 0 { Fill::Model } else { Fill::Random };
+                on_each_schedule(device, &Trial::new(problem, fill)?, to, false)
             };
             let case = Case::new(name, precision, check);
             cases.push(if (nth, compute) == (5, Compute::I8) { case } else { case.slow() });
         }
+        let rounds = move |device: &Device| {
+            rounds_to_nearest(device, dense.problem(F32, [3, 8, 256], LINEAR)?, to)
+        };
+        cases
+            .push(Case::new(format!("compute/in-{compute}/rounds-to-nearest"), F32, rounds).slow());
         let problem = move || weights("int4").problem(F32, [6, 40, 384], LINEAR);
         let far_apart = move |device: &Device| groups_far_apart(device, problem()?);
         cases.push(
@@ -80,14 +86,23 @@ fn on_each_schedule(device: &Device, trial: &Trial, to: Precision, all: bool) ->
     Ok(())
 }
 
-/// Rows whose sizes differ by 10²⁰, an outlier that must spoil no other group, zeros, and NaN.
+/// Each group has the greatest byte, and the rest lie just below one. Against ones, what truncating loses adds up.
+fn rounds_to_nearest(device: &Device, problem: Problem, to: Precision) -> Result<()> {
+    let [top, byte] = if to == Precision::I8 { [127.0, 1.0] } else { [448.0, 256.0] };
+    let a = Grid::new(3, 256, |_, col| if col % 16 == 0 { top } else { byte * 0.999 });
+    let mut trial = Trial::of(problem, a, Grid::all(1.0));
+    trial.judge.tolerance = Tolerance::Within(256.0 * byte * 0.002);
+    on_each_schedule(device, &trial, to, false)
+}
+
+/// Rows whose sizes differ by 10²⁰, one as large as may be, an outlier that must spoil no other group, zeros, and NaN.
 fn groups_far_apart(device: &Device, problem: Problem) -> Result<()> {
     let usual = Trial::new(problem, Fill::Random)?;
     let a = Grid::new(6, 384, |row, col| match (row, col) {
         (2, 77) => 800_000.0,
         (3, 128..) | (4, _) => 0.0,
         (5, 3) => f64::NAN,
-        _ => 2_f64.powi([-50, 17, 0][row % 3]) * usual.a.at([row, col]),
+        _ => 2_f64.powi([-50, 17, 0, 110, 0, 0][row]) * usual.a.at([row, col]),
     });
     let mut trial = Trial { a, ..usual };
     trial.judge.tolerance = Tolerance::WorstCase;

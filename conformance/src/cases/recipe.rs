@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 
 use anygemm::internal::Stored;
-use anygemm::{Activation, DType, Layout, Precision, Problem};
+use anygemm::{Activation, Compute, DType, Layout, Precision, Problem};
 use anyhow::Result;
 use fastrand::Rng;
 
@@ -107,6 +107,7 @@ pub struct Features {
     pub batching: Batching,
     pub bias: Option<Bias>,
     pub activation: Option<Activation>,
+    pub compute: Option<Compute>,
 }
 
 /// What a recipe leaves open: its offsets, its pitches, and whether an odd extent may be even. A
@@ -266,7 +267,8 @@ impl Recipe {
             problem = scales.apply(problem, [a, b])?;
         }
         problem = features.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
-        Ok(problem.with_tf32(self.precision == Precision::Tf32))
+        let problem = problem.with_tf32(self.precision == Precision::Tf32);
+        Ok(features.compute.map_or(problem, |it| problem.with_compute(it)))
     }
 }
 
@@ -323,7 +325,7 @@ fn lines_in_reverse(it: Layout) -> Layout {
 impl std::fmt::Display for Recipe {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut words = vec![format!("{}-to-{}", self.precision, self.output)];
-        let Features { b, scales, batching, bias, activation } = self.features;
+        let Features { b, scales, batching, bias, activation, compute } = self.features;
         words.extend(b.map(|it| match it {
             Stored::Elements(_) => format!("mixed-{it}"),
             Stored::Packed(format) if format.sparse_type().is_some() => it.to_string(),
@@ -337,6 +339,7 @@ impl std::fmt::Display for Recipe {
         }
         words.extend(bias.map(|it| format!("bias-{it:?}")));
         words.extend(activation.map(|it| it.to_string()));
+        words.extend(compute.map(|it| format!("in-{it}")));
         for (index, name) in "abd".chars().enumerate() {
             let order = if self.col_major[index] { "col" } else { "row" };
             words.push(format!("{name}={order}-{:?}", self.spacing[index]));

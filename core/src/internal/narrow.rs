@@ -5,7 +5,7 @@
 //!
 //! Under `split`, an element is its high 11 bits and what they leave. Each copy has three such parts side by
 //! side along k, so that one product of f16 sums `low·high + high·low + high·high`. Beside quantised weights
-//! only A is split. Its two parts are then a product each, with the weights' bare codes.
+//! only A is split. Its two parts are then a product each, and the high one meets the weights' bare codes.
 
 use super::index::{Axis, Int};
 use super::instruction::Family;
@@ -96,6 +96,8 @@ pub enum Part {
     FiniteHigh,
     /// What is left of a finite element.
     Low,
+    /// The same, or an infinity or NaN. Beside weights those must meet them whole, and not their codes and mins apart.
+    Rest,
 }
 
 impl Part {
@@ -103,7 +105,7 @@ impl Part {
     pub fn of(types: &Types, along: Axis) -> &'static [Self] {
         match (types.split, (along == Axis::M) != types.transposed) {
             (false, _) => &[Self::Whole],
-            _ if types.weights.is_some() => &[Self::Low, Self::High],
+            _ if types.weights.is_some() => &[Self::Rest, Self::FiniteHigh],
             (true, true) => &[Self::Low, Self::FiniteHigh, Self::High],
             (true, false) => &[Self::FiniteHigh, Self::Low, Self::High],
         }
@@ -117,6 +119,7 @@ impl Part {
             Self::Whole => (bits, None),
             Self::High => (if_finite(bits, high, bits), None),
             Self::FiniteHigh => (if_finite(bits, high, zero), None),
+            Self::Rest => (bits, Some(if_finite(bits, high, zero))),
             Self::Low => (if_finite(bits, bits, zero), Some(if_finite(bits, high, zero))),
         }
     }

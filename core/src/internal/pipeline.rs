@@ -12,9 +12,11 @@ use crate::Schedule;
 pub enum Step {
     /// Loads a tile of A and B from global memory into one slot of registers.
     LoadGlobal { ahead: u32, slot: u32 },
+    /// Copies one slot to another.
+    Move { from: u32, to: u32 },
     /// Makes numbers of a slot that holds that tile: decodes weights, and clears what lies past k.
     Decode { ahead: u32, slot: u32 },
-    /// Stores a slot that has just been decoded into the tile's stage.
+    /// Stores a slot that has been decoded into the tile's stage.
     StoreShared { ahead: u32, slot: u32 },
     /// Starts copying one of several equal parts of a tile from global memory into its stage. The parts
     /// come in order, and are one group of copies.
@@ -80,6 +82,21 @@ impl Pipeline {
         }
     }
 
+    /// `prefetch` for a compiler that waits for all loads at once, as NVIDIA's for Vulkan does. So many `tiles` are
+    /// loaded together, as soon as those before them have moved aside. They then have as many steps in which to arrive.
+    pub fn in_bursts(slices: u32, tiles: u32) -> Self {
+        let load = |first| (0..tiles).map(move |slot| LoadGlobal { ahead: first + slot, slot });
+        let set_aside =
+            |nth| [Move { from: nth, to: tiles + nth }, Decode { ahead: nth, slot: tiles + nth }];
+        let one_tile = |slot| {
+            let store = [StoreShared { ahead: 0, slot }, Barrier];
+            store.into_iter().chain(multiply_in_turn(slices)).chain([Barrier, Advance])
+        };
+        let body = (0..tiles).flat_map(set_aside).chain(load(tiles));
+        let body = body.chain((tiles..2 * tiles).flat_map(one_tile)).collect();
+        Self { prologue: load(0).collect(), body, stages: 1, slots: 2 * tiles, sets: 1 }
+    }
+
     /// The same, but each tile is summed from zero.
     pub fn promoting(mut self) -> Self {
         let with_promote = |step| [Promote, step].into_iter().skip((step != Advance).into());
@@ -96,17 +113,6 @@ impl Pipeline {
             _ => Some(step),
         };
         self.body = self.body.into_iter().filter_map(whole).collect();
-        self
-    }
-
-    /// The same, but a slot is loaded again as soon as its tile is decoded, and before that is stored. Where
-    /// a compiler waits for all loads at once, the latest then has a whole step in which to arrive.
-    pub fn loading_early(mut self) -> Self {
-        for first in 0..self.body.len() {
-            if let [StoreShared { .. }, Barrier, LoadGlobal { .. }, ..] = self.body[first..] {
-                self.body[first..first + 3].rotate_right(1);
-            }
-        }
         self
     }
 

@@ -164,6 +164,16 @@ impl Policy {
         }
     }
 
+    /// The same tiles and stages as one that does, but with weights that are rounded to f16.
+    pub(crate) fn rounding_weights(mut self) -> Self {
+        match &mut self.mainloop {
+            Mainloop::Stepped { decoding, .. } => *decoding = Decoding::IntoFragments,
+            Mainloop::Specialised(own) => own.promotes = false,
+            Mainloop::Vector { .. } => {}
+        }
+        Self { types: Types { split: false, ..self.types }, ..self }.with_factors()
+    }
+
     /// The same kernel, for products whose k is shared out in this way.
     pub fn for_split(self, split: Split) -> Self {
         Self { partials: split != Split::None && !self.joins(), ..self }
@@ -241,8 +251,8 @@ impl Policy {
         self.tile.k / self.teams() / self.wave_tile.k
     }
 
-    /// Whether decoding weights takes most of a step, so that the next loads shouldn't wait for it.
-    pub fn loads_early(&self) -> bool {
+    /// Whether a step is so short, and its loads so small, that they go in [bursts](Pipeline::in_bursts).
+    pub fn loads_in_bursts(&self) -> bool {
         self.instruction.family == Family::Cooperative
             && self.schedule == Schedule::Prefetch
             && self.types.weights.is_some_and(|it| it.0.sparse().is_none())
@@ -251,11 +261,13 @@ impl Policy {
     /// The steps of a mainloop that has a list of them.
     pub fn pipeline(&self) -> Option<Pipeline> {
         let Mainloop::Stepped { slots, promotes, .. } = self.mainloop else { return None };
+        if self.loads_in_bursts() {
+            return Some(Pipeline::in_bursts(self.slices(), slots));
+        }
         let depth = if self.schedule == Schedule::Prefetch { slots } else { self.smem.stages };
         let pipeline = Pipeline::new(self.schedule, self.slices(), depth)?;
         // In so large a block, a thread has few copies to spread and few registers to spare.
         let pipeline = if self.threads >= 512 { pipeline.copying_at_once() } else { pipeline };
-        let pipeline = if self.loads_early() { pipeline.loading_early() } else { pipeline };
         // The scales of a quantised A's groups take the registers of a second set of fragments.
         let is_full = self.types.quantised.is_some() && self.instruction.family == Family::MmaSync;
         let pipeline = if is_full { pipeline.reading_late() } else { pipeline };

@@ -26,6 +26,9 @@ pub struct Specialised {
     /// Whether each k tile, or each group of weights, is summed from zero, and then scaled and added
     /// to the accumulators.
     pub promotes: bool,
+    /// Whether two such consumers take turns to start their products. Left alone they fall into step, and the
+    /// tensor cores are idle while both add.
+    pub takes_turns: bool,
     /// The k tiles that the producer asks into the cache, before it waits for the previous kernel.
     pub prefetched: u32,
     /// The registers in which a consumer's thread holds rounded results, to store them during its

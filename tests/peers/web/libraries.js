@@ -3,7 +3,7 @@
 //   finish()  waits for all that was queued
 //   read()    the result of the first set
 //   dispose()
-// It gives nothing if the library lacks the type.
+// It gives nothing if the library lacks the type. Beside quantised weights, each may quantise A to i8.
 
 import { openGpu, wanted } from "../../../web/dist/index.js";
 import { model } from "./onnx.js";
@@ -19,10 +19,13 @@ export async function anygemm(matrices) {
   return {
     name: matrices ? "anygemm with subgroup matrices" : "anygemm",
     isOurs: true,
-    async prepare({ dtype, m, n, k, transposed, a, b, sets }) {
+    async prepare({ dtype, m, n, k, transposed, a, b, weights, sets }) {
       if (matrices && !(dtype === "f16" && gpu.features.subgroupMatrices)) return;
-      const right = { data: b, shape: [k, n], strides: transposed ? [1, k] : [n, 1] };
-      const plans = await Promise.all(sets.map(() => gpu.plan({ data: a, shape: [m, k] }, right, { minRows: m })));
+      const upload = ({ codes, scales, group }) => gpu.uploadWeights({ codes, scales, format: { bits: 4, group }, shape: [k, n] });
+      const packed = weights ? await Promise.all(sets.map(() => upload(weights))) : [];
+      const dense = { data: b, shape: [k, n], strides: transposed ? [1, k] : [n, 1] };
+      const options = { minRows: m, compute: weights ? "i8" : "exact" };
+      const plans = await Promise.all(sets.map((set) => gpu.plan({ data: a, shape: [m, k] }, packed[set] ?? dense, options)));
       return {
         detail: plans[0].kernel.name,
         queue() {
@@ -34,7 +37,7 @@ export async function anygemm(matrices) {
         },
         finish: () => gpu.device.queue.onSubmittedWorkDone(),
         read: async () => (await plans[0].out.read()).data,
-        dispose: () => plans.forEach((plan) => plan.dispose()),
+        dispose: () => [...plans, ...packed].forEach((it) => it.dispose()),
       };
     },
   };
@@ -46,8 +49,8 @@ export async function tensorflow() {
   const backend = tf.backend();
   return {
     name: `TensorFlow.js ${tf.version_core}`,
-    prepare({ dtype, m, n, k, transposed, a, b, sets }) {
-      if (dtype !== "f32") return;
+    prepare({ dtype, m, n, k, transposed, a, b, weights, sets }) {
+      if (dtype !== "f32" || weights) return;
       const inputs = sets.map(() => [tf.tensor(a, [m, k]), tf.tensor(b, transposed ? [n, k] : [k, n])]);
       let results = [];
       return {
@@ -80,21 +83,26 @@ export async function onnxruntime(file) {
   return {
     name: `ONNX Runtime Web ${ort.env.versions.web}, ${file}`,
     async prepare(product) {
-      const { dtype, m, n, k, transposed, a, b, sets } = product;
+      const { dtype, m, n, k, transposed, a, b, weights, sets } = product;
       if (dtype === "f16" && !device.features.has("shader-f16")) return;
       const session = await ort.InferenceSession.create(model(product), options);
-      const upload = (data, dims) => {
+      const upload = (data, dims, dataType = { f32: "float32", f16: "float16" }[dtype]) => {
         const size = Math.ceil(data.byteLength / 16) * 16;
         const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC;
         const buffer = device.createBuffer({ size, usage, mappedAtCreation: true });
         new data.constructor(buffer.getMappedRange()).set(data);
         buffer.unmap();
-        return ort.Tensor.fromGpuBuffer(buffer, { dataType: { f32: "float32", f16: "float16" }[dtype], dims });
+        return ort.Tensor.fromGpuBuffer(buffer, { dataType, dims });
       };
       const feeds = {};
       for (const set of sets) {
         feeds[`a${set}`] = upload(a, [m, k]);
-        feeds[`b${set}`] = upload(b, transposed ? [n, k] : [k, n]);
+        if (weights) {
+          feeds[`b${set}`] = upload(weights.codes, [n, k / weights.group, weights.group / 2], "uint8");
+          feeds[`scales${set}`] = upload(a.constructor.from(weights.scales), [weights.scales.length]);
+        } else {
+          feeds[`b${set}`] = upload(b, transposed ? [n, k] : [k, n]);
+        }
       }
       let results = {};
       const release = () => Object.values(results).forEach((tensor) => tensor.dispose());

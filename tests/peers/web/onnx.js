@@ -4,19 +4,31 @@ const varint = (value) => (value < 128 ? [value] : [(value % 128) + 128, ...vari
 const integer = (field, value) => [...varint(field * 8), ...varint(value)];
 const message = (field, ...parts) => [...varint(field * 8 + 2), ...varint(parts.flat().length), ...parts.flat()];
 const text = (field, value) => message(field, ...new TextEncoder().encode(value));
+const attribute = (name, value) => message(5, text(1, name), integer(3, value), integer(20, 2));
 
-export function model({ dtype, m, n, k, transposed, sets }) {
-  const tensor = (field, name, dims) => {
+const ELEMENT_TYPES = { f32: 1, u8: 2, f16: 10 };
+const EXTENSIONS = "com.microsoft";
+/** The accuracy level of MatMulNBits that quantises A. */
+const IN_I8 = 4;
+
+export function model({ dtype, m, n, k, transposed, weights, sets }) {
+  const tensor = (field, name, dims, type = dtype) => {
     const shape = message(2, ...dims.map((size) => message(1, integer(1, size))));
-    return message(field, text(1, name), message(2, message(1, integer(1, { f32: 1, f16: 10 }[dtype]), shape)));
+    return message(field, text(1, name), message(2, message(1, integer(1, ELEMENT_TYPES[type]), shape)));
   };
-  const transB = message(5, text(1, "transB"), integer(3, 1), integer(20, 2));
-  const operator = transposed ? [text(4, "Gemm"), transB] : [text(4, "MatMul")];
+  // The operator, and the name, the shape and any other type of each input after A.
+  let [operator, inputs] = transposed ? [[text(4, "Gemm"), attribute("transB", 1)], [["b", [n, k]]]] : [[text(4, "MatMul")], [["b", [k, n]]]];
+  if (weights) {
+    const attributes = Object.entries({ K: k, N: n, bits: 4, block_size: weights.group, accuracy_level: IN_I8 });
+    operator = [text(4, "MatMulNBits"), text(7, EXTENSIONS), ...attributes.map((it) => attribute(...it))];
+    inputs = [["b", [n, k / weights.group, weights.group / 2], "u8"], ["scales", [weights.scales.length]]];
+  }
+  inputs.unshift(["a", [m, k]]);
   const parts = sets.flatMap((set) => [
-    message(1, text(1, `a${set}`), text(1, `b${set}`), text(2, `d${set}`), ...operator),
-    tensor(11, `a${set}`, [m, k]),
-    tensor(11, `b${set}`, transposed ? [n, k] : [k, n]),
+    message(1, ...inputs.map(([name]) => text(1, name + set)), text(2, `d${set}`), ...operator),
+    ...inputs.map(([name, ...rest]) => tensor(11, name + set, ...rest)),
     tensor(12, `d${set}`, [m, n]),
   ]);
-  return new Uint8Array([integer(1, 8), message(7, text(2, "products"), ...parts), message(8, integer(2, 17))].flat());
+  const versions = [message(8, integer(2, 17)), message(8, text(1, EXTENSIONS), integer(2, 1))];
+  return new Uint8Array([integer(1, 8), message(7, text(2, "products"), ...parts), ...versions].flat());
 }

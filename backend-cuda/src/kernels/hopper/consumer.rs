@@ -11,6 +11,7 @@ use anygemm_core::internal::staged::StagedScales;
 use super::fragments::{Kept, Weights};
 use super::join::Join;
 use super::store::Store;
+use super::turns::Turns;
 use super::wgmma::{self, Descriptor, Wgmma};
 use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP, scales};
 use crate::kernels::entries::{Entries, Terms};
@@ -26,7 +27,13 @@ const WAVE_ROWS: u32 = FRAGMENT_ROWS / WAVES_PER_GROUP;
 /// `wave` counts from the first consumer's first wave.
 pub(super) fn run<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
     let consumer = Consumer::new(block, wave);
-    if block.policy.joins() { run_once(&consumer) } else { run_persistently(&consumer) }
+    consumer.turns.iter().for_each(Turns::begin);
+    if block.policy.joins() {
+        run_once(&consumer)
+    } else {
+        run_persistently(&consumer)
+    }
+    consumer.turns.iter().for_each(Turns::end);
 }
 
 /// All that needs no input comes before the wait, since nothing later hides it.
@@ -55,18 +62,15 @@ fn run_persistently(consumer: &Consumer<'_, '_>) {
             consumer.compute(store, index, &work, tiles, || {})
         });
     } else {
-        // Barriers 1 and 2 hand over the tensor cores. They also keep a consumer from waiting on a
-        // stage that is still a lap or more away, which its parity couldn't tell.
-        let group = wave / WAVES_PER_GROUP;
-        let (mine, others) = (group + 1, ptx.u32(2) - group);
+        // Turns also keep a consumer from waiting on a stage that is still a lap or more away, which
+        // its parity couldn't tell.
+        let (group, turns) = (wave / WAVES_PER_GROUP, Turns::new(wave));
         let turn = ptx.variable(ptx.u32(0));
         block.for_each_unit(|index, work, tiles| {
             let take_turn = || {
-                ptx.emit_if(index.ne(block.first_unit), format_args!("bar.sync {mine}, 256"));
+                turns.take(index.ne(block.first_unit));
                 let more = (index + block.clusters).lt(block.job.partition.units);
-                consumer.compute(store, index, &work, tiles, || {
-                    ptx.emit_if(more, format_args!("bar.arrive {others}, 256"))
-                });
+                consumer.compute(store, index, &work, tiles, || turns.pass(more));
             };
             ptx.either(turn.eq(group), take_turn, || consumer.ring.skip(work.unit.k_tiles));
             turn.set(turn ^ 1);
@@ -81,6 +85,7 @@ struct Consumer<'b, 'k> {
     pair: Value<'k>,
     wave: Value<'k>,
     ring: Ring<'k>,
+    turns: Option<Turns<'k>>,
     /// This warpgroup's rows of A, and B, in the first stage.
     a: Left<'k>,
     b: Descriptor<'k>,
@@ -124,6 +129,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             pair,
             wave,
             ring: Ring::new(ptx, policy),
+            turns: (block.own.takes_turns && mode() > 0).then(|| Turns::new(wave)),
             a,
             b: Descriptor::new(policy.smem.b, b),
             sums: (0..policy.wave_tile.m / FRAGMENT_ROWS).map(|_| per_fragment()).collect(),
@@ -319,7 +325,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let (chunk, a): (_, Box<dyn Fn(u32) -> String>) = match self.a {
             Left::Quantised(weights) => {
                 let chunk = weights.read(stage * policy.smem.size_a());
-                (Some(chunk.clone()), Box::new(move |k| chunk.bytes(k, dtype)))
+                (Some(chunk.clone()), Box::new(move |k| chunk.bytes(k, &policy.types)))
             }
             Left::Shared(a) => (None, Box::new(move |k| a.in_stage(stage).at(0, k).to_string())),
             Left::Sparse(_) => unreachable!("no A is quantised beside sparse weights"),
@@ -424,7 +430,9 @@ impl<'b, 'k> Consumer<'b, 'k> {
     }
 
     fn start(&self, products: &[Wgmma<'k>]) {
+        self.turns.iter().for_each(|it| it.take(self.block.ptx.always()));
         wgmma::start(self.block.policy, self.b.in_stage(self.ring.stage), products);
+        self.turns.iter().for_each(|it| it.pass(self.block.ptx.always()));
     }
 }
 
@@ -435,4 +443,8 @@ pub(super) fn runs<'k>(fragment: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
         values: pair.to_vec(),
     };
     (0..).zip(sums.chunks(2)).map(run).collect()
+}
+
+fn mode() -> u32 {
+    std::env::var("AG_TURNS").map_or(1, |it| it.parse().unwrap())
 }

@@ -13,6 +13,7 @@ mod producer;
 mod ring;
 mod scales;
 mod store;
+mod turns;
 mod wgmma;
 
 use anygemm_core::internal::policy::Policy;

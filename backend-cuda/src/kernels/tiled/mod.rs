@@ -247,6 +247,7 @@ impl<'m, 'k> Mainloop<'m, 'k> {
             }
             Step::Multiply { set } => self.multiplier.multiply(set as usize),
             Step::Hint(_) => {}
+            Step::Move { .. } => unreachable!("no PTX policy has {step:?}"),
             Step::Advance => {
                 self.stage.set(wrap(self.stage + 1, self.policy.smem.stages));
                 self.tiles_left.set(self.tiles_left - 1);

@@ -207,6 +207,7 @@ impl Space<'_> {
         let variants = &INPUTS[row[INPUT]];
         let (precision, b, scales) = variants[row[VARIANT] % variants.len()];
         let features = Features {
+            compute: None,
             b: (!b.is_empty()).then(|| b.parse::<Stored>().expect("the table's names parse")),
             scales,
             batching: BATCHINGS[row[BATCHING]],

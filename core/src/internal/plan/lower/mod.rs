@@ -57,6 +57,8 @@ pub(crate) struct Lowering<'a> {
     /// Bytes of workspace: the most that may be used, and those that the current piece uses.
     allowed: u64,
     used: u64,
+    /// Those of the piece's that hold sorted or converted copies: of the kernel's A, and of its B.
+    converted: [u64; 2],
     /// Whether `kernels` are those of a plan that has been made. Then the lowering makes do with those.
     planned: bool,
     /// What the passes' kernels are indices into.
@@ -77,8 +79,9 @@ impl<'a> Lowering<'a> {
     ) -> Self {
         let product = Product::new(&launch.problem, launch.alpha, launch.beta, launch.c_is_d());
         let mut product = if choice.swapped { product.swapped() } else { product };
+        // The first product of a split A rounds the weights, whatever its kernel's types say.
         if let Some((_, along)) = choice.policy.types.weights
-            && !choice.policy.types.takes(Slot::scale(along))
+            && !(choice.policy.types.takes(Slot::scale(along)) || choice.policy.types.split)
         {
             product.extras.set(Slot::scale(along), None);
         }
@@ -90,6 +93,7 @@ impl<'a> Lowering<'a> {
             product,
             allowed,
             used: 0,
+            converted: [0; 2],
             planned: false,
             kernels: Cow::default(),
             workspace: 0,
@@ -112,16 +116,10 @@ impl<'a> Lowering<'a> {
     ) -> Result<(), Refusal> {
         product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
         self.check_output(&product.d, policy.d)?;
-        if let Some([from, order]) = product.unsorted.take() {
-            let sorted = self.copy(from, Some(order), false)?;
-            if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
-        }
-        for along in [Axis::M, Axis::N].into_iter().filter(|&it| policy.types.narrowed[it as usize])
-        {
-            self.narrow(&mut product, along)?;
-        }
-        if let Some(quantised) = policy.types.quantised {
-            self.quantise(&mut product, quantised)?;
+        for along in [Axis::M, Axis::N] {
+            let before = self.used;
+            self.convert(&mut product, along)?;
+            self.converted[along as usize] = self.used - before;
         }
         if policy.types.unrounded_weights().is_none() || product.size().k == 0 {
             return self.tiles(product, policy, place);

@@ -41,8 +41,23 @@ impl Copied {
 }
 
 impl Lowering<'_> {
-    /// Replaces the input whose lines count this axis with a rounded copy, and gives the product its scales.
-    pub(super) fn narrow(&mut self, product: &mut Product, along: Axis) -> Result<(), Refusal> {
+    /// Gives the input whose lines count this axis the order and the type that the kernel takes.
+    pub(super) fn convert(&mut self, product: &mut Product, along: Axis) -> Result<(), Refusal> {
+        let types = self.choice.policy.types;
+        let is_a = along == types.rows_axis();
+        if let Some([from, order]) = product.unsorted.take_if(|_| is_a) {
+            let sorted = self.copy(from, Some(order), false)?;
+            if self.choice.swapped { product.b = sorted.transposed() } else { product.a = sorted }
+        }
+        match types.quantised {
+            Some(quantised) if is_a => self.quantise(product, quantised),
+            _ if types.narrowed[along as usize] => self.narrow(product, along),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces that input with a rounded copy, and gives the product its scales.
+    fn narrow(&mut self, product: &mut Product, along: Axis) -> Result<(), Refusal> {
         let (types, shape, major) =
             (self.choice.policy.types, product.d.layout, placed(product, along).major());
         let Some(copied @ Copied { from, to, all_rows, .. }) = self.replace(product, along)? else {
@@ -70,11 +85,7 @@ impl Lowering<'_> {
 
     /// Replaces the problem's A with a quantised copy. The product gets the entries of its groups as a matrix
     /// that lies as A does: the kernel's m by entries, or entries by its n.
-    pub(super) fn quantise(
-        &mut self,
-        product: &mut Product,
-        quantised: Quantised,
-    ) -> Result<(), Refusal> {
+    fn quantise(&mut self, product: &mut Product, quantised: Quantised) -> Result<(), Refusal> {
         let types = self.choice.policy.types;
         let along = types.rows_axis();
         let Some(copied @ Copied { from, to, all_rows, .. }) = self.replace(product, along)? else {
@@ -130,8 +141,8 @@ impl Lowering<'_> {
     }
 }
 
-/// The two products of quantised weights with the copy of a split A. The low part's goes to D with any C,
-/// and the high part's adds to that, with the bias and the activation.
+/// The two products of quantised weights with the copy of a split A. The low part's goes to D with any C. It is
+/// so small that its weights may be rounded. The high part's adds to that, with the bias and the activation.
 pub(super) fn each_part(whole: Product, policy: Policy) -> [(Product, Policy); 2] {
     let (types, along) = (policy.types, policy.types.rows_axis());
     let part = |nth: usize| {
@@ -145,12 +156,15 @@ pub(super) fn each_part(whole: Product, policy: Policy) -> [(Product, Policy); 2
         }
         product
     };
-    let (mut low, mut early) = (part(0), Types { activation: None, ..types });
+    let (mut low, mut early) = (part(0), policy.rounding_weights());
     low.extras.set(Slot::Bias, None);
-    early.lines.set(Slot::Bias, None);
-    let high = Product { c: Some(whole.d), beta: 1.0, ..part(1) };
+    early.types.lines.set(Slot::Bias, None);
+    early.types.activation = None;
+    let mut high = Product { c: Some(whole.d), beta: 1.0, ..part(1) };
+    high.extras =
+        high.extras.iter().filter(|it| types.takes(it.0)).map(|(slot, &it)| (slot, it)).collect();
     let late = Policy { types: Types { c: Some(types.d), ..types }, c: policy.d, ..policy };
-    [(low, Policy { types: early, ..policy }), (high, late)]
+    [(low, early), (high, late)]
 }
 
 fn placed(product: &Product, along: Axis) -> Placed {

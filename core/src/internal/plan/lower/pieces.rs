@@ -115,7 +115,14 @@ impl Lowering<'_> {
                 (policy.types.d, policy.d) = (wide, by_elements);
             }
         }
-        self.multiply(piece, policy, place)
+        self.multiply(piece, policy, place)?;
+        // A smaller launch may be cut less, so a plan has room for the copies of whole inputs.
+        let counts = piece_counts(whole, size).map(u64::from);
+        let shares = [M, N].map(|axis| counts[OUTER] * counts[INNER] * counts[axis] * counts[K]);
+        let more =
+            self.converted.into_iter().zip(shares).map(|(bytes, shares)| bytes * (shares - 1));
+        self.workspace = self.workspace.max((self.used + more.sum::<u64>()).min(self.allowed));
+        Ok(())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised};
 use crate::internal::staged::StagedScales;
 use crate::internal::target::Target;
 use crate::internal::types::Types;
-use crate::{Schedule, SmemLayout};
+use crate::{DType, Schedule, SmemLayout};
 
 /// Of a consumer thread's 240 registers, what is left for sums.
 const MOST_ACCUMULATORS: u32 = 192;
@@ -99,6 +99,18 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     policies
 }
 
+/// The kernels for a quantised A. A bare code is an fp8 as it lies, while a signed one takes five instructions to make.
+pub(super) fn of_bytes(target: &Target, operands: &Operands) -> Vec<Policy> {
+    let mut types = operands.types;
+    if let Some((quantised, (packing, _))) = types.quantised.as_mut().zip(types.weights)
+        && types.a == DType::Fp8
+        && !packing.has_offsets()
+    {
+        quantised.centre = packing.centre();
+    }
+    policies(target, &Operands { types, ..*operands })
+}
+
 /// Whether a consumer can hold its sums. With promotion, one instruction's need registers beside the accumulators.
 fn has_registers(policy @ Policy { types, tile, .. }: &Policy, own: Specialised) -> bool {
     let apart = groups_apart(types);
@@ -162,8 +174,16 @@ fn policy(
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
     let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };
-    let mut own =
-        Specialised { cluster: [1, 1], consumers, pairs, promotes, prefetched: 0, held_registers };
+    let takes_turns = types.split && packing.is_none() && schedule == Schedule::Cooperative;
+    let mut own = Specialised {
+        cluster: [1, 1],
+        consumers,
+        pairs,
+        promotes,
+        takes_turns,
+        prefetched: 0,
+        held_registers,
+    };
     // `wgmma` transposes only 16-bit types.
     let load = |operand| vectors(operands, operand, types.a.size() == 2 && packing.is_none());
     let (a, b) = (load(operands.a), load(operands.b));

@@ -36,8 +36,8 @@ crate::internal::select::coefficients::coefficients! {
     matrix_latency = 675.0,
     /// The same for the `vector` schedule.
     vector_latency = 517.0,
-    /// The same for cooperative matrices of quantised weights, which are loaded early.
-    early_latency = 675.0,
+    /// The same for cooperative matrices of quantised weights, which are loaded in bursts.
+    burst_latency = 675.0,
     /// What it adds if they all come from memory.
     miss_latency = 356.0,
     /// What each row of A that comes from memory adds under the `vector` schedule.
@@ -141,7 +141,7 @@ crate::internal::select::coefficients::coefficients! {
     /// The same if it multiplies cooperative matrices.
     matrix_registers = 97.7,
     /// The same if those are of quantised weights.
-    early_registers = 97.7,
+    burst_registers = 97.7,
     /// The same if it scales the groups of a quantised A.
     group_registers = 50.0,
 

@@ -220,7 +220,8 @@ impl Job<'_> {
         let once = bytes(tiled.product.a.layout) + bytes(tiled.product.b.layout);
         let readers_of_a = tiled.product.size().n.div_ceil(policy.tile.n).max(1);
         let missed_rows = f64::from(policy.tile.m) / f64::from(readers_of_a);
-        let of_matrices = if policy.loads_early() { fit.early_latency } else { fit.matrix_latency };
+        let of_matrices =
+            if policy.loads_in_bursts() { fit.burst_latency } else { fit.matrix_latency };
         let latency = self.by_kind(fit.latency, of_matrices, fit.vector_latency)
             + (once / (fetched * steps)).min(1.0) * fit.miss_latency
             + when(self.is_vector(), missed_rows * fit.row_miss_latency);

@@ -78,7 +78,8 @@ pub(super) fn resident(fit: &Coefficients, policy: &Policy) -> (u32, f64) {
     }
     let unrolled = fit.unrolled_registers + when(policy.partials, fit.partial_registers);
     let per_word = fit.load_registers + when(unrolls_stores(policy), unrolled);
-    let of_matrices = if policy.loads_early() { fit.early_registers } else { fit.matrix_registers };
+    let of_matrices =
+        if policy.loads_in_bursts() { fit.burst_registers } else { fit.matrix_registers };
     let registers = f64::from(sum_words(policy))
         + f64::from(load_words(policy)) * per_word
         + when(policy.schedule == Schedule::DoubleBuffer, fit.double_buffer_registers)

@@ -29,7 +29,7 @@ const FEW_ROWS: &[([u32; 2], u32)] =
     &[([1, 4], 4), ([2, 4], 4), ([4, 4], 4), ([4, 4], 8), ([8, 4], 4), ([8, 4], 8)];
 
 /// The same with a whole chunk for a thread, which then reads each record once.
-const CHUNK_ROWS: &[([u32; 2], u32)] = &[([1, 4], 4), ([4, 4], 8), ([8, 4], 4), ([8, 4], 8)];
+const CHUNK_ROWS: &[([u32; 2], u32)] = &[([2, 4], 8), ([4, 4], 8)];
 
 pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     let types = operands.types;

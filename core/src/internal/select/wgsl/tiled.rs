@@ -64,19 +64,18 @@ const BY_WAVES: &[Row] = &[
     prefetch(1, [16, 128], 256, [16, 16]),
 ];
 
-/// More for quantised weights, whose loads are so small that more tiles must be in flight.
+/// More for quantised weights. In these small blocks, one decodes while another multiplies.
 const WEIGHTS_BY_WAVES: &[Row] = &[
-    prefetch(1, [128, 64], 128, [64, 32]),
-    prefetch(1, [64, 128], 64, [64, 32]),
-    prefetch(1, [32, 128], 128, [32, 32]),
-    prefetch(1, [32, 128], 256, [32, 16]),
-    prefetch(1, [32, 64], 128, [32, 16]),
-    prefetch(1, [32, 32], 256, [16, 16]),
-    prefetch(1, [16, 64], 128, [16, 16]),
-    prefetch(1, [16, 32], 256, [16, 16]),
-    prefetch(1, [16, 32], 128, [16, 16]),
-    prefetch(1, [16, 128], 128, [16, 16]),
+    prefetch(BURST, [64, 32], 128, [32, 32]),
+    prefetch(BURST, [32, 128], 128, [32, 32]),
+    prefetch(BURST, [32, 64], 128, [32, 16]),
+    prefetch(BURST, [32, 32], 128, [32, 16]),
+    prefetch(BURST, [16, 64], 128, [16, 16]),
+    prefetch(BURST, [16, 32], 128, [16, 16]),
 ];
+
+/// The tiles of quantised weights that are loaded together. On an H100, four are no faster.
+const BURST: u32 = 2;
 
 /// The wave that tiles are laid out for. Any other size gives the same results.
 const USUAL_WAVE: u32 = 32;
@@ -115,14 +114,14 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         let adds = matches!(target.arch, Arch::Wgsl(it) if !it.compiler.is_a_browsers());
         let suits =
             |row: &&Row| !operands.types.split || (adds && row.part[0] * row.part[1] <= 64 * 32);
-        let more = if operands.types.weights.is_some() && operands.types.sparse().is_none() {
-            WEIGHTS_BY_WAVES
-        } else {
-            &[]
+        let has_weights = operands.types.weights.is_some() && operands.types.sparse().is_none();
+        let more = if has_weights { WEIGHTS_BY_WAVES } else { &[] };
+        let suited = |&row: &Row| match row.schedule {
+            Schedule::Prefetch if has_weights => trial(Row { slots: BURST, ..row }),
+            _ => row,
         };
-        rows.extend(
-            BY_WAVES.iter().chain(more).filter(suits).map(|row| (by_waves, row.scaled(by_waves))),
-        );
+        let each = BY_WAVES.iter().chain(more).filter(suits).map(suited);
+        rows.extend(each.map(|row| (by_waves, row.scaled(by_waves))));
     }
     let mut policies = Vec::new();
     for (instruction, row) in rows {
@@ -278,4 +277,19 @@ fn wave_smem(instruction: Instruction, row: Row, layout: SmemLayout, loads: [Acc
     let tile = SmemTile::plain(accumulator, [shape.m, shape.n], VECTOR_BYTES);
     let buffers = (row.tile[0] / row.part[0]) * (row.tile[1] / row.part[1]);
     Smem { staging: Some(Staging { tile, buffers }), ..Smem::new(a, b, stages(row)) }
+}
+
+fn trial(mut row: Row) -> Row {
+    let name = format!("{}x{}x{}", row.tile[0], row.tile[1], row.depth_bytes / 2);
+    let list = std::env::var("AG_DOUBLE").unwrap_or_default();
+    if list == "all" || list.split(',').any(|it| it == name) {
+        let mut axis = usize::from(row.part[0] >= row.part[1]);
+        if row.part[axis] == row.tile[axis] {
+            axis = 1 - axis;
+        }
+        if row.part[axis] < 64 {
+            row.part[axis] = (2 * row.part[axis]).min(row.tile[axis]);
+        }
+    }
+    row
 }
