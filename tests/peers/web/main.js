@@ -88,12 +88,24 @@ async function compare(libraries, product) {
   }
 }
 
+/** Leaves every library only the features that stable browsers ship. */
+function hideExperimentalFeatures() {
+  const { get } = Object.getOwnPropertyDescriptor(GPUAdapter.prototype, "features");
+  Object.defineProperty(GPUAdapter.prototype, "features", {
+    get() {
+      return new Set([...get.call(this)].filter((name) => !name.includes("experimental")));
+    },
+  });
+}
+
 try {
+  const query = new URLSearchParams(location.search);
+  if (query.has("stable")) hideExperimentalFeatures();
   const { info } = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
   say(`${info.vendor} ${info.architecture} ${info.description}, ${navigator.userAgent}`);
   const libraries = [await anygemm(false), await anygemm(true), await tensorflow()];
   for (const file of ["ort.min.mjs", "ort.webgpu.min.mjs"]) libraries.push(await onnxruntime(file));
-  for (const text of (new URLSearchParams(location.search).get("cases") ?? CASES).split(",")) {
+  for (const text of (query.get("cases") ?? CASES).split(",")) {
     const [dtype, sizes, isQuantised] = text.split(":");
     const [m, n, k] = sizes.split("x").map(Number);
     const [a, { b, weights }] = [random(dtype, m * k), isQuantised ? int4(k * n) : { b: random(dtype, k * n) }];

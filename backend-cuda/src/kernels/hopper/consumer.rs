@@ -129,7 +129,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
             pair,
             wave,
             ring: Ring::new(ptx, policy),
-            turns: (block.own.takes_turns && mode() > 0).then(|| Turns::new(wave)),
+            turns: block.own.takes_turns.then(|| Turns::new(wave)),
             a,
             b: Descriptor::new(policy.smem.b, b),
             sums: (0..policy.wave_tile.m / FRAGMENT_ROWS).map(|_| per_fragment()).collect(),
@@ -443,8 +443,4 @@ pub(super) fn runs<'k>(fragment: u32, sums: &[Value<'k>]) -> Vec<Run<'k>> {
         values: pair.to_vec(),
     };
     (0..).zip(sums.chunks(2)).map(run).collect()
-}
-
-fn mode() -> u32 {
-    std::env::var("AG_TURNS").map_or(1, |it| it.parse().unwrap())
 }

@@ -174,6 +174,7 @@ fn policy(
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
     let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };
+    // On an H100 turns take a ninth off a split product, and slow down those of fp8.
     let takes_turns = types.split && packing.is_none() && schedule == Schedule::Cooperative;
     let mut own = Specialised {
         cluster: [1, 1],

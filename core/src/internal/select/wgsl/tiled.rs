@@ -117,7 +117,7 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         let has_weights = operands.types.weights.is_some() && operands.types.sparse().is_none();
         let more = if has_weights { WEIGHTS_BY_WAVES } else { &[] };
         let suited = |&row: &Row| match row.schedule {
-            Schedule::Prefetch if has_weights => trial(Row { slots: BURST, ..row }),
+            Schedule::Prefetch if has_weights => row.for_weights(),
             _ => row,
         };
         let each = BY_WAVES.iter().chain(more).filter(suits).map(suited);
@@ -161,6 +161,15 @@ fn matrix_instruction(target: &Target, types: &Types) -> Option<Instruction> {
 }
 
 impl Row {
+    /// The same for quantised weights. Their deep, narrow tiles are faster in half as many waves, whose patches are deeper.
+    fn for_weights(self) -> Self {
+        let ([rows, cols], mut part) = (self.tile, self.part);
+        if self.depth_bytes > 128 && cols <= 64 {
+            part[usize::from(part[0] >= part[1] || part[0] == rows)] *= 2;
+        }
+        Self { slots: BURST, part, ..self }
+    }
+
     fn scaled(&self, instruction: Instruction) -> Self {
         let Shape { m, n, k } = instruction.shape;
         let scale = |[rows, cols]: [u32; 2]| [rows * m / 16, cols * n / 16];
@@ -277,19 +286,4 @@ fn wave_smem(instruction: Instruction, row: Row, layout: SmemLayout, loads: [Acc
     let tile = SmemTile::plain(accumulator, [shape.m, shape.n], VECTOR_BYTES);
     let buffers = (row.tile[0] / row.part[0]) * (row.tile[1] / row.part[1]);
     Smem { staging: Some(Staging { tile, buffers }), ..Smem::new(a, b, stages(row)) }
-}
-
-fn trial(mut row: Row) -> Row {
-    let name = format!("{}x{}x{}", row.tile[0], row.tile[1], row.depth_bytes / 2);
-    let list = std::env::var("AG_DOUBLE").unwrap_or_default();
-    if list == "all" || list.split(',').any(|it| it == name) {
-        let mut axis = usize::from(row.part[0] >= row.part[1]);
-        if row.part[axis] == row.tile[axis] {
-            axis = 1 - axis;
-        }
-        if row.part[axis] < 64 {
-            row.part[axis] = (2 * row.part[axis]).min(row.tile[axis]);
-        }
-    }
-    row
 }
