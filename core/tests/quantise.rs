@@ -18,7 +18,7 @@ fn is_offered(target: &Target, problem: Problem, options: &PlanOptions) -> bool 
 #[test]
 fn the_copy_has_each_k_once_and_in_its_own_span() {
     for span in [1, 16, 32] {
-        let quantised = Quantised { group: 32, span, centre: 0 };
+        let quantised = Quantised { group: 32, span };
         let mut ks: Vec<u32> = (0..128).map(|position| quantised.k_at(position)).collect();
         assert!((0..).zip(&ks).all(|(position, k)| position / span == k / span));
         ks.sort_unstable();

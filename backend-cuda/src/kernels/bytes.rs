@@ -2,12 +2,11 @@
 //!
 //! A byte is a power of two times its code's value less the centre, whichever is cheapest to make. An i8 has the
 //! code in its top bits, where flipping the sign bit subtracts the centre. An fp8 has a sign and a size, and its
-//! codes from 0 to 16 are that many times its least value. So it is cheapest if it keeps the centre.
+//! codes from 0 to 16 are that many times its least value.
 
 use anygemm_core::DType;
 use anygemm_core::internal::decode::Join;
 use anygemm_core::internal::packing::{Packing, VECTOR_BYTES, Values};
-use anygemm_core::internal::types::Types;
 
 use super::lookup;
 use super::weights::joined;
@@ -19,11 +18,10 @@ const SIGN: u32 = 0x80;
 /// A lane's word in the vector of bytes that starts at `k` in a chunk. `word` gives its word in each line.
 pub fn at<'k>(
     packing: &Packing,
-    types: &Types,
+    dtype: DType,
     k: u32,
     word: impl Fn(u32) -> Value<'k>,
 ) -> Value<'k> {
-    let dtype = types.a;
     // A word of nibbles has some of two vectors.
     let (first, nth) = (k - k % (2 * VECTOR_BYTES), k / VECTOR_BYTES % 2);
     if let Some(table) = packing.table() {
@@ -35,7 +33,7 @@ pub fn at<'k>(
         };
         return low.permute(high, bytes);
     }
-    let vector = |k: u32| centred(packing, types, k / VECTOR_BYTES, &word);
+    let vector = |k: u32| centred(packing, dtype, k / VECTOR_BYTES, &word);
     match packing.regroups_bytes() {
         true => {
             vector(first).permute(vector(first + VECTOR_BYTES), [0, 4, 2, 6].map(|it| it + nth))
@@ -60,15 +58,14 @@ fn lift(packing: &Packing, dtype: DType) -> u32 {
 /// The word of the `nth` vector, as its joins leave it.
 fn centred<'k>(
     packing: &Packing,
-    types: &Types,
+    dtype: DType,
     nth: u32,
     word: impl Fn(u32) -> Value<'k>,
 ) -> Value<'k> {
-    let kept = types.quantised.map_or(0, |it| it.centre);
-    let (centre, lift) = (packing.centre() - kept, lift(packing, types.a));
+    let (centre, lift) = (packing.centre(), lift(packing, dtype));
     let lifted = |it: Join| Join { up: it.up + lift as i32, mask: it.mask << lift, ..it };
     let codes = joined(packing.byte_joins(nth).map(lifted), word);
-    match types.a {
+    match dtype {
         _ if centre == 0 => codes,
         DType::I8 => codes ^ codes.ptx.resident(SIGN * EACH_BYTE),
         _ => {

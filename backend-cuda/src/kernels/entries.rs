@@ -24,8 +24,6 @@ pub struct Entries<'k> {
     /// The axis that counts those rows, and by each one's place its scale, and its sum if that is needed.
     along: Axis,
     rows: BTreeMap<u32, Vec<Value<'k>>>,
-    /// Whether those sums take away the centre of the weights' codes.
-    centres: bool,
 }
 
 impl<'k> Entries<'k> {
@@ -50,7 +48,7 @@ impl<'k> Entries<'k> {
                 rows.extend((place..).zip(words.chunks(staged.words as usize).map(Vec::from)));
             }
         }
-        Self { along, rows, centres: staged.centres }
+        Self { along, rows }
     }
 
     /// Adds the group's `terms` to the `sums` that have the same places. For each row of the tile, `weights` gives
@@ -66,10 +64,6 @@ impl<'k> Entries<'k> {
             let weights = weights(sums.at[0]);
             for ((at, &sum), &term) in sums.places().zip(&sums.values).zip(&terms.values) {
                 let entries = &self.rows[&at[self.along as usize]];
-                if let Some([scale, _]) = weights.filter(|_| self.centres) {
-                    sum.accumulate(term.mul_add(entries[0], entries[1]), scale);
-                    continue;
-                }
                 sum.accumulate(kind.scaled(term, weights.map(|it| it[0])), entries[0]);
                 if let Some(([_, offset], &of_a)) = weights.zip(entries.get(1)) {
                     sum.accumulate(offset, of_a);

@@ -48,7 +48,6 @@ pub fn kernel<'k>(quantise: &Quantise, copy: &Copy<'k>) {
 
     let (scale, bytes) = (peak * peak.number(1.0 / top), Quantised::ENTRIES * DType::F32.size());
     let sum = scale * ptx.over_lanes(sum, 0..lanes.ilog2(), |x, y| x + y);
-    let sum = quantise.sum_factor().map_or(sum, |it| sum * sum.number(it));
     let leads = exists & (index % lanes).eq(0);
     Address::global(entries + (index / lanes).wide() * bytes).store(&[scale, sum], bytes, leads);
 }

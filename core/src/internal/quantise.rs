@@ -27,9 +27,6 @@ pub struct Quantised {
     pub group: u32,
     /// The k among which the bytes are shuffled: 32, 16, or 1 beside a dense B. A row is a whole number of them.
     pub span: u32,
-    /// If the weights' bytes keep their [centre](Packing::centre), that code, and else zero. Each group's sum is then
-    /// stored times minus that byte, and one multiply-add both scales a group's products and takes the centre away.
-    pub centre: u32,
 }
 
 impl Quantised {
@@ -61,9 +58,9 @@ pub fn permitted(problem: &Problem) -> Option<Types> {
     let types = problem.types();
     let quantised = match types.weights {
         Some((packing, _)) if packing.has_codes_in(to) => {
-            Quantised { group: packing.group, span: packing.byte_span(), centre: 0 }
+            Quantised { group: packing.group, span: packing.byte_span() }
         }
-        None if types.b == to => Quantised { group: CHUNK, span: 1, centre: 0 },
+        None if types.b == to => Quantised { group: CHUNK, span: 1 },
         _ => return None,
     };
     // The scales of the groups take the place of any that A has.
@@ -116,7 +113,7 @@ impl Packing {
     /// How to make the `nth` vector of a chunk's codes, a byte each, from the same words of each field's vector.
     pub fn byte_joins(&self, nth: u32) -> impl Iterator<Item = Join> + Clone + use<> {
         let span = if self.bits < 8 { 2 * VECTOR_BYTES } else { VECTOR_BYTES };
-        let k = Quantised { group: self.group, span, centre: 0 }.k_at(nth * VECTOR_BYTES);
+        let k = Quantised { group: self.group, span }.k_at(nth * VECTOR_BYTES);
         self.fields().map(move |field| {
             let [line, _, bit] = field.place(k);
             let mask = (((1 << field.bits) - 1) << field.lowest) * 0x0101_0101;
@@ -181,11 +178,6 @@ impl Quantise {
         let [least, infinity, nan] = [f32::MIN_POSITIVE * 512.0, f32::INFINITY, f32::NAN]
             .map(|it| largest.constant(it.to_bits()));
         largest.if_below(infinity, largest.if_below(least, least, largest), nan)
-    }
-
-    /// What a group's sum is stored times, if the weights keep their [centre](Quantised::centre).
-    pub fn sum_factor(&self) -> Option<f64> {
-        (self.quantised.centre > 0).then(|| -self.to.decode(self.quantised.centre.into()))
     }
 
     /// The greatest value of a byte.

@@ -64,22 +64,20 @@ pub struct StagedScales {
     pub blocks: [Option<u32>; 2],
     /// The k that share one.
     pub group: u32,
-    /// The f32 of each. Where weights have offsets or keep their centre, the sum of A's group follows its scale.
+    /// The f32 of each. Where weights have offsets, the sum of A's group follows its scale.
     pub words: u32,
-    pub centres: bool,
     tile: Shape,
 }
 
 impl StagedScales {
     pub fn of(types: &Types, tile: Shape) -> Option<Self> {
-        let Some(Quantised { group, centre, .. }) = types.quantised else {
+        let Some(Quantised { group, .. }) = types.quantised else {
             let blocks = types.scale_blocks?.map(Some);
-            return Some(Self { blocks, group: SCALE_BLOCK, words: 1, centres: false, tile });
+            return Some(Self { blocks, group: SCALE_BLOCK, words: 1, tile });
         };
         let blocks = [Axis::M, Axis::N].map(|axis| (axis == types.rows_axis()).then_some(1));
         let has_offsets = types.weights.is_some_and(|(packing, _)| packing.has_offsets());
-        let words = if has_offsets || centre > 0 { Quantised::ENTRIES } else { 1 };
-        Some(Self { blocks, group, words, centres: centre > 0, tile })
+        Some(Self { blocks, group, words: if has_offsets { Quantised::ENTRIES } else { 1 }, tile })
     }
 
     /// Each axis that has scales, and the rows or columns that share one.

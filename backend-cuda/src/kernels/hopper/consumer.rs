@@ -1,25 +1,20 @@
 //! The warpgroups that multiply.
 
-use std::ops::Range;
-
 use anygemm_core::Schedule;
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
-use anygemm_core::internal::packing::{CHUNK, Shift};
 use anygemm_core::internal::specialised::{PAIR_WAVES, Specialised};
-use anygemm_core::internal::staged::StagedScales;
 
 use super::fragments::{Kept, Weights};
 use super::join::Join;
 use super::store::Store;
 use super::turns::Turns;
 use super::wgmma::{self, Descriptor, Wgmma};
-use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP, scales};
-use crate::kernels::entries::{Entries, Terms};
+use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP, groups, scales};
 use crate::kernels::epilogue::{Run, finish};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::promote;
 use crate::kernels::site::{Site, Tiles};
-use crate::kernels::weights::{Group, inverse};
+use crate::kernels::weights::inverse;
 use crate::ptx::{Address, Type, Value};
 
 const WAVE_ROWS: u32 = FRAGMENT_ROWS / WAVES_PER_GROUP;
@@ -79,25 +74,25 @@ fn run_persistently(consumer: &Consumer<'_, '_>) {
     store.drain();
 }
 
-struct Consumer<'b, 'k> {
-    block: &'b Block<'b, 'k>,
+pub(super) struct Consumer<'b, 'k> {
+    pub block: &'b Block<'b, 'k>,
     /// The wave's pair of consumers, and its index in that pair.
-    pair: Value<'k>,
+    pub pair: Value<'k>,
     wave: Value<'k>,
-    ring: Ring<'k>,
+    pub ring: Ring<'k>,
     turns: Option<Turns<'k>>,
     /// This warpgroup's rows of A, and B, in the first stage.
-    a: Left<'k>,
+    pub a: Left<'k>,
     b: Descriptor<'k>,
     /// The accumulators of each fragment.
-    sums: Vec<Vec<Value<'k>>>,
+    pub sums: Vec<Vec<Value<'k>>>,
     /// The row and column of the thread's first accumulator, in the cluster's tile.
     in_tile: [Value<'k>; 2],
 }
 
 /// Where `wgmma` finds its A.
 #[derive(Clone, Copy)]
-enum Left<'k> {
+pub(super) enum Left<'k> {
     Shared(Descriptor<'k>),
     /// In registers, once it is decoded.
     Quantised(Weights<'k>),
@@ -257,124 +252,27 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let (block @ Block { ptx, policy, .. }, ring) = (self.block, &self.ring);
         let first = [0, 1].map(|axis| self.in_tile[axis] - block.corner()[axis]);
         let terms = ptx.registers(Type::F32, self.sums[0].len() as u32);
-        let entries = policy.types.quantised.and(StagedScales::of(&policy.types, policy.tile));
         ptx.count(ptx.u32(0), work.unit.k_tiles, ptx.u32(1), |k_tile| {
             ring.wait_until_full();
             let factors = scales::read(block, ring.stage, first, &self.runs());
-            match (entries, self.a) {
-                (Some(entries), _) => self.promote_bytes(entries, first),
-                (None, Left::Quantised(weights)) => self.promote_groups(weights),
-                _ => {
-                    for (fragment, sums) in (0..).zip(&self.sums) {
-                        self.multiply(
-                            self.a,
-                            vec![(fragment, &terms)],
-                            work.unit.first_k_tile + k_tile,
-                            !ptx.always(),
-                        );
-                        self.wait(fragment as usize + 1 == self.sums.len());
-                        promote(&runs(fragment, sums), &runs(fragment, &terms), factors.as_ref());
-                    }
+            if policy.types.quantised.is_some() {
+                groups::sum_bytes(self, first);
+            } else if let Left::Quantised(weights) = self.a {
+                groups::sum_codes(self, weights);
+            } else {
+                for (fragment, sums) in (0..).zip(&self.sums) {
+                    let k_tile = work.unit.first_k_tile + k_tile;
+                    self.multiply(self.a, vec![(fragment, &terms)], k_tile, !ptx.always());
+                    self.wait(fragment as usize + 1 == self.sums.len());
+                    promote(&runs(fragment, sums), &runs(fragment, &terms), factors.as_ref());
                 }
             }
             ring.advance();
         });
     }
 
-    /// Multiplies the bare codes of the current stage, which are exact, and scales the sums of each
-    /// group. Mins are a second product, of their lower level.
-    fn promote_groups(&self, weights: Weights<'k>) {
-        let (policy, packing) = (self.block.policy, weights.packing);
-        let (chunk, dtype) = (weights.read(self.ring.stage * policy.smem.size_a()), policy.types.a);
-        // The terms of so much k fit in registers.
-        let depth = Specialised::scaled_depth(packing.group);
-        for first in (0..CHUNK).step_by(depth as usize) {
-            let (mut products, mut scaled) = (Vec::new(), Vec::new());
-            // Sums each `run` of k apart, to be multiplied by a `scale`.
-            let mut add =
-                |run: u32, scale: fn(&Group<'k>) -> Value<'k>, a: &dyn Fn(u32) -> String| {
-                    for start in (first..first + depth).step_by(run as usize) {
-                        let terms = self.sum_apart(start..start + run, a, &mut products);
-                        scaled.push((terms, chunk.groups(start).each_ref().map(scale)));
-                    }
-                };
-            add(packing.group, Group::scale, &|k| {
-                chunk.fragment(k, |group, codes| group.unscaled_pair(codes, dtype))
-            });
-            if packing.shift == Shift::Min {
-                add(depth, Group::min_scale, &|k| {
-                    chunk.fragment(k, |group, _| group.min_pair(dtype))
-                });
-            }
-            self.start(&products);
-            self.wait(first + depth == CHUNK);
-            for (terms, scales) in scaled {
-                for (index, (sum, term)) in self.sums[0].iter().zip(terms).enumerate() {
-                    sum.accumulate(term, scales[index / 2 % 2]);
-                }
-            }
-        }
-    }
-
-    /// Multiplies the bytes of a quantised A in the current stage, and scales the sums of each group. The
-    /// thread's are those from `in_tile` on.
-    fn promote_bytes(&self, staged: StagedScales, in_tile: [Value<'k>; 2]) {
-        let (block @ Block { policy, .. }, stage, sums) =
-            (self.block, self.ring.stage, self.runs());
-        let (dtype, group) = (policy.types.a, staged.group);
-        let (chunk, a): (_, Box<dyn Fn(u32) -> String>) = match self.a {
-            Left::Quantised(weights) => {
-                let chunk = weights.read(stage * policy.smem.size_a());
-                (Some(chunk.clone()), Box::new(move |k| chunk.bytes(k, &policy.types)))
-            }
-            Left::Shared(a) => (None, Box::new(move |k| a.in_stage(stage).at(0, k).to_string())),
-            Left::Sparse(_) => unreachable!("no A is quantised beside sparse weights"),
-        };
-        let of_other_pair = self.pair * (CHUNK / group * staged.group_bytes() / staged.bytes());
-        let entries =
-            scales::address(block, staged, stage, policy.types.rows_axis(), of_other_pair);
-        let kind = if dtype.is_integer() { Terms::Integers } else { Terms::Floats };
-        let depth = Specialised::scaled_depth(group);
-        for first in (0..CHUNK).step_by(depth as usize) {
-            let (starts, mut products) =
-                ((first..first + depth).step_by(group as usize), Vec::new());
-            let terms = starts.clone().map(|k| self.sum_apart(k..k + group, &a, &mut products));
-            let terms: Vec<_> = terms.collect();
-            self.start(&products);
-            // The products hide these reads, and the decoding of the weights' scales.
-            let read = |k: u32| {
-                let of_a = entries.plus(k / group * staged.group_bytes());
-                let of_weights = chunk.as_ref().map(|it| it.groups(k).map(|it| it.of_bytes(dtype)));
-                (Entries::read(staged, of_a, in_tile, &sums), of_weights)
-            };
-            let scales: Vec<_> = starts.map(read).collect();
-            self.wait(first + depth == CHUNK);
-            for (terms, (of_a, of_weights)) in terms.iter().zip(scales) {
-                let of_row = |row| of_weights.map(|columns| columns[usize::from(row > 0)]);
-                of_a.promote(&sums, &runs(0, terms), kind, of_row);
-            }
-        }
-    }
-
-    /// Lists the `products` that sum a `run` of k from zero, with operands from `a`, and gives the registers of that sum.
-    fn sum_apart(
-        &self,
-        run: Range<u32>,
-        a: &dyn Fn(u32) -> String,
-        products: &mut Vec<Wgmma<'k>>,
-    ) -> Vec<Value<'k>> {
-        let Block { ptx, policy, .. } = self.block;
-        let terms =
-            ptx.registers(Type::of(policy.instruction.accumulator), self.sums[0].len() as u32);
-        products.extend(run.clone().step_by(policy.wave_tile.k as usize).map(|k| {
-            let keep = ptx.constant(Type::Pred, (k > run.start).into());
-            Wgmma { sums: terms.clone(), a: a(k), metadata: None, k, keep }
-        }));
-        terms
-    }
-
     /// Waits for all products, and releases the current stage if they were its `last`.
-    fn wait(&self, last: bool) {
+    pub fn wait(&self, last: bool) {
         self.block.ptx.wgmma_wait(0);
         if last {
             self.ring.release(self.ring.stage, self.block.ptx.always());
@@ -429,7 +327,7 @@ impl<'b, 'k> Consumer<'b, 'k> {
         }
     }
 
-    fn start(&self, products: &[Wgmma<'k>]) {
+    pub fn start(&self, products: &[Wgmma<'k>]) {
         self.turns.iter().for_each(|it| it.take(self.block.ptx.always()));
         wgmma::start(self.block.policy, self.b.in_stage(self.ring.stage), products);
         self.turns.iter().for_each(|it| it.pass(self.block.ptx.always()));

@@ -8,6 +8,7 @@
 
 mod consumer;
 mod fragments;
+mod groups;
 mod join;
 mod producer;
 mod ring;

@@ -5,11 +5,11 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use anygemm_core::DType;
 use anygemm_core::internal::packing::{CHUNK, Shift, VECTOR_BYTES, VECTOR_WORDS};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::RUN;
 use anygemm_core::internal::staged::{StagedChunk, column};
-use anygemm_core::internal::types::Types;
 
 use super::fragments::{BLOCK_ROWS, Blocks, blocks};
 use crate::kernels::bytes;
@@ -20,7 +20,7 @@ use crate::ptx::{Address, Type, Value};
 /// A wave's columns of the weights, of which a lane has a run.
 pub struct Unpacker<'k> {
     chunk: StagedChunk,
-    types: Types,
+    dtype: DType,
     slice_depth: u32,
     /// Whether fragments have the bare codes.
     pub is_bare: bool,
@@ -65,7 +65,7 @@ impl<'k> Unpacker<'k> {
         };
         Self {
             chunk,
-            types: policy.types,
+            dtype,
             slice_depth,
             is_bare,
             vector: start + chunk.vector(first + column(lane / BLOCK_ROWS, lane % BLOCK_ROWS)),
@@ -90,7 +90,7 @@ impl<'k> Unpacker<'k> {
         for (nth, row) in self.sets[0].weights.iter().enumerate() {
             for (k, four) in (slice * self.slice_depth..).step_by(VECTOR_BYTES as usize).zip(row) {
                 let word = |line| self.word(stage, nth, line);
-                four.set(bytes::at(&self.chunk.packing, &self.types, k, word));
+                four.set(bytes::at(&self.chunk.packing, self.dtype, k, word));
             }
         }
     }
@@ -98,7 +98,7 @@ impl<'k> Unpacker<'k> {
     /// The scale and the offset of a slice's bytes, in each of the lane's columns.
     pub fn scales_of_bytes(&self, stage: Value<'k>, slice: u32) -> Vec<[Value<'k>; 2]> {
         let group = |nth| self.group(stage, nth, slice * self.slice_depth);
-        (0..RUN as usize).map(|nth| group(nth).of_bytes(self.types.a)).collect()
+        (0..RUN as usize).map(|nth| group(nth).of_bytes(self.dtype)).collect()
     }
 
     pub fn read(&self, stage: Value<'k>, slice: u32, set: usize) {
@@ -111,12 +111,12 @@ impl<'k> Unpacker<'k> {
         for (nth, row) in weights.iter().enumerate() {
             let group = |k| self.group(stage, nth, k);
             for (k, pair) in
-                (first_k..).step_by((VECTOR_BYTES / self.types.a.size()) as usize).zip(row)
+                (first_k..).step_by((VECTOR_BYTES / self.dtype.size()) as usize).zip(row)
             {
                 let codes = codes_at(&self.chunk.packing, k, |line, _| self.word(stage, nth, line));
                 pair.set(match self.is_bare {
-                    true => group(k).unscaled_pair(codes, self.types.a),
-                    false => group(k).pair(codes, self.types.a),
+                    true => group(k).unscaled_pair(codes, self.dtype),
+                    false => group(k).pair(codes, self.dtype),
                 });
             }
             let [ends_group, ends_chunk] = self.starts(slice + 1);
@@ -124,7 +124,7 @@ impl<'k> Unpacker<'k> {
                 scales[0][nth].set(group(first_k).scale());
             }
             if let Some(mins) = mins {
-                mins[nth].iter().for_each(|pair| pair.set(group(first_k).min_pair(self.types.a)));
+                mins[nth].iter().for_each(|pair| pair.set(group(first_k).min_pair(self.dtype)));
                 if ends_chunk {
                     scales[1][nth].set(group(first_k).min_scale());
                 }

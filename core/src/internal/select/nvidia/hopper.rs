@@ -11,7 +11,7 @@ use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised};
 use crate::internal::staged::StagedScales;
 use crate::internal::target::Target;
 use crate::internal::types::Types;
-use crate::{DType, Schedule, SmemLayout};
+use crate::{Schedule, SmemLayout};
 
 /// Of a consumer thread's 240 registers, what is left for sums.
 const MOST_ACCUMULATORS: u32 = 192;
@@ -97,18 +97,6 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         policies.extend(widths.iter().map(small).filter(fits).map(|it| it.0).filter(suits_scales));
     }
     policies
-}
-
-/// The kernels for a quantised A. A bare code is an fp8 as it lies, while a signed one takes five instructions to make.
-pub(super) fn of_bytes(target: &Target, operands: &Operands) -> Vec<Policy> {
-    let mut types = operands.types;
-    if let Some((quantised, (packing, _))) = types.quantised.as_mut().zip(types.weights)
-        && types.a == DType::Fp8
-        && !packing.has_offsets()
-    {
-        quantised.centre = packing.centre();
-    }
-    policies(target, &Operands { types, ..*operands })
 }
 
 /// Whether a consumer can hold its sums. With promotion, one instruction's need registers beside the accumulators.

@@ -35,7 +35,7 @@ impl Catalogue for Sm {
     }
 
     fn quantised(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
-        [hopper::of_bytes(target, operands), tiled::of_bytes(target, operands)].concat()
+        [hopper::policies(target, operands), tiled::of_bytes(target, operands)].concat()
     }
 
     fn model(&self) -> Model {

@@ -6,183 +6,183 @@
 
 crate::internal::select::coefficients::coefficients! {
     /// A dispatch and the barrier after it.
-    dispatch_us = 3.58,
+    dispatch_us = 3.54,
     /// The same for a repack.
-    repack_us = 3.04,
+    repack_us = 2.82,
     /// The same for a pass that narrows an input, with its wait for each row's largest value.
-    narrow_us = 5.0,
+    narrow_us = 4.88,
     /// The same for one that quantises A.
-    quantise_us = 3.8,
+    quantise_us = 4.0,
     /// The same for a reduce pass.
-    reduce_us = 3.4,
+    reduce_us = 3.37,
     /// The speed of a kernel's traffic over memory's peak. The cache serves a part of it.
-    memory_efficiency = 1.18,
+    memory_efficiency = 1.08,
     /// The bytes that pass through memory for each that a repack copies.
-    repack_traffic = 1.53,
+    repack_traffic = 1.36,
     /// The same for a pass that narrows or quantises.
-    convert_traffic = 2.0,
+    convert_traffic = 3.96,
     /// The same for each byte of partial sums, as it is written.
-    partial_traffic = 1.2,
+    partial_traffic = 1.06,
     /// The same as a reduce pass reads it.
-    reduce_traffic = 0.285,
+    reduce_traffic = 0.348,
     /// Cycles for each slot that its threads add in turn.
-    reduce_slot_cycles = 87.5,
+    reduce_slot_cycles = 94.2,
     /// Cycles for each element of D that it stores singly.
-    reduce_single_cycles = 3.29,
+    reduce_single_cycles = 2.37,
 
     /// Cycles from a step's loads to their results, if the L2 cache has them.
-    latency = 707.0,
+    latency = 743.0,
     /// The same for cooperative matrices.
-    matrix_latency = 675.0,
+    matrix_latency = 706.0,
     /// The same for the `vector` schedule.
-    vector_latency = 517.0,
+    vector_latency = 516.0,
     /// The same for cooperative matrices of quantised weights, which are loaded in bursts.
-    burst_latency = 675.0,
+    burst_latency = 201.0,
     /// What it adds if they all come from memory.
-    miss_latency = 356.0,
+    miss_latency = 338.0,
     /// What each row of A that comes from memory adds under the `vector` schedule.
-    row_miss_latency = 58.1,
+    row_miss_latency = 62.0,
     /// The share of the latency that stays in the open where partial sums are stored without a loop.
     /// The compiler then has no registers to spare, and moves loads down to their uses.
-    sunk_loads = 1.1,
+    sunk_loads = 1.02,
     /// Bytes a cycle that a unit brings from the L2 cache to its threads.
-    cache_bytes = 16.7,
+    cache_bytes = 17.1,
     /// The same for cooperative matrices.
-    matrix_cache_bytes = 35.8,
+    matrix_cache_bytes = 34.5,
     /// The same for the `vector` schedule.
-    vector_cache_bytes = 104.0,
+    vector_cache_bytes = 103.0,
     /// The share of that schedule's A that the first cache doesn't have.
-    uncached_a = 0.0387,
+    uncached_a = 0.0268,
 
     /// Cycles that a kernel takes for each of its FMAs'.
     per_fma = 1.01,
     /// The same for cooperative matrices.
-    per_matrix = 0.116,
+    per_matrix = 0.0943,
     /// The same for the `vector` schedule.
-    vector_per_fma = 1.52,
+    vector_per_fma = 1.6,
     /// The same for the dot products of bytes.
-    per_dot = 1.05,
+    per_dot = 1.04,
     /// The same for those of a quantised A.
-    per_group_dot = 1.1,
+    per_group_dot = 0.637,
     /// The same under the `vector` schedule.
-    vector_per_group_dot = 1.1,
+    vector_per_group_dot = 0.571,
     /// The instructions that scale the sum of each of its groups.
-    group_scaling = 5.0,
+    group_scaling = 3.43,
     /// What reading a thread's factor costs, in multiply-adds.
-    factor_read = 0.0753,
+    factor_read = 0.0739,
     /// The same for a row or a column of a wave's fragments.
-    fragment_read = 171.0,
+    fragment_read = 230.0,
     /// The same for the `vector` schedule, whose factors come from global memory and may need widening.
-    vector_factor_read = 0.245,
+    vector_factor_read = 0.236,
     /// The same for a thread's bytes of a quantised A and of its weights, in a tile.
-    byte_read = 1.0,
+    byte_read = 0.85,
     /// Cycles for each thread's addresses and branches in a step.
-    step_cycles = 0.065,
+    step_cycles = 0.056,
     /// The same for cooperative matrices.
-    matrix_step_cycles = 0.513,
+    matrix_step_cycles = 0.211,
     /// Cycles for each of a thread's loads of a vector.
-    load_cycles = 0.0242,
+    load_cycles = 0.0263,
     /// The same for a single element.
-    gather_cycles = 0.047,
+    gather_cycles = 0.0476,
     /// The same for either under the `vector` schedule.
-    vector_load_cycles = 0.122,
+    vector_load_cycles = 0.128,
     /// The same for a vector of a quantised A, with its scale and sum.
-    vector_byte_load_cycles = 0.122,
+    vector_byte_load_cycles = 0.0832,
     /// Cycles for each line of a tile that a step loads, however short it is.
-    line_cycles = 0.146,
+    line_cycles = 0.116,
     /// The same for cooperative matrices.
-    matrix_line_cycles = 1.29,
+    matrix_line_cycles = 1.63,
     /// Cycles for each element that is transposed on its way to shared memory.
-    transposing_cycles = 0.15,
+    transposing_cycles = 0.156,
     /// Cycles for each that is stored there with a bank conflict.
     conflict_cycles = 0.035,
     /// Cycles for each narrow element that is widened on that way.
-    widening_cycles = 0.0358,
+    widening_cycles = 0.0324,
     /// Cycles for which a block waits at a step's barriers, with one stage.
-    barrier_cycles = 26.4,
+    barrier_cycles = 21.6,
     /// The same for cooperative matrices.
-    matrix_barrier_cycles = 44.8,
+    matrix_barrier_cycles = 26.5,
     /// The threads that keep a unit busy. A block that has fewer takes longer by itself.
-    saturating_threads = 68.5,
+    saturating_threads = 71.4,
     /// The same for cooperative matrices.
-    matrix_saturating_threads = 183.0,
+    matrix_saturating_threads = 166.0,
     /// The same for the `vector` schedule.
-    vector_saturating_threads = 33.2,
+    vector_saturating_threads = 32.9,
 
     /// Instructions that load a code and turn it into a weight.
-    decoding = 27.1,
+    decoding = 28.5,
     /// The same for cooperative matrices, whose tiles are deeper.
-    matrix_decoding = 5.0,
+    matrix_decoding = 4.13,
     /// Their instructions for a column's scales and addresses in each patch.
-    matrix_patch = 50.0,
+    matrix_patch = 59.9,
     /// Those that turn a code into a byte for a quantised A, in a tile.
-    byte_decoding = 3.0,
+    byte_decoding = 2.49,
     /// Those for each weight in a kernel that streams them, and scales their sums instead.
-    streamed_decoding = 1.7,
+    streamed_decoding = 1.94,
     /// Its instructions for a column's scales and addresses in each part.
-    streamed_part = 77.3,
+    streamed_part = 85.6,
     /// The first of those two beside a quantised A.
-    streamed_byte_decoding = 0.5,
+    streamed_byte_decoding = 0.818,
     /// The second.
-    streamed_byte_part = 60.0,
+    streamed_byte_part = 35.8,
     /// Its instructions for each element of sparse weights.
-    streamed_sparse = 8.57,
+    streamed_sparse = 8.54,
     /// What a thread costs that has no weights to decode, as a share of one that has.
-    idle_decoding = 0.385,
+    idle_decoding = 0.393,
 
     /// The registers that a thread takes for each word that it has in flight, with its address.
-    load_registers = 0.216,
+    load_registers = 0.271,
     /// What that grows by if the thread's sums are stored without a loop.
-    unrolled_registers = 0.183,
+    unrolled_registers = 0.108,
     /// What it grows by again if those are partial sums.
-    partial_registers = 2.7,
+    partial_registers = 2.68,
     /// What a thread takes besides under `double-buffer`.
-    double_buffer_registers = 55.0,
+    double_buffer_registers = 55.7,
     /// The same if it multiplies cooperative matrices.
-    matrix_registers = 97.7,
+    matrix_registers = 92.5,
     /// The same if those are of quantised weights.
-    burst_registers = 97.7,
+    burst_registers = 93.1,
     /// The same if it scales the groups of a quantised A.
-    group_registers = 50.0,
+    group_registers = 39.9,
 
     /// Cycles to start a thread.
-    thread_cycles = 0.0377,
+    thread_cycles = 0.0336,
     /// Cycles for which a block waits, from its start to its first step and after its last.
-    start_cycles = 574.0,
+    start_cycles = 668.0,
     /// The same for cooperative matrices.
-    matrix_start_cycles = 1370.0,
+    matrix_start_cycles = 1490.0,
     /// The same for the `vector` schedule.
-    vector_start_cycles = 463.0,
+    vector_start_cycles = 594.0,
     /// Cycles for which it waits at each of a thread's sums in the epilogue.
-    store_latency = 48.2,
+    store_latency = 43.9,
     /// The same at each of a wave's cooperative matrices.
-    staging_latency = 396.0,
+    staging_latency = 490.0,
     /// The same at each sum of a thread under the `vector` schedule.
-    vector_sum_latency = 8.36,
+    vector_sum_latency = 14.1,
     /// Cycles to finish an element of D.
-    store_cycles = 0.0753,
+    store_cycles = 0.0888,
     /// The same from cooperative matrices, which pass through shared memory.
-    staged_store_cycles = 0.25,
+    staged_store_cycles = 0.195,
     /// The same for their partial sums.
-    staged_partial_cycles = 0.125,
+    staged_partial_cycles = 0.0789,
     /// What storing single elements adds, where threads multiply tiles.
-    single_store_cycles = 0.81,
+    single_store_cycles = 0.798,
     /// The same where sums pass through shared memory, and leave it in rows.
-    staged_single_cycles = 0.0961,
+    staged_single_cycles = 0.133,
     /// What the first grows by if a thread's elements are neighbours in D, so that a wave writes each
     /// sector several times.
-    gapped_store_cycles = 0.124,
+    gapped_store_cycles = 0.102,
     /// The same from cooperative matrices.
-    staged_gapped_cycles = 0.605,
+    staged_gapped_cycles = 0.618,
     /// Cycles for each sum that a thread of the `vector` kernel adds up with the others'.
-    vector_sum_cycles = 0.287,
+    vector_sum_cycles = 0.246,
     /// The share of that kernel's blocks that start as soon as another ends, and not in rounds.
-    vector_drift = 0.665,
+    vector_drift = 0.613,
     /// How far a partial round comes to cost what a full one does. A unit whose blocks end together
     /// takes as many new ones, and leaves other units none.
-    bunching = 0.0494,
+    bunching = 0.0465,
     /// The same if threads store their sums without a loop.
-    unrolled_bunching = 0.119,
+    unrolled_bunching = 0.102,
     /// The same for cooperative matrices.
-    matrix_bunching = 0.28,
+    matrix_bunching = 0.488,
 }

@@ -132,8 +132,8 @@ impl Job<'_> {
             && packing.bits <= 4
             && !packing.has_two_levels()
             && packing.table().is_none();
-        let is_bare = types.quantised.is_some_and(|it| it.centre == packing.centre());
-        let is_masked = packing.table().is_none() && (instruction.a.is_integer() || is_bare);
+        let is_masked =
+            packing.table().is_none() && (instruction.a.is_integer() || packing.bits == 8);
         let instructions = match packing.bits {
             _ if types.quantised.is_some() => {
                 let codes = if is_masked { self.fit.masked_bytes } else { self.fit.made_bytes };
