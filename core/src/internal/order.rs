@@ -150,6 +150,11 @@ impl Partition<u32> {
         self.steps / self.span
     }
 
+    /// Whether the tail's workers start anywhere along k, so that each may have two units.
+    pub const fn is_streamed(&self) -> bool {
+        self.units > self.whole + self.workers
+    }
+
     /// The blocks that share each tile under split-K.
     pub const fn slices(&self) -> u32 {
         self.span / self.share

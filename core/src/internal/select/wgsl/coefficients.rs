@@ -8,181 +8,177 @@ crate::internal::select::coefficients::coefficients! {
     /// A dispatch and the barrier after it.
     dispatch_us = 3.54,
     /// The same for a repack.
-    repack_us = 2.82,
+    repack_us = 2.8,
     /// The same for a pass that narrows an input, with its wait for each row's largest value.
-    narrow_us = 4.88,
+    narrow_us = 4.87,
     /// The same for one that quantises A.
-    quantise_us = 4.0,
+    quantise_us = 3.94,
     /// The same for a reduce pass.
-    reduce_us = 3.37,
+    reduce_us = 3.35,
     /// The speed of a kernel's traffic over memory's peak. The cache serves a part of it.
-    memory_efficiency = 1.08,
+    memory_efficiency = 1.09,
     /// The bytes that pass through memory for each that a repack copies.
-    repack_traffic = 1.36,
+    repack_traffic = 1.32,
     /// The same for a pass that narrows or quantises.
-    convert_traffic = 3.96,
+    convert_traffic = 4.19,
     /// The same for each byte of partial sums, as it is written.
-    partial_traffic = 1.06,
+    partial_traffic = 0.962,
     /// The same as a reduce pass reads it.
-    reduce_traffic = 0.348,
+    reduce_traffic = 0.391,
     /// Cycles for each slot that its threads add in turn.
-    reduce_slot_cycles = 94.2,
+    reduce_slot_cycles = 94.4,
     /// Cycles for each element of D that it stores singly.
-    reduce_single_cycles = 2.37,
+    reduce_single_cycles = 2.35,
 
     /// Cycles from a step's loads to their results, if the L2 cache has them.
-    latency = 743.0,
+    latency = 741.0,
     /// The same for cooperative matrices.
-    matrix_latency = 706.0,
+    matrix_latency = 713.0,
     /// The same for the `vector` schedule.
-    vector_latency = 516.0,
+    vector_latency = 512.0,
     /// The same for cooperative matrices of quantised weights, which are loaded in bursts.
-    burst_latency = 201.0,
+    burst_latency = 157.0,
     /// What it adds if they all come from memory.
-    miss_latency = 338.0,
+    miss_latency = 336.0,
     /// What each row of A that comes from memory adds under the `vector` schedule.
-    row_miss_latency = 62.0,
+    row_miss_latency = 61.4,
     /// The share of the latency that stays in the open where partial sums are stored without a loop.
     /// The compiler then has no registers to spare, and moves loads down to their uses.
-    sunk_loads = 1.02,
+    sunk_loads = 1.0,
     /// Bytes a cycle that a unit brings from the L2 cache to its threads.
-    cache_bytes = 17.1,
+    cache_bytes = 17.4,
     /// The same for cooperative matrices.
     matrix_cache_bytes = 34.5,
     /// The same for the `vector` schedule.
-    vector_cache_bytes = 103.0,
+    vector_cache_bytes = 102.0,
     /// The share of that schedule's A that the first cache doesn't have.
-    uncached_a = 0.0268,
+    uncached_a = 0.0223,
 
     /// Cycles that a kernel takes for each of its FMAs'.
-    per_fma = 1.01,
+    per_fma = 1.0,
     /// The same for cooperative matrices.
-    per_matrix = 0.0943,
+    per_matrix = 0.0857,
     /// The same for the `vector` schedule.
-    vector_per_fma = 1.6,
+    vector_per_fma = 1.57,
     /// The same for the dot products of bytes.
-    per_dot = 1.04,
-    /// The same for those of a quantised A.
-    per_group_dot = 0.637,
-    /// The same under the `vector` schedule.
-    vector_per_group_dot = 0.571,
-    /// The instructions that scale the sum of each of its groups.
-    group_scaling = 3.43,
+    per_dot = 0.949,
+    /// The same for those of a quantised A under the `vector` schedule.
+    vector_per_group_dot = 0.482,
     /// What reading a thread's factor costs, in multiply-adds.
-    factor_read = 0.0739,
+    factor_read = 0.0771,
     /// The same for a row or a column of a wave's fragments.
-    fragment_read = 230.0,
+    fragment_read = 258.0,
     /// The same for the `vector` schedule, whose factors come from global memory and may need widening.
-    vector_factor_read = 0.236,
+    vector_factor_read = 0.234,
     /// The same for a thread's bytes of a quantised A and of its weights, in a tile.
-    byte_read = 0.85,
+    byte_read = 0.48,
     /// Cycles for each thread's addresses and branches in a step.
-    step_cycles = 0.056,
+    step_cycles = 0.0518,
     /// The same for cooperative matrices.
-    matrix_step_cycles = 0.211,
+    matrix_step_cycles = 0.169,
     /// Cycles for each of a thread's loads of a vector.
-    load_cycles = 0.0263,
+    load_cycles = 0.0271,
     /// The same for a single element.
-    gather_cycles = 0.0476,
+    gather_cycles = 0.0481,
     /// The same for either under the `vector` schedule.
-    vector_load_cycles = 0.128,
+    vector_load_cycles = 0.13,
     /// The same for a vector of a quantised A, with its scale and sum.
-    vector_byte_load_cycles = 0.0832,
+    vector_byte_load_cycles = 0.0749,
     /// Cycles for each line of a tile that a step loads, however short it is.
-    line_cycles = 0.116,
+    line_cycles = 0.105,
     /// The same for cooperative matrices.
-    matrix_line_cycles = 1.63,
+    matrix_line_cycles = 1.66,
     /// Cycles for each element that is transposed on its way to shared memory.
-    transposing_cycles = 0.156,
+    transposing_cycles = 0.158,
     /// Cycles for each that is stored there with a bank conflict.
     conflict_cycles = 0.035,
     /// Cycles for each narrow element that is widened on that way.
-    widening_cycles = 0.0324,
+    widening_cycles = 0.0306,
     /// Cycles for which a block waits at a step's barriers, with one stage.
-    barrier_cycles = 21.6,
+    barrier_cycles = 19.6,
     /// The same for cooperative matrices.
-    matrix_barrier_cycles = 26.5,
+    matrix_barrier_cycles = 22.9,
     /// The threads that keep a unit busy. A block that has fewer takes longer by itself.
-    saturating_threads = 71.4,
+    saturating_threads = 71.7,
     /// The same for cooperative matrices.
-    matrix_saturating_threads = 166.0,
+    matrix_saturating_threads = 165.0,
     /// The same for the `vector` schedule.
-    vector_saturating_threads = 32.9,
+    vector_saturating_threads = 32.5,
 
     /// Instructions that load a code and turn it into a weight.
     decoding = 28.5,
     /// The same for cooperative matrices, whose tiles are deeper.
-    matrix_decoding = 4.13,
+    matrix_decoding = 4.24,
     /// Their instructions for a column's scales and addresses in each patch.
-    matrix_patch = 59.9,
+    matrix_patch = 62.2,
     /// Those that turn a code into a byte for a quantised A, in a tile.
-    byte_decoding = 2.49,
+    byte_decoding = 1.54,
     /// Those for each weight in a kernel that streams them, and scales their sums instead.
-    streamed_decoding = 1.94,
+    streamed_decoding = 1.96,
     /// Its instructions for a column's scales and addresses in each part.
-    streamed_part = 85.6,
+    streamed_part = 86.6,
     /// The first of those two beside a quantised A.
-    streamed_byte_decoding = 0.818,
+    streamed_byte_decoding = 1.06,
     /// The second.
-    streamed_byte_part = 35.8,
+    streamed_byte_part = 32.1,
     /// Its instructions for each element of sparse weights.
-    streamed_sparse = 8.54,
+    streamed_sparse = 8.77,
     /// What a thread costs that has no weights to decode, as a share of one that has.
-    idle_decoding = 0.393,
+    idle_decoding = 0.392,
 
     /// The registers that a thread takes for each word that it has in flight, with its address.
-    load_registers = 0.271,
+    load_registers = 0.315,
     /// What that grows by if the thread's sums are stored without a loop.
-    unrolled_registers = 0.108,
+    unrolled_registers = 0.0876,
     /// What it grows by again if those are partial sums.
-    partial_registers = 2.68,
+    partial_registers = 2.67,
     /// What a thread takes besides under `double-buffer`.
     double_buffer_registers = 55.7,
     /// The same if it multiplies cooperative matrices.
-    matrix_registers = 92.5,
+    matrix_registers = 90.8,
     /// The same if those are of quantised weights.
-    burst_registers = 93.1,
+    burst_registers = 91.2,
     /// The same if it scales the groups of a quantised A.
-    group_registers = 39.9,
+    group_registers = 35.1,
 
     /// Cycles to start a thread.
-    thread_cycles = 0.0336,
+    thread_cycles = 0.0316,
     /// Cycles for which a block waits, from its start to its first step and after its last.
-    start_cycles = 668.0,
+    start_cycles = 681.0,
     /// The same for cooperative matrices.
     matrix_start_cycles = 1490.0,
     /// The same for the `vector` schedule.
-    vector_start_cycles = 594.0,
+    vector_start_cycles = 568.0,
     /// Cycles for which it waits at each of a thread's sums in the epilogue.
-    store_latency = 43.9,
+    store_latency = 43.2,
     /// The same at each of a wave's cooperative matrices.
-    staging_latency = 490.0,
+    staging_latency = 515.0,
     /// The same at each sum of a thread under the `vector` schedule.
-    vector_sum_latency = 14.1,
+    vector_sum_latency = 17.0,
     /// Cycles to finish an element of D.
-    store_cycles = 0.0888,
+    store_cycles = 0.0923,
     /// The same from cooperative matrices, which pass through shared memory.
-    staged_store_cycles = 0.195,
+    staged_store_cycles = 0.172,
     /// The same for their partial sums.
-    staged_partial_cycles = 0.0789,
+    staged_partial_cycles = 0.0657,
     /// What storing single elements adds, where threads multiply tiles.
-    single_store_cycles = 0.798,
+    single_store_cycles = 0.791,
     /// The same where sums pass through shared memory, and leave it in rows.
-    staged_single_cycles = 0.133,
+    staged_single_cycles = 0.136,
     /// What the first grows by if a thread's elements are neighbours in D, so that a wave writes each
     /// sector several times.
-    gapped_store_cycles = 0.102,
+    gapped_store_cycles = 0.0943,
     /// The same from cooperative matrices.
-    staged_gapped_cycles = 0.618,
+    staged_gapped_cycles = 0.617,
     /// Cycles for each sum that a thread of the `vector` kernel adds up with the others'.
-    vector_sum_cycles = 0.246,
+    vector_sum_cycles = 0.241,
     /// The share of that kernel's blocks that start as soon as another ends, and not in rounds.
-    vector_drift = 0.613,
+    vector_drift = 0.584,
     /// How far a partial round comes to cost what a full one does. A unit whose blocks end together
     /// takes as many new ones, and leaves other units none.
-    bunching = 0.0465,
+    bunching = 0.0449,
     /// The same if threads store their sums without a loop.
-    unrolled_bunching = 0.102,
+    unrolled_bunching = 0.0986,
     /// The same for cooperative matrices.
-    matrix_bunching = 0.488,
+    matrix_bunching = 0.556,
 }

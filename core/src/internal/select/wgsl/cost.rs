@@ -26,6 +26,9 @@ const SPREAD_TRAFFIC: f64 = 1.15;
 const MOST_CACHE_BYTES: f64 = 32.0;
 /// Instructions of one thread that a unit issues in a cycle.
 const ISSUE_RATE: f64 = 128.0;
+/// The issue slots that scale a group's sum: a conversion, which takes three, and one for each operand's scale.
+/// It isn't fitted, since the timed card leaves large products to its cooperative matrices.
+const GROUP_SCALING: f64 = 5.0;
 
 pub(super) fn microseconds(
     class: Class,
@@ -250,8 +253,8 @@ impl Job<'_> {
         let (rate, per_peak) = match (policy.instruction.family, policy.instruction.a) {
             (Family::Cooperative, DType::F16) => (peaks.matrix[0], fit.per_matrix),
             // Four products in an instruction, which issues at half the rate.
-            (Family::Dot4, _) if self.has_bytes() => {
-                (2 * peaks.fma[0], self.by_kind(fit.per_group_dot, 0.0, fit.vector_per_group_dot))
+            (Family::Dot4, _) if self.has_bytes() && self.is_vector() => {
+                (2 * peaks.fma[0], fit.vector_per_group_dot)
             }
             (Family::Dot4, _) => (2 * peaks.fma[0], fit.per_dot),
             (_, DType::F64) => (peaks.fma[1], per_fma),
@@ -274,7 +277,7 @@ impl Job<'_> {
         let Policy { types, tile, .. } = *self.policy;
         let Some(Quantised { group, .. }) = types.quantised else { return 0.0 };
         let offsets = when(types.weights.is_some_and(|it| it.0.has_offsets()), 1.0);
-        tile.volume() / f64::from(group) * (self.fit.group_scaling + offsets) / ISSUE_RATE
+        tile.volume() / f64::from(group) * (GROUP_SCALING + offsets) / ISSUE_RATE
     }
 
     /// The cycles in which a step loads A, which is operand 0, or B, and the bytes that it fetches.

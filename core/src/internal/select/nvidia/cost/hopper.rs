@@ -40,7 +40,7 @@ pub(super) fn persistent(job: &Job<'_>, own: Specialised) -> f64 {
     let mainloop = slowest([job.in_us(busy), streaming, ring.clipping()], 4);
 
     // Nothing hides the first loads, nor the last tile's way out.
-    let last = match (is_split, partition.units > partition.whole + partition.workers) {
+    let last = match (is_split, partition.is_streamed()) {
         (false, _) => fit.last_epilogue * epilogue,
         (true, false) => fit.partial_cycles * job.elements(),
         (true, true) => fit.streamed_partial_cycles * job.elements(),
@@ -84,7 +84,9 @@ pub(super) fn joined(job: &Job<'_>, own: Specialised) -> f64 {
         f64::from(blocks) * job.units() / f64::from(CLUSTERED_BLOCKS[0][0])
     };
     let (rounds, running) = ((blocks / room(per_unit)).ceil(), blocks.min(room(per_unit)));
-    let neighbours = if running > room(1) { 2.0 } else { 1.0 };
+    // Blocks that start early go where the last kernel left room, so some pair up though the card isn't full.
+    let paired = when(per_unit > 1, fit.early_pairing * (running / room(1) - fit.unpaired_share));
+    let neighbours = if running > room(1) { 2.0 } else { 1.0 + paired.clamp(0.0, 1.0) };
     let step = ring.step(running, neighbours, rounds * job.steps());
 
     let (slices, area) = (f64::from(slices), f64::from(policy.tile.m * policy.tile.n));

@@ -101,6 +101,13 @@ impl Job<'_> {
         if partition.tail() > 0 { partition.share } else { partition.k_tiles }.into()
     }
 
+    /// The share of the tiles that stream-K deals out, whose blocks start anywhere along k.
+    fn streamed(&self) -> f64 {
+        let partition = self.tiled.partition;
+        let tail = f64::from(partition.tail());
+        when(partition.is_streamed(), tail / (tail + f64::from(partition.whole)).max(1.0))
+    }
+
     /// The microseconds in which each matrix passes through memory once.
     fn streaming(&self) -> f64 {
         self.tiled.product.least_bytes() / self.bytes_per_us
@@ -134,6 +141,7 @@ impl Job<'_> {
             && packing.table().is_none();
         let is_masked =
             packing.table().is_none() && (instruction.a.is_integer() || packing.bits == 8);
+        let later_fields = (packing.fields().count() - 1) as f64;
         let instructions = match packing.bits {
             _ if types.quantised.is_some() => {
                 let codes = if is_masked { self.fit.masked_bytes } else { self.fit.made_bytes };
@@ -143,7 +151,7 @@ impl Job<'_> {
             }
             _ if in_pairs => self.fit.paired_decoding,
             8 => self.fit.byte_decoding,
-            _ => self.fit.single_decoding,
+            _ => self.fit.single_decoding + self.fit.field_decoding * later_fields,
         };
         f64::from(tile.along(along) * tile.k) * instructions / ISSUE_RATE
     }

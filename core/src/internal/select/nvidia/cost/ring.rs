@@ -151,6 +151,11 @@ impl Loads {
         let refetched = [fit.refetched_a, fit.refetched_b][operand] * (1.0 - 1.0 / clusters);
         self.lines += lines;
         self.cache_cycles += lines * if clusters > 1.0 { shared } else { fit.own_line_cycles };
-        self.refetched_bytes += refetched * elements * element_bytes;
+        let bytes = elements * element_bytes;
+        let uncached = (bytes / (1e6 * fit.uncached_megabytes)).min(1.0);
+        let out_of_step = fit.streamed_refetching * job.streamed() * uncached;
+        // The blocks that run together cover a square patch of tiles.
+        let others = clusters.min(job.units().sqrt()) - 1.0;
+        self.refetched_bytes += (refetched + out_of_step * others) * bytes;
     }
 }

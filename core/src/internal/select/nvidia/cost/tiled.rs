@@ -14,13 +14,9 @@ const SCHEDULERS: f64 = 4.0;
 
 pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     let Job { fit, policy, tiled, .. } = job;
-    let (latency, start, streaming) = match policy.schedule {
-        Schedule::Vector => (fit.vector_latency, fit.vector_start_us, fit.vector_streaming),
-        schedule => {
-            let latency = fit.tiled_latency / f64::from(policy.smem.stages.max(2) - 1);
-            let barrier = when(schedule == Schedule::Basic, fit.basic_barrier_cycles);
-            (latency + barrier, fit.tiled_start_us, fit.tiled_streaming)
-        }
+    let (start, streaming) = match policy.schedule {
+        Schedule::Vector => (fit.vector_start_us, fit.vector_streaming),
+        _ => (fit.tiled_start_us, fit.tiled_streaming),
     };
     let step = match policy.mainloop {
         _ if policy.types.quantised.is_some() => of_bytes(job),
@@ -46,7 +42,7 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     // A scheduler that has one wave has nothing to issue while that waits.
     let waves = per_unit.min(policy.blocks_per_unit.into()) * f64::from(policy.threads / 32);
     let busy = busy * (1.0 + when(waves <= SCHEDULERS, fit.lone_wave));
-    let waiting = rounds * (steps * (fit.tiled_unhidden * step + latency) + epilogue);
+    let waiting = rounds * (steps * alone(job, step, blocks * steps) + epilogue);
     let fetching = blocks / job.units() * steps * lines(job) * fit.tiled_line_cycles;
     // Four lanes' short stores leave sectors half written.
     let is_short = policy.d.along == Axis::N && policy.d.vector_bytes.is_none_or(|it| it < 8);
@@ -55,7 +51,26 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
         + when(is_short, fit.short_store_traffic * written / job.bytes_per_us);
     fit.launch_us
         + start
-        + slowest([job.in_us(slowest([busy, waiting, fetching], 8)), streaming], 8)
+        + slowest([job.in_us(slowest([busy.max(waiting), fetching], 16)), streaming], 8)
+}
+
+/// The cycles of a `step`, of so many in all, in a block that has no other to hide its waits.
+fn alone(Job { fit, policy, tiled, .. }: &Job<'_>, step: f64, steps: f64) -> f64 {
+    // Each byte comes from memory once, and from the cache after that.
+    let fetched = steps * f64::from(policy.smem.size_a() + policy.smem.size_b());
+    let missing = fit.tiled_miss_latency * (tiled.product.least_bytes() / fetched).min(1.0);
+    match policy.schedule {
+        Schedule::Vector => fit.vector_unhidden * step + fit.vector_latency,
+        Schedule::Multistage => {
+            let refill = fit.late_copies * step + fit.copy_latency + missing;
+            let in_flight = f64::from(policy.smem.stages - 1);
+            (step + fit.copy_barrier_cycles).max(refill / in_flight)
+        }
+        schedule => {
+            let barrier = when(schedule == Schedule::Basic, fit.basic_barrier_cycles);
+            fit.tiled_unhidden * step + fit.tiled_latency + missing + barrier
+        }
+    }
 }
 
 /// The lines of the L2 cache that a step touches, in the kernels that are fast enough for that to count.
@@ -80,8 +95,8 @@ fn issuing(job: &Job<'_>) -> f64 {
         (Schedule::Vector, _) => fit.vector_per_fma * multiplying + fit.vector_byte_cycles * bytes,
         (_, Family::Fma) => fit.tiled_per_fma * multiplying + fit.fma_byte_cycles * bytes,
         _ => f64::max(
-            fit.mma_issue * multiplying + fit.mma_issue_byte_cycles * bytes,
-            fit.tiled_per_mma * multiplying + fit.mma_byte_cycles * bytes,
+            fit.mma_issue * multiplying + fit.mma_issue_byte_cycles * bytes + fit.mma_step_cycles,
+            fit.mma_byte_cycles * bytes + fit.mma_read_cycles * read_bytes(job),
         ),
     }
 }
@@ -106,12 +121,16 @@ fn unpacking(job: &Job<'_>, is_bare: bool) -> f64 {
 
 /// The cycles of a step of a quantised A, whose groups are scaled while the tensor cores sum the next.
 fn of_bytes(job: &Job<'_>) -> f64 {
-    let Job { fit, policy, .. } = job;
-    let [down, across] = policy.waves();
-    let bytes = f64::from(across * policy.smem.size_a() + down * policy.smem.size_b());
+    let (fit, bytes) = (job.fit, read_bytes(job));
     let issuing =
         job.decoding() + fit.tiled_scaling * job.scaling() + fit.unpacking_byte_cycles * bytes;
     slowest([issuing, fit.mma_issue * job.multiplying()], 4)
+}
+
+/// The bytes of a stage that its waves read, together.
+fn read_bytes(Job { policy, .. }: &Job<'_>) -> f64 {
+    let [down, across] = policy.waves();
+    f64::from(across * policy.smem.size_a() + down * policy.smem.size_b())
 }
 
 /// What inputs that are read by single elements add to a step.
