@@ -52,7 +52,7 @@ fn a_is_quantised_only_by_permission_and_where_a_byte_holds_the_codes() {
 
 #[test]
 fn a_device_without_matrices_takes_the_dot_products() {
-    let target = Target { instructions: Vec::new().into(), ..Wgsl::full() };
+    let target = Target { instructions: Vec::new(), ..Wgsl::full() };
     for m in [8, 64, 2048] {
         let problem = layer(m, WeightFormat::Q4_K, Compute::I8);
         let best = select::best(&target, &problem, &PlanOptions::new()).unwrap();
