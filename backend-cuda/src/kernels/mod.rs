@@ -83,12 +83,13 @@ fn version(sm: Sm, target: &Target, kernel: &Kernel) -> PtxVersion {
 /// The declaration of shared memory, and the kernel's signature.
 fn entry(kernel: &Kernel) -> String {
     let (mut smem, mut maps, mut launch) = (String::new(), String::new(), String::new());
+    // Left to itself, ptxas would spill a register of these two to fit one more block.
     if let Kernel::Reduce(_) = kernel {
-        // Left to itself, ptxas would spill a register to fit one more block.
         launch = ".minnctapersm 6\n".into();
     }
     if let Kernel::Narrow(_) = kernel {
         smem = format!(".extern .shared .align 16 .b8 smem[]; // {} bytes\n\n", Narrow::SMEM_BYTES);
+        launch = ".minnctapersm 3\n".into();
     }
     if let Kernel::Product(policy) = kernel {
         let (alignment, size) = (policy.smem.alignment(), policy.smem.size());
