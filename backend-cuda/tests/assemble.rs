@@ -127,6 +127,7 @@ fn quantised_set(target: &Target, step: usize) -> Vec<Kernel> {
         (Compute::I8, Kind::Mixed(DType::Bf16, DType::I8)),
         (Compute::Fp8, Kind::Weights(DType::Bf16, own(4, 128).with_zeros().unwrap())),
         (Compute::Fp8, Kind::Weights(DType::F32, WeightFormat::MXFP4)),
+        (Compute::Fp8, Kind::Weights(DType::F16, own(4, 128))),
         (Compute::Fp8, Kind::Mixed(DType::F16, DType::Fp8)),
         (Compute::Split, Kind::Weights(DType::F32, WeightFormat::Q4_K)),
         (Compute::Split, Kind::Weights(DType::F32, own(4, 128))),

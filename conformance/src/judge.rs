@@ -78,9 +78,10 @@ impl Judge {
         if self.quantised_to().is_none() {
             return sum;
         }
-        // Sorted weights bring together any elements of a row.
-        let is_sorted = self.problem.b().format().is_some_and(|it| it.is_sorted());
-        let group = if is_sorted { a.len().max(1) } else { SCALE_BLOCK as usize };
+        // Sorted weights bring together any elements of a row, and beside any weights fp8 may scale a row as one.
+        let is_fp8 = self.quantised_to() == Some(DType::Fp8);
+        let is_whole = self.problem.b().format().is_some_and(|it| it.is_sorted() || is_fp8);
+        let group = if is_whole { a.len().max(1) } else { SCALE_BLOCK as usize };
         let coarse = |(a, b): (&[f64], &[f64])| {
             a.iter().fold(0.0, |most, it| it.abs().max(most))
                 * b.iter().map(|it| it.abs()).sum::<f64>()

@@ -18,7 +18,7 @@ fn is_offered(target: &Target, problem: Problem, options: &PlanOptions) -> bool 
 #[test]
 fn the_copy_has_each_k_once_and_in_its_own_span() {
     for span in [1, 16, 32] {
-        let quantised = Quantised { group: 32, span };
+        let quantised = Quantised::new(32, span);
         let mut ks: Vec<u32> = (0..128).map(|position| quantised.k_at(position)).collect();
         assert!((0..).zip(&ks).all(|(position, k)| position / span == k / span));
         ks.sort_unstable();
@@ -57,5 +57,23 @@ fn a_device_without_matrices_takes_the_dot_products() {
         let problem = layer(m, WeightFormat::Q4_K, Compute::I8);
         let best = select::best(&target, &problem, &PlanOptions::new()).unwrap();
         assert_eq!(best.describe(&target).precision, Precision::I8);
+    }
+}
+
+#[test]
+fn fp8_has_one_scale_for_a_row_where_the_weights_need_no_sums() {
+    let int4 = WeightFormat::grouped(4, 128).unwrap();
+    let cases = [
+        (int4, Compute::Fp8, true),
+        (int4.with_zeros().unwrap(), Compute::Fp8, true),
+        (WeightFormat::Q4_K, Compute::Fp8, false),
+        (int4, Compute::I8, false),
+    ];
+    for target in ["sm_89", "sm_90a"].map(|it| Target::named(it).unwrap()) {
+        for (format, compute, by_rows) in cases {
+            let policies = select::kernels(&target, &layer(2048, format, compute)).unwrap();
+            let found: Vec<_> = policies.iter().filter_map(|it| it.types.quantised).collect();
+            assert!(!found.is_empty() && found.iter().all(|it| it.by_rows == by_rows));
+        }
     }
 }

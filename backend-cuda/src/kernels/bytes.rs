@@ -7,21 +7,25 @@
 use anygemm_core::DType;
 use anygemm_core::internal::decode::Join;
 use anygemm_core::internal::packing::{Packing, VECTOR_BYTES, Values};
+use anygemm_core::internal::types::Types;
 
 use super::lookup;
-use super::weights::joined;
+use super::weights::{Group, joined};
 use crate::ptx::Value;
 
 const EACH_BYTE: u32 = 0x0101_0101;
 const SIGN: u32 = 0x80;
 
-/// A lane's word in the vector of bytes that starts at `k` in a chunk. `word` gives its word in each line.
+/// A lane's word in the vector of bytes that starts at `k` in a chunk. `word` gives its word in each line,
+/// and `group` reads what its weights share.
 pub fn at<'k>(
     packing: &Packing,
-    dtype: DType,
+    types: &Types,
     k: u32,
     word: impl Fn(u32) -> Value<'k>,
+    group: impl Fn() -> Group<'k>,
 ) -> Value<'k> {
+    let dtype = types.a;
     // A word of nibbles has some of two vectors.
     let (first, nth) = (k - k % (2 * VECTOR_BYTES), k / VECTOR_BYTES % 2);
     if let Some(table) = packing.table() {
@@ -33,7 +37,9 @@ pub fn at<'k>(
         };
         return low.permute(high, bytes);
     }
-    let vector = |k: u32| centred(packing, dtype, k / VECTOR_BYTES, &word);
+    // Without the sums of A, no offset makes up for a zero point.
+    let zero = if types.entries().is_none() { group().zero() } else { None };
+    let vector = |k: u32| centred(packing, dtype, zero, k / VECTOR_BYTES, &word);
     match packing.regroups_bytes() {
         true => {
             vector(first).permute(vector(first + VECTOR_BYTES), [0, 4, 2, 6].map(|it| it + nth))
@@ -55,24 +61,43 @@ fn lift(packing: &Packing, dtype: DType) -> u32 {
     if dtype.is_integer() && packing.centre() > 0 { 8 - packing.bits } else { 0 }
 }
 
-/// The word of the `nth` vector, as its joins leave it.
+/// The word of the `nth` vector, as its joins leave it. A `zero` point takes the place of the centre.
 fn centred<'k>(
     packing: &Packing,
     dtype: DType,
+    zero: Option<Value<'k>>,
     nth: u32,
     word: impl Fn(u32) -> Value<'k>,
 ) -> Value<'k> {
     let (centre, lift) = (packing.centre(), lift(packing, dtype));
     let lifted = |it: Join| Join { up: it.up + lift as i32, mask: it.mask << lift, ..it };
-    let codes = joined(packing.byte_joins(nth).map(lifted), word);
-    match dtype {
-        _ if centre == 0 => codes,
-        DType::I8 => codes ^ codes.ptx.resident(SIGN * EACH_BYTE),
-        _ => {
-            // In two's complement, a negative number's size is its bits flipped, plus one.
-            let signed = codes ^ (centre * EACH_BYTE);
-            let is_negative = (signed >> centre.ilog2()) & EACH_BYTE;
-            (signed ^ (is_negative * (SIGN | (2 * centre - 1)))) + is_negative
-        }
+    let is_of_nibbles = dtype == DType::Fp8 && centre == 8 && zero.is_none();
+    if let Some(Join { line, up, .. }) = packing.byte_joins(nth).find(|_| is_of_nibbles) {
+        return of_nibbles(word(line))[usize::from(up != 0)];
     }
+    let codes = joined(packing.byte_joins(nth).map(lifted), word);
+    let (ptx, each) = (codes.ptx, |byte: u32| byte * EACH_BYTE);
+    // Where the `top` bit of a byte is set, the rest is the size. Where it is clear, the size is those bits
+    // flipped, plus one, as in two's complement.
+    let sign_and_size = |biased: Value<'k>, top: u32| {
+        let is_negative = ((biased >> top.ilog2()) & EACH_BYTE) ^ EACH_BYTE;
+        (biased ^ (is_negative * ((SIGN | (top - 1)) - top) + each(top))) + is_negative
+    };
+    match (zero, dtype) {
+        (Some(zero), _) => sign_and_size(codes + (ptx.u32(each(SIGN)) - zero * EACH_BYTE), SIGN),
+        _ if centre == 0 => codes,
+        (_, DType::I8) => codes ^ ptx.resident(each(SIGN)),
+        _ => sign_and_size(codes, centre),
+    }
+}
+
+/// The fp8 of the low nibbles of a word of codes whose centre is 8, and those of the high nibbles. A size fits
+/// a nibble too, so all eight are found at once.
+fn of_nibbles(codes: Value<'_>) -> [Value<'_>; 2] {
+    const EACH_NIBBLE: u32 = 0x1111_1111;
+    let signs = (codes & (8 * EACH_NIBBLE)) ^ (8 * EACH_NIBBLE);
+    let is_negative = signs >> 3;
+    let sizes = ((codes ^ (is_negative * 7)) & (7 * EACH_NIBBLE)) + is_negative;
+    [(sizes, signs * 16), (sizes >> 4, signs)]
+        .map(|(sizes, signs)| sizes.blend(0xf * EACH_BYTE, signs))
 }

@@ -50,24 +50,26 @@ impl<'k> Entries<'k> {
         }
         Self { along, rows }
     }
+}
 
-    /// Adds the group's `terms` to the `sums` that have the same places. For each row of the tile, `weights` gives
-    /// the scale and the offset of their bytes, unless they are dense.
-    pub fn promote(
-        &self,
-        sums: &[Run<'k>],
-        terms: &[Run<'k>],
-        kind: Terms,
-        weights: impl Fn(u32) -> Option<[Value<'k>; 2]>,
-    ) {
-        for (sums, terms) in sums.iter().zip(terms) {
-            let weights = weights(sums.at[0]);
-            for ((at, &sum), &term) in sums.places().zip(&sums.values).zip(&terms.values) {
-                let entries = &self.rows[&at[self.along as usize]];
-                sum.accumulate(kind.scaled(term, weights.map(|it| it[0])), entries[0]);
-                if let Some(([_, offset], &of_a)) = weights.zip(entries.get(1)) {
-                    sum.accumulate(offset, of_a);
-                }
+/// Adds a group's `terms` to the `sums` that have the same places. For each row of the tile, `weights` gives the
+/// scale and the offset of their bytes, unless they are dense. An A with one scale for each row has no `entries`.
+pub fn promote<'k>(
+    [sums, terms]: [&[Run<'k>]; 2],
+    kind: Terms,
+    entries: Option<&Entries<'k>>,
+    weights: impl Fn(u32) -> Option<[Value<'k>; 2]>,
+) {
+    for (sums, terms) in sums.iter().zip(terms) {
+        let (scale, offset) = weights(sums.at[0]).map(|[scale, offset]| (scale, offset)).unzip();
+        for ((at, &sum), &term) in sums.places().zip(&sums.values).zip(&terms.values) {
+            let Some(of_a) = entries.map(|it| &it.rows[&at[it.along as usize]]) else {
+                sum.accumulate(kind.scaled(term, None), scale.expect("such an A meets weights"));
+                continue;
+            };
+            sum.accumulate(kind.scaled(term, scale), of_a[0]);
+            if let Some((offset, &of_a)) = offset.zip(of_a.get(1)) {
+                sum.accumulate(offset, of_a);
             }
         }
     }

@@ -12,6 +12,7 @@ mod promotion;
 mod quantise;
 mod reduce;
 mod repack;
+mod row;
 mod shared;
 mod site;
 mod sparse;
@@ -19,9 +20,9 @@ mod tiled;
 mod vector;
 mod weights;
 
-use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::{Mainloop, Policy};
+use anygemm_core::internal::quantise::{Quantise, Quantised};
 use anygemm_core::internal::target::{Arch, PtxVersion, Sm, Target};
 use anygemm_core::{Error, Result};
 
@@ -83,12 +84,15 @@ fn version(sm: Sm, target: &Target, kernel: &Kernel) -> PtxVersion {
 /// The declaration of shared memory, and the kernel's signature.
 fn entry(kernel: &Kernel) -> String {
     let (mut smem, mut maps, mut launch) = (String::new(), String::new(), String::new());
-    // Left to itself, ptxas would spill a register of these two to fit one more block.
+    // Left to itself, ptxas would spill a register of these to fit one more block.
     if let Kernel::Reduce(_) = kernel {
         launch = ".minnctapersm 6\n".into();
     }
-    if let Kernel::Narrow(_) = kernel {
-        smem = format!(".extern .shared .align 16 .b8 smem[]; // {} bytes\n\n", Narrow::SMEM_BYTES);
+    if let Kernel::Narrow(_)
+    | Kernel::Quantise(Quantise { quantised: Quantised { by_rows: true, .. }, .. }) = kernel
+    {
+        smem =
+            format!(".extern .shared .align 16 .b8 smem[]; // {} bytes\n\n", kernel.smem_bytes());
         launch = ".minnctapersm 3\n".into();
     }
     if let Kernel::Product(policy) = kernel {

@@ -135,9 +135,7 @@ impl<'k> Group<'k> {
         let (packing, ptx) = (self.packing, codes.word.ptx);
         match (self.wholes(codes), packing.values) {
             (Some(wholes), _) if wholes.bits <= mantissa_bits(to) => {
-                let own =
-                    (packing.shift == Shift::Zero).then(|| self.read(Entry::Shift, DType::I32));
-                wholes.pair(to, own.unwrap_or(ptx.u32(0)) + packing.middle())
+                wholes.pair(to, self.zero().unwrap_or(ptx.u32(packing.middle())))
             }
             (None, Values::Table(table)) => lookup::floats(table, to, codes)[0],
             (None, _) if to == DType::F16 => fp8_pair(codes),
@@ -165,6 +163,12 @@ impl<'k> Group<'k> {
         let ([scale, offset], unit) =
             (self.packing.of_bytes(self.factors()), bytes::unit(&self.packing, dtype));
         [if unit == 1.0 { scale } else { scale * scale.ptx.f32(unit) }, offset]
+    }
+
+    /// Its zero point, if that is a code.
+    pub fn zero(&self) -> Option<Value<'k>> {
+        let zero = || self.read(Entry::Shift, DType::I32) + self.packing.middle();
+        (self.packing.shift == Shift::Zero).then(zero)
     }
 
     pub fn min_scale(&self) -> Value<'k> {

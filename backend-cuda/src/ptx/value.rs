@@ -163,6 +163,12 @@ impl<'k> Value<'k> {
         self.ptx.compute(Type::U32, "lop3.b32", &operands)
     }
 
+    /// The bits of `self` under `mask`, and those of `others` elsewhere.
+    pub fn blend(self, mask: u32, others: Self) -> Self {
+        let operands = [self, self.ptx.u32(mask), others, self.ptx.u32(0xe2)];
+        self.ptx.compute(Type::U32, "lop3.b32", &operands)
+    }
+
     pub fn max(self, other: Self) -> Self {
         self.binary("max", other, 0, u64::max)
     }

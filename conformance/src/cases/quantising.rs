@@ -39,6 +39,8 @@ pub fn cases() -> Vec<Case> {
             (Bf16, weights(eight_bits), LINEAR, [33, 72, 500]),
             (Bf16, dense, LINEAR, [70, 72, 333]),
             (F32, Flavour { batch: three, ..dense }, COLUMN_MAJOR, [9, 40, 130]),
+            (F16, weights("int4-zeros"), COLUMN_MAJOR, [9, 40, 8500]),
+            (Bf16, weights("int2-g32-zeros"), LINEAR, [33, 72, 200]),
         ];
         let formats =
             ["q2_k", "q3_k", "q5_k", "q6_k", "q5_1", "q8_0", "iq4_xs", "iq2_xs", "mxfp4", "nvfp4"];

@@ -53,13 +53,11 @@ impl Types {
             [Slot::ScaleA, Slot::ScaleB].map(|it| if self.transposed { it.swapped() } else { it });
         let scales = scales.into_iter().filter_map(line);
         let tops = self.narrowed.into_iter().filter(|&it| it).count() as u32 * TOP_EXPONENT;
-        let (sum, factor) = match tops {
-            0 => (sum, scales.fold(alpha, R::mul)),
-            // The scales of narrowed inputs give back the true sum. With alpha, one alone could overflow.
-            _ => {
-                let lowered = sum * sum.number(1.0 / f64::from(1 << tops));
-                (scales.reduce(R::mul).map_or(lowered, |it| lowered * it), alpha)
-            }
+        let lowered = if tops > 0 { sum * sum.number(1.0 / f64::from(1 << tops)) } else { sum };
+        let (sum, factor) = match tops > 0 || self.quantised.is_some_and(|it| it.by_rows) {
+            false => (sum, scales.fold(alpha, R::mul)),
+            // The scales of converted inputs give back the true sum. With alpha, one alone could overflow.
+            true => (scales.reduce(R::mul).map_or(lowered, |it| lowered * it), alpha),
         };
         line(Slot::Bias).map_or_else(|| sum * factor, |bias| sum.mul_add(factor, bias))
     }

@@ -4,6 +4,9 @@
 //! keeps each group's sum. A kernel multiplies those bytes by the weights' bare codes, and scales the sum of
 //! each group: `Σ a·w = scale_a · scale_w · Σ byte_a · byte_w + sum_a · offset_w`.
 //!
+//! fp8 has an exponent of its own, so it may do with one scale for a [whole row](by_rows), which the epilogue applies.
+//! That leaves the mainloop one multiply-add for each sum of a group.
+//!
 //! The bytes stand in the order in which a mask takes them out of the [packed](super::packing) weights, so no
 //! kernel sorts either.
 
@@ -27,11 +30,18 @@ pub struct Quantised {
     pub group: u32,
     /// The k among which the bytes are shuffled: 32, 16, or 1 beside a dense B. A row is a whole number of them.
     pub span: u32,
+    /// Whether all the groups of a row have one scale, and no sums.
+    pub by_rows: bool,
 }
 
 impl Quantised {
     /// The f32 that a group has in the matrix of scales: its scale, and the sum of what its bytes stand for.
     pub const ENTRIES: u32 = 2;
+
+    /// With a scale and a sum for each group.
+    pub const fn new(group: u32, span: u32) -> Self {
+        Self { group, span, by_rows: false }
+    }
 
     /// The k of the element that lies at `position` in a row of the copy.
     pub fn k_at<I: Int>(&self, position: I) -> I {
@@ -58,9 +68,9 @@ pub fn permitted(problem: &Problem) -> Option<Types> {
     let types = problem.types();
     let quantised = match types.weights {
         Some((packing, _)) if packing.has_codes_in(to) => {
-            Quantised { group: packing.group, span: packing.byte_span() }
+            Quantised::new(packing.group, packing.byte_span())
         }
-        None if types.b == to => Quantised { group: CHUNK, span: 1 },
+        None if types.b == to => Quantised::new(CHUNK, 1),
         _ => return None,
     };
     // The scales of the groups take the place of any that A has.
@@ -68,6 +78,15 @@ pub fn permitted(problem: &Problem) -> Option<Types> {
         && types.accumulator == DType::F32
         && !types.lines.has(Slot::ScaleA);
     is_open.then_some(Types { a: to, b: to, quantised: Some(quantised), ..types })
+}
+
+/// The same `types` with a scale for each row, if they are fp8's and the weights need no sums of A. Their bytes
+/// are then less any zero point, which fp8 holds as it does the codes.
+pub fn by_rows(mut types: Types) -> Option<Types> {
+    let ((packing, _), along) = (types.weights?, types.rows_axis());
+    types.quantised.as_mut()?.by_rows = true;
+    types.lines.set(Slot::scale(along), Some((DType::F32, along)));
+    (types.a == DType::Fp8 && matches!(packing.shift, Shift::Middle | Shift::Zero)).then_some(types)
 }
 
 impl Packing {
@@ -113,7 +132,7 @@ impl Packing {
     /// How to make the `nth` vector of a chunk's codes, a byte each, from the same words of each field's vector.
     pub fn byte_joins(&self, nth: u32) -> impl Iterator<Item = Join> + Clone + use<> {
         let span = if self.bits < 8 { 2 * VECTOR_BYTES } else { VECTOR_BYTES };
-        let k = Quantised { group: self.group, span }.k_at(nth * VECTOR_BYTES);
+        let k = Quantised::new(self.group, span).k_at(nth * VECTOR_BYTES);
         self.fields().map(move |field| {
             let [line, _, bit] = field.place(k);
             let mask = (((1 << field.bits) - 1) << field.lowest) * 0x0101_0101;
@@ -124,6 +143,7 @@ impl Packing {
 
 /// The kernel of that pass. It takes any strides. A thread writes one word, and the threads of a group are
 /// neighbours. Each row has whole groups of threads, and the rows of a batch's matrices follow each other.
+/// For one scale, a block takes a whole row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Quantise {
     pub from: DType,

@@ -48,7 +48,7 @@ impl Specialised {
         const OF_A_UNIT: u32 = 65_536;
         const ENOUGH: u32 = 240;
         // The wave that copies scales has their addresses beside its walk along the groups.
-        let has_scales = types.scale_blocks.is_some() || types.quantised.is_some();
+        let has_scales = types.scale_blocks.is_some() || types.entries().is_some();
         let is_busy = has_scales && types.batching != Batching::Single;
         let producer = if is_busy { 40 } else { 24 };
         let each = OF_A_UNIT / blocks / self.threads() / 8 * 8;

@@ -71,7 +71,7 @@ pub struct StagedScales {
 
 impl StagedScales {
     pub fn of(types: &Types, tile: Shape) -> Option<Self> {
-        let Some(Quantised { group, .. }) = types.quantised else {
+        let Some(Quantised { group, .. }) = types.entries() else {
             let blocks = types.scale_blocks?.map(Some);
             return Some(Self { blocks, group: SCALE_BLOCK, words: 1, tile });
         };

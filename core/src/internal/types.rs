@@ -26,8 +26,8 @@ pub struct Types {
     pub narrowed: [bool; 2],
     /// Whether those copies have each element in parts. Their tiles are then promoted, as tensor cores truncate sums.
     pub split: bool,
-    /// If the problem's A is a copy that a pass has [quantised](super::quantise) to its type above. The scales of its
-    /// groups lie in the slot of its scale.
+    /// If the problem's A is a copy that a pass has [quantised](super::quantise) to its type above. Its scales
+    /// lie in the slot of the problem's scale of A.
     pub quantised: Option<Quantised>,
     pub batching: Batching,
     /// How one operand is quantised or sparse, and the axis that counts its columns: n for B, and m where the
@@ -68,6 +68,11 @@ impl Types {
     /// The axis that counts the rows of the problem's A.
     pub const fn rows_axis(&self) -> Axis {
         if self.transposed { Axis::N } else { Axis::M }
+    }
+
+    /// How A is quantised, if each of its groups has entries that the mainloop reads.
+    pub fn entries(&self) -> Option<Quantised> {
+        self.quantised.filter(|it| !it.by_rows)
     }
 
     /// Whether a pass has rounded an input.
@@ -120,7 +125,7 @@ impl Types {
         let blocks = self.scale_blocks.map(|[rows, cols]| {
             format!("Each {SCALE_BLOCK} of k has a scale for every {rows} of m, and for every {cols} of n.")
         });
-        let groups = self.quantised.map(|Quantised { group, .. }| {
+        let groups = self.entries().map(|Quantised { group, .. }| {
             format!(
                 "Each row of {:?} has a scale and a sum for every {group} of k.",
                 self.rows_axis()

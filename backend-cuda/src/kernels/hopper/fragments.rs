@@ -3,9 +3,9 @@
 //! A stage holds, for each chunk, its lines of codes and then its records. A vector is a row to
 //! `ldmatrix`, which gives each lane the word with that lane's share of the fragments.
 
-use anygemm_core::DType;
 use anygemm_core::internal::packing::{CHUNK, Entry, Packing, VECTOR_BYTES};
 use anygemm_core::internal::specialised::PANEL_COLUMNS;
+use anygemm_core::internal::types::Types;
 
 use super::wgmma::packed_descriptor;
 use crate::kernels::bytes;
@@ -93,10 +93,11 @@ impl<'k> Chunk<'k> {
         ptx::vector(&[(0, k), (1, k), (0, k + 8), (1, k + 8)].map(block))
     }
 
-    /// The same for the 32 k from `k` on, as bytes of `dtype`.
-    pub fn bytes(&self, k: u32, dtype: DType) -> String {
+    /// The same for the 32 k from `k` on, as the bytes of a kernel with these `types`.
+    pub fn bytes(&self, k: u32, types: &Types) -> String {
         let block = |(column, k): (usize, u32)| {
-            bytes::at(&self.packing, dtype, k, |line| self.codes[column][line as usize])
+            let word = |line| self.codes[column][line as usize];
+            bytes::at(&self.packing, types, k, word, || self.groups(k)[column])
         };
         ptx::vector(&[(0, k), (1, k), (0, k + VECTOR_BYTES), (1, k + VECTOR_BYTES)].map(block))
     }

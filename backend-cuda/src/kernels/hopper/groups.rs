@@ -10,7 +10,7 @@ use super::consumer::{Consumer, Left, runs};
 use super::fragments::Weights;
 use super::scales;
 use super::wgmma::Wgmma;
-use crate::kernels::entries::{Entries, Terms};
+use crate::kernels::entries::{Entries, Terms, promote};
 use crate::kernels::weights::Group;
 use crate::ptx::{Type, Value};
 
@@ -49,18 +49,19 @@ pub(super) fn sum_codes<'k>(consumer: &Consumer<'_, 'k>, weights: Weights<'k>) {
 pub(super) fn sum_bytes<'k>(consumer: &Consumer<'_, 'k>, in_tile: [Value<'k>; 2]) {
     let (block, stage, sums) = (consumer.block, consumer.ring.stage, runs(0, &consumer.sums[0]));
     let (policy, types) = (block.policy, &block.policy.types);
-    let staged = StagedScales::of(types, policy.tile).expect("a quantised A has entries");
-    let (dtype, group) = (types.a, staged.group);
+    let (dtype, group) = (types.a, types.quantised.expect("A is quantised").group);
     let (chunk, a): (_, Box<dyn Fn(u32) -> String>) = match consumer.a {
         Left::Quantised(weights) => {
             let chunk = weights.read(stage * policy.smem.size_a());
-            (Some(chunk.clone()), Box::new(move |k| chunk.bytes(k, dtype)))
+            (Some(chunk.clone()), Box::new(move |k| chunk.bytes(k, types)))
         }
         Left::Shared(a) => (None, Box::new(move |k| a.in_stage(stage).at(0, k).to_string())),
         Left::Sparse(_) => unreachable!("no A is quantised beside sparse weights"),
     };
-    let of_other_pair = consumer.pair * (CHUNK / group * staged.group_bytes() / staged.bytes());
-    let entries = scales::address(block, staged, stage, types.rows_axis(), of_other_pair);
+    let entries = StagedScales::of(types, policy.tile).map(|staged| {
+        let of_other_pair = consumer.pair * (CHUNK / group * staged.group_bytes() / staged.bytes());
+        (staged, scales::address(block, staged, stage, types.rows_axis(), of_other_pair))
+    });
     let kind = if dtype.is_integer() { Terms::Integers } else { Terms::Floats };
     let depth = Specialised::scaled_depth(group);
     for first in (0..CHUNK).step_by(depth as usize) {
@@ -70,15 +71,17 @@ pub(super) fn sum_bytes<'k>(consumer: &Consumer<'_, 'k>, in_tile: [Value<'k>; 2]
         consumer.start(&products);
         // The products hide these reads, and the decoding of the weights' scales.
         let read = |k: u32| {
-            let of_a = entries.plus(k / group * staged.group_bytes());
+            let of_a = entries.map(|(staged, first)| {
+                Entries::read(staged, first.plus(k / group * staged.group_bytes()), in_tile, &sums)
+            });
             let of_weights = chunk.as_ref().map(|it| it.groups(k).map(|it| it.of_bytes(dtype)));
-            (Entries::read(staged, of_a, in_tile, &sums), of_weights)
+            (of_a, of_weights)
         };
         let scales: Vec<_> = starts.map(read).collect();
         consumer.wait(first + depth == CHUNK);
         for (terms, (of_a, of_weights)) in terms.iter().zip(scales) {
             let of_row = |row| of_weights.map(|columns| columns[usize::from(row > 0)]);
-            of_a.promote(&sums, &runs(0, terms), kind, of_row);
+            promote([&sums, &runs(0, terms)], kind, of_a.as_ref(), of_row);
         }
     }
 }

@@ -12,6 +12,7 @@ use super::fragments::{BLOCK_ROWS, Blocks, Side, blocks, down_first};
 use super::groups::Groups;
 use super::unpacker::{Fragments, Unpacker};
 use super::{Multiplier, Stages};
+use crate::kernels::entries::promote;
 use crate::kernels::epilogue::Run;
 use crate::kernels::site::Site;
 use crate::kernels::sparse::Metadata;
@@ -166,10 +167,11 @@ impl<'k> Mma<'k> {
         }
         self.product(terms, groups.starts(slice).then_some(&groups.origins), a, set);
         let [sums, terms] = [&self.sums, terms].map(|it| self.runs(it));
-        if let Some(entries) = groups.read(entries, slice, &sums) {
+        if groups.starts(slice + 1) {
+            let entries = groups.read(entries, slice, &sums);
             let scales = unpacker.map(|it| it.scales_of_bytes(weights, slice));
             let of_row = |row| scales.as_ref().map(|columns| columns[row as usize]);
-            entries.promote(&sums, &terms, groups.kind, of_row);
+            promote([&sums, &terms], groups.kind, entries.as_ref(), of_row);
         }
     }
 
@@ -205,8 +207,10 @@ impl<'k> Multiplier<'k> for Mma<'k> {
                     word.set(metadata.load(a + *records, row, slice * shape.k));
                 }
             }
-            Left::Quantised(unpacker) if self.groups.is_some() => unpacker.read_bytes(a, slice),
-            Left::Quantised(unpacker) => unpacker.read(a, slice, set),
+            Left::Quantised(unpacker) => match &self.groups {
+                Some(groups) => unpacker.read_bytes(&groups.types, a, slice),
+                None => unpacker.read(a, slice, set),
+            },
         }
         self.b.read(b, slice, set);
     }

@@ -10,6 +10,7 @@ use anygemm_core::internal::packing::{CHUNK, Shift, VECTOR_BYTES, VECTOR_WORDS};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::share::RUN;
 use anygemm_core::internal::staged::{StagedChunk, column};
+use anygemm_core::internal::types::Types;
 
 use super::fragments::{BLOCK_ROWS, Blocks, blocks};
 use crate::kernels::bytes;
@@ -83,14 +84,16 @@ impl<'k> Unpacker<'k> {
     }
 
     /// Reads a slice as bytes. Such a kernel has one set of fragments.
-    pub fn read_bytes(&self, stage: Value<'k>, slice: u32) {
+    pub fn read_bytes(&self, types: &Types, stage: Value<'k>, slice: u32) {
         if slice == 0 {
             self.read.borrow_mut().clear();
         }
         for (nth, row) in self.sets[0].weights.iter().enumerate() {
             for (k, four) in (slice * self.slice_depth..).step_by(VECTOR_BYTES as usize).zip(row) {
                 let word = |line| self.word(stage, nth, line);
-                four.set(bytes::at(&self.chunk.packing, self.dtype, k, word));
+                four.set(bytes::at(&self.chunk.packing, types, k, word, || {
+                    self.group(stage, nth, k)
+                }));
             }
         }
     }

@@ -186,10 +186,11 @@ impl Kernel {
                 )]
             }
             Self::Quantise(Quantise { from, to, quantised, .. }) => {
-                vec![format!(
-                    "Quantises a matrix of {from} to {to}, with a scale and a sum for every {} of a row.",
-                    quantised.group
-                )]
+                let entries = match quantised.by_rows {
+                    true => "a scale for each row".into(),
+                    false => format!("a scale and a sum for every {} of a row", quantised.group),
+                };
+                vec![format!("Quantises a matrix of {from} to {to}, with {entries}.")]
             }
             Self::Reduce(Reduce { tile: [rows, cols], .. }) => {
                 vec![format!("Adds up partial sums of {rows}×{cols} tiles, in order.")]

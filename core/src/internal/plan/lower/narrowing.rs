@@ -58,16 +58,11 @@ impl Lowering<'_> {
 
     /// Replaces that input with a rounded copy, and gives the product its scales.
     fn narrow(&mut self, product: &mut Product, along: Axis) -> Result<(), Refusal> {
-        let (types, shape, major) =
-            (self.choice.policy.types, product.d.layout, placed(product, along).major());
+        let (types, major) = (self.choice.policy.types, placed(product, along).major());
         let Some(copied @ Copied { from, to, all_rows, .. }) = self.replace(product, along)? else {
             return Ok(());
         };
-        let scales = self.reserve_scales(all_rows, 1)?;
-        let strides = if along == Axis::M { [1, 0] } else { [0, 1] };
-        let spread = copied.spread(scales, 1, [shape.rows(), shape.cols()], strides);
-        product.extras.set(Slot::scale(along), Some(spread));
-
+        let scales = self.scale_lines(product, &copied, along)?;
         let is_crowded = self.grid(all_rows as u64).is_err();
         let narrow = Narrow {
             from: from.layout.dtype(),
@@ -83,8 +78,7 @@ impl Lowering<'_> {
         self.push(Kernel::Narrow(narrow), (all_rows as u64).div_ceil(narrow.rows().into()), task)
     }
 
-    /// Replaces the problem's A with a quantised copy. The product gets the entries of its groups as a matrix
-    /// that lies as A does: the kernel's m by entries, or entries by its n.
+    /// Replaces the problem's A with a quantised copy, and gives the product its scales.
     fn quantise(&mut self, product: &mut Product, quantised: Quantised) -> Result<(), Refusal> {
         let types = self.choice.policy.types;
         let along = types.rows_axis();
@@ -93,19 +87,48 @@ impl Lowering<'_> {
         };
         let batched = types.batching != Batching::Single;
         let quantise = Quantise { from: from.layout.dtype(), to: types.a, quantised, batched };
-        let groups = quantise.groups(from.layout.cols() as u64);
-        let entries = groups as usize * Quantised::ENTRIES as usize;
-        let scales = self.reserve_scales(all_rows, entries)?;
-        let spread =
-            copied.spread(scales, entries, [from.layout.rows(), entries], [entries as i64, 1]);
+        let (scales, blocks) = if quantised.by_rows {
+            (self.scale_lines(product, &copied, along)?, all_rows as u64)
+        } else {
+            let groups = quantise.groups(from.layout.cols() as u64);
+            let threads = u64::from(quantise.lanes()) * groups * all_rows as u64;
+            let threads = u32::try_from(threads).map_err(|_| Refusal::TooLarge)?;
+            let blocks = threads.div_ceil(Quantise::THREADS * Quantise::merged(self.target));
+            (self.scale_groups(product, &copied, along, groups as usize)?, blocks.into())
+        };
+        let task = || Task::Copy { from, to, order: None, scales: Some(scales) };
+        self.push(Kernel::Quantise(quantise), blocks, task)
+    }
+
+    /// Makes room for a scale for each row of a copy. The product's epilogue gets them.
+    fn scale_lines(
+        &mut self,
+        product: &mut Product,
+        copied: &Copied,
+        along: Axis,
+    ) -> Result<Operand, Refusal> {
+        let (scales, shape) = (self.reserve_scales(copied.all_rows, 1)?, product.d.layout);
+        let strides = if along == Axis::M { [1, 0] } else { [0, 1] };
+        let spread = copied.spread(scales, 1, [shape.rows(), shape.cols()], strides);
+        product.extras.set(Slot::scale(along), Some(spread));
+        Ok(scales)
+    }
+
+    /// The same for the entries of so many `groups` in each row. The product gets them as a matrix that lies as
+    /// A does: the kernel's m by entries, or entries by its n.
+    fn scale_groups(
+        &mut self,
+        product: &mut Product,
+        copied: &Copied,
+        along: Axis,
+        groups: usize,
+    ) -> Result<Operand, Refusal> {
+        let (rows, entries) = (copied.from.layout.rows(), groups * Quantised::ENTRIES as usize);
+        let scales = self.reserve_scales(copied.all_rows, entries)?;
+        let spread = copied.spread(scales, entries, [rows, entries], [entries as i64, 1]);
         let spread = if along == Axis::M { spread } else { spread.transposed() };
         product.extras.set(Slot::scale(along), Some(spread));
-
-        let threads = u64::from(quantise.lanes()) * groups * all_rows as u64;
-        let threads = u32::try_from(threads).map_err(|_| Refusal::TooLarge)?;
-        let task = || Task::Copy { from, to, order: None, scales: Some(scales) };
-        let blocks = threads.div_ceil(Quantise::THREADS * Quantise::merged(self.target));
-        self.push(Kernel::Quantise(quantise), blocks.into(), task)
+        Ok(scales)
     }
 
     /// Makes room for the copy of an input, and puts that in its place. Without any k, there is nothing to copy.

@@ -106,7 +106,7 @@ fn has_registers(policy @ Policy { types, tile, .. }: &Policy, own: Specialised)
     let scales = match StagedScales::of(types, *tile) {
         Some(staged) => apart * staged.registers(),
         // Those of the decoded codes, and of their mins.
-        None if types.unrounded_weights().is_some() => 32,
+        None if types.unrounded_weights().is_some() || types.quantised.is_some() => 32,
         None => 16 * u32::from(types.lines.has(Slot::ScaleB) && !own.promotes),
     };
     rows * tile.n / 128 + scales <= MOST_ACCUMULATORS

@@ -14,6 +14,7 @@ use crate::internal::instruction::{Family, Instruction};
 use crate::internal::packing::{Packing, Shift};
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::quantise;
 use crate::internal::smem::{SmemTile, VECTOR_BYTES};
 use crate::internal::target::{Sm, Target};
 use crate::internal::types::Types;
@@ -35,6 +36,8 @@ impl Catalogue for Sm {
     }
 
     fn quantised(&self, target: &Target, operands: &Operands) -> Vec<Policy> {
+        let types = quantise::by_rows(operands.types).unwrap_or(operands.types);
+        let operands = &Operands { types, ..*operands };
         [hopper::policies(target, operands), tiled::of_bytes(target, operands)].concat()
     }
 

@@ -182,7 +182,7 @@ fn policy(target: &Target, operands: &Operands, instruction: Instruction, row: R
     let gathers = a.vector_bytes.is_none() || b.vector_bytes.is_none();
     // Groups are promoted as they are multiplied.
     let entries = types.quantised.and(StagedScales::of(&types, tile));
-    let promotes = entries.is_none()
+    let promotes = types.quantised.is_none()
         && decoding != Decoding::BareCodes
         && (instruction.sums_short() || types.split || types.scale_blocks.is_some());
     let crowded =

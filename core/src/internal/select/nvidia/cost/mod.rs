@@ -161,13 +161,14 @@ impl Job<'_> {
     fn scaling(&self) -> f64 {
         let Policy { types, tile, instruction, .. } = *self.policy;
         let once = |group: u32| tile.volume() / f64::from(group * self.target.peaks.fma[0]);
-        let Some(Quantised { group, .. }) = types.quantised else {
+        let Some(Quantised { group, by_rows, .. }) = types.quantised else {
             return types.unrounded_weights().map_or(0.0, |it| once(it.group));
         };
         let packing = types.weights.map(|it| it.0);
         let converts = instruction.a.is_integer()
             && (instruction.family == Family::Wgmma || packing.is_none());
-        let steps = [true, converts, packing.is_some(), packing.is_some_and(|it| it.has_offsets())];
+        let has_offsets = packing.is_some_and(|it| it.has_offsets()) && !by_rows;
+        let steps = [!by_rows, converts, packing.is_some(), has_offsets];
         steps.into_iter().filter(|&it| it).count() as f64 * once(group)
     }
 
