@@ -1,7 +1,7 @@
 //! Fitting coefficients to timings, and judging the choices that they lead to.
 //!
 //! A model has only to rank kernels. So an error counts for less if a product's kernels all share it,
-//! or if its kernel is far from the best both by the clock and by the model.
+//! or if its kernel is far from the best both by the clock and by the model. What the choice loses counts too.
 
 use nalgebra::{DMatrix, DVector};
 
@@ -15,6 +15,10 @@ const FAR: f64 = 0.12;
 const OUTLIER: f64 = 0.08;
 /// Holds coefficients on which no timing bears where they are.
 const INERTIA: f64 = 0.08;
+/// What a choice's loss counts beside the squared errors, which are about a sixth as large.
+const REGRET: f64 = 0.15;
+/// Estimates that differ by about this much, as a logarithm, share the choice. That gives the loss a slope.
+const TIE: f64 = 0.015;
 /// The steps from one [`leap`] to the next.
 const LEAP_EVERY: usize = 8;
 
@@ -40,12 +44,21 @@ pub fn losses(products: &[&Product], coefficients: &[f64]) -> [f64; 2] {
 }
 
 /// The logarithm of each estimate over its time, less most of the weighted mean of those.
-fn errors(product: &Product, coefficients: &[f64], weights: &[f64]) -> Vec<f64> {
-    let estimated = estimates(product, coefficients).into_iter().zip(&product.timings);
+fn errors(product: &Product, estimates: &[f64], weights: &[f64]) -> Vec<f64> {
+    let estimated = estimates.iter().zip(&product.timings);
     let errors: Vec<_> = estimated.map(|(estimate, timing)| (estimate / timing.us).ln()).collect();
     let shared =
         errors.iter().zip(weights).map(|(x, y)| x * y).sum::<f64>() / weights.iter().sum::<f64>();
     errors.into_iter().map(|it| it - SHARED_ERROR * shared).collect()
+}
+
+/// The logarithm of the choice's time over the best's.
+fn regret(product: &Product, estimates: &[f64]) -> f64 {
+    let (first, times) = (least(estimates.iter().copied()), product.timings.iter().map(|it| it.us));
+    let (shares, best) =
+        (estimates.iter().map(|it| (first / it).powf(1.0 / TIE)), least(times.clone()));
+    let lost = shares.clone().zip(times).map(|(share, us)| share * (us / best).ln());
+    lost.sum::<f64>() / shares.sum::<f64>()
 }
 
 fn weights(product: &Product, coefficients: &[f64]) -> Vec<f64> {
@@ -58,7 +71,7 @@ fn weights(product: &Product, coefficients: &[f64]) -> Vec<f64> {
     let near: Vec<_> = product.timings.iter().zip(&estimates).map(nearness).collect();
     // A product with many kernels near the best isn't worth so many times more.
     let crowd = near.iter().sum::<f64>().sqrt();
-    let errors = errors(product, coefficients, &near);
+    let errors = errors(product, &estimates, &near);
     near.iter()
         .zip(errors)
         .map(|(near, error)| near / crowd * (OUTLIER / error.abs()).min(1.0))
@@ -94,10 +107,11 @@ pub fn fit(products: &[&Product], start: &[f64], steps: usize) -> Vec<f64> {
         let residuals = |at: &DVector<f64>| {
             let coefficients = values(at);
             let of_timings = products.iter().zip(&weights).flat_map(|(product, weights)| {
-                errors(product, &coefficients, weights)
-                    .into_iter()
-                    .zip(weights)
+                let estimates = estimates(product, &coefficients);
+                let errors = errors(product, &estimates, weights).into_iter().zip(weights);
+                errors
                     .map(|(x, y)| x * y.sqrt())
+                    .chain([(REGRET * regret(product, &estimates)).sqrt()])
             });
             DVector::from_vec(
                 of_timings.chain(((at - &origin) * INERTIA).iter().copied()).collect(),

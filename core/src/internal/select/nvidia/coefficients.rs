@@ -4,244 +4,260 @@
 
 crate::internal::select::coefficients::coefficients! {
     /// The share of memory's peak that a stream reaches.
-    memory_efficiency = 0.905,
+    memory_efficiency = 0.921,
     /// From one kernel's end to the next one's first load.
-    launch_us = 1.46,
+    launch_us = 1.42,
     /// What a kernel that leaves partial sums loses by not letting the next one start early.
-    unadmitted_us = 0.268,
+    unadmitted_us = 0.272,
 
     /// A repack's launch.
-    repack_us = 0.552,
+    repack_us = 0.569,
     /// That of a pass that rounds, whose threads agree on a scale between their loads and their stores.
-    convert_us = 1.52,
+    convert_us = 1.43,
     /// The bytes that pass through memory for each that it copies. The cache often holds the copy.
-    repack_traffic = 2.12,
+    repack_traffic = 2.09,
 
     /// A reduce pass's launch.
-    reduce_us = 1.0,
+    reduce_us = 1.04,
     /// For each slot that its threads add in turn.
-    reduce_slot_us = 0.0427,
+    reduce_slot_us = 0.0405,
     /// For each of its blocks.
-    reduce_block_us = 0.000925,
+    reduce_block_us = 0.000886,
     /// The bytes that pass through memory for each of the slots'. The rest come from the cache.
-    reduce_traffic = 0.819,
+    reduce_traffic = 1.02,
 
     /// Instructions that decode a weight, if two of them take the same ones.
-    paired_decoding = 4.97,
+    paired_decoding = 4.99,
     /// The same for a weight of eight bits.
-    byte_decoding = 5.33,
+    byte_decoding = 5.27,
     /// The same for any other weight.
-    single_decoding = 7.28,
+    single_decoding = 7.12,
     /// What each field after its first adds to that.
-    field_decoding = 0.413,
+    field_decoding = 0.234,
     /// The instructions for each field of a weight that a mask makes a byte of.
-    masked_bytes = 1.19,
+    masked_bytes = 1.17,
     /// The same where that takes a table, or a sign and a size.
     made_bytes = 2.79,
     /// Beside those, the instructions of all a column's lanes for each entry of a group.
-    group_decoding = 5.67,
+    group_decoding = 4.89,
     /// Cycles for an element's exact GELU.
-    gelu_cycles = 0.29,
+    gelu_cycles = 0.314,
     /// For its SiLU or tanh GELU.
-    activation_cycles = 0.223,
+    activation_cycles = 0.285,
     /// For its value of a bias or a scale.
-    line_cycles = 0.049,
+    line_cycles = 0.047,
 
     /// Cycles to gather an element from a line whose others are gathered beside it.
-    gather_cycles = 0.213,
+    gather_cycles = 0.202,
     /// The same against the grain, where each element is a request of its own.
-    scatter_cycles = 0.227,
+    scatter_cycles = 0.221,
     /// Cycles that the `vector` kernel takes for each of its FMAs'. Widening costs more than multiplying.
-    vector_per_fma = 3.1,
+    vector_per_fma = 2.98,
     /// The share of decoding that is left to it, since it scales sums and not weights.
-    vector_decoding = 0.0669,
+    vector_decoding = 0.0402,
+    /// Cycles for each further field of a weight.
+    vector_field_cycles = 0.0227,
     /// Cycles for each byte that it loads.
-    vector_byte_cycles = 0.00808,
+    vector_byte_cycles = 0.00839,
     /// Cycles that one of its steps waits for memory.
     vector_latency = 311.0,
     /// What a lone block's step takes beside them, over the time of its instructions.
-    vector_unhidden = 1.77,
+    vector_unhidden = 1.76,
     /// What it takes beyond a launch.
-    vector_start_us = 0.439,
+    vector_start_us = 0.506,
     /// Its time over that of streaming its matrices.
-    vector_streaming = 1.02,
+    vector_streaming = 0.982,
+    /// What that grows by with several rows, whose sums leave room for fewer loads.
+    rows_streaming = 0.133,
     /// Cycles that a tiled kernel takes for each of its FMAs'.
-    tiled_per_fma = 0.932,
+    tiled_per_fma = 0.928,
     /// Cycles for each byte that it stages, whose loads share the FMAs' issue slots.
-    fma_byte_cycles = 0.0417,
+    fma_byte_cycles = 0.0371,
     /// The share of the tensor cores' time that also keeps the issue slots busy.
-    mma_issue = 1.03,
+    mma_issue = 1.08,
     /// Cycles of those slots for each staged byte.
     mma_issue_byte_cycles = 0.0103,
+    /// What a byte adds if it passes through registers.
+    staging_byte_cycles = 0.00412,
     /// Cycles of those slots for a step's barrier, and for the fragments that it holds up.
-    mma_step_cycles = 26.2,
+    mma_step_cycles = 6.69,
     /// Cycles that a kernel which decodes in registers takes for each of the tensor cores'.
-    tiled_per_mma = 0.584,
+    tiled_per_mma = 0.464,
     /// Cycles of shared memory for each staged byte.
-    mma_byte_cycles = 0.0102,
+    mma_byte_cycles = 0.00903,
     /// For each byte that a wave reads.
-    mma_read_cycles = 0.00728,
+    mma_read_cycles = 0.0079,
     /// The share of a kernel's time that it takes more if each scheduler has one wave.
-    lone_wave = 0.0208,
+    lone_wave = 0.0211,
     /// What decoding into fragments takes, over the time of its instructions.
-    unpacking = 0.734,
+    unpacking = 0.758,
     /// The same for bare codes.
-    bare_unpacking = 0.344,
+    bare_unpacking = 0.355,
     /// Cycles to scale one sum of a group of those.
-    scaled_sum_cycles = 0.0241,
+    scaled_sum_cycles = 0.0271,
     /// What scaling the groups of a quantised A takes, over the time of its instructions.
-    tiled_scaling = 2.0,
+    tiled_scaling = 2.03,
     /// The share of the tensor cores' time in which such a kernel can't decode.
-    unpacking_mma_issue = 0.451,
+    unpacking_mma_issue = 0.519,
     /// Cycles for each byte that its waves read from shared memory.
-    unpacking_byte_cycles = 0.00739,
+    unpacking_byte_cycles = 0.00722,
     /// Cycles for the barriers at which teams join.
-    team_join_cycles = 75.6,
+    team_join_cycles = 41.1,
     /// For each sum that a team hands over.
-    handed_sum_cycles = 0.33,
+    handed_sum_cycles = 0.363,
     /// Cycles from a thread's load to its data.
-    tiled_latency = 660.0,
+    tiled_latency = 693.0,
     /// The same for an asynchronous copy. The stages in flight share them.
-    copy_latency = 826.0,
+    copy_latency = 1080.0,
     /// What either grows by if the data isn't in the L2 cache.
-    tiled_miss_latency = 332.0,
+    tiled_miss_latency = 131.0,
     /// From a step's start to that of its last copy, over the time of its instructions.
-    late_copies = 0.773,
+    late_copies = 0.671,
     /// Cycles that a lone block with such copies idles at each step's barrier.
-    copy_barrier_cycles = 142.0,
+    copy_barrier_cycles = 148.0,
     /// The second barrier of each step under `basic`.
-    basic_barrier_cycles = 90.9,
+    basic_barrier_cycles = 199.0,
     /// What a lone block's step takes beside its threads' loads, over the time of its instructions.
-    tiled_unhidden = 1.01,
+    tiled_unhidden = 1.02,
     /// What a tiled kernel takes beyond a launch.
-    tiled_start_us = 0.866,
+    tiled_start_us = 0.893,
     /// Its time over that of streaming. Between its barriers, fewer loads are in flight than memory needs.
-    tiled_streaming = 1.1,
+    tiled_streaming = 1.05,
+    /// What that grows by if a step reads less than a line of the cache from each row.
+    short_piece_streaming = 0.0872,
     /// Cycles of the L2 cache for each line that a kernel with `mma.sync` touches.
-    tiled_line_cycles = 3.57,
+    tiled_line_cycles = 3.84,
     /// The further bytes that pass through memory for each that it stores in parts of sectors.
-    short_store_traffic = 2.6,
+    short_store_traffic = 2.52,
     /// Cycles for it to store a partial sum.
-    tiled_partial_cycles = 0.129,
+    tiled_partial_cycles = 0.0919,
     /// Cycles to store an element from registers, along D's rows.
-    store_cycles = 0.203,
+    store_cycles = 0.198,
     /// The same for a run of four columns of weights.
-    store_run_cycles = 0.164,
+    store_run_cycles = 0.125,
     /// The same across D's rows.
-    store_across_cycles = 0.518,
+    store_across_cycles = 0.551,
     /// The same along rows that allow no vectors, so that each store fills a part of several sectors.
-    store_singly_cycles = 0.502,
+    store_singly_cycles = 0.57,
 
     /// Cycles of the L2 cache for a line that one cluster reads, if all multiprocessors ask.
-    own_line_cycles = 0.381,
+    own_line_cycles = 0.384,
     /// The same for a line of A that several read.
-    shared_a_line_cycles = 3.26,
+    shared_a_line_cycles = 3.36,
     /// The same for a line of B.
-    shared_b_line_cycles = 2.01,
+    shared_b_line_cycles = 2.1,
     /// The most lines that one multiprocessor takes in a cycle.
-    unit_lines_per_cycle = 0.479,
+    unit_lines_per_cycle = 0.497,
     /// Cycles of a step for a producer's barriers.
-    producer_cycles = 127.0,
+    producer_cycles = 82.6,
     /// For each box that it loads.
-    box_cycles = 66.0,
+    box_cycles = 91.3,
     /// For each line of a box that starts inside a sector.
-    unaligned_line_cycles = 0.722,
+    unaligned_line_cycles = 1.01,
     /// From a stage's release to its being full again.
-    refill_cycles = 1820.0,
+    refill_cycles = 1760.0,
     /// Cycles for each line that passes through shared memory, with dense or sparse operands.
-    smem_line_cycles = 0.768,
+    smem_line_cycles = 0.813,
     /// The share of the cache's time that slows the products down, since the card runs at its power limit.
-    moving_share = 0.0795,
+    moving_share = 0.0641,
     /// What that share grows by in a long run.
-    hot_moving_share = 0.0537,
+    hot_moving_share = 0.0485,
     /// Cycles that a line which arrives by multicast costs in the same way.
-    multicast_line_cycles = 0.33,
+    multicast_line_cycles = 0.371,
     /// Cycles that `wgmma` takes for each of its peak's.
-    wgmma_per_peak = 1.14,
+    wgmma_per_peak = 1.13,
     /// The same for a consumer that promotes its sums, while a second one multiplies.
     paired_promotion = 1.28,
     /// The same for one that is alone at its tile.
-    lone_promotion = 2.04,
+    lone_promotion = 2.09,
     /// Cycles of a step for each column that has a block scale of its own.
-    column_scale_cycles = 1.52,
+    column_scale_cycles = 1.59,
     /// Cycles of a step that a consumer needs for its barriers and its chain of `wgmma`s.
-    consumer_cycles = 116.0,
+    consumer_cycles = 119.0,
     /// What waiting for each step's sums adds to that.
-    promotion_cycles = 225.0,
+    promotion_cycles = 237.0,
     /// The share of its decoding that a lone pair's waves wait for.
-    lone_decoding = 0.161,
+    lone_decoding = 0.194,
     /// The share of a pair's products that doesn't overlap its decoding.
-    decoding_unhidden = 0.418,
+    decoding_unhidden = 0.408,
     /// The share of decoding that is left to a kernel that scales its sums, and not its weights.
-    bare_decoding = 0.772,
+    bare_decoding = 0.785,
     /// What a consumer takes to decode bytes and scale their sums, over the time of its instructions.
-    consumer_scaling = 1.46,
+    consumer_scaling = 1.54,
     /// The same for their scaling of the sums of bare codes, beside a split A.
-    split_scaling = 2.87,
+    split_scaling = 2.83,
     /// The share of its products that the other consumer doesn't fill with that work.
-    scaling_unhidden = 0.734,
+    scaling_unhidden = 0.665,
     /// Lines that TMA pads with zeros in a microsecond, for all multiprocessors together.
-    clipped_lines_per_us = 19400.0,
+    clipped_lines_per_us = 11800.0,
     /// The share of A that comes from memory again, if many clusters read it. Each half of the L2 cache fetches for itself.
-    refetched_a = 0.527,
+    refetched_a = 0.55,
     /// The same for B.
-    refetched_b = 0.401,
+    refetched_b = 0.457,
     /// The share of an operand that each further cluster fetches again, where stream-K has them out of step along k.
-    streamed_refetching = 0.841,
+    streamed_refetching = 0.875,
     /// The size of operand from which the L2 cache no longer spares them that.
-    uncached_megabytes = 77.9,
+    uncached_megabytes = 82.4,
     /// What a stream's time grows by, from a full card to a nearly idle one.
-    idle_streaming = 0.179,
+    idle_streaming = 0.221,
 
     /// A persistent kernel's barriers, tensor maps and first load.
-    persistent_start_us = 0.42,
+    persistent_start_us = 0.338,
     /// What starting as clusters adds.
-    multicast_start_us = 0.0615,
+    multicast_start_us = 0.0672,
     /// The steps that pass until its ring runs steadily.
-    first_steps = 1.21,
+    first_steps = 1.52,
     /// Cycles of its epilogue, besides those for each element.
-    epilogue_cycles = 135.0,
+    epilogue_cycles = 83.0,
     /// For each byte of D.
-    staged_byte_cycles = 0.0534,
+    staged_byte_cycles = 0.0581,
     /// For each box beyond those that the widest would make, where the tile's width rules those out.
-    narrow_box_cycles = 348.0,
+    narrow_box_cycles = 364.0,
     /// For each element that TMA can't store.
-    by_lanes_cycles = 0.13,
+    by_lanes_cycles = 0.128,
     /// The same if D's lines run across the tile's.
-    across_lanes_cycles = 0.191,
+    across_lanes_cycles = 0.192,
     /// The share of an epilogue that slows the other consumer's products under `pingpong`.
-    pingpong_unhidden = 0.422,
+    pingpong_unhidden = 0.426,
     /// Cycles that a producer takes to find its next tile.
-    seek_cycles = 150.0,
+    seek_cycles = 199.0,
     /// The share of the last tile's epilogue that the kernel's end waits for.
-    last_epilogue = 0.607,
+    last_epilogue = 0.612,
     /// Cycles to store a partial sum.
-    partial_cycles = 0.142,
+    partial_cycles = 0.132,
     /// The same under stream-K, whose blocks store twice and lose the cache by being out of step along k.
     streamed_partial_cycles = 0.492,
 
     /// What a small product takes from its first load to its last store, besides its steps and elements.
-    cluster_start_us = 0.0731,
+    cluster_start_us = 0.0741,
     /// What it takes more if the kernel before it leaves it no room to start early.
-    crowded_start_us = 0.413,
+    crowded_start_us = 0.297,
+    /// The steps that it then loses, for want of an early fetch.
+    crowded_steps = 0.371,
     /// The share of the card that its blocks can fill before any two of them share a multiprocessor.
-    unpaired_share = 0.418,
+    unpaired_share = 0.515,
     /// How fast they do so from there on.
-    early_pairing = 0.269,
+    early_pairing = 0.347,
+    /// The same after a pass that converts, whose small blocks leave room anywhere.
+    converted_pairing = 1.61,
     /// What each later round of its blocks takes to start.
-    round_us = 1.69,
+    round_us = 1.78,
     /// What its blocks take to agree that their rings are free, if the sums land there.
-    free_ring_us = 0.144,
+    free_ring_us = 0.0725,
     /// Cycles for each of a block's sums on its way to its owner.
-    joined_sum_cycles = 0.181,
+    joined_sum_cycles = 0.226,
     /// What that grows by if the owner is another block.
-    sent_sum_cycles = 0.0796,
+    sent_sum_cycles = 0.0563,
+    /// Cycles that the owner of a sum waits for each block's part.
+    slice_cycles = 10.4,
     /// Its time to store an element over that of a tiled kernel.
-    joined_store = 0.215,
+    joined_store = 0.204,
     /// A small product's time over that of streaming.
-    cluster_streaming = 1.05,
+    cluster_streaming = 1.01,
+    /// What that grows by, for each of its blocks that would fill the last round.
+    uneven_streaming = 0.117,
     /// What it adds to that, though the next kernel fetches meanwhile.
-    early_streaming_us = 0.866,
+    early_streaming_us = 0.683,
     /// What it adds again if the next kernel has too little room.
-    late_streaming_us = 0.238,
+    late_streaming_us = 0.283,
 }

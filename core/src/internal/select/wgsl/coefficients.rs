@@ -6,179 +6,179 @@
 
 crate::internal::select::coefficients::coefficients! {
     /// A dispatch and the barrier after it.
-    dispatch_us = 3.54,
+    dispatch_us = 3.61,
     /// The same for a repack.
     repack_us = 2.8,
     /// The same for a pass that narrows an input, with its wait for each row's largest value.
-    narrow_us = 4.87,
+    narrow_us = 4.51,
     /// The same for one that quantises A.
-    quantise_us = 3.94,
+    quantise_us = 3.56,
     /// The same for a reduce pass.
-    reduce_us = 3.35,
+    reduce_us = 3.34,
     /// The speed of a kernel's traffic over memory's peak. The cache serves a part of it.
-    memory_efficiency = 1.09,
+    memory_efficiency = 1.1,
     /// The bytes that pass through memory for each that a repack copies.
-    repack_traffic = 1.32,
+    repack_traffic = 1.29,
     /// The same for a pass that narrows or quantises.
-    convert_traffic = 4.19,
+    convert_traffic = 4.2,
     /// The same for each byte of partial sums, as it is written.
-    partial_traffic = 0.962,
+    partial_traffic = 0.751,
     /// The same as a reduce pass reads it.
-    reduce_traffic = 0.391,
+    reduce_traffic = 0.392,
     /// Cycles for each slot that its threads add in turn.
-    reduce_slot_cycles = 94.4,
+    reduce_slot_cycles = 99.9,
     /// Cycles for each element of D that it stores singly.
-    reduce_single_cycles = 2.35,
+    reduce_single_cycles = 2.67,
 
     /// Cycles from a step's loads to their results, if the L2 cache has them.
-    latency = 741.0,
+    latency = 821.0,
     /// The same for cooperative matrices.
-    matrix_latency = 713.0,
+    matrix_latency = 697.0,
     /// The same for the `vector` schedule.
-    vector_latency = 512.0,
+    vector_latency = 470.0,
     /// The same for cooperative matrices of quantised weights, which are loaded in bursts.
-    burst_latency = 157.0,
+    burst_latency = 122.0,
     /// What it adds if they all come from memory.
-    miss_latency = 336.0,
+    miss_latency = 341.0,
     /// What each row of A that comes from memory adds under the `vector` schedule.
-    row_miss_latency = 61.4,
+    row_miss_latency = 85.6,
     /// The share of the latency that stays in the open where partial sums are stored without a loop.
     /// The compiler then has no registers to spare, and moves loads down to their uses.
-    sunk_loads = 1.0,
+    sunk_loads = 0.969,
     /// Bytes a cycle that a unit brings from the L2 cache to its threads.
-    cache_bytes = 17.4,
+    cache_bytes = 16.7,
     /// The same for cooperative matrices.
-    matrix_cache_bytes = 34.5,
+    matrix_cache_bytes = 34.9,
     /// The same for the `vector` schedule.
-    vector_cache_bytes = 102.0,
+    vector_cache_bytes = 101.0,
     /// The share of that schedule's A that the first cache doesn't have.
-    uncached_a = 0.0223,
+    uncached_a = 0.017,
 
     /// Cycles that a kernel takes for each of its FMAs'.
-    per_fma = 1.0,
+    per_fma = 0.975,
     /// The same for cooperative matrices.
-    per_matrix = 0.0857,
+    per_matrix = 0.0688,
     /// The same for the `vector` schedule.
-    vector_per_fma = 1.57,
+    vector_per_fma = 1.63,
     /// The same for the dot products of bytes.
-    per_dot = 0.949,
+    per_dot = 0.958,
     /// The same for those of a quantised A under the `vector` schedule.
-    vector_per_group_dot = 0.482,
+    vector_per_group_dot = 0.428,
     /// What reading a thread's factor costs, in multiply-adds.
-    factor_read = 0.0771,
+    factor_read = 0.0869,
     /// The same for a row or a column of a wave's fragments.
-    fragment_read = 258.0,
+    fragment_read = 333.0,
     /// The same for the `vector` schedule, whose factors come from global memory and may need widening.
-    vector_factor_read = 0.234,
+    vector_factor_read = 0.243,
     /// The same for a thread's bytes of a quantised A and of its weights, in a tile.
-    byte_read = 0.48,
+    byte_read = 0.358,
     /// Cycles for each thread's addresses and branches in a step.
-    step_cycles = 0.0518,
+    step_cycles = 0.051,
     /// The same for cooperative matrices.
-    matrix_step_cycles = 0.169,
+    matrix_step_cycles = 0.161,
     /// Cycles for each of a thread's loads of a vector.
-    load_cycles = 0.0271,
+    load_cycles = 0.0372,
     /// The same for a single element.
-    gather_cycles = 0.0481,
+    gather_cycles = 0.0479,
     /// The same for either under the `vector` schedule.
-    vector_load_cycles = 0.13,
+    vector_load_cycles = 0.132,
     /// The same for a vector of a quantised A, with its scale and sum.
-    vector_byte_load_cycles = 0.0749,
+    vector_byte_load_cycles = 0.0694,
     /// Cycles for each line of a tile that a step loads, however short it is.
-    line_cycles = 0.105,
+    line_cycles = 0.0955,
     /// The same for cooperative matrices.
-    matrix_line_cycles = 1.66,
+    matrix_line_cycles = 1.6,
     /// Cycles for each element that is transposed on its way to shared memory.
-    transposing_cycles = 0.158,
+    transposing_cycles = 0.153,
     /// Cycles for each that is stored there with a bank conflict.
     conflict_cycles = 0.035,
     /// Cycles for each narrow element that is widened on that way.
-    widening_cycles = 0.0306,
+    widening_cycles = 0.032,
     /// Cycles for which a block waits at a step's barriers, with one stage.
-    barrier_cycles = 19.6,
+    barrier_cycles = 17.5,
     /// The same for cooperative matrices.
-    matrix_barrier_cycles = 22.9,
+    matrix_barrier_cycles = 21.9,
     /// The threads that keep a unit busy. A block that has fewer takes longer by itself.
-    saturating_threads = 71.7,
+    saturating_threads = 64.4,
     /// The same for cooperative matrices.
-    matrix_saturating_threads = 165.0,
+    matrix_saturating_threads = 163.0,
     /// The same for the `vector` schedule.
-    vector_saturating_threads = 32.5,
+    vector_saturating_threads = 36.6,
 
     /// Instructions that load a code and turn it into a weight.
-    decoding = 28.5,
+    decoding = 29.8,
     /// The same for cooperative matrices, whose tiles are deeper.
-    matrix_decoding = 4.24,
+    matrix_decoding = 4.22,
     /// Their instructions for a column's scales and addresses in each patch.
-    matrix_patch = 62.2,
+    matrix_patch = 69.0,
     /// Those that turn a code into a byte for a quantised A, in a tile.
-    byte_decoding = 1.54,
+    byte_decoding = 1.2,
     /// Those for each weight in a kernel that streams them, and scales their sums instead.
-    streamed_decoding = 1.96,
+    streamed_decoding = 1.86,
     /// Its instructions for a column's scales and addresses in each part.
-    streamed_part = 86.6,
+    streamed_part = 77.5,
     /// The first of those two beside a quantised A.
-    streamed_byte_decoding = 1.06,
+    streamed_byte_decoding = 1.47,
     /// The second.
-    streamed_byte_part = 32.1,
+    streamed_byte_part = 22.7,
     /// Its instructions for each element of sparse weights.
-    streamed_sparse = 8.77,
+    streamed_sparse = 8.97,
     /// What a thread costs that has no weights to decode, as a share of one that has.
-    idle_decoding = 0.392,
+    idle_decoding = 0.365,
 
     /// The registers that a thread takes for each word that it has in flight, with its address.
-    load_registers = 0.315,
+    load_registers = 0.336,
     /// What that grows by if the thread's sums are stored without a loop.
-    unrolled_registers = 0.0876,
+    unrolled_registers = 0.0719,
     /// What it grows by again if those are partial sums.
-    partial_registers = 2.67,
+    partial_registers = 2.5,
     /// What a thread takes besides under `double-buffer`.
-    double_buffer_registers = 55.7,
+    double_buffer_registers = 58.3,
     /// The same if it multiplies cooperative matrices.
-    matrix_registers = 90.8,
+    matrix_registers = 91.1,
     /// The same if those are of quantised weights.
-    burst_registers = 91.2,
+    burst_registers = 90.5,
     /// The same if it scales the groups of a quantised A.
-    group_registers = 35.1,
+    group_registers = 33.2,
 
     /// Cycles to start a thread.
-    thread_cycles = 0.0316,
+    thread_cycles = 0.0295,
     /// Cycles for which a block waits, from its start to its first step and after its last.
-    start_cycles = 681.0,
+    start_cycles = 722.0,
     /// The same for cooperative matrices.
-    matrix_start_cycles = 1490.0,
+    matrix_start_cycles = 1300.0,
     /// The same for the `vector` schedule.
-    vector_start_cycles = 568.0,
+    vector_start_cycles = 369.0,
     /// Cycles for which it waits at each of a thread's sums in the epilogue.
-    store_latency = 43.2,
+    store_latency = 43.8,
     /// The same at each of a wave's cooperative matrices.
-    staging_latency = 515.0,
+    staging_latency = 580.0,
     /// The same at each sum of a thread under the `vector` schedule.
-    vector_sum_latency = 17.0,
+    vector_sum_latency = 19.2,
     /// Cycles to finish an element of D.
-    store_cycles = 0.0923,
+    store_cycles = 0.113,
     /// The same from cooperative matrices, which pass through shared memory.
-    staged_store_cycles = 0.172,
+    staged_store_cycles = 0.138,
     /// The same for their partial sums.
-    staged_partial_cycles = 0.0657,
+    staged_partial_cycles = 0.0439,
     /// What storing single elements adds, where threads multiply tiles.
-    single_store_cycles = 0.791,
+    single_store_cycles = 0.862,
     /// The same where sums pass through shared memory, and leave it in rows.
-    staged_single_cycles = 0.136,
+    staged_single_cycles = 0.184,
     /// What the first grows by if a thread's elements are neighbours in D, so that a wave writes each
     /// sector several times.
-    gapped_store_cycles = 0.0943,
+    gapped_store_cycles = 0.0933,
     /// The same from cooperative matrices.
-    staged_gapped_cycles = 0.617,
+    staged_gapped_cycles = 0.634,
     /// Cycles for each sum that a thread of the `vector` kernel adds up with the others'.
-    vector_sum_cycles = 0.241,
+    vector_sum_cycles = 0.252,
     /// The share of that kernel's blocks that start as soon as another ends, and not in rounds.
-    vector_drift = 0.584,
+    vector_drift = 0.543,
     /// How far a partial round comes to cost what a full one does. A unit whose blocks end together
     /// takes as many new ones, and leaves other units none.
-    bunching = 0.0449,
+    bunching = 0.042,
     /// The same if threads store their sums without a loop.
-    unrolled_bunching = 0.0986,
+    unrolled_bunching = 0.125,
     /// The same for cooperative matrices.
-    matrix_bunching = 0.556,
+    matrix_bunching = 0.626,
 }

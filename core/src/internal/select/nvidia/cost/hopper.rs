@@ -85,14 +85,15 @@ pub(super) fn joined(job: &Job<'_>, own: Specialised) -> f64 {
     };
     let (rounds, running) = ((blocks / room(per_unit)).ceil(), blocks.min(room(per_unit)));
     // Blocks that start early go where the last kernel left room, so some pair up though the card isn't full.
-    let paired = when(per_unit > 1, fit.early_pairing * (running / room(1) - fit.unpaired_share));
+    let pairing = if policy.types.converts() { fit.converted_pairing } else { fit.early_pairing };
+    let paired = when(per_unit > 1, pairing * (running / room(1) - fit.unpaired_share));
     let neighbours = if running > room(1) { 2.0 } else { 1.0 + paired.clamp(0.0, 1.0) };
     let step = ring.step(running, neighbours, rounds * job.steps());
 
     let (slices, area) = (f64::from(slices), f64::from(policy.tile.m * policy.tile.n));
     let sending = area * (fit.joined_sum_cycles + (1.0 - 1.0 / slices) * fit.sent_sum_cycles);
     let finishing = area * job.per_element() + job.elements() * fit.joined_store * job.storing();
-    let join = job.in_us(neighbours * (sending + finishing / slices));
+    let join = job.in_us(neighbours * (sending + finishing / slices) + slices * fit.slice_cycles);
     let block = job.in_us(job.steps() * step)
         + join
         + when(policy.smem.staging.is_none(), fit.free_ring_us);
@@ -101,10 +102,12 @@ pub(super) fn joined(job: &Job<'_>, own: Specialised) -> f64 {
     let crowded = (2.0 - room(per_unit) / blocks).clamp(0.0, 1.0);
     let working = fit.launch_us
         + fit.cluster_start_us
-        + crowded * fit.crowded_start_us
+        + crowded * (fit.crowded_start_us + job.in_us(fit.crowded_steps * step))
         + rounds * block
         + (rounds - 1.0) * fit.round_us;
-    let streaming = fit.cluster_streaming * ring.streaming()
+    // The multiprocessors that have the most blocks end last, and alone they can't keep memory busy.
+    let uneven = (blocks / job.units()).ceil() * job.units() / blocks - 1.0;
+    let streaming = (fit.cluster_streaming + fit.uneven_streaming * uneven) * ring.streaming()
         + fit.early_streaming_us
         + when(crowded > 0.0, fit.late_streaming_us)
         + join;

@@ -19,6 +19,8 @@ use crate::{Activation, DType};
 
 /// Instructions of one thread that a multiprocessor issues in a cycle.
 const ISSUE_RATE: f64 = 128.0;
+/// Memory moves this much at a time.
+const SECTOR_BYTES: u32 = 32;
 
 pub(super) fn microseconds(
     target: &Target,

@@ -1,14 +1,12 @@
 //! The cost of a *step* of Hopper's kernels: one k tile's way through one block's ring.
 
-use super::Job;
+use super::{Job, SECTOR_BYTES};
 use crate::Schedule;
 use crate::internal::policy::Placed;
 use crate::internal::select::coefficients::{slowest, when};
 use crate::internal::smem::BANK_LINE_BYTES;
 use crate::internal::specialised::Specialised;
 
-/// Memory moves this much at a time.
-const SECTOR_BYTES: u32 = 32;
 /// After so many steps the card is as hot as it gets.
 const HOT_STEPS: f64 = 256.0;
 

@@ -1,11 +1,11 @@
 //! The cost of the kernels whose threads load for themselves, and whose blocks each do one unit of work.
 
-use super::Job;
+use super::{Job, SECTOR_BYTES};
 use crate::Schedule;
 use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
-use crate::internal::packing::Shift;
-use crate::internal::policy::{Decoding, Input, Mainloop, Placed};
+use crate::internal::packing::{Packing, Shift};
+use crate::internal::policy::{Decoding, Input, Mainloop, Placed, Policy};
 use crate::internal::select::coefficients::{slowest, when};
 use crate::internal::smem::BANK_LINE_BYTES;
 
@@ -14,20 +14,23 @@ const SCHEDULERS: f64 = 4.0;
 
 pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     let Job { fit, policy, tiled, .. } = job;
-    let (start, streaming) = match policy.schedule {
-        Schedule::Vector => (fit.vector_start_us, fit.vector_streaming),
-        _ => (fit.tiled_start_us, fit.tiled_streaming),
-    };
+    let is_vector = policy.schedule == Schedule::Vector;
+    let start = if is_vector { fit.vector_start_us } else { fit.tiled_start_us };
     let step = match policy.mainloop {
         _ if policy.types.quantised.is_some() => of_bytes(job),
         Mainloop::Stepped { decoding, .. } if decoding != Decoding::IntoStages => {
             unpacking(job, decoding == Decoding::BareCodes)
         }
         Mainloop::Vector { .. } => {
-            issuing(job) + gathering(job) + fit.vector_decoding * job.decoding()
+            issuing(job)
+                + gathering(job)
+                + fit.vector_decoding * job.decoding()
+                + joining_fields(job)
         }
         _ => issuing(job) + gathering(job) + job.decoding(),
     };
+    let step =
+        step + when(is_through_registers(policy), fit.staging_byte_cycles * staged_bytes(policy));
     let (steps, later_teams) = (job.steps(), f64::from(policy.teams() - 1));
     let joining = when(later_teams > 0.0, fit.team_join_cycles)
         + later_teams * f64::from(policy.tile.m * policy.tile.n) * fit.handed_sum_cycles;
@@ -44,27 +47,51 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     let busy = busy * (1.0 + when(waves <= SCHEDULERS, fit.lone_wave));
     let waiting = rounds * (steps * alone(job, step, blocks * steps) + epilogue);
     let fetching = blocks / job.units() * steps * lines(job) * fit.tiled_line_cycles;
-    // Four lanes' short stores leave sectors half written.
-    let is_short = policy.d.along == Axis::N && policy.d.vector_bytes.is_none_or(|it| it < 8);
+    // Four lanes' stores leave sectors half written if they are short, or if rows start inside one.
+    let pitch = (tiled.product.d.layout.row_stride() as u32).wrapping_mul(policy.types.d.size());
+    let is_short = policy.d.along == Axis::N
+        && (policy.d.vector_bytes.is_none_or(|it| it < 8) || !pitch.is_multiple_of(SECTOR_BYTES));
     let written = blocks * job.elements() * f64::from(policy.types.d.size());
-    let streaming = streaming * job.streaming()
-        + when(is_short, fit.short_store_traffic * written / job.bytes_per_us);
+    let streaming =
+        streaming(job) + when(is_short, fit.short_store_traffic * written / job.bytes_per_us);
     fit.launch_us
         + start
         + slowest([job.in_us(slowest([busy.max(waiting), fetching], 16)), streaming], 8)
 }
 
+/// The microseconds in which the matrices pass through memory. The larger input decides how well they do.
+fn streaming(job @ Job { fit, policy, tiled, .. }: &Job<'_>) -> f64 {
+    let size = tiled.product.size();
+    let Input { rows, access, dtype, packing, .. } = policy.input(usize::from(size.n > size.m));
+    let piece = if access.along == Axis::K { policy.tile.k } else { rows } * dtype.size();
+    let is_short = packing.is_none() && piece < BANK_LINE_BYTES;
+    job.streaming()
+        * match policy.schedule {
+            Schedule::Vector => fit.vector_streaming + when(policy.tile.m > 1, fit.rows_streaming),
+            _ => fit.tiled_streaming + when(is_short, fit.short_piece_streaming),
+        }
+}
+
+fn staged_bytes(policy: &Policy) -> f64 {
+    f64::from(policy.smem.size_a() + policy.smem.size_b())
+}
+
+/// Whether it feeds tensor cores without asynchronous copies.
+fn is_through_registers(policy: &Policy) -> bool {
+    policy.instruction.family == Family::MmaSync && policy.schedule != Schedule::Multistage
+}
+
 /// The cycles of a `step`, of so many in all, in a block that has no other to hide its waits.
 fn alone(Job { fit, policy, tiled, .. }: &Job<'_>, step: f64, steps: f64) -> f64 {
     // Each byte comes from memory once, and from the cache after that.
-    let fetched = steps * f64::from(policy.smem.size_a() + policy.smem.size_b());
+    let fetched = steps * staged_bytes(policy);
     let missing = fit.tiled_miss_latency * (tiled.product.least_bytes() / fetched).min(1.0);
     match policy.schedule {
         Schedule::Vector => fit.vector_unhidden * step + fit.vector_latency,
         Schedule::Multistage => {
             let refill = fit.late_copies * step + fit.copy_latency + missing;
             let in_flight = f64::from(policy.smem.stages - 1);
-            (step + fit.copy_barrier_cycles).max(refill / in_flight)
+            slowest([step + fit.copy_barrier_cycles, refill / in_flight], 8)
         }
         schedule => {
             let barrier = when(schedule == Schedule::Basic, fit.basic_barrier_cycles);
@@ -131,6 +158,14 @@ fn of_bytes(job: &Job<'_>) -> f64 {
 fn read_bytes(Job { policy, .. }: &Job<'_>) -> f64 {
     let [down, across] = policy.waves();
     f64::from(across * policy.smem.size_a() + down * policy.smem.size_b())
+}
+
+/// The cycles in which a step of the `vector` kernel loads and joins the later fields of its codes.
+fn joining_fields(Job { fit, policy, .. }: &Job<'_>) -> f64 {
+    let of = |(packing, along): (Packing, Axis)| {
+        (packing.fields().count() - 1) as f64 * f64::from(policy.tile.along(along) * policy.tile.k)
+    };
+    fit.vector_field_cycles * policy.types.weights.map_or(0.0, of)
 }
 
 /// What inputs that are read by single elements add to a step.
