@@ -6,6 +6,7 @@ HERE = Path(__file__).parent
 # Each bar's label, how its row starts, and the cell of that row that has the ratio.
 GROUPS: dict[tuple[str, str], list[tuple[str, str, int]]] = {
     ("CUDA, against cuBLASLt", "#009e73"): [
+        ("Layers of real models, bf16 and fp8", "| [`layers`]", 2),
         ("Large products, bf16", "| `large` |", 2),
         ("DeepBench's training shapes, f16", "| The 160", 2),
         ("2:4 sparse weights, against dense", "| `sparse` |", 2),

@@ -11,6 +11,7 @@ pub enum Compute {
     /// Tensor cores may read f32 with 10 bits of mantissa.
     Tf32,
     /// A product of two f32 matrices may be made of three of f16, with about the accuracy of f32.
+    /// Beside quantised weights, only A is split.
     Split,
     /// f32 and bf16 may be rounded to f16, after a power of two for each row of A and each column of B.
     F16,
@@ -18,7 +19,7 @@ pub enum Compute {
     Bf16,
     /// What [`F16`](Self::F16) permits. Or A may be quantised to i8 in groups, to meet quantised weights or a B of i8.
     I8,
-    /// What [`F16`](Self::F16) permits. Or A may be quantised to fp8 in groups, to meet quantised weights or a B of fp8.
+    /// What [`F16`](Self::F16) permits. Or A may be quantised to fp8 in groups or whole rows, to meet quantised weights or a B of fp8.
     Fp8,
 }
 

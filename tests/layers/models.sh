@@ -26,7 +26,8 @@ need_quantisers() {
 
 layer_ruff() {
     need_ruff || exit $not_run
-    "$tools/ruff/bin/ruff" check --no-cache --line-length 120 tests/peers/openblas.py tests/against_quantisers.py tests/smollm2.py
+    "$tools/ruff/bin/ruff" check --no-cache --line-length 120 tests/peers/openblas.py tests/against_quantisers.py tests/smollm2.py \
+        tests/activations.py
 }
 
 layer_quantisers() {
@@ -45,4 +46,13 @@ layer_smollm2() {
     fi
     python3 tests/smollm2.py check "$folder" "$built/anygemm" cpu
     python3 tests/smollm2.py check "$folder" "$built/anygemm" wgpu --one-of-each
+}
+
+# On the model of an RTX 4090, which has every conversion.
+layer_activations() {
+    build
+    { need_transformers && need_cuda_model --interpreter; } || exit $not_run
+    export PYTHONPATH=$tools/gguf CUDA_MODEL_RUN=1 CUDA_MODEL_CARD=4090
+    [[ -d $PYTHONPATH/gguf ]] || python3 -m pip install --quiet --no-deps --target "$PYTHONPATH" gguf==0.19.0
+    python3 tests/activations.py "$built/anygemm" cuda sm_89
 }
