@@ -115,6 +115,7 @@ pub fn model(target: &Target) -> Model {
 fn catalogue(target: &Target) -> &dyn Catalogue {
     match &target.arch {
         Arch::Wgsl(wgsl) => wgsl,
+        _ if !cfg!(feature = "native") => unreachable!("only `native` has other targets"),
         Arch::Nvidia(sm) => sm,
         Arch::Amd(gfx) => gfx,
     }
