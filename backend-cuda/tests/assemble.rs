@@ -55,7 +55,7 @@ fn fused(turn: usize, kind: Kind) -> Problem {
         let [rows, cols] = if turn.is_multiple_of(4) { [1, size] } else { [size, 1] };
         problem = problem.and_then(|it| it.with_bias(Layout::row_major(output, rows, cols)));
     }
-    if let Some(&activation) = Activation::ALL.get(turn % 5) {
+    if let Some(&activation) = Activation::ALL.get(turn % 11) {
         problem = problem.and_then(|it| it.with_activation(activation));
     }
     if turn.is_multiple_of(7) {

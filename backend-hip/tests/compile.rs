@@ -71,7 +71,8 @@ fn problem(kind: Kind, turn: usize) -> Problem {
     if turn % 3 == 2 {
         problem =
             problem.with_bias(Layout::row_major(d.dtype(), 1, SIZE)).unwrap().with_c(d).unwrap();
-        problem = problem.with_activation(Activation::ALL[turn / 3 % 4]).unwrap();
+        problem =
+            problem.with_activation(Activation::ALL[turn / 3 % Activation::ALL.len()]).unwrap();
     }
     let scales = |rows| Layout::row_major(DType::F32, rows, SIZE / 128);
     match kind {

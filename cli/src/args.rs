@@ -153,7 +153,7 @@ pub struct FlavourArgs {
     /// Add a bias to each column
     #[arg(long)]
     bias: bool,
-    /// relu, gelu, gelu-tanh or silu
+    /// relu, gelu, gelu-tanh, silu, sigmoid, tanh or squared-relu
     #[arg(long)]
     activation: Option<Activation>,
     #[arg(long, value_name = "TYPE", help = COMPUTE_HELP)]

@@ -123,16 +123,22 @@ impl Judge {
 
     /// What D may be if the activation's argument is within `error` of `x`.
     fn around(&self, x: f64, error: f64) -> Allowed {
-        /// No activation is steeper.
+        /// No activation but the square is steeper.
         const SLOPE: f64 = 1.13;
         // An infinite result has no error, which would make one of its bounds NaN.
         let error = if x.is_finite() { error } else { 0.0 };
+        let epsilon = epsilon(self.problem.types().epilogue());
         let bounds = match self.problem.activation() {
             None => [x - error, x + error],
             Some(relu @ Activation::Relu) => [x - error, x + error].map(|it| activate(relu, it)),
+            Some(square @ Activation::SquaredRelu) => {
+                [-1.0, 1.0].map(|side| activate(square, x + side * error) * (1.0 + side * epsilon))
+            }
             Some(smooth) => {
-                let own = 16.0 * epsilon(self.problem.types().epilogue()) * x.abs();
-                let (y, error) = (activate(smooth, x), SLOPE * error + own);
+                let y = activate(smooth, x);
+                let is_bounded = matches!(smooth, Activation::Sigmoid | Activation::Tanh);
+                let size = if is_bounded { x.abs().min(1.0).max(y.abs()) } else { x.abs() };
+                let error = SLOPE * error + 16.0 * epsilon * size;
                 [y - error, y + error]
             }
         };

@@ -48,6 +48,9 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
             0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh())
         }
         Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Activation::Tanh => x.tanh(),
+        Activation::SquaredRelu => activate(Activation::Relu, x).powi(2),
         // No number agrees with this, so a new activation fails `verify` until it is written here.
         _ => f64::NAN,
     }

@@ -16,17 +16,24 @@ pub enum Activation {
     GeluTanh,
     /// `x / (1 + e⁻ˣ)`.
     Silu,
+    /// `1 / (1 + e⁻ˣ)`.
+    Sigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `max(x, 0)²`, which keeps a NaN.
+    SquaredRelu,
 }
 
 crate::named!(Activation, "activation", {
     Relu => "relu", Gelu => "gelu", GeluTanh => "gelu-tanh", Silu => "silu",
+    Sigmoid => "sigmoid", Tanh => "tanh", SquaredRelu => "squared-relu",
 });
 
 impl Activation {
     #[doc(hidden)]
     pub fn apply<R: Real>(self, x: R) -> R {
         let number = |value| x.number(value);
-        let times_sigmoid_of_minus = |y: R| x * (number(1.0) + y.exp()).recip();
+        let sigmoid_of_minus = |y: R| (number(1.0) + y.exp()).recip();
         match self {
             Self::Relu => x.if_negative(number(0.0), x),
             Self::Gelu => {
@@ -36,11 +43,27 @@ impl Activation {
             Self::GeluTanh => {
                 // (1 + tanh y) / 2 is the sigmoid of 2y, which has no cancellation.
                 let slope = -2.0 * FRAC_2_PI.sqrt();
-                times_sigmoid_of_minus(x * polynomial(x * x, &[0.044715 * slope, slope]))
+                x * sigmoid_of_minus(x * polynomial(x * x, &[0.044715 * slope, slope]))
             }
-            Self::Silu => times_sigmoid_of_minus(x * number(-1.0)),
+            Self::Silu => x * sigmoid_of_minus(x * number(-1.0)),
+            Self::Sigmoid => sigmoid_of_minus(x * number(-1.0)),
+            Self::Tanh => {
+                let far = sigmoid_of_minus(x * number(-2.0)).mul_add(number(2.0), number(-1.0));
+                (x.abs() - number(0.5)).if_negative(small_tanh(x), far)
+            }
+            Self::SquaredRelu => x.if_negative(number(0.0), x * x),
         }
     }
+}
+
+/// tanh below 1/2, where its sigmoid would cancel, as Lambert's fraction `x / (1 + x² / (3 + x² / (5 + …)))`.
+fn small_tanh<R: Real>(x: R) -> R {
+    let levels: u32 = if x.is_f64() { 8 } else { 4 };
+    let (odd, square) = (|level: u32| x.number(f64::from(2 * level + 1)), x * x);
+    let outwards =
+        |[above, below]: [R; 2], level| [above.mul_add(odd(level), square * below), above];
+    let [above, below] = (0..levels - 1).rev().fold([odd(levels - 1), odd(0)], outwards);
+    x * below * above.recip()
 }
 
 /// Φ(−x) for x ≥ 0, as `e^(−x²/2) · t · P(2t − 1)` with `t = 4 / (4 + x)`.

@@ -18,7 +18,7 @@ export interface Options {
   readonly beta?: number;
   /** It broadcasts to the result, and has one value for each column, for each row, or for all. */
   readonly bias?: Input;
-  readonly activation?: "relu" | "gelu" | "gelu-tanh" | "silu";
+  readonly activation?: "relu" | "gelu" | "gelu-tanh" | "silu" | "sigmoid" | "tanh" | "squared-relu";
   /** What A and a dense B may be rounded to, where that is faster. The default is `exact`. */
   readonly compute?: "exact" | "tf32" | "split" | "f16" | "bf16" | "i8" | "fp8";
   /** f32: one value, or one for each row. */

@@ -54,7 +54,7 @@ pub struct Run {
     /// An array that broadcasts to the shape of D, and is added to it
     #[arg(long, value_name = "V")]
     bias: Option<PathBuf>,
-    /// relu, gelu, gelu-tanh or silu
+    /// relu, gelu, gelu-tanh, silu, sigmoid, tanh or squared-relu
     #[arg(long)]
     activation: Option<Activation>,
     #[arg(long, value_name = "TYPE", help = crate::args::COMPUTE_HELP)]

@@ -91,6 +91,7 @@ export const products = {
     const terms = { alpha: 0.5, beta: -2, c, bias, scaleA, scaleB };
     check(await gpu.matmul(a, b, { ...terms, activation: "relu" }), before.map((it) => Math.max(it, 0)));
     check(await gpu.matmul(a, b, { ...terms, activation: "silu" }), before.map((it) => it / (1 + Math.exp(-it))), 1e-5);
+    check(await gpu.matmul(a, b, { ...terms, activation: "tanh" }), before.map(Math.tanh), 1e-5);
     const x = f32([2, 1], 1, -1);
     check(await gpu.matmul(x, f32([1], 1), { activation: "gelu" }), [0.841344746, -0.158655254], 1e-5);
     check(await gpu.matmul(x, f32([1], 1), { activation: "gelu-tanh", bias: f32([2], 0, 2) }), [0.841191991, 0.841191991], 1e-5);

@@ -48,8 +48,8 @@ pub fn cases() -> Vec<Case> {
             Case::new(name, precision, move |device| sweep(device, precision, activation))
         };
         cases.push(sweep(P::F32));
-        // Between them, these two have every function that differs in f64.
-        if matches!(activation, Activation::Gelu | Activation::GeluTanh) {
+        // Between them, these have every function that differs in f64.
+        if matches!(activation, Activation::Gelu | Activation::GeluTanh | Activation::Tanh) {
             cases.push(sweep(P::F64).slow());
         }
     }

@@ -40,9 +40,9 @@ crate::internal::select::coefficients::coefficients! {
     made_bytes = 2.79,
     /// Beside those, the instructions of all a column's lanes for each entry of a group.
     group_decoding = 4.89,
-    /// Cycles for an element's exact GELU.
+    /// Cycles for an element's exact GELU, or its tanh.
     gelu_cycles = 0.314,
-    /// For its SiLU or tanh GELU.
+    /// For its sigmoid, SiLU or tanh GELU.
     activation_cycles = 0.285,
     /// For its value of a bias or a scale.
     line_cycles = 0.047,

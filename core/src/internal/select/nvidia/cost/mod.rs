@@ -189,8 +189,8 @@ impl Job<'_> {
     fn per_element(&self) -> f64 {
         let (types, fit) = (self.policy.types, self.fit);
         let activation = match types.activation {
-            None | Some(Activation::Relu) => 0.0,
-            Some(Activation::Gelu) => fit.gelu_cycles,
+            None | Some(Activation::Relu | Activation::SquaredRelu) => 0.0,
+            Some(Activation::Gelu | Activation::Tanh) => fit.gelu_cycles,
             Some(_) => fit.activation_cycles,
         };
         activation
