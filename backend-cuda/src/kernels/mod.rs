@@ -22,7 +22,6 @@ mod weights;
 
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::{Mainloop, Policy};
-use anygemm_core::internal::quantise::{Quantise, Quantised};
 use anygemm_core::internal::target::{Arch, PtxVersion, Sm, Target};
 use anygemm_core::{Error, Result};
 
@@ -84,16 +83,20 @@ fn version(sm: Sm, target: &Target, kernel: &Kernel) -> PtxVersion {
 /// The declaration of shared memory, and the kernel's signature.
 fn entry(kernel: &Kernel) -> String {
     let (mut smem, mut maps, mut launch) = (String::new(), String::new(), String::new());
-    // Left to itself, ptxas would spill a register of these to fit one more block.
+    // The type of the rows that a pass keeps in registers, while its waves agree on their scales.
+    let kept = match *kernel {
+        Kernel::Narrow(narrow) => Some(narrow.from),
+        Kernel::Quantise(quantise) if quantise.quantised.by_rows => Some(quantise.from),
+        _ => None,
+    };
+    // Left to itself, ptxas would spill a register of these passes to fit one more block.
     if let Kernel::Reduce(_) = kernel {
         launch = ".minnctapersm 6\n".into();
     }
-    if let Kernel::Narrow(_)
-    | Kernel::Quantise(Quantise { quantised: Quantised { by_rows: true, .. }, .. }) = kernel
-    {
+    if let Some(dtype) = kept {
         smem =
             format!(".extern .shared .align 16 .b8 smem[]; // {} bytes\n\n", kernel.smem_bytes());
-        launch = ".minnctapersm 3\n".into();
+        launch = format!(".minnctapersm {}\n", if dtype.size() > 2 { 2 } else { 3 });
     }
     if let Kernel::Product(policy) = kernel {
         let (alignment, size) = (policy.smem.alignment(), policy.smem.size());

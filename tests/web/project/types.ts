@@ -29,7 +29,7 @@ plan.with({ out: await gpu.zeros([2, 2], "f16") });
 // @ts-expect-error WebGPU has no f64.
 await gpu.matmul(new Float64Array(1), a);
 // @ts-expect-error There is no such activation.
-await gpu.matmul(a, a, { activation: "tanh" });
+await gpu.matmul(a, a, { activation: "swish" });
 // @ts-expect-error There is no such option, even beside one that exists.
 await gpu.matmul(a, a, { alpha: 1, transB: true });
 // @ts-expect-error Nor for a plan, whatever it holds.

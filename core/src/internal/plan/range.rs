@@ -63,7 +63,7 @@ impl Range<'_> {
             && bounds.b().format().is_none()
             && self.options.min_rows.is_none();
         if has_tokens_along_n {
-            let cols = ladder([1, bounds.n()], per_doubling.div_ceil(2)).into_iter();
+            let cols = ladder([1, bounds.n()], per_doubling).into_iter();
             samples.extend(cols.map(|n| bounds.resized([most, odd(n, bounds.n())])));
         }
         samples
