@@ -213,9 +213,14 @@ impl Space<'_> {
             features: Features::default(),
         };
         let split = if random.bool() { Split::None } else { SPLITS[random.usize(1..3)] };
-        let forced = [split, Split::None].map(|split| self.forced(kernel, &recipe, split, swapped));
-        // If the kernel refuses both, the case fails with the reason.
-        case(recipe, forced.into_iter().flatten().next().or_else(|| Some(kernel.clone())))
+        // Some kernels can't be split, and some read only whole vectors.
+        let recipes = [recipe, Recipe { extents: Extents::Round, ..recipe }];
+        let mut tries = recipes.into_iter().flat_map(|it| [(it, split), (it, Split::None)]);
+        let forced =
+            tries.find_map(|(it, split)| Some((it, self.forced(kernel, &it, split, swapped)?)));
+        // If the kernel refuses all, the case fails with the reason.
+        let (recipe, kernel) = forced.unwrap_or_else(|| (recipe, kernel.clone()));
+        case(recipe, Some(kernel))
     }
 }
 
