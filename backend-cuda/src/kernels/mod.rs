@@ -82,26 +82,16 @@ fn version(sm: Sm, target: &Target, kernel: &Kernel) -> PtxVersion {
 
 /// The declaration of shared memory, and the kernel's signature.
 fn entry(kernel: &Kernel) -> String {
-    let (mut smem, mut maps, mut launch) = (String::new(), String::new(), String::new());
-    // The type of the rows that a pass keeps in registers, while its waves agree on their scales.
-    let kept = match *kernel {
-        Kernel::Narrow(narrow) => Some(narrow.from),
-        Kernel::Quantise(quantise) if quantise.quantised.by_rows => Some(quantise.from),
-        _ => None,
-    };
-    // Left to itself, ptxas would spill a register of these passes to fit one more block.
-    if let Kernel::Reduce(_) = kernel {
-        launch = ".minnctapersm 6\n".into();
-    }
-    if let Some(dtype) = kept {
+    let (mut smem, mut maps) = (String::new(), String::new());
+    let mut launch =
+        kernel.blocks_per_unit().map(|it| format!(".minnctapersm {it}\n")).unwrap_or_default();
+    if kernel.kept_type().is_some() {
         smem =
             format!(".extern .shared .align 16 .b8 smem[]; // {} bytes\n\n", kernel.smem_bytes());
-        launch = format!(".minnctapersm {}\n", if dtype.size() > 2 { 2 } else { 3 });
     }
     if let Kernel::Product(policy) = kernel {
         let (alignment, size) = (policy.smem.alignment(), policy.smem.size());
         smem = format!(".extern .shared .align {alignment} .b8 smem[]; // {size} bytes\n\n");
-        launch = format!(".minnctapersm {}\n", policy.blocks_per_unit);
         if let Mainloop::Specialised(_) = policy.mainloop {
             maps =
                 hopper::MAPS.map(|name| format!("  .param .align 64 .b8 {name}[128],\n")).concat();

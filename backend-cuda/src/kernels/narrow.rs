@@ -10,9 +10,6 @@ use super::repack::Copy;
 use super::row::Row;
 use crate::ptx::{Address, Type, Value, singles};
 
-/// The vectors that a thread loads at once.
-const ROUND: u32 = 4;
-
 pub fn kernel<'k>(narrow: &Narrow, copy: &Copy<'k>) {
     let (ptx, [own_row, lane]) = (copy.block.ptx, narrow.position(copy.block.ptx.thread()));
     let index = copy.block * narrow.rows() + own_row;
@@ -22,8 +19,7 @@ pub fn kernel<'k>(narrow: &Narrow, copy: &Copy<'k>) {
     ptx.wait_for_previous_kernel();
 
     let load = |col| from.from([ptx.u32(0), col]).load_run(narrow.from, Narrow::PACK);
-    let row =
-        Row::read([lane * Narrow::PACK, copy.cols], [narrow.lanes() * Narrow::PACK, ROUND], load);
+    let row = Row::read([lane * Narrow::PACK, copy.cols], [narrow.lanes(), Narrow::PACK], load);
 
     ptx.comment("The row's largest magnitude.");
     let finite = |it: Value<'k>| Narrow::greater(ptx.u32(0), it.cast(Type::U32));

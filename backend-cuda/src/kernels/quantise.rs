@@ -16,8 +16,6 @@ use super::row::Row;
 use crate::ptx::{Address, ORIGIN, Type, Value, element, singles};
 
 const RUN: u32 = VECTOR_BYTES / 2;
-/// The vectors of a whole row that a thread loads at once.
-const ROUND: u32 = 2;
 
 pub fn kernel<'k>(quantise: &Quantise, copy: &Copy<'k>) {
     let scales = copy.argument(Type::U64, offset_of!(CopyArguments, scales), "scales");
@@ -57,7 +55,7 @@ fn by_rows<'k>(quantise: &Quantise, copy: &Copy<'k>, scales: Value<'k>) {
     ptx.wait_for_previous_kernel();
     let row = Row::read(
         [ptx.thread() * VECTOR_BYTES, quantise.written(copy.cols)],
-        [Quantise::THREADS * VECTOR_BYTES, ROUND],
+        [Quantise::THREADS, VECTOR_BYTES],
         |position| load(quantise, from, position),
     );
 

@@ -1,5 +1,7 @@
 //! A row that a block reads twice: for its largest magnitude, and then to convert it.
 
+use anygemm_core::internal::narrow::KEPT_ELEMENTS;
+
 use crate::ptx::{Address, Value};
 
 const WAVE: u32 = 32;
@@ -17,8 +19,10 @@ pub struct Row<'k, L> {
 }
 
 impl<'k, L: Fn(Value<'k>) -> Vec<Value<'k>>> Row<'k, L> {
-    /// `load` gives the words of the vector at a position, which may lie past the end.
-    pub fn read([first, end]: [Value<'k>; 2], [step, round]: [u32; 2], load: L) -> Self {
+    /// So many `lanes` share the row, in vectors of `pack` elements. `load` gives the words of the vector at a position,
+    /// which may lie past the end.
+    pub fn read([first, end]: [Value<'k>; 2], [lanes, pack]: [u32; 2], load: L) -> Self {
+        let (step, round) = (lanes * pack, KEPT_ELEMENTS / pack);
         let row = Self { first, end, step, round, load, kept: Vec::new() };
         Self { kept: row.round_from(first), ..row }
     }

@@ -19,6 +19,9 @@ use crate::{Compute, DType, Problem};
 /// A line's largest magnitude is scaled to at least 2 to this power, and to less than twice that.
 pub const TOP_EXPONENT: u32 = 14;
 
+/// The elements of a row that a PTX thread loads at once. It keeps the first so many while its block agrees on a scale.
+pub const KEPT_ELEMENTS: u32 = 32;
+
 const MANTISSA_BITS: u32 = 23;
 const BIAS: u32 = 127;
 

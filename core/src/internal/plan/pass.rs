@@ -212,6 +212,24 @@ impl Kernel {
         lines.iter().map(|line| format!("// {}\n", line.replace('×', "x"))).collect()
     }
 
+    /// The type of the elements that it keeps in registers, if a block agrees on the scales of whole rows.
+    pub fn kept_type(&self) -> Option<crate::DType> {
+        match self {
+            Self::Narrow(narrow) => Some(narrow.from),
+            Self::Quantise(quantise) if quantise.quantised.by_rows => Some(quantise.from),
+            _ => None,
+        }
+    }
+
+    /// The blocks whose registers must fit an NVIDIA multiprocessor. Without it, ptxas would spill to fit one more.
+    pub fn blocks_per_unit(&self) -> Option<u32> {
+        match self {
+            Self::Product(policy) => Some(policy.blocks_per_unit),
+            Self::Reduce(_) => Some(6),
+            _ => self.kept_type().map(|it| if it.size() > 2 { 2 } else { 3 }),
+        }
+    }
+
     /// What a kernel that copies moves for each byte that it writes, over what a repack does. Narrowing reads its source twice.
     pub fn copy_traffic(&self) -> f64 {
         match self {
