@@ -31,7 +31,7 @@ macro_rules! elements {
 
 elements!(
     f64: F64 -> f64, f32: F32 -> f32, f16: F16 -> f16, bf16: Bf16 -> bf16,
-    Fp8: Fp8 -> bf16, Bf8: Bf8 -> bf16, i8: I8 -> i32, i32: I32 -> i32
+    Fp8: Fp8 -> bf16, Bf8: Bf8 -> bf16, i8: I8 -> i32, i32: I32 -> i32, i64: I64 -> i64
 );
 
 macro_rules! eight_bit_float {

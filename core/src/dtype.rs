@@ -20,20 +20,22 @@ pub enum DType {
     Bf8,
     /// A signed byte.
     I8,
-    /// A signed 32-bit integer, for C and D only.
+    /// A signed 32-bit integer, for C, D and indices.
     I32,
+    /// A signed 64-bit integer, for indices only.
+    I64,
 }
 
 crate::named!(DType, "type", {
     F64 => "f64", F32 => "f32", F16 => "f16", Bf16 => "bf16",
-    Fp8 => "fp8", Bf8 => "bf8", I8 => "i8", I32 => "i32",
+    Fp8 => "fp8", Bf8 => "bf8", I8 => "i8", I32 => "i32", I64 => "i64",
 });
 
 impl DType {
     /// Bytes per element.
     pub const fn size(self) -> u32 {
         match self {
-            Self::F64 => 8,
+            Self::F64 | Self::I64 => 8,
             Self::F32 | Self::I32 => 4,
             Self::F16 | Self::Bf16 => 2,
             Self::Fp8 | Self::Bf8 | Self::I8 => 1,
@@ -42,7 +44,7 @@ impl DType {
 
     /// Whether this is an integer type.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I8 | Self::I32)
+        matches!(self, Self::I8 | Self::I32 | Self::I64)
     }
 
     /// The value of the element whose encoding is the low [`size`](Self::size) bytes of `bits`.
@@ -57,6 +59,7 @@ impl DType {
             Self::Bf8 => Minifloat::BF8.decode(bits as u32),
             Self::I8 => (bits as i8).into(),
             Self::I32 => (bits as i32).into(),
+            Self::I64 => bits as i64 as f64,
         }
     }
 
@@ -73,6 +76,7 @@ impl DType {
             Self::Bf8 => Minifloat::BF8.encode(value).into(),
             Self::I8 => (value.round_ties_even() as i8 as u8).into(),
             Self::I32 => (value.round_ties_even() as i32 as u32).into(),
+            Self::I64 => value.round_ties_even() as i64 as u64,
         }
     }
 

@@ -207,6 +207,20 @@ impl Layout {
         self.format
     }
 
+    /// What kernels tell apart of its elements.
+    pub(crate) fn kind(&self) -> (DType, Option<Packing>) {
+        (self.dtype, self.format.map(Packing::of))
+    }
+
+    /// The name of its format, or else of its type.
+    pub(crate) fn contents(&self) -> String {
+        self.format.map_or(self.dtype.to_string(), |it| it.to_string())
+    }
+
+    pub(crate) const fn holds_indices(&self) -> bool {
+        matches!(self.dtype, DType::I32 | DType::I64)
+    }
+
     /// Whether there are no elements.
     pub const fn is_empty(&self) -> bool {
         self.rows() == 0 || self.cols() == 0 || self.batches[0] == 0 || self.batches[1] == 0

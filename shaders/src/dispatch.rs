@@ -8,7 +8,7 @@ use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::packing::VECTOR_BYTES;
 use anygemm_core::internal::plan::{Kernel, Operand, Pass, Plan, Reduce, Task, Tiled};
-use anygemm_core::internal::policy::{Access, Aliasing, Policy};
+use anygemm_core::internal::policy::{Access, Aliasing, Mainloop, Policy};
 
 use crate::interface::{Binding, PARAMETER_WORDS, Parameters, Placement, aliasing};
 
@@ -69,6 +69,9 @@ pub fn dispatch(plan: &Plan, launch: &Launch<Region>, pass: &Pass) -> Dispatch {
     {
         let codes = Binding::INPUTS[usize::from(types.packings()[1].is_some())];
         join(&mut windows, &mut homes, Binding::RECORDS, codes);
+        if types.gate().is_some() {
+            join(&mut windows, &mut homes, Binding::UP_RECORDS, Binding::UP);
+        }
     }
     if aliasing(kernel) == Aliasing::Any {
         merge(launch, &mut windows, &mut homes);
@@ -119,25 +122,38 @@ fn matrices(kernel: &Kernel, task: &Task) -> Each<Bound> {
             bind(Binding::D, Some((to, 16)));
             return matrices;
         }
+        (_, &Task::Tabulate { from, to, .. }) => {
+            bind(Binding::A, Some(in_words(from)));
+            bind(Binding::D, Some(in_words(to)));
+            return matrices;
+        }
         (_, Task::Multiply(_)) => return matrices,
     };
     let product = &tiled.product;
     bind(Binding::C, product.c.map(by(reduce.c)));
     bind(Binding::D, Some(by(reduce.d)(product.d)));
-    product.extras.iter().for_each(|(slot, &it)| bind(Binding::new(slot), Some(in_words(it))));
+    let up = product.beside_up.and(product.get(Slot::Up));
+    let terms = product.extras.iter().filter(|it| it.0 != Slot::Up || up.is_none());
+    terms.for_each(|(slot, &it)| bind(Binding::new(slot), Some(in_words(it))));
     let Kernel::Product(policy) = kernel else {
         bind(Binding::A, slots(&reduce, tiled));
         return matrices;
     };
-    for (index, (operand, access)) in
-        [(product.a, policy.a), (product.b, policy.b)].into_iter().enumerate()
-    {
-        match product.planes.filter(|_| operand.layout.format().is_some()) {
-            Some([codes, records]) => {
-                bind(Binding::INPUTS[index], Some((codes, VECTOR_BYTES)));
-                bind(Binding::RECORDS, Some((records, VECTOR_BYTES)));
+    let inputs = [
+        (Some(&product.a), policy.a, product.planes, [Binding::A, Binding::RECORDS]),
+        (Some(&product.b), policy.b, product.planes, [Binding::B, Binding::RECORDS]),
+        (up, policy.b, product.up_planes, [Binding::UP, Binding::UP_RECORDS]),
+    ];
+    for (operand, access, planes, bindings) in inputs {
+        match (operand, planes) {
+            (Some(operand), Some(planes)) if operand.layout.format().is_some() => {
+                bindings
+                    .into_iter()
+                    .zip(planes)
+                    .for_each(|(it, plane)| bind(it, Some((plane, VECTOR_BYTES))));
             }
-            None => bind(Binding::INPUTS[index], Some(by(access)(operand))),
+            (Some(&operand), _) => bind(bindings[0], Some(by(access)(operand))),
+            (None, _) => {}
         }
     }
     if policy.partials {
@@ -197,6 +213,16 @@ fn parameters(kernel: &Kernel, task: &Task, matrices: Each<Placement>) -> Parame
             partition: Partition::from_names(|_| 0),
             groups: no_groups,
         },
+        Task::Tabulate { groups, tile_rows, .. } => Parameters {
+            matrices,
+            scalars: [0; 2],
+            size: [tile_rows, 0, 0],
+            batches: [1, 1],
+            activates: false,
+            order: TileOrder::from_names(|_| 0),
+            partition: Partition::from_names(|_| 0),
+            groups,
+        },
         Task::Multiply(Tiled { product, order, partition, place, .. }) => {
             let size = product.size();
             Parameters {
@@ -215,7 +241,9 @@ fn parameters(kernel: &Kernel, task: &Task, matrices: Each<Placement>) -> Parame
 
 fn work(kernel: &Kernel, pass: &Pass) -> u64 {
     match (kernel, pass.task) {
-        (Kernel::Product(policy), Task::Multiply(Tiled { partition, .. })) => {
+        (Kernel::Product(policy), Task::Multiply(Tiled { partition, .. }))
+            if !matches!(policy.mainloop, Mainloop::Rows(_)) =>
+        {
             let tiles = u64::from(partition.whole + partition.tail());
             let k_tiles = tiles * u64::from(partition.k_tiles.max(1));
             k_tiles * policy.tile.volume() as u64 * policy.work_per_multiply_add()

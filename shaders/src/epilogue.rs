@@ -45,14 +45,15 @@ pub(crate) fn store<'a>(
     sums: &str,
 ) {
     let Some(slot) = work.slot else {
-        return wgsl!(code, "finish({}, {}, {sums});", work.origin[0] + row, work.origin[1] + col);
+        let col = work.origin[1] + col.over(policy.types.sides(1));
+        return wgsl!(code, "finish({}, {col}, {sums});", work.origin[0] + row);
     };
     let element = (slot.times(policy.tile.m) + row).times(policy.tile.n) + col;
     wgsl!(code, "d[{}] = {sums};", element.over(RUN));
 }
 
 /// Declares what the epilogue reads and writes, and `finish(row, col, sums)`. The kernel's other
-/// bindings are `inputs`.
+/// bindings are `inputs`. Beside UP, the sums are B's and UP's in turn, for a run of two.
 pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
     let (code, types, shares_bindings) =
         (memory.code, outputs.types, memory.aliasing == Aliasing::Any);
@@ -96,6 +97,7 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
         let [m, n] = work::ends(memory);
         wgsl!(code, "if row >= {m} || col >= {n} {{ return; }}");
         let (dtype, runs) = (types.epilogue(), formula::of_runs(code, types.epilogue()));
+        let run = Run::new(memory, &types);
         for (term, own) in types.terms().zip(&read) {
             let (name, binding) = (format!("{}_run", own.name()), own.field("binding"));
             wgsl!(code, "var {name} = vec4<{dtype}>();");
@@ -106,25 +108,35 @@ pub(crate) fn declare(memory: Memory, outputs: &Reduce, inputs: &[Global]) {
                     false => format!("{binding} == {}u", source.binding.number()),
                 };
                 code.block(format!("if {holds_it}"), || {
-                    wgsl!(code, "{name} = {};", load_run(code, source, term, dtype));
+                    wgsl!(code, "{name} = {};", run.load(source, term, dtype));
                 });
             }
         }
         let scalars =
             ["alpha", "beta"].map(|name| runs.value(format!("vec4({})", scalar(name, &types))));
-        let (sums, term) =
-            (format!("vec4<{dtype}>(sums)"), |slot: Slot| format!("{}_run", slot.name()));
+        let sums = |lanes: &str| runs.value(format!("vec4<{dtype}>(sums{lanes})"));
+        let (own, up) = if types.gate().is_some() {
+            (sums(".xzxz"), Some(sums(".ywyw")))
+        } else {
+            (sums(""), None)
+        };
+        let term = |slot: Slot| runs.value(format!("{}_run", slot.name()));
         // Where k is cut, only the last piece activates.
-        let linear = Types { activation: None, ..types };
         wgsl!(
             code,
             "var value = {};",
-            linear.result(runs.value(sums), scalars, |slot| runs.value(term(slot)))
+            Types { activation: None, ..types }.result(own, scalars, term)
         );
         if types.activation.is_some() {
             code.lines("if params.activates != 0u { value = activate(value); }");
         }
-        store_run(code, &d, n);
+        if types.gating.is_some() {
+            wgsl!(code, "value *= {};", types.up(up, scalars[0], term));
+        }
+        if work::has_pairs(memory) {
+            wgsl!(code, "if is_void {{ value = vec4<{dtype}>(); }}");
+        }
+        run.store(&d, n);
     });
 }
 
@@ -135,37 +147,77 @@ fn scalar(name: &str, types: &Types) -> String {
     }
 }
 
-/// Loads a term's values for the run, as `to`. Unless it varies along n, they are all one.
-fn load_run<'a>(code: &'a Code, source: &Global<'a>, term: Term, to: DType) -> String {
-    let (row, col, pack) = (code.named("row"), code.named("col"), source.pack());
-    let count = if term.varies(Axis::N) { RUN } else { 1 };
-    for item in 0..count / pack {
-        wgsl!(code, "let item{item} = {};", source.load(source.item(row, col.plus(item))));
-    }
-    let element = |nth| source.raw(format!("item{}", nth / pack)).value(code, nth % pack, to);
-    format!("vec4({})", list((0..count).map(element)))
+/// The elements of D that `finish` has.
+struct Run<'a> {
+    code: &'a Code,
+    /// The row and the column of each: in the product, and in the matrices that have D's rows.
+    places: Vec<[Index<'a>; 2]>,
+    scattered: Vec<[Index<'a>; 2]>,
 }
 
-/// Stores the part of the run that lies before column `end`.
-fn store_run<'a>(code: &'a Code, d: &Global<'a>, end: Index<'a>) {
-    let (row, col) = (code.named("row"), code.named("col"));
-    if d.dtype != DType::F64 {
-        code.lines("let bits = encode(value);");
-    }
-    if d.access.vector_bytes.is_some() {
-        let packed = match d.dtype.size() {
-            4 => "bits",
-            2 => "bits.xz | (bits.yw << vec2(16u))",
-            _ => "pack4xU8(bits)",
+impl<'a> Run<'a> {
+    fn new(memory: Memory<'a>, types: &Types) -> Self {
+        let code = memory.code;
+        let place = |nth| [code.named("row"), code.named("col").plus(nth)];
+        let places: Vec<_> = (0..RUN / types.sides(1)).map(place).collect();
+        let pair = |index: Index<'a>, nth: usize| {
+            memory
+                .index([code.constant(0), work::groups(code).table_words + index])
+                .bind(format!("pair{nth}"))
         };
-        return d.store(d.item(row, col), packed);
-    }
-    for nth in 0..RUN {
-        let raw = match d.dtype {
-            DType::F64 => format!("f64_to_words(value.{})", component(nth)),
-            _ => format!("bits.{}", component(nth)),
+        let scattered = match types.rows_axis() {
+            _ if !types.scatters() => places.clone(),
+            Axis::M => {
+                let row = pair(places[0][0], 0);
+                places.iter().map(|&[_, col]| [row, col]).collect()
+            }
+            _ => {
+                places.iter().enumerate().map(|(nth, &[row, col])| [row, pair(col, nth)]).collect()
+            }
         };
-        let inside = (nth > 0).then(|| format!("{} < {end}", col.plus(nth)));
-        code.only_if(inside, || d.store(d.item(row, col.plus(nth)), &raw));
+        Self { code, places, scattered }
+    }
+
+    /// Loads a term's values, as `to`. Unless it varies along n, they are all one.
+    fn load(&self, source: &Global<'a>, term: Term, to: DType) -> String {
+        let (code, pack) = (self.code, source.pack());
+        let places = if term.along.is_some() { &self.places } else { &self.scattered };
+        let count = if term.varies(Axis::N) { places.len() as u32 } else { 1 };
+        for (item, &[row, col]) in
+            places[..count as usize].iter().step_by(pack as usize).enumerate()
+        {
+            wgsl!(code, "let item{item} = {};", source.load(source.item(row, col)));
+        }
+        let element = |nth| source.raw(format!("item{}", nth / pack)).value(code, nth % pack, to);
+        format!(
+            "vec4({})",
+            list((0..if count > 1 { RUN } else { 1 }).map(|nth| element(nth % count)))
+        )
+    }
+
+    /// Stores those that lie before column `end`.
+    fn store(&self, d: &Global<'a>, end: Index<'a>) {
+        let (code, item) =
+            (self.code, |nth: usize| d.item(self.scattered[nth][0], self.scattered[nth][1]));
+        if d.dtype != DType::F64 {
+            code.lines("let bits = encode(value);");
+        }
+        if d.access.vector_bytes.is_some() {
+            let packed = match (d.dtype.size(), d.pack()) {
+                (4, RUN) => "bits",
+                (4, _) => "bits.xy",
+                (2, RUN) => "bits.xz | (bits.yw << vec2(16u))",
+                (2, _) => "bits.x | (bits.y << 16u)",
+                _ => "pack4xU8(bits)",
+            };
+            return d.store(item(0), packed);
+        }
+        for (nth, [_, col]) in self.places.iter().enumerate() {
+            let raw = match d.dtype {
+                DType::F64 => format!("f64_to_words(value.{})", component(nth as u32)),
+                _ => format!("bits.{}", component(nth as u32)),
+            };
+            code.only_if((nth > 0).then(|| format!("{col} < {end}")), || d.store(item(nth), &raw));
+        }
     }
 }

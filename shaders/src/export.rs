@@ -80,6 +80,16 @@ pub enum ExportedBuffer {
     Workspace,
     /// Another buffer, which only fills unused bindings.
     Spare,
+    /// The one that holds UP.
+    Up,
+    /// The one that holds UP's bias.
+    UpBias,
+    /// The one that holds UP's scales.
+    UpScale,
+    /// The one that holds the routes.
+    Routes,
+    /// The one that holds the route weights.
+    RouteWeights,
 }
 
 /// Validates a launch whose regions are whole buffers, and describes it.
@@ -128,6 +138,11 @@ fn binding(kernel: &Kernel, binding: Binding, Window { slot, bytes }: Window) ->
             Some(Slot::ScaleA) => ExportedBuffer::ScaleA,
             Some(Slot::ScaleB) => ExportedBuffer::ScaleB,
             Some(Slot::Offsets) => ExportedBuffer::Offsets,
+            Some(Slot::Up) => ExportedBuffer::Up,
+            Some(Slot::UpBias) => ExportedBuffer::UpBias,
+            Some(Slot::UpScale) => ExportedBuffer::UpScale,
+            Some(Slot::Routes) => ExportedBuffer::Routes,
+            Some(Slot::RouteWeights) => ExportedBuffer::RouteWeights,
             Some(Slot::Workspace) => ExportedBuffer::Workspace,
             None => ExportedBuffer::Spare,
         },

@@ -1,10 +1,11 @@
 //! Matrices in global memory: their bindings, and the functions that load and store them.
 
 use anygemm_core::DType;
-use anygemm_core::internal::batch::{BatchSteps, Batching};
+use anygemm_core::internal::batch::{BatchSteps, Batching, Routing, narrow_index};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::policy::{Access, Aliasing, Policy};
+use anygemm_core::internal::types::Types;
 
 use crate::code::{Code, Index, list, wgsl};
 use crate::convert::{Raw, raw_type};
@@ -33,12 +34,17 @@ enum Array {
 pub(crate) struct Memory<'a> {
     pub code: &'a Code,
     pub batching: Batching,
+    pub routing: Option<Routing>,
     pub aliasing: Aliasing,
 }
 
 impl<'a> Memory<'a> {
     pub const fn of(code: &'a Code, policy: &Policy) -> Self {
-        Self { code, batching: policy.types.batching, aliasing: policy.aliasing }
+        Self::with(code, &policy.types, policy.aliasing)
+    }
+
+    pub const fn with(code: &'a Code, types: &Types, aliasing: Aliasing) -> Self {
+        Self { code, batching: types.batching, routing: types.routing, aliasing }
     }
 
     pub fn global(self, binding: Binding, dtype: DType, access: Access) -> Global<'a> {
@@ -51,6 +57,7 @@ impl<'a> Memory<'a> {
             aliasing: self.aliasing,
             batched,
             host: None,
+            twin: None,
         }
     }
 
@@ -59,8 +66,19 @@ impl<'a> Memory<'a> {
         self.global(binding, dtype, Access::elements(Axis::N))
     }
 
-    pub fn offsets(self) -> Global<'a> {
-        self.elements(Binding::new(Slot::Offsets), DType::I32)
+    /// The offsets or what stands in their place, if the kernel has those.
+    pub fn offsets(self) -> Option<Global<'a>> {
+        let dtype = match (self.routing, self.batching) {
+            (Some(Routing::Pairs(dtype)), _) => dtype,
+            (_, Batching::Grouped(_)) => DType::I32,
+            _ => return None,
+        };
+        Some(self.elements(Binding::new(Slot::Offsets), dtype))
+    }
+
+    /// One of those.
+    pub fn index(self, at: [Index<'a>; 2]) -> Index<'a> {
+        self.offsets().expect("the kernel has indices").index(at)
     }
 }
 
@@ -75,12 +93,43 @@ pub(crate) struct Global<'a> {
     batched: bool,
     /// If it has no binding of its own: the one that it lies behind, and the words in an item of that.
     host: Option<(Binding, u32)>,
+    /// If a thread reads either this or UP's counterpart: the other's binding, and a word that is 1 for that.
+    twin: Option<(Binding, Index<'a>)>,
 }
 
 impl<'a> Global<'a> {
     /// The same matrix of words, without a binding of its own.
     pub fn behind(self, host: &Self) -> Self {
         Self { host: Some((host.binding, host.pack())), ..self }
+    }
+
+    /// This matrix in threads whose `side` is 0, and else its `twin`.
+    pub fn or(self, twin: &Self, side: Index<'a>) -> Self {
+        Self { twin: Some((twin.binding, side)), ..self }
+    }
+
+    /// Declares the function through which such threads load.
+    pub fn declare_either(&self, twin: &Self) {
+        let (name, other, item) = (self.name(), twin.name(), raw_type(self.item_bytes()));
+        wgsl!(
+            self.code,
+            "
+            fn load_{name}_or_{other}(side: u32, i: u32) -> {item} {{
+                if side == 0u {{ return load_{name}(i); }}
+                return load_{other}(i);
+            }}"
+        );
+    }
+
+    /// An element of i32 or i64, as 32 bits.
+    pub fn index(&self, [row, col]: [Index<'a>; 2]) -> Index<'a> {
+        let loaded = self.load(self.item(row, col));
+        match self.dtype {
+            DType::I64 => {
+                narrow_index(['x', 'y'].map(|word| self.code.named(format!("{loaded}.{word}"))))
+            }
+            _ => self.code.named(loaded),
+        }
     }
 
     pub const fn name(&self) -> &'static str {
@@ -102,7 +151,9 @@ impl<'a> Global<'a> {
     }
 
     pub fn field(&self, name: &str) -> Index<'a> {
-        parameter(self.code, &format!("{}.{name}", self.name()))
+        let of = |binding: Binding| parameter(self.code, &format!("{}.{name}", binding.name()));
+        let own = of(self.binding);
+        self.twin.map_or(own, |(twin, side)| side.if_below(side.constant(1), own, of(twin)))
     }
 
     /// Where element (0, 0) of the block's product lies.
@@ -160,7 +211,12 @@ impl<'a> Global<'a> {
     }
 
     pub fn load(&self, item: Index<'a>) -> String {
-        format!("load_{}({item})", self.name())
+        match self.twin {
+            Some((twin, side)) => {
+                format!("load_{}_or_{}({side}, {item})", self.name(), twin.name())
+            }
+            None => format!("load_{}({item})", self.name()),
+        }
     }
 
     /// Declares `load_<name>`. For an index outside the binding, it gives some other item.

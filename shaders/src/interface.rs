@@ -3,7 +3,7 @@
 use anygemm_core::DType;
 use anygemm_core::internal::batch::Groups;
 use anygemm_core::internal::instruction::Family;
-use anygemm_core::internal::operands::{MATRICES, Slot};
+use anygemm_core::internal::operands::{KERNEL_MATRICES, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::{Access, Aliasing, Policy};
@@ -20,21 +20,23 @@ pub const ENTRY_POINT: &str = "main";
 /// The number of the uniform binding that holds the parameters.
 pub const PARAMETERS_BINDING: u32 = 0;
 /// The size of the parameters, in 32-bit words.
-pub const PARAMETER_WORDS: usize = 8 * Binding::COUNT + 24;
+pub const PARAMETER_WORDS: usize = 8 * Binding::COUNT + 28;
 
-/// A storage binding: one for each of core's operands, and one for the records of packed weights.
+/// A storage binding: one for each of core's operands, and those for the records of packed weights.
 ///
 /// A's also holds its codes, or what a repack or a reduce pass reads. D's holds whatever the kernel writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Binding(usize);
 
 impl Binding {
-    pub(crate) const COUNT: usize = MATRICES + 1;
+    pub(crate) const COUNT: usize = KERNEL_MATRICES + 2;
     pub(crate) const A: Self = Self::new(Slot::A);
     pub(crate) const B: Self = Self::new(Slot::B);
     pub(crate) const C: Self = Self::new(Slot::C);
     pub(crate) const D: Self = Self::new(Slot::D);
-    pub(crate) const RECORDS: Self = Self(MATRICES);
+    pub(crate) const RECORDS: Self = Self(KERNEL_MATRICES);
+    pub(crate) const UP: Self = Self::new(Slot::Up);
+    pub(crate) const UP_RECORDS: Self = Self(KERNEL_MATRICES + 1);
     pub(crate) const INPUTS: [Self; 2] = [Self::A, Self::B];
 
     pub(crate) const fn new(slot: Slot) -> Self {
@@ -59,8 +61,9 @@ impl Binding {
         let types = kernel.types();
         Self::all().into_iter().filter(move |&binding| match types {
             None => binding.0 <= Self::D.0,
-            Some(it) if binding == Self::RECORDS => {
-                it.weights.is_some() && !it.planes_share_a_binding()
+            Some(it) if binding.0 >= KERNEL_MATRICES => {
+                let is_there = binding == Self::RECORDS || it.gate().is_some();
+                is_there && it.weights.is_some() && !it.planes_share_a_binding()
             }
             Some(it) => it.takes(Slot::nth(binding.0)),
         })
@@ -81,7 +84,11 @@ impl Binding {
     }
 
     pub(crate) const fn name(self) -> &'static str {
-        if self.0 == MATRICES { "records" } else { Slot::nth(self.0).name() }
+        match self {
+            Self::RECORDS => "records",
+            Self::UP_RECORDS => "up_records",
+            _ => Slot::nth(self.0).name(),
+        }
     }
 }
 
@@ -177,7 +184,9 @@ pub(crate) fn parameter<'a>(code: &'a Code, name: &str) -> Index<'a> {
 
 /// Writes the entry point. Its body has `block`, `thread`, and the further `builtins` by their names.
 pub(crate) fn entry_point(code: &Code, threads: u32, builtins: &[&str], body: impl FnOnce()) {
-    let more: String = builtins.iter().map(|it| format!(", @builtin({it}) {it}: u32")).collect();
+    let type_of = |it| if it == "num_workgroups" { "vec3<u32>" } else { "u32" };
+    let more: String =
+        builtins.iter().map(|&it| format!(", @builtin({it}) {it}: {}", type_of(it))).collect();
     wgsl!(code, "\n@compute @workgroup_size({threads})");
     let always =
         "@builtin(workgroup_id) block: vec3<u32>, @builtin(local_invocation_index) thread: u32";
@@ -238,7 +247,7 @@ pub(crate) fn has_writable_inputs(kernel: &Kernel) -> bool {
 
 pub(crate) const fn aliasing(kernel: &Kernel) -> Aliasing {
     match kernel {
-        Kernel::Repack(_) => Aliasing::None,
+        Kernel::Repack(_) | Kernel::Tabulate(_) => Aliasing::None,
         // Its source may be a sorted copy in the workspace.
         Kernel::Narrow(_) | Kernel::Quantise(_) => Aliasing::Apart,
         Kernel::Product(policy) => policy.aliasing,

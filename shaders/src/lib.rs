@@ -7,7 +7,7 @@
 //! into the bindings, parameters and grid for that source.
 //!
 //! Every kernel has the same interface, in group 0: its parameters, then A, B, C and D, then any
-//! bias, scales, offsets and records. It writes only D. Bindings hold 32-bit words, so narrow types need no
+//! bias, scales, offsets, UP and records. It writes only D. Bindings hold 32-bit words, so narrow types need no
 //! optional feature.
 //!
 //! No kernel relies on WebGPU's run-time checks, or on zeros in shared memory. Loads are clamped to
@@ -30,7 +30,9 @@ mod products;
 mod quantise;
 mod reduce;
 mod repack;
+mod rows;
 mod stage;
+mod tabulate;
 mod threads;
 mod tiled;
 mod vector;
@@ -38,6 +40,7 @@ mod work;
 
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::Kernel;
+use anygemm_core::internal::policy::{Mainloop, Policy};
 use anygemm_core::internal::target::{Arch, Target};
 use anygemm_core::{Error, Result, Schedule};
 
@@ -67,6 +70,10 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<Shader> {
         Kernel::Narrow(narrow) => narrow::kernel(&code, narrow),
         Kernel::Quantise(quantise) => quantise::kernel(&code, quantise),
         Kernel::Reduce(reduce) => reduce::kernel(&code, reduce),
+        Kernel::Tabulate(tabulate) => tabulate::kernel(&code, tabulate),
+        Kernel::Product(policy @ Policy { mainloop: Mainloop::Rows(rows), .. }) => {
+            rows::kernel(&code, policy, rows)
+        }
         Kernel::Product(policy) => match (policy.pipeline(), policy.instruction.family) {
             (None, _) if policy.schedule == Schedule::Vector => {
                 vector::kernel(&code, target, policy);

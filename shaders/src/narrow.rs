@@ -18,7 +18,7 @@ const KEPT: u32 = 2;
 
 pub(crate) fn kernel(code: &Code, narrow: &Narrow) {
     let batching = if narrow.batched { Batching::Strided } else { Batching::Single };
-    let memory = Memory { code, batching, aliasing: Aliasing::Apart };
+    let memory = Memory { code, batching, routing: None, aliasing: Aliasing::Apart };
     let from = memory.elements(Binding::A, narrow.from);
     let to = memory.global(Binding::D, narrow.to, Access::vectors(Axis::N, VECTOR_BYTES));
     let scales = Memory { batching: Batching::Single, ..memory }.elements(Binding::B, DType::F32);

@@ -14,7 +14,7 @@ use crate::work;
 pub(crate) fn kernel(code: &Code, quantise: &Quantise) {
     let Quantise { quantised, batched, .. } = *quantise;
     let batching = if batched { Batching::Strided } else { Batching::Single };
-    let memory = Memory { code, batching, aliasing: Aliasing::Apart };
+    let memory = Memory { code, batching, routing: None, aliasing: Aliasing::Apart };
     let from = memory.elements(Binding::A, quantise.from);
     let to = memory.global(Binding::D, quantise.to, Access::vectors(Axis::N, Quantise::PACK));
     let scales = Memory { batching: Batching::Single, ..memory }.elements(Binding::B, DType::F32);

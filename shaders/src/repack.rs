@@ -17,7 +17,7 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
     // Only the size of the elements matters.
     let dtype = DType::ALL.iter().copied().find(|it| it.size() == size).unwrap_or(DType::I8);
     let batching = if repack.batched { Batching::Strided } else { Batching::Single };
-    let memory = Memory { code, batching, aliasing: Aliasing::None };
+    let memory = Memory { code, batching, routing: None, aliasing: Aliasing::None };
     let from = memory.elements(Binding::A, dtype);
     let to = memory.global(Binding::D, dtype, Access::vectors(Axis::N, VECTOR_BYTES));
     wgsl!(code, "// Copies an m×n matrix of {size}-byte elements into aligned rows.");

@@ -75,7 +75,7 @@ pub(crate) fn mainloop<'a>(
         let (row, k) = (row.bind(format!("{name}_row")), k.bind(format!("{name}_k")));
         let destination = multiplier.stage(operand, [row, k]);
         let loads = copy.places(policy.input(operand).load());
-        let origin = [work.origin[operand] + row, k];
+        let origin = [work.rows[operand] + row, k];
         let input = input::open(code, policy, Part { operand, origin, loads, slots });
         Feed { input, copy, destination }
     });

@@ -84,7 +84,7 @@ fn mainloop<'a>(
 ) {
     let depths = [policy.wave_tile.k.min(MOST_OF_A), policy.wave_tile.k];
     let first_k = slice.times(depths[1]).bind("first_k");
-    let rows = [work.origin[0], work.origin[1] + col];
+    let rows = [work.rows[0], work.rows[1] + col];
     let [a, b] = [0, 1].map(|operand| {
         let loads =
             grid([policy.thread_tile()[operand], depths[operand]], policy.input(operand).load())

@@ -1,9 +1,10 @@
 //! What a block computes: which product of a batch, which tile of it, and which part of k.
 
-use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, divide};
+use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, Routing, divide};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::policy::{Aliasing, Policy};
+use anygemm_core::internal::tabulate::ENTRY_WORDS;
 
 use crate::code::{Code, Index, wgsl};
 use crate::global::Memory;
@@ -13,6 +14,8 @@ use crate::interface::{entry_point, parameter};
 pub(crate) struct Work<'a> {
     /// The tile's first row and column in D.
     pub origin: [Index<'a>; 2],
+    /// Its first row of A and of B. Beside UP, B's rows are the even ones of twice as many.
+    pub rows: [Index<'a>; 2],
     pub k_begin: Index<'a>,
     pub k_end: Index<'a>,
     /// Where the sums go, if they are partial.
@@ -40,18 +43,39 @@ impl<'a> Work<'a> {
     }
 
     fn new(code: &'a Code, policy: &Policy) -> Self {
-        let (block, k, tile) = (code.named("block.x"), parameter(code, "k"), policy.tile);
-        let enter = |index| enter_tile(Memory::of(code, policy), index, [tile.m, tile.n]);
-        if !policy.partials {
-            return Self { origin: enter(block), k_begin: code.constant(0), k_end: k, slot: None };
-        }
+        let (block, tile, memory) =
+            (code.named("block.x"), policy.output_tile(), Memory::of(code, policy));
         // Under split-K, every tile belongs to the tail.
-        let unit = Partition { whole: code.constant(0), ..partition(code) }.unit(block);
-        let origin = enter(unit.tile.bind("tile"));
+        let unit = policy
+            .partials
+            .then(|| Partition { whole: code.constant(0), ..partition(code) }.unit(block));
+        // WGSL lets no barrier depend on writable memory.
+        let exit = (policy.aliasing == Aliasing::None).then_some("break");
+        let origin = enter_tile(
+            memory,
+            unit.map_or(block, |it| it.tile.bind("tile")),
+            [tile.m, tile.n],
+            exit,
+        );
+        let rows = [0, 1].map(|operand| origin[operand].times(policy.types.sides(operand)));
+        let k = match (memory.routing, exit) {
+            (Some(Routing::Pairs(_)), Some(_)) => code
+                .named("route")
+                .if_below(groups(code).all, parameter(code, "k"), code.constant(0))
+                .bind("k_all"),
+            _ => parameter(code, "k"),
+        };
+        let Some(unit) = unit else {
+            return Self { origin, rows, k_begin: code.constant(0), k_end: k, slot: None };
+        };
         let k_begin = unit.first_k_tile.times(tile.k).bind("k_begin");
         let k_end = (k_begin + unit.k_tiles.times(tile.k)).at_most(k).bind("k_end");
-        Self { origin, k_begin, k_end, slot: Some(unit.slot.bind("slot")) }
+        Self { origin, rows, k_begin, k_end, slot: Some(unit.slot.bind("slot")) }
     }
+}
+
+pub(crate) fn groups(code: &Code) -> Groups<Index<'_>> {
+    Groups::from_names(|name| parameter(code, name))
 }
 
 pub(crate) fn partition(code: &Code) -> Partition<Index<'_>> {
@@ -67,6 +91,14 @@ pub(crate) fn declare(memory: Memory) {
     if matches!(memory.batching, Batching::Grouped(_)) {
         memory.code.lines("var<private> group_end: u32;");
     }
+    if has_pairs(memory) {
+        memory.code.lines("var<private> is_void: bool;");
+    }
+}
+
+/// Whether each tile has one pair of a routed product.
+pub(crate) fn has_pairs(memory: Memory) -> bool {
+    matches!((memory.batching, memory.routing), (Batching::Grouped(_), Some(Routing::Pairs(_))))
 }
 
 /// The row and the column of D at which the block's product ends.
@@ -83,11 +115,13 @@ pub(crate) fn enter_product(code: &Code, [outer, inner]: [Index; 2]) {
     wgsl!(code, "batch = vec2({outer}, {inner});");
 }
 
-/// Enters the product that has the tile at `index`, and gives that tile's first row and column.
+/// Enters the product that has the tile at `index`, and gives that tile's first row and column. A block that no
+/// group needs leaves by the statement `exit`. Without one, it sums a row past the end.
 pub(crate) fn enter_tile<'a>(
     memory: Memory<'a>,
     index: Index<'a>,
     tile: [u32; 2],
+    exit: Option<&str>,
 ) -> [Index<'a>; 2] {
     let (code, order) = (memory.code, TileOrder::from_names(|name| parameter(memory.code, name)));
     let in_order = |index| {
@@ -104,44 +138,72 @@ pub(crate) fn enter_tile<'a>(
         Batching::Grouped(along) => {
             let axis = usize::from(along == Axis::N);
             let across = [order.tiles_n, order.tiles_m][axis];
-            enter_group(memory, index, tile[axis], across).origin(order, along, tile, index)
+            enter_group(memory, index, tile[axis], across, exit).origin(order, along, tile, index)
         }
     };
     [top.bind("top"), left.bind("left")]
 }
 
-/// Walks along the offsets to the group that has the tile at `index`.
+/// The variables of a walk along the groups.
+const WALK: [&str; 5] = ["passed", "first_row", "end_row", "first_tile", "end_tile"];
+
+/// Finds the group that has the tile at `index`.
 fn enter_group<'a>(
     memory: Memory<'a>,
     index: Index<'a>,
     tile_rows: u32,
     across: Index<'a>,
+    exit: Option<&str>,
 ) -> GroupWalk<Index<'a>> {
-    const NAMES: [&str; 5] = ["passed", "first_row", "end_row", "first_tile", "end_tile"];
-    let (code, groups) = (memory.code, Groups::from_names(|name| parameter(memory.code, name)));
-    let offset = |entry: Index<'a>| {
-        let item = memory.offsets().item(code.constant(0), entry);
-        code.named(format!("load_offsets({item})")).bind("offset")
-    };
-    for (name, value) in NAMES.into_iter().zip(groups.start(offset(code.constant(0))).values()) {
-        wgsl!(code, "var {name} = {value};");
-    }
-    let [read, first_row, end_row, first_tile, end_tile] = NAMES.map(|name| code.named(name));
+    let (code, groups) = (memory.code, groups(memory.code));
+    wgsl!(code, "{}", WALK.map(|name| format!("var {name}: u32;")).join(" "));
+    let [read, first_row, end_row, first_tile, end_tile] = WALK.map(|name| code.named(name));
     let walk = GroupWalk { read, rows: [first_row, end_row], first_tile, end_tile };
-    code.block(format!("while {index} >= {end_tile} && {read} < {}", groups.end), || {
-        let next = NAMES
-            .into_iter()
-            .zip(groups.advance(walk, offset(read.plus(1)), tile_rows, across).values());
-        let next: Vec<_> =
-            next.map(|(name, value)| (name, value.bind(format!("next_{name}")))).collect();
-        next.iter().for_each(|(name, value)| wgsl!(code, "{name} = {value};"));
-    });
+    let (zero, mut slot) = (code.constant(0), code.constant(0));
+    let recall = || {
+        let entry = (index / across).times(ENTRY_WORDS).bind("entry");
+        let words =
+            [0, 1, 2, 3].map(|it| memory.index([zero, entry.plus(it)]).bind(format!("entry{it}")));
+        assign(code, groups.recall(words, index, across));
+    };
+    match memory.routing {
+        Some(Routing::Pairs(_)) => {
+            let [row, nth] = groups.pair(index, across);
+            let row = row.bind("pair_row");
+            slot = nth.bind("pair_slot");
+            let route = memory.index([row, slot]).bind("route");
+            wgsl!(code, "is_void = {route} >= {};", groups.all);
+            assign(code, groups.alone(row, route, index, across));
+        }
+        Some(Routing::Sorted) => recall(),
+        None => {
+            code.block(format!("if {} > 0u", groups.table_words), recall);
+            code.block("else", || {
+                let offset = |entry| memory.index([zero, entry]).bind("offset");
+                assign(code, groups.start(offset(zero)));
+                code.block(
+                    format!("while {index} >= {end_tile} && {read} < {}", groups.end),
+                    || {
+                        assign(code, groups.advance(walk, offset(read.plus(1)), tile_rows, across));
+                    },
+                );
+            });
+        }
+    }
     wgsl!(code, "group_end = {end_row};");
-    code.block(format!("if {index} >= {end_tile}"), || match memory.aliasing {
-        Aliasing::None => code.lines("break;"),
-        // WGSL lets no barrier depend on writable memory. So a spare block sums a row past the end.
-        _ => wgsl!(code, "{first_tile} = {index};\n{first_row} = {end_row};\n{end_row}++;"),
+    code.block(format!("if {index} >= {end_tile}"), || match exit {
+        Some(exit) => wgsl!(code, "{exit};"),
+        None => wgsl!(code, "{first_tile} = {index};\n{first_row} = {end_row};\n{end_row}++;"),
     });
-    enter_product(code, groups.place(&walk));
+    enter_product(code, [slot, groups.place(&walk)[1]]);
     walk
+}
+
+fn assign(code: &Code, walk: GroupWalk<Index>) {
+    let next: Vec<_> = WALK
+        .into_iter()
+        .zip(walk.values())
+        .map(|(name, it)| it.bind(format!("next_{name}")))
+        .collect();
+    WALK.into_iter().zip(next).for_each(|(name, value)| wgsl!(code, "{name} = {value};"));
 }

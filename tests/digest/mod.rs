@@ -21,6 +21,7 @@ pub fn of(
             Kernel::Repack(_) => "repack".into(),
             Kernel::Narrow(_) => "narrow".into(),
             Kernel::Quantise(_) => "quantise".into(),
+            Kernel::Tabulate(_) => "tabulate".into(),
             Kernel::Reduce(_) => "reduce".into(),
             Kernel::Product(it) => {
                 let weights = it.types.weights.map_or("", |_| ", weights");

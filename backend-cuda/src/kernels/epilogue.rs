@@ -6,13 +6,14 @@ use anygemm_core::DType;
 use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::operands::{Slot, Slots};
-use anygemm_core::internal::policy::Access;
+use anygemm_core::internal::policy::{Access, Policy};
+use anygemm_core::internal::types::Types;
 
 use super::job::Work;
 use super::site::Site;
 use crate::ptx::{Type, Value, element};
 
-/// Values that a thread holds for neighbours in one row of D.
+/// Values that a thread holds for neighbours in one row of D. Once sums are [`paired`], each has UP's after it.
 #[derive(Clone)]
 pub struct Run<'k> {
     /// Rows and columns from the thread's first element.
@@ -26,6 +27,40 @@ impl<'k> Run<'k> {
         let [row, col] = self.at;
         (0..self.values.len() as u32).map(move |index| [row, col + index])
     }
+}
+
+/// Of a kernel that has UP beside B, the sums at their places in D. Along that axis its tile has so many lines of B, a
+/// `granule`, then the same of UP, and so on. Any other kernel's sums stay as they are.
+pub fn paired<'k>(types: &Types, granule: u32, sums: Vec<Run<'k>>) -> Vec<Run<'k>> {
+    let Some(axis) = types.gate().map(|it| it as usize) else { return sums };
+    let values =
+        BTreeMap::from_iter(sums.iter().flat_map(|run| run.places().zip(run.values.clone())));
+    let moved = |mut at: [u32; 2], to: u32| {
+        at[axis] = to;
+        at
+    };
+    let pair = |run: &Run<'k>| {
+        let own: Vec<_> =
+            run.places().filter(|at| (at[axis] / granule).is_multiple_of(2)).collect();
+        let both = |&at: &[u32; 2]| [values[&at], values[&moved(at, at[axis] + granule)]];
+        let first = own.first()?[axis];
+        let at = moved(run.at, first / (2 * granule) * granule + first % granule);
+        Some(Run { at, values: own.iter().flat_map(both).collect() })
+    };
+    sums.iter().filter_map(pair).collect()
+}
+
+/// B's sums and UP's of `runs` that are paired, or else those runs alone.
+fn sides<'k>(types: &Types, runs: &[Run<'k>]) -> (Vec<Run<'k>>, Option<Vec<Run<'k>>>) {
+    let step = if types.gate().is_some() { 2 } else { 1 };
+    let side = |nth: usize| {
+        let own = |run: &Run<'k>| Run {
+            at: run.at,
+            values: run.values[nth..].iter().step_by(step).copied().collect(),
+        };
+        runs.iter().map(own).collect()
+    };
+    (side(0), types.gate().map(|_| side(1)))
 }
 
 /// The values of `runs` in the widest vectors that `access` moves at once, each with its place. A
@@ -57,13 +92,13 @@ impl<'k> Epilogue<'k> {
         let (job, types) = (&self.first.job, self.first.job.types);
         let (ptx, [alpha, beta]) = (job.ptx, job.scalars());
         let (c, others): (Vec<_>, Vec<_>) = types.terms().partition(|term| term.slot == Slot::C);
-        let load = |term: Term| (term.slot, self.load(term, sums, job.has(term.slot)));
+        let (sums, ups) = &sides(&types, sums);
+        let widened = |sum: Value<'k>| sum.widen(types.accumulator, types.epilogue());
+        let load =
+            |term: Term| (term.slot, self.load(term, sums, job.has(term.slot) & !job.is_void));
         let terms: Slots<_> = others.into_iter().map(load).collect();
         let runs = map(sums, |at, sum| {
-            let value =
-                types.before_c(sum.widen(types.accumulator, types.epilogue()), alpha, |slot| {
-                    terms[slot](at)
-                });
+            let value = types.before_c(widened(sum), alpha, |slot| terms[slot](at));
             if c.is_empty() { value } else { ptx.variable(value) }
         });
         // The branch keeps ptxas from moving C's loads ahead of earlier runs, which would spill.
@@ -77,7 +112,15 @@ impl<'k> Epilogue<'k> {
                 }
             });
         }
-        map(&runs, |_, value| types.after_c(value))
+        let ups = BTreeMap::from_iter(
+            ups.iter().flatten().flat_map(|run| run.places().zip(run.values.clone())),
+        );
+        map(&runs, |at, value| {
+            let up = || types.up(ups.get(&at).copied().map(widened), alpha, |slot| terms[slot](at));
+            let value = types.after_c(value);
+            let value = if types.gating.is_some() { value * up() } else { value };
+            job.is_void.as_constant().map_or_else(|| (!job.is_void).select(value, 0), |_| value)
+        })
     }
 
     /// Loads what `runs` need of a term if the launch `has_it`, and gives its value at each of their places.
@@ -94,15 +137,22 @@ impl<'k> Epilogue<'k> {
                 .map(|(index, axis)| if term.varies(axis) { index } else { 0 })
         };
         let (pack, to) = (access.pack(dtype), job.types.epilogue());
-        let matrix = job.term(term).reached_by(access, Axis::N, dtype).from(self.first.origin);
+        let whole = job.term(term).reached_by(access, Axis::N, dtype);
+        let matrix = whole.from(self.first.origin);
+        let scattered =
+            along.is_none().then(|| self.first.locate(whole, runs.iter().flat_map(Run::places)));
         let mut loaded = BTreeMap::new();
         for (at, _) in vectors(runs, access, dtype) {
             let at @ [row, col] = place(at);
             loaded.entry(at).or_insert_with(|| {
-                let inside = along
-                    .map_or_else(|| matrix.has(at), |it| matrix.extents[it as usize].gt(row + col));
-                let words =
-                    matrix.at(at).load(Type::of(dtype), pack * dtype.size(), inside & has_it);
+                let (address, inside) = match (&scattered, along) {
+                    (Some(locate), _) => locate(at),
+                    (_, along) => (
+                        matrix.at(at),
+                        matrix.extents[along.map_or(0, |it| it as usize)].gt(row + col),
+                    ),
+                };
+                let words = address.load(Type::of(dtype), pack * dtype.size(), inside & has_it);
                 words.into_iter().map(Value::get).collect::<Vec<_>>()
             });
         }
@@ -118,14 +168,15 @@ impl<'k> Epilogue<'k> {
     pub fn store(&self, sums: &[Run<'k>], access: Access) {
         /// Loads of C overlap within a batch. More at once would spill.
         const RUNS_PER_BATCH: usize = 8;
-        let (d, dtype) = (self.first.job.d(access).from(self.first.origin), self.first.job.types.d);
+        let (job, dtype) = (&self.first.job, self.first.job.types.d);
+        let locate = self.first.locate(
+            job.d(access),
+            sides(&job.types, sums).0.iter().flat_map(Run::places).collect::<Vec<_>>(),
+        );
         for batch in sums.chunks(RUNS_PER_BATCH) {
             for (at, values) in vectors(&self.apply(batch), access, dtype) {
-                d.at(at).store(
-                    &Value::narrow(&values, dtype),
-                    values.len() as u32 * dtype.size(),
-                    d.has(at),
-                );
+                let (words, (address, inside)) = (Value::narrow(&values, dtype), locate(at));
+                address.store(&words, values.len() as u32 * dtype.size(), inside);
             }
         }
     }
@@ -141,6 +192,21 @@ pub fn map<'k>(
         Run { at: run.at, values: values.collect() }
     };
     runs.iter().map(each).collect()
+}
+
+/// The same as [`finish`], where any sums of UP alternate with B's. It stores them straight from registers.
+pub fn finish_directly<'k>(
+    policy: &Policy,
+    work: &Work<'k>,
+    site: &Site<'k>,
+    in_tile: [Value<'k>; 2],
+    sums: Vec<Run<'k>>,
+) {
+    let (in_tile, sums) =
+        ([0, 1].map(|it| in_tile[it] / policy.types.sides(it)), paired(&policy.types, 1, sums));
+    finish(work, site, in_tile, &sums, |first| {
+        Epilogue { first, c: policy.c }.store(&sums, policy.d)
+    });
 }
 
 /// Ends a unit of work, for a thread whose first element is at `in_tile` in the tile at `site`. Its

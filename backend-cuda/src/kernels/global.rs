@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use anygemm_core::DType;
-use anygemm_core::internal::batch::BatchSteps;
+use anygemm_core::internal::batch::{BatchSteps, narrow_index};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::packing::{Packing, VECTOR_BYTES};
 use anygemm_core::internal::policy::Access;
@@ -68,6 +68,14 @@ impl<'k> Matrix<'k> {
                 None => Address { base: address.base + stride * index, ..address },
             };
         position.into_iter().zip(self.strides).fold(Address::global(self.address), step)
+    }
+
+    /// An element of i32 or i64, as 32 bits. It is zero where `guard` fails.
+    pub fn index(&self, at: [Value<'k>; 2], dtype: DType, guard: Value<'k>) -> Value<'k> {
+        match self.from(at).at([0, 0]).load_words(dtype.size() / 4, guard)[..] {
+            [low, high] => narrow_index([low, high]),
+            ref words => words[0],
+        }
     }
 
     /// Whether an element is inside the matrix.

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use anygemm_core::DType;
-use anygemm_core::internal::batch::{Batching, Groups};
+use anygemm_core::internal::batch::{Batching, Groups, Routing};
 use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::{Axis, Int, Shape};
 use anygemm_core::internal::operands::Slot;
@@ -13,7 +13,7 @@ use anygemm_core::internal::quantise::Quantised;
 use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 
 use super::global::{Matrix, Planes};
-use crate::ptx::{Ptx, Type, Value};
+use crate::ptx::{Address, Ptx, Type, Value};
 use anygemm_core::internal::arguments::{MatrixArguments, ProductArguments};
 
 /// The arguments of a product or a reduce kernel, as one product of the batch has them.
@@ -27,6 +27,10 @@ pub struct Job<'k> {
     size: [Value<'k>; 3],
     /// The product's place along the outer and the inner batch axis.
     batch: [Value<'k>; 2],
+    /// Beside UP: 1 where its matrices stand in for B's, and else 0.
+    side: Value<'k>,
+    /// Whether it is a pair whose route names no expert.
+    pub is_void: Value<'k>,
 }
 
 /// Loads a field of [`ProductArguments`].
@@ -42,7 +46,11 @@ pub struct Record(usize, &'static str);
 
 impl Record {
     pub const INPUTS: [Self; 2] = [Self::of(Slot::A), Self::of(Slot::B)];
-    pub const PLANES: [Self; 2] = [Self::plane(0, "codes"), Self::plane(1, "records")];
+    /// B's planes, and UP's.
+    pub const PLANES: [[Self; 2]; 2] = [
+        [Self::plane(0, "codes"), Self::plane(1, "records")],
+        [Self::plane(2, "up_codes"), Self::plane(3, "up_records")],
+    ];
 
     pub const fn of(slot: Slot) -> Self {
         Self(
@@ -57,7 +65,7 @@ impl Record {
 }
 
 /// Loads one word after another from `offset` on, each under its name.
-fn words_from<'k>(ptx: &'k Ptx, mut offset: usize) -> impl FnMut(&'static str) -> Value<'k> {
+pub fn words_from<'k>(ptx: &'k Ptx, mut offset: usize) -> impl FnMut(&'static str) -> Value<'k> {
     move |name| {
         offset += 4;
         ptx.argument(Type::U32, offset - 4, name)
@@ -74,11 +82,24 @@ impl<'k> Job<'k> {
         let order = TileOrder::from_names(words_from(ptx, offset_of!(ProductArguments, order)));
         let partition =
             Partition::from_names(words_from(ptx, offset_of!(ProductArguments, partition)));
-        Self { ptx, types, order, partition, size, batch: [ptx.u32(0); 2] }
+        Self {
+            ptx,
+            types,
+            order,
+            partition,
+            size,
+            batch: [ptx.u32(0); 2],
+            side: ptx.u32(0),
+            is_void: !ptx.always(),
+        }
     }
 
     pub fn in_batch(self, batch: [Value<'k>; 2]) -> Self {
         Self { batch, ..self }
+    }
+
+    pub fn of_side(self, side: Value<'k>) -> Self {
+        Self { side, ..self }
     }
 
     /// With matrices that go only as far as `end` along an axis.
@@ -119,6 +140,17 @@ impl<'k> Job<'k> {
         matrix
     }
 
+    /// B's matrix or UP's, as the side has it.
+    fn either(&self, records: [Record; 2], extents: [Value<'k>; 2]) -> Matrix<'k> {
+        if let Some(side) = self.side.as_constant() {
+            return self.matrix(records[side as usize], extents);
+        }
+        let [own, up] = records.map(|it| self.matrix(it, extents));
+        let pick = |own, up: Value<'k>| self.side.eq(0).select(own, up);
+        let strides = [0, 1].map(|axis| pick(own.strides[axis], up.strides[axis]));
+        Matrix { address: pick(own.address, up.address), strides, extents }
+    }
+
     /// The coordinates of this product's matrix along a tensor map's batch axes, the inner first. A
     /// map has no negative strides, so it counts such an axis from its other end.
     pub fn batch_coordinates(&self, Record(offset, name): Record) -> Vec<Value<'k>> {
@@ -137,14 +169,18 @@ impl<'k> Job<'k> {
 
     /// A as m by k if `operand` is 0, and Bᵀ as n by k if it is 1.
     pub fn input(&self, operand: usize, access: Access) -> Matrix<'k> {
-        let matrix = self.matrix(Record::INPUTS[operand], [self.size[operand], self.size[2]]);
+        let matrix = self.either(
+            [Record::INPUTS[operand], Record::of(Slot::Up)],
+            [self.size[operand], self.size[2]],
+        );
         matrix.reached_by(access, Axis::K, [self.types.a, self.types.b][operand])
     }
 
     /// The planes of that input, if it is quantised.
     pub fn planes(&self, operand: usize) -> Option<Planes<'k>> {
         let packing = self.types.packings()[operand]?;
-        let [codes, records] = Record::PLANES.map(|plane| self.matrix(plane, self.extents()));
+        let [codes, records] =
+            [0, 1].map(|plane| self.either(Record::PLANES.map(|it| it[plane]), self.extents()));
         Some(Planes { packing, codes, records, columns: self.size[operand] })
     }
 
@@ -170,7 +206,8 @@ impl<'k> Job<'k> {
 
     /// A matrix that the epilogue reads.
     pub fn term(&self, term: Term) -> Matrix<'k> {
-        let mut matrix = self.matrix(Record::of(term.slot), self.extents());
+        let mut matrix =
+            self.either([term.slot, self.types.twin(term.slot)].map(Record::of), self.extents());
         if let Some(along) = term.along {
             matrix.strides[along.swapped() as usize] = self.ptx.constant(Type::U64, 0);
         }
@@ -181,10 +218,22 @@ impl<'k> Job<'k> {
         self.matrix(Record::of(Slot::D), self.extents()).reached_by(access, Axis::N, self.types.d)
     }
 
-    /// The offsets of the groups, as one row.
+    /// The offsets of the groups, or what stands in their place.
     pub fn offsets(&self) -> Matrix<'k> {
         let Record(offset, name) = Record::of(Slot::Offsets);
         Matrix::load(self.ptx, offset, name, self.extents())
+    }
+
+    /// One of those, as 32 bits. It is zero where `guard` fails.
+    pub fn index(&self, at: [Value<'k>; 2], guard: Value<'k>) -> Value<'k> {
+        let dtype =
+            if let Some(Routing::Pairs(dtype)) = self.types.routing { dtype } else { DType::I32 };
+        self.offsets().index(at, dtype, guard)
+    }
+
+    /// The address of a word of the table of tiles, or of the order after it.
+    pub fn table(&self, word: Value<'k>) -> Address<'k> {
+        Address::global(self.offsets().address + word.wide() * 4)
     }
 
     /// A launch is never cut, so it starts with the first group and the first row.
@@ -225,8 +274,8 @@ impl<'k> Job<'k> {
         [rows, cols]: [u32; 2],
         origin: [Value<'k>; 2],
     ) -> Matrix<'k> {
-        let (first, size) =
-            (argument!(self.ptx, Type::U64, partials), self.types.accumulator.size());
+        let size = self.types.accumulator.size() * self.types.sides(0) * self.types.sides(1);
+        let first = argument!(self.ptx, Type::U64, partials);
         Matrix {
             address: first + index.wide() * (rows * cols * size),
             strides: [first.constant(cols * size), first.constant(size)],
@@ -262,4 +311,14 @@ pub struct Work<'k> {
     pub is_partial: Value<'k>,
     /// The rows and columns of its tile, which a cluster shares.
     pub tile: [u32; 2],
+}
+
+impl<'k> Work<'k> {
+    /// The same in one product of the launch. A void pair has no k.
+    pub fn within(mut self, job: &Job<'k>) -> Self {
+        if job.is_void.as_constant().is_none() {
+            self.unit.k_tiles = job.is_void.select(job.ptx.u32(0), self.unit.k_tiles);
+        }
+        self
+    }
 }

@@ -13,9 +13,11 @@ mod quantise;
 mod reduce;
 mod repack;
 mod row;
+mod rows;
 mod shared;
 mod site;
 mod sparse;
+mod tabulate;
 mod tiled;
 mod vector;
 mod weights;
@@ -25,10 +27,10 @@ use anygemm_core::internal::policy::{Mainloop, Policy};
 use anygemm_core::internal::target::{Arch, PtxVersion, Sm, Target};
 use anygemm_core::{Error, Result};
 
-pub(crate) use self::hopper::{lines_per_block, packed_boxes};
+pub(crate) use self::hopper::{lines_per_block, maps, packed_boxes, staged_part};
 use self::repack::Copy;
 use crate::ptx::Ptx;
-use anygemm_core::internal::arguments::{ProductArguments, RepackArguments};
+use anygemm_core::internal::arguments::{ProductArguments, RepackArguments, TabulateArguments};
 
 /// The PTX of a kernel that core chose for `target`.
 pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
@@ -41,7 +43,9 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
         Kernel::Narrow(narrow) => Copy::either(&ptx, |copy| narrow::kernel(narrow, copy)),
         Kernel::Quantise(quantise) => Copy::either(&ptx, |copy| quantise::kernel(quantise, copy)),
         Kernel::Reduce(reduce) => reduce::kernel(&ptx, reduce),
+        Kernel::Tabulate(tabulate) => tabulate::kernel(&ptx, tabulate),
         Kernel::Product(policy) => match policy.mainloop {
+            Mainloop::Rows(rows) => rows::kernel(&ptx, policy, rows),
             Mainloop::Stepped { promotes, decoding, .. } => {
                 tiled::kernel(&ptx, policy, promotes, decoding)
             }
@@ -85,7 +89,7 @@ fn entry(kernel: &Kernel) -> String {
     let (mut smem, mut maps) = (String::new(), String::new());
     let mut launch =
         kernel.blocks_per_unit().map(|it| format!(".minnctapersm {it}\n")).unwrap_or_default();
-    if kernel.kept_type().is_some() {
+    if kernel.kept_type().is_some() || matches!(kernel, Kernel::Tabulate(_)) {
         smem =
             format!(".extern .shared .align 16 .b8 smem[]; // {} bytes\n\n", kernel.smem_bytes());
     }
@@ -93,8 +97,10 @@ fn entry(kernel: &Kernel) -> String {
         let (alignment, size) = (policy.smem.alignment(), policy.smem.size());
         smem = format!(".extern .shared .align {alignment} .b8 smem[]; // {size} bytes\n\n");
         if let Mainloop::Specialised(_) = policy.mainloop {
-            maps =
-                hopper::MAPS.map(|name| format!("  .param .align 64 .b8 {name}[128],\n")).concat();
+            maps = hopper::maps(policy)
+                .iter()
+                .map(|name| format!("  .param .align 64 .b8 {name}[128],\n"))
+                .collect();
         }
         if policy.cluster_size() > 1 {
             launch +=
@@ -103,6 +109,7 @@ fn entry(kernel: &Kernel) -> String {
     }
     let bytes = match kernel {
         Kernel::Repack(_) | Kernel::Narrow(_) | Kernel::Quantise(_) => size_of::<RepackArguments>(),
+        Kernel::Tabulate(_) => size_of::<TabulateArguments>(),
         Kernel::Product(_) | Kernel::Reduce(_) => size_of::<ProductArguments>(),
     };
     let (name, threads) = (kernel.entry_name(), kernel.threads());

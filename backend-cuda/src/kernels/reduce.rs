@@ -16,7 +16,7 @@ pub fn kernel(ptx: &Ptx, reduce: &Reduce) {
     let [tile, element] = reduce.position(ptx.block(), ptx.thread());
     let [first_slot, slots] = job.partition.slots_of(tile);
     let site = Tiles::only(&job, reduce.tile, job.partition.whole + tile);
-    let in_tile = [element / reduce.tile[1], element % reduce.tile[1]];
+    let in_tile = [element / reduce.slot_width(), element % reduce.slot_width() / reduce.sides()];
     let partials = job.slot(first_slot, reduce.tile, site.origin).from(in_tile);
     ptx.wait_for_previous_kernel();
 

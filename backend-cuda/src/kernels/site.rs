@@ -1,8 +1,12 @@
 //! Finding a tile: which product it belongs to, and where in D it starts.
 
-use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, divide};
-use anygemm_core::internal::index::Axis;
+use std::collections::BTreeMap;
 
+use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, Routing, divide};
+use anygemm_core::internal::index::Axis;
+use anygemm_core::internal::tabulate::ENTRY_WORDS;
+
+use super::global::Matrix;
 use super::job::Job;
 use crate::ptx::{Address, Type, Value};
 
@@ -29,6 +33,40 @@ impl<'k> Site<'k> {
     pub fn plus(&self, [rows, cols]: [Value<'k>; 2]) -> Self {
         Self { origin: [self.origin[0] + rows, self.origin[1] + cols], ..*self }
     }
+
+    /// The place of a row of a tile of A, which is operand 0, or of B. Beside UP, the odd rows are UP's.
+    pub fn at_row(&self, operand: usize, row: Value<'k>) -> Self {
+        let (sides, mut site) = (self.job.types.sides(operand), *self);
+        site.origin[operand] = site.origin[operand] + row / sides;
+        Self { job: site.job.of_side(row % sides), ..site }
+    }
+
+    /// Gives the address of each of these `places` from here in a matrix that has D's rows, and whether it is inside.
+    /// Sorted pairs find their rows through the order, which this loads.
+    pub fn locate<P: IntoIterator<Item = [u32; 2]>>(
+        &self,
+        matrix: Matrix<'k>,
+        places: P,
+    ) -> impl Fn([u32; 2]) -> (Address<'k>, Value<'k>) + use<'k, P> {
+        let (Self { job, mut origin }, inside) = (*self, matrix.from(self.origin));
+        let (axis, mut lines) = (job.types.rows_axis() as usize, BTreeMap::new());
+        if job.types.scatters() {
+            let order = job.table(job.groups().table_words + origin[axis]);
+            origin[axis] = job.ptx.u32(0);
+            for nth in places.into_iter().map(|at| at[axis]) {
+                let pair = || order.plus(4 * nth).load_words(1, inside.extents[axis].gt(nth))[0];
+                lines.entry(nth).or_insert_with(pair);
+            }
+        }
+        move |at| {
+            let Some(pair) = lines.get(&at[axis]) else { return (inside.at(at), inside.has(at)) };
+            let (mut along, first) = (at, matrix.from(origin));
+            along[axis] = 0;
+            let line =
+                Matrix { address: first.address + pair.wide() * first.strides[axis], ..first };
+            (line.at(along), inside.has(at))
+        }
+    }
 }
 
 /// The tiles of a launch, which a thread visits in rising order.
@@ -38,44 +76,78 @@ pub struct Tiles<'k> {
     tile: [u32; 2],
     /// The groups, the variables of the walk along them, and the axis that they share out.
     groups: Option<(Groups<Value<'k>>, GroupWalk<Value<'k>>, Axis)>,
+    /// Where each tile has one pair, variables: the pair's slot, and its route.
+    pair: Option<[Value<'k>; 2]>,
 }
 
 impl<'k> Tiles<'k> {
     pub fn new(job: &Job<'k>, tile: [u32; 2]) -> Self {
         let Batching::Grouped(along) = job.types.batching else {
-            return Self { job: *job, tile, groups: None };
+            return Self { job: *job, tile, groups: None, pair: None };
         };
         let (ptx, groups) = (job.ptx, job.groups());
         // The kernel before this one is likely the one that wrote the offsets.
         ptx.wait_for_previous_kernel();
-        let walk = groups.start(offset(job, ptx.u32(0))).map(|value| ptx.variable(value));
-        Self { job: *job, tile, groups: Some((groups, walk, along)) }
+        let first = if job.types.routing.is_some() { ptx.u32(0) } else { offset(job, ptx.u32(0)) };
+        let walk = groups.start(first).map(|value| ptx.variable(value));
+        let has_pairs = matches!(job.types.routing, Some(Routing::Pairs(_)));
+        let pair = has_pairs.then(|| [(); 2].map(|()| ptx.register(Type::U32)));
+        Self { job: *job, tile, groups: Some((groups, walk, along)), pair }
     }
 
     /// Goes on to the tile at `index`, and says whether there is one. Groups may have fewer tiles than
     /// the launch has room for.
     pub fn seek(&self, index: Value<'k>) -> Value<'k> {
-        let Job { ptx, order, .. } = self.job;
+        let job @ Job { ptx, order, .. } = self.job;
         let Some((groups, walk, along)) = self.groups else { return ptx.always() };
         let (rows, across) = match along {
             Axis::M => (self.tile[0], order.tiles_n),
             _ => (self.tile[1], order.tiles_m),
         };
-        ptx.repeat(|exit| {
-            exit.leave_if(index.lt(walk.end_tile) | walk.read.eq(groups.end));
-            let now = walk.map(Value::get);
-            let next = groups.advance(now, offset(&self.job, now.read + 1), rows, across);
-            walk.values().zip(next.values()).for_each(|(variable, value)| variable.set(value));
-        });
+        let assign = |next: GroupWalk<Value<'k>>| {
+            walk.values().zip(next.values()).for_each(|(it, value)| it.set(value))
+        };
+        let recall = || {
+            let entry =
+                job.table(index / across * ENTRY_WORDS).load_words(ENTRY_WORDS, ptx.always());
+            assign(groups.recall(std::array::from_fn(|it| entry[it]), index, across));
+        };
+        let walk_on = || {
+            ptx.repeat(|exit| {
+                exit.leave_if(index.lt(walk.end_tile) | walk.read.eq(groups.end));
+                let now = walk.map(Value::get);
+                assign(groups.advance(now, offset(&job, now.read + 1), rows, across));
+            })
+        };
+        match self.pair {
+            Some([slot, route]) => {
+                let [row, nth] = groups.pair(index, across);
+                slot.set(nth);
+                route.set(job.index([row, nth], ptx.always()));
+                assign(groups.alone(row, route.get(), index, across));
+            }
+            None if job.types.scatters() => recall(),
+            None => ptx.either(groups.table_words.gt(0), recall, walk_on),
+        }
         index.lt(walk.end_tile)
+    }
+
+    /// The job of the tile that was sought, as far as that says whether it is void.
+    pub fn job(&self) -> Job<'k> {
+        let mut job = self.job;
+        self.pair.iter().for_each(|[_, route]| job.is_void = route.ge(job.groups().all));
+        job
     }
 
     /// Where the tile at `index` starts. It must have been sought.
     pub fn site(&self, index: Value<'k>) -> Site<'k> {
-        let (job, tile) = (self.job, self.tile);
+        let (job, tile) = (self.job(), self.tile);
         if let Some((groups, walk, along)) = self.groups {
             let walk = walk.map(Value::get);
-            let job = job.in_batch(groups.place(&walk)).ending(along, walk.rows[1]);
+            let [outer, inner] = groups.place(&walk);
+            let job = job
+                .in_batch([self.pair.map_or(outer, |[slot, _]| slot.get()), inner])
+                .ending(along, walk.rows[1]);
             return Site { job, origin: walk.origin(job.order, along, tile, index) };
         }
         let (job, index) = if job.types.batching == Batching::Strided {
@@ -97,7 +169,5 @@ impl<'k> Tiles<'k> {
 }
 
 fn offset<'k>(job: &Job<'k>, index: Value<'k>) -> Value<'k> {
-    let offsets = job.offsets();
-    let address = Address::global(offsets.address + index.wide() * offsets.strides[1]);
-    address.load(Type::U32, 4, job.ptx.always())[0].get()
+    job.index([job.ptx.u32(0), index], job.ptx.always())
 }

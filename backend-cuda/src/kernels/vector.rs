@@ -8,7 +8,7 @@ use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES, VECTOR_WORDS};
 use anygemm_core::internal::policy::{Access, Policy};
 
-use super::epilogue::{Epilogue, Run, finish};
+use super::epilogue::{Run, finish_directly};
 use super::global::{Matrix, Planes};
 use super::job::Job;
 use super::site::{Site, Tiles};
@@ -27,7 +27,8 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     // A lane takes this many neighbours along k from each slice.
     let depth = policy.wave_tile.k / lanes_k;
     let [lane_k, first_col] = policy.slice_and_column(ptx.wave(), ptx.lane());
-    let site @ Site { job, origin: [row, col] } = Tiles::only(&job, work.tile, work.unit.tile);
+    let site @ Site { job, origin: [row, _] } = Tiles::only(&job, work.tile, work.unit.tile);
+    let (work, sides) = (work.within(&job), types.sides(1));
     let sums: Vec<_> = (0..rows).map(|_| ptx.zeros(Type::of(types.accumulator), cols)).collect();
     let (first, k_tiles) = (work.unit.first_k_tile, work.unit.k_tiles);
     ptx.wait_for_previous_kernel();
@@ -35,16 +36,20 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
     ptx.comment("Mainloop.");
     ptx.count(first, first + k_tiles, ptx.u32(1), |k_tile| {
         let k = k_tile * policy.tile.k + lane_k * depth;
-        let (a, col) = (job.input(0, policy.a).from([row, k]), col + first_col);
-        let load_b = |first_k| -> Box<dyn Loaded<'k>> {
+        let a = job.input(0, policy.a).from([row, k]);
+        let load_side = |side: u32, first_k| -> Box<dyn Loaded<'k>> {
+            let (job, col) = (job.of_side(ptx.u32(side)), site.at_row(1, first_col).origin[1]);
             match job.planes(1) {
-                Some(planes) => Box::new(Chunk::load(planes.from(col), cols, k + first_k, job.k())),
+                Some(planes) => {
+                    Box::new(Chunk::load(planes.from(col), cols / sides, k + first_k, job.k()))
+                }
                 None => {
                     let b = job.input(1, policy.b).from([col, k]);
-                    Box::new(Patch::load(b, policy.b, types.b, first_k, [cols, depth]))
+                    Box::new(Patch::load(b, policy.b, types.b, first_k, [cols / sides, depth]))
                 }
             }
         };
+        let load_b = |first_k| (0..sides).map(|side| load_side(side, first_k)).collect::<Vec<_>>();
         // All of a tile's loads of B are in flight before the first is used. A is in the cache, and
         // is loaded as it is needed.
         let slices = (0..policy.slices()).map(|slice| slice * policy.wave_tile.k);
@@ -54,7 +59,10 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
                 let a = Patch::load(a, policy.a, types.a, first_k + done, [rows, step]);
                 for k in 0..step {
                     let b: Vec<_> = (0..cols)
-                        .map(|col| b.element([col, done + k], types.accumulator))
+                        .map(|col| {
+                            b[(col % sides) as usize]
+                                .element([col / sides, done + k], types.accumulator)
+                        })
                         .collect();
                     for (row, sums) in (0..).zip(&sums) {
                         let a = a.element([row, k], types.accumulator);
@@ -74,19 +82,16 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
         values: sums.iter().map(total).collect(),
     };
     let runs: Vec<_> = (0..).zip(&sums).map(run).collect();
-    ptx.when(lane_k.eq(0), || {
-        let store = |first| Epilogue { first, c: policy.c }.store(&runs, policy.d);
-        finish(&work, &site, [ptx.u32(0), first_col], &runs, store);
-    });
+    ptx.when(lane_k.eq(0), || finish_directly(policy, &work, &site, [ptx.u32(0), first_col], runs));
 }
 
 /// A few rows by a few k of an operand, as they were loaded. What is outside the operand is zero.
-trait Loaded<'k> {
+pub(super) trait Loaded<'k> {
     fn element(&self, at: [u32; 2], to: DType) -> Value<'k>;
 }
 
 /// Elements.
-struct Patch<'k> {
+pub(super) struct Patch<'k> {
     dtype: DType,
     along_k: bool,
     /// Elements in a load.
@@ -96,7 +101,7 @@ struct Patch<'k> {
 }
 
 impl<'k> Patch<'k> {
-    fn load(
+    pub fn load(
         matrix: Matrix<'k>,
         access: Access,
         dtype: DType,

@@ -43,7 +43,7 @@ pub fn joined<'k>(joins: impl Iterator<Item = Join>, word: impl Fn(u32) -> Value
 }
 
 /// If the kernel brings weights into the range of f16: what does so for the column that lies `ahead`
-/// of the one at `site`.
+/// of the one at `site`, on the same side of any gate.
 pub fn inverse<'k>(Site { job, origin }: &Site<'k>, ahead: u32) -> Option<Value<'k>> {
     let term = job.types.fit()?;
     let (factors, axis) = (job.term(term).from(*origin), term.along? as usize);

@@ -15,7 +15,8 @@ use super::capture;
 use super::compiler::Function;
 use super::driver::Checked;
 use super::ffi::{Driver, LaunchAttribute, LaunchConfig};
-use super::tensor_map::Latest;
+use super::tensor_map::{Latest, MAPS};
+use crate::kernels;
 
 /// A plan whose kernels are compiled.
 #[derive(Debug, Clone)]
@@ -72,10 +73,13 @@ impl Program {
                     if matches!(policy.mainloop, Mainloop::Specialised(_)) =>
                 {
                     let maps = self.latest.maps(call.kernel, policy, &tiled.product, arguments)?;
-                    let [a, a_edge, b, b_edge, d] = maps.each_ref().map(pointer);
-                    queue(&mut [a, a_edge, b, b_edge, d, pointer(arguments)])
+                    let (mut parameters, count) =
+                        ([pointer(arguments); MAPS + 1], kernels::maps(policy).len());
+                    parameters[..count].copy_from_slice(&maps.each_ref().map(pointer)[..count]);
+                    queue(&mut parameters)
                 }
                 (Arguments::Product(arguments, _), _) => queue(&mut [pointer(arguments)]),
+                (Arguments::Tabulate(arguments), _) => queue(&mut [pointer(arguments)]),
                 (Arguments::Repack(arguments), _) => queue(&mut [pointer(arguments)]),
             }?;
         }

@@ -3,15 +3,19 @@
 use std::sync::{Mutex, PoisonError};
 
 use anygemm_core::internal::arguments::{MatrixArguments, ProductArguments};
-use anygemm_core::internal::batch::{BatchSteps, Batching};
-use anygemm_core::internal::plan::Product;
+use anygemm_core::internal::batch::{BatchSteps, Batching, Routing};
+use anygemm_core::internal::operands::Slot;
+use anygemm_core::internal::plan::{Operand, Product};
 use anygemm_core::internal::policy::{Placed, Policy};
 use anygemm_core::internal::smem::{SmemTile, VECTOR_BYTES};
 use anygemm_core::{DType, Layout, Result, SmemLayout};
 
 use super::driver::Checked;
 use super::ffi::{Driver, TensorMap};
-use crate::kernels::{lines_per_block, packed_boxes};
+use crate::kernels::{lines_per_block, packed_boxes, staged_part};
+
+/// The most maps that a kernel has.
+pub const MAPS: usize = 7;
 
 /// A map that the kernel won't use.
 const UNUSED: TensorMap = TensorMap([0; 16]);
@@ -26,11 +30,11 @@ const FETCH_BYTES: u32 = 256;
 /// The maps of a plan's latest launch. Most launches differ from the one before only in their
 /// addresses, and moving a map is cheaper than encoding one.
 #[derive(Debug, Default)]
-pub struct Latest(Mutex<Option<(Shapes, [TensorMap; 5])>>);
+pub struct Latest(Mutex<Option<(Shapes, [TensorMap; MAPS])>>);
 
-/// All that a plan's maps depend on, but for addresses: the kernel's index, A, B and D at offset zero, and
+/// All that a plan's maps depend on, but for addresses: the kernel's index, A, B, D and UP at offset zero, and
 /// whether D has a map.
-type Shapes = (usize, [Layout; 3], u32);
+type Shapes = (usize, [Option<Layout>; 4], u32);
 
 impl Latest {
     /// The maps of one of the plan's Hopper kernels, in the order of its parameters.
@@ -40,8 +44,9 @@ impl Latest {
         policy: &Policy,
         product: &Product,
         arguments: &ProductArguments,
-    ) -> Result<[TensorMap; 5]> {
-        let layouts = [product.a, product.b, product.d].map(|it| it.layout.with_offset(0));
+    ) -> Result<[TensorMap; MAPS]> {
+        let layouts = [Slot::A, Slot::B, Slot::D, Slot::Up]
+            .map(|it| Some(product.get(it)?.layout.with_offset(0)));
         let shapes = (kernel, layouts, arguments.d_in_vectors);
         let latest = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let known = latest().as_ref().filter(|(known, _)| *known == shapes).map(|(_, maps)| *maps);
@@ -60,44 +65,60 @@ impl Latest {
 }
 
 /// Where each map starts.
-fn addresses(product: &Product, arguments: &ProductArguments) -> [u64; 5] {
-    let ProductArguments { matrices: [a, b, _, d, ..], planes: [codes, records], .. } = arguments;
-    let [first, second] = if product.planes.is_some() { [codes, records] } else { [a, a] };
-    [first, second, b, b, d].map(MatrixArguments::lowest)
+fn addresses(product: &Product, arguments: &ProductArguments) -> [u64; MAPS] {
+    let ProductArguments {
+        matrices: [a, b, _, d, ..],
+        planes: [codes, records, up_codes, up_records],
+        ..
+    } = arguments;
+    let up = &arguments.matrices[Slot::Up as usize];
+    let [first, second, third, fourth] = if product.planes.is_some() {
+        [codes, records, up_codes, up_records]
+    } else {
+        [a, a, up, up]
+    };
+    [first, second, b, b, d, third, fourth].map(MatrixArguments::lowest)
 }
 
 fn encode_all(
     policy: &Policy,
     product: &Product,
     arguments: &ProductArguments,
-) -> Result<[TensorMap; 5]> {
+) -> Result<[TensorMap; MAPS]> {
     let fetch_bytes = if policy.partials || policy.joins() { FETCH_BYTES / 2 } else { FETCH_BYTES };
-    let input = |matrix: Layout, tile: &SmemTile, lines: u32| {
-        let left_over = if tile.k_major { matrix.rows() as u32 % lines } else { 0 };
-        let whole = Boxes::of_slab(matrix, tile, lines, fetch_bytes);
+    let input = |operand: usize, matrix: Layout, planes: Option<[Operand; 2]>| {
+        if let Some((planes, packing)) = planes.zip(policy.types.packings()[operand]) {
+            let (widths, lines) =
+                (packed_boxes(policy, &packing), [packing.lines(packing.staged_depth()), 1]);
+            return [0, 1].map(|it| {
+                Some(Boxes::of_plane(planes[it].layout, widths[it], lines[it], FETCH_BYTES))
+            });
+        }
+        let matrix =
+            [Placed::a, Placed::b][operand](matrix).lines(policy.input(operand).access.along);
+        let (tile, lines) = (staged_part(policy, operand), lines_per_block(policy)[operand]);
+        let left_over = match policy.types.routing {
+            Some(Routing::Pairs(_)) if operand == policy.types.rows_axis() as usize => 1,
+            _ if tile.k_major => matrix.rows() as u32 % lines,
+            _ => 0,
+        };
+        let whole = Boxes::of_slab(matrix, &tile, lines, fetch_bytes);
         // TMA rounds f32 inputs to tf32 on the way. The tensor cores would only truncate them.
         let data_type = if tile.dtype == DType::F32 { TFLOAT32 } else { whole.data_type };
         [lines, left_over].map(|lines| Some(Boxes { data_type, lines, ..whole }))
     };
-    let (smem, [a_lines, b_lines]) = (&policy.smem, lines_per_block(policy));
-    let [a, a_edge] = match product.planes.zip(policy.types.packings()[0]) {
-        Some((planes, packing)) => {
-            let (widths, lines) =
-                (packed_boxes(&packing), [packing.lines(packing.staged_depth()), 1]);
-            [0, 1].map(|it| {
-                Some(Boxes::of_plane(planes[it].layout, widths[it], lines[it], FETCH_BYTES))
-            })
-        }
-        None => input(Placed::a(product.a.layout).lines(policy.a.along), &smem.a, a_lines),
-    };
-    let [b, b_edge] = input(Placed::b(product.b.layout).lines(policy.b.along), &smem.b, b_lines);
+    let (smem, [a, a_edge]) = (&policy.smem, input(0, product.a.layout, product.planes));
+    let [b, b_edge] = input(1, product.b.layout, None);
+    let up = policy.types.gate().zip(product.get(Slot::Up));
+    let [up, up_edge] =
+        up.map_or([None; 2], |(along, up)| input(along as usize, up.layout, product.up_planes));
     let d = smem.staging.filter(|_| arguments.d_in_vectors == 1).map(|staging| {
         let lines = Placed::output(product.d.layout).lines(staging.along());
         Boxes::of_slab(lines, &staging.tile, staging.tile.lines(), FETCH_BYTES / 2)
     });
     let rank = if policy.types.batching == Batching::Single { 2 } else { 4 };
-    let mut maps = [UNUSED; 5];
-    let all = [a, a_edge, b, b_edge, d].into_iter().zip(addresses(product, arguments));
+    let mut maps = [UNUSED; MAPS];
+    let all = [a, a_edge, b, b_edge, d, up, up_edge].into_iter().zip(addresses(product, arguments));
     for (map, (boxes, address)) in maps.iter_mut().zip(all) {
         if let Some(boxes) = boxes.filter(|it| !it.matrix.is_empty() && it.lines > 0) {
             *map = boxes.encode(address, rank)?;

@@ -39,6 +39,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     code.part(include_str!("cpp/prelude.h"));
     job::declare(&code, kernel);
     match kernel {
+        Kernel::Tabulate(_) => return Err(Error::Unsupported("no table yet".into())),
         Kernel::Product(policy) => product(&code, policy),
         Kernel::Reduce(reduce) => reduction(&code, reduce),
         Kernel::Repack(repack) => copy(&code, repack),

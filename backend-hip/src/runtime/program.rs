@@ -36,6 +36,7 @@ impl Program {
             let threads = self.plan.kernels()[kernel].threads();
             let mut parameters = [match &mut arguments {
                 Arguments::Repack(record) => std::ptr::from_mut(record).cast(),
+                Arguments::Tabulate(record) => std::ptr::from_mut(record).cast(),
                 Arguments::Product(record, _) => std::ptr::from_mut(record).cast(),
             }];
             // SAFETY: the record is the kernel's one parameter, and is copied before the call returns.

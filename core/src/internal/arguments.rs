@@ -2,7 +2,7 @@
 
 use super::batch::{BatchSteps, Groups};
 use super::launch::{Launch, Region, Slot};
-use super::operands::MATRICES;
+use super::operands::KERNEL_MATRICES;
 use super::order::{Partition, TileOrder};
 use super::plan::{Kernel, Operand, Pass, Plan, Task, Tiled};
 
@@ -21,6 +21,7 @@ pub struct Call<'a> {
 #[allow(clippy::large_enum_variant, reason = "a box would cost every launch an allocation")]
 pub enum Arguments<'a> {
     Repack(RepackArguments),
+    Tabulate(TabulateArguments),
     Product(ProductArguments, &'a Tiled),
 }
 
@@ -39,6 +40,14 @@ pub fn calls<'a>(
                 ProductArguments::new(&plan.kernels()[kernel], tiled, launch),
                 tiled,
             ),
+            &Task::Tabulate { ref from, ref to, groups, tile_rows } => {
+                Arguments::Tabulate(TabulateArguments {
+                    from: MatrixArguments::new(from, launch),
+                    to: MatrixArguments::new(to, launch).address,
+                    groups,
+                    tile_rows,
+                })
+            }
             Task::Copy { from, to, order, scales } => {
                 let (mut copies, first_blocks) =
                     ([CopyArguments::new([from, to], [order, scales], launch); 2], blocks);
@@ -139,10 +148,10 @@ pub struct ProductArguments {
     pub partition: Partition<u32>,
     pub groups: Groups<u32>,
     pub inner_batches: u32,
-    /// By slot. B and its block scales are transposed, so that kernels treat both inputs as rows by k.
-    pub matrices: [MatrixArguments; MATRICES],
-    /// The codes and the records of packed weights.
-    pub planes: [MatrixArguments; 2],
+    /// By slot. B, its block scales and an UP beside it are transposed, so that kernels treat inputs as rows by k.
+    pub matrices: [MatrixArguments; KERNEL_MATRICES],
+    /// The codes and the records of packed weights, and then UP's.
+    pub planes: [MatrixArguments; 4],
 }
 
 impl ProductArguments {
@@ -160,6 +169,7 @@ impl ProductArguments {
         let by_blocks = launch.problem.is_block_scaled();
         let matrix = |index| match (Slot::nth(index), optional(product.get(Slot::nth(index)))) {
             (Slot::B, matrix) => matrix.transposed(),
+            (Slot::Up, matrix) if product.beside_up == Some(Slot::B) => matrix.transposed(),
             (Slot::ScaleB, matrix) if by_blocks => matrix.transposed(),
             (_, matrix) => matrix,
         };
@@ -176,11 +186,27 @@ impl ProductArguments {
             order: tiled.order,
             partition: tiled.partition,
             matrices: std::array::from_fn(matrix),
-            planes: [0, 1].map(|it| optional(product.planes.as_ref().map(|planes| &planes[it]))),
+            planes: std::array::from_fn(|it| {
+                optional(
+                    [&product.planes, &product.up_planes][it / 2]
+                        .as_ref()
+                        .map(|planes| &planes[it % 2]),
+                )
+            }),
             groups: product.groups.map_or(Groups::from_names(|_| 0), |(groups, _)| groups),
             inner_batches: product.batches[1],
         }
     }
+}
+
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub struct TabulateArguments {
+    /// The offsets or the routes, and the address of the table.
+    pub from: MatrixArguments,
+    pub to: u64,
+    pub groups: Groups<u32>,
+    pub tile_rows: u32,
 }
 
 /// For the kernels that repack and narrow, which make two copies in one launch. A launch costs more than a small copy.

@@ -2,10 +2,13 @@
 //!
 //! The tiles of one product follow those of the one before. In a strided batch each has as many. The
 //! groups of a grouped product are batches too, along the inner axis, but each has only some rows.
+//!
+//! A routed product is grouped too. Each of its *pairs* is a row and one of that row's slots. Either they are
+//! sorted by expert, or each is a group of its own, and the slots are the outer axis of a batch.
 
 use super::index::{Axis, Int};
 use super::order::{TileOrder, parameters};
-use crate::Layout;
+use crate::{DType, Layout};
 
 /// How a kernel finds its products.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -14,6 +17,20 @@ pub enum Batching {
     Strided,
     /// Offsets on the device share out the *rows*: m, or n where the operands are swapped.
     Grouped(Axis),
+}
+
+/// How a kernel finds the experts of a routed product.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Routing {
+    /// A tile has one pair. It reads that pair's route, which has this type, in the place of the offsets.
+    Pairs(DType),
+    /// A pass has [sorted](super::tabulate) the pairs, and another has copied A's rows into that order.
+    Sorted,
+}
+
+/// An index of i64 as one of 32 bits, from its two words. Like a negative i32, one that doesn't fit is too large.
+pub fn narrow_index<I: Int>([low, high]: [I; 2]) -> I {
+    high.if_below(high.constant(1), low, high.constant(u32::MAX))
 }
 
 impl<I: Int> TileOrder<I> {
@@ -72,20 +89,46 @@ parameters! {
         end,
         first_row,
         rows,
+        /// The groups of the whole product. A route that isn't below this names none.
+        all,
+        /// The pairs of each row.
+        slots,
+        /// The words of the [table](super::tabulate) that stands in the place of the offsets, or zero. The
+        /// order of any sorted pairs follows them.
+        table_words,
     }
 }
 
 impl Groups<u32> {
+    /// All of so many `groups`, with no table.
+    pub const fn whole(groups: u32, rows: u32, slots: u32) -> Self {
+        Self { first: 0, end: groups, first_row: 0, rows, all: groups, slots, table_words: 0 }
+    }
+
+    pub const fn pairs(&self) -> u32 {
+        self.rows * self.slots
+    }
+
     /// The most tiles of `tile_rows` that the groups can have, one below the other.
     pub fn most_tiles(&self, tile_rows: u32) -> u64 {
-        let ragged = u64::from((self.end - self.first).min(self.rows));
-        (u64::from(self.rows) + ragged * u64::from(tile_rows - 1)) / u64::from(tile_rows)
+        let ragged = u64::from((self.end - self.first).min(self.pairs()));
+        (u64::from(self.pairs()) + ragged * u64::from(tile_rows - 1)) / u64::from(tile_rows)
     }
 
     /// The groups that have rows, and the rows of each, if those are shared out evenly.
     pub fn even(&self) -> [u32; 2] {
         let busy = (self.end - self.first).min(self.rows).max(1);
         [busy, self.rows.div_ceil(busy)]
+    }
+
+    /// The same for routes at random. The rows are a standard deviation above the mean, as a tile that is
+    /// just too small costs a second.
+    pub fn random(&self) -> [u32; 2] {
+        let mean = f64::from(self.pairs()) / f64::from(self.all);
+        let busy = 1.0 - 1.0 / (1.0 + mean * (1.0 + mean / 2.0 * (1.0 + mean / 3.0)));
+        let rows = (mean / busy.max(f64::MIN_POSITIVE)).max(1.0);
+        let groups = (busy * f64::from(self.end - self.first)).ceil().max(1.0);
+        [groups as u32, ((rows + (rows - 1.0).sqrt()) as u32).min(self.pairs().max(1))]
     }
 }
 
@@ -106,7 +149,7 @@ pub struct GroupWalk<I> {
 
 impl<I: Int> Groups<I> {
     /// The bits of an i32 offset, as a row of the pass.
-    fn row(&self, offset: I) -> I {
+    pub(super) fn row(&self, offset: I) -> I {
         let positive = offset.if_below(offset.constant(1 << 31), offset, offset.constant(0));
         positive.beyond(self.first_row).at_most(self.rows)
     }
@@ -133,6 +176,31 @@ impl<I: Int> Groups<I> {
             rows: [walk.rows[1], walk.rows[1] + rows],
             first_tile: walk.end_tile,
             end_tile: walk.end_tile + walk.read.if_below(self.first, offset.constant(0), tiles),
+        }
+    }
+
+    /// At the group of the tile at `index`, given the table's entry for its row of tiles, `index / across`.
+    pub fn recall(&self, [group, start, end, above]: [I; 4], index: I, across: I) -> GroupWalk<I> {
+        let end_tile = start.if_below(end, index.plus(1), index.constant(0));
+        GroupWalk { read: group.plus(1), rows: [start, end], first_tile: above * across, end_tile }
+    }
+
+    /// The row and the slot of the pair that has the tile at `index`.
+    pub fn pair(&self, index: I, across: I) -> [I; 2] {
+        divide(index / across, self.slots)
+    }
+
+    /// At that pair's own group, given its `row` and its route. It has no tiles if the expert is another pass's. A route
+    /// that isn't below `all` makes the pair *void*: its tiles have no k, and their elements are zeros.
+    pub fn alone(&self, row: I, route: I, index: I, across: I) -> GroupWalk<I> {
+        let (none, next) = (index.constant(0), index.plus(1));
+        let later = route.if_below(self.end, next, route.if_below(self.all, none, next));
+        let last = self.end - index.constant(1);
+        GroupWalk {
+            read: route.if_below(self.first, self.first, route.at_most(last)).plus(1),
+            rows: [row, row.plus(1)],
+            first_tile: index / across * across,
+            end_tile: route.if_below(self.first, none, later),
         }
     }
 

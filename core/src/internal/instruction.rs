@@ -132,7 +132,7 @@ const fn tensor_core_type(dtype: DType) -> &'static str {
         DType::Bf8 => "e5m2",
         DType::I8 => "s8",
         DType::I32 => "s32",
-        DType::F64 | DType::F16 | DType::Bf16 => dtype.name(),
+        DType::F64 | DType::F16 | DType::Bf16 | DType::I64 => dtype.name(),
     }
 }
 

@@ -28,6 +28,7 @@ pub mod policy;
 pub mod probe;
 pub mod quantise;
 pub mod real;
+pub mod rows;
 pub mod runner;
 pub mod select;
 pub mod share;
@@ -36,8 +37,11 @@ pub mod source;
 pub mod specialised;
 pub mod staged;
 pub mod table;
+pub mod tabulate;
 pub mod target;
 pub mod types;
+
+pub use crate::problem::Operation;
 
 pub mod weights {
     pub use crate::weights::{Codebook, GGUF, Gguf, ReadAhead, dequantize_block, zeroed};

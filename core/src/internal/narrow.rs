@@ -53,13 +53,16 @@ fn narrowed(mut types: Types, to: DType) -> Option<Types> {
     let dense = if types.weights.is_some() { &[Axis::M][..] } else { &[Axis::M, Axis::N] };
     for &along in dense {
         let (from, scale) = ([types.a, types.b][along as usize], Slot::scale(along));
+        let twin = if types.gating.is_some() { types.twin(scale) } else { scale };
         match from {
             _ if from == to => continue,
-            DType::F32 | DType::Bf16 if !types.lines.has(scale) => {}
+            // An expert that no route names is never read.
+            _ if along == Axis::N && types.routing.is_some() => return None,
+            DType::F32 | DType::Bf16 if !types.lines.has(scale) && !types.lines.has(twin) => {}
             _ => return None,
         }
         types.narrowed[along as usize] = true;
-        types.lines.set(scale, Some((DType::F32, along)));
+        types.lines = types.lines.with(scale, (DType::F32, along)).with(twin, (DType::F32, along));
     }
     Some(Types { a: to, b: to, ..types })
 }

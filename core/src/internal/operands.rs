@@ -18,6 +18,17 @@ macro_rules! extra_operands {
             /// The offsets of a [grouped](crate::Problem::grouped) product. They are read when the
             /// product runs, and so at each replay of a graph.
             offsets: Offsets, "the list of offsets", Role::Indices;
+            /// The second matrix of a [gated](crate::Problem::with_up) product.
+            up: Up, "UP", Role::Twin(Slot::B);
+            /// UP's [bias](crate::Problem::with_up_bias).
+            up_bias: UpBias, "UP's bias", Role::Twin(Slot::Bias);
+            /// UP's [scale](crate::Problem::with_up_scale), or its block scales.
+            up_scale: UpScale, "UP's scale", Role::Twin(Slot::ScaleB);
+            /// The experts of each row of a [routed](crate::Problem::routed) product. They are read when
+            /// the product runs, and so at each replay of a graph.
+            routes: Routes, "the list of routes", Role::Routing;
+            /// The weights by which a routed product [sums](crate::Problem::routed_sum) each row's slots.
+            route_weights: RouteWeights, "the list of route weights", Role::Routing;
         }
     };
 }
@@ -35,6 +46,10 @@ pub enum Role {
     Scale(Axis),
     /// One row of integers, which no tile or piece divides.
     Indices,
+    /// What UP has in the place of this operand of B's.
+    Twin(Slot),
+    /// A value for each slot of each row. Kernels find those that they need in other slots.
+    Routing,
 }
 
 macro_rules! slots {
@@ -64,6 +79,8 @@ extra_operands!(slots);
 
 /// The slots that hold a matrix: all but the workspace.
 pub const MATRICES: usize = Slot::Workspace as usize;
+/// The first so many of them are those that kernels have.
+pub const KERNEL_MATRICES: usize = Slot::Routes as usize;
 
 impl Slot {
     pub const fn nth(index: usize) -> Self {
@@ -72,6 +89,15 @@ impl Slot {
 
     pub fn matrices() -> impl Iterator<Item = Self> + Clone {
         (0..MATRICES).map(Self::nth)
+    }
+
+    pub fn of_kernels() -> impl Iterator<Item = Self> + Clone {
+        (0..KERNEL_MATRICES).map(Self::nth)
+    }
+
+    /// The operand whose rules this one follows: B's for one of UP's, and else itself.
+    pub const fn like(self) -> Self {
+        if let Role::Twin(slot) = self.role() { slot } else { self }
     }
 
     /// What kernels, exports and the npm package call it.

@@ -1,13 +1,16 @@
 //! All that an emitter needs to know to write a product kernel.
 
 pub use super::access::{Access, Placed};
+use super::batch::Routing;
+use super::epilogue::Gating;
 use super::index::{Axis, Shape};
 use super::instruction::{Family, Instruction};
 use super::narrow::Part;
 use super::operands::Slot;
 use super::packing::Packing;
 use super::pipeline::Pipeline;
-use super::smem::{Smem, SmemTile};
+use super::rows::Rows;
+use super::smem::{Smem, SmemTile, Staging};
 use super::specialised::Specialised;
 use super::target::{Arch, Target};
 use super::types::Types;
@@ -65,6 +68,8 @@ pub struct Summation {
     rounds_as_wgmma: bool,
     /// Whether an input is narrowed, and whether that is to bf16.
     narrows: [bool; 2],
+    /// Whether UP's product stays in registers.
+    fuses: bool,
 }
 
 /// The kinds of mainloop, each with the data that only it has.
@@ -86,6 +91,8 @@ pub enum Mainloop {
     Vector { thread_tile: [u32; 2] },
     /// A producer feeds consumers.
     Specialised(Specialised),
+    /// There is none: rows are moved, or added up.
+    Rows(Rows),
 }
 
 /// Where a stepped mainloop decodes any weights.
@@ -146,10 +153,14 @@ impl Policy {
                     Decoding::BareCodes => false,
                 },
                 Mainloop::Specialised(own) => self.types.a == DType::F16 && !own.promotes,
-                Mainloop::Vector { .. } => false,
+                Mainloop::Vector { .. } | Mainloop::Rows(_) => false,
             };
             if packing.outer || rounds_to_f16 {
-                self.types.lines.set(Slot::scale(along), Some((packing.factor_type(), along)));
+                let factors = Some((packing.factor_type(), along));
+                self.types.lines.set(Slot::scale(along), factors);
+                self.types
+                    .lines
+                    .set(Slot::UpScale, factors.filter(|_| self.types.gating.is_some()));
             }
         }
         self
@@ -160,7 +171,7 @@ impl Policy {
         match self.mainloop {
             Mainloop::Stepped { decoding, .. } => matches!(decoding, Decoding::BareCodes),
             Mainloop::Specialised(own) => own.scales_groups(&self.types),
-            Mainloop::Vector { .. } => false,
+            Mainloop::Vector { .. } | Mainloop::Rows(_) => false,
         }
     }
 
@@ -169,9 +180,40 @@ impl Policy {
         match &mut self.mainloop {
             Mainloop::Stepped { decoding, .. } => *decoding = Decoding::IntoFragments,
             Mainloop::Specialised(own) => own.promotes = false,
-            Mainloop::Vector { .. } => {}
+            Mainloop::Vector { .. } | Mainloop::Rows(_) => {}
         }
         Self { types: Types { split: false, ..self.types }, ..self }.with_factors()
+    }
+
+    /// The same kernel for UP's product, of one that multiplies [twice](Gating::Twice). It writes elements of the epilogue's type.
+    pub(crate) fn of_up(self) -> Self {
+        let (types, mut smem, mut along) = (self.types.of_up(), self.smem, self.d.along);
+        if let Some(Staging { tile, buffers }) = smem.staging.filter(|_| self.is_persistent()) {
+            let depth = tile.depth * tile.dtype.size() / types.d.size();
+            let tile = SmemTile { dtype: types.d, depth, k_major: true, ..tile };
+            (smem.staging, along) = (Some(Staging { tile, buffers }), Axis::N);
+        }
+        Self { types, smem, c: Access::elements(along), d: Access::elements(along), ..self }
+    }
+
+    /// The same for a fused gate, where a thread's neighbouring sums are B's and UP's. A run then has half as many
+    /// elements of D. No vector of B may run across its columns, which alternate with UP's.
+    pub(crate) fn with_neighbours_paired(self) -> Option<Self> {
+        const WORD_BYTES: u32 = 4;
+        let halved = |access: Access| match access.vector_bytes.map(|bytes| bytes / 2) {
+            Some(bytes @ WORD_BYTES..) => Access { vector_bytes: Some(bytes), ..access },
+            _ => access.by_elements(),
+        };
+        let input = self.input(self.types.gate()? as usize);
+        let is_apart = input.packing.is_some() || input.load()[0] == 1;
+        let d = halved(self.d);
+        let c = if d.vector_bytes.is_some() { halved(self.c) } else { self.c.by_elements() };
+        is_apart.then_some(Self { c, d, ..self })
+    }
+
+    /// Whether a block takes one unit of work after another.
+    pub const fn is_persistent(&self) -> bool {
+        matches!(self.mainloop, Mainloop::Specialised(_)) && !self.joins()
     }
 
     /// The same kernel, for products whose k is shared out in this way.
@@ -198,6 +240,7 @@ impl Policy {
             promoted_k: promotes.then_some(self.tile.k),
             rounds_as_wgmma: family == Family::Wgmma && (a.size() != 2 || sparse),
             narrows: [true, a == DType::Bf16].map(|it| it && self.types.narrowed.contains(&true)),
+            fuses: self.types.gate().is_some(),
         })
     }
 
@@ -215,16 +258,21 @@ impl Policy {
         self.cluster()[0] * self.cluster()[1]
     }
 
-    /// What a cluster multiplies at a time. Tile orders and partitions count these.
-    pub const fn cluster_tile(&self) -> Shape {
-        let [down, across] = self.cluster();
-        Shape::new(self.tile.m * down, self.tile.n * across, self.tile.k)
+    /// A block's tile of D. Where the kernel has both B and UP, that is half of what it multiplies.
+    pub fn output_tile(&self) -> Shape {
+        let Self { tile, types, .. } = self;
+        Shape::new(tile.m / types.sides(0), tile.n / types.sides(1), tile.k)
+    }
+
+    /// A cluster's. Tile orders and partitions count these.
+    pub fn cluster_tile(&self) -> Shape {
+        let ([down, across], tile) = (self.cluster(), self.output_tile());
+        Shape::new(tile.m * down, tile.n * across, tile.k)
     }
 
     /// The clusters that share out all the work of a launch, if each loops over several units.
     pub fn workers(&self, target: &Target) -> Option<u32> {
-        let persists = matches!(self.mainloop, Mainloop::Specialised(_)) && !self.joins();
-        persists.then(|| self.resident(target))
+        self.is_persistent().then(|| self.resident(target))
     }
 
     /// Clusters that the device runs at once.
@@ -277,11 +325,22 @@ impl Policy {
     /// The kernel's name, which doesn't depend on layouts or on the type of the output.
     pub fn name(&self) -> String {
         let (precision, family) = (self.types.precision(), self.instruction.short_name());
-        let name = format!("{}-{precision}-{family}-{}", self.schedule, self.tile);
-        match self.cluster() {
-            [1, 1] => name,
-            [m, n] => format!("{name}-c{m}x{n}"),
+        if let Mainloop::Rows(Rows { origin, .. }) = self.mainloop {
+            return format!("{origin:?}-rows").to_lowercase();
         }
+        let mut name = format!("{}-{precision}-{family}-{}", self.schedule, self.tile);
+        if let [m, n] = self.cluster()
+            && m * n > 1
+        {
+            name += &format!("-c{m}x{n}");
+        }
+        if matches!(self.types.routing, Some(Routing::Pairs(_))) {
+            name += "-pairs";
+        }
+        if self.types.gating == Some(Gating::Twice) {
+            name += "-twice";
+        }
+        name
     }
 
     /// The kernel's description, in a plan that neither swaps nor splits.

@@ -14,6 +14,9 @@ use super::types::Types;
 /// four bytes of a packed dot product. Shared memory and the epilogue move runs of this many.
 pub const RUN: u32 = 4;
 
+/// The storage bindings that every WebGPU device has.
+pub const MOST_BINDINGS: usize = 8;
+
 /// The copy of one operand's tile to shared memory. The tile is cut into *patches*, each a whole
 /// number of loads and of runs, so a thread transposes and converts its patch in registers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -104,10 +107,16 @@ pub fn grid(whole: [u32; 2], extent: [u32; 2]) -> impl Iterator<Item = [u32; 2]>
 }
 
 impl Types {
-    /// Whether the records of the weights would need one more binding than WebGPU's eight. They then
+    /// Whether the records of the weights would need more bindings than WebGPU's eight. They then
     /// lie behind that of the codes.
     pub fn planes_share_a_binding(&self) -> bool {
-        self.weights.is_some() && Slot::matrices().filter(|&slot| self.takes(slot)).count() >= 8
+        let records = 1 + usize::from(self.gate().is_some());
+        self.weights.is_some() && self.bindings() + records > MOST_BINDINGS
+    }
+
+    /// The fewest bindings that a kernel needs.
+    pub fn bindings(&self) -> usize {
+        Slot::of_kernels().filter(|&slot| self.takes(slot)).count()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The types that a kernel is specialised for, and the formats of the narrow floats.
 
-use super::batch::Batching;
+use super::batch::{Batching, Routing};
+use super::epilogue::Gating;
 use super::index::Axis;
 use super::operands::{Extras, Role, Slot};
 use super::packing::{Packing, Shift};
@@ -30,6 +31,9 @@ pub struct Types {
     /// lie in the slot of the problem's scale of A.
     pub quantised: Option<Quantised>,
     pub batching: Batching,
+    /// How the groups of a routed product come about.
+    pub routing: Option<Routing>,
+    pub gating: Option<Gating>,
     /// How one operand is quantised or sparse, and the axis that counts its columns: n for B, and m where the
     /// operands are swapped. Its type above is the other operand's, to which a weight may be rounded.
     pub weights: Option<(Packing, Axis)>,
@@ -70,6 +74,26 @@ impl Types {
         if self.transposed { Axis::N } else { Axis::M }
     }
 
+    /// The axis that counts the columns of B and of UP, if the kernel multiplies by both.
+    pub fn gate(&self) -> Option<Axis> {
+        (self.gating == Some(Gating::Fused)).then_some(self.rows_axis().swapped())
+    }
+
+    /// The rows of a tile of A, which is operand 0, or of B, that stand for one line of D.
+    pub fn sides(&self, operand: usize) -> u32 {
+        1 + u32::from(self.gate().is_some_and(|along| along as usize == operand))
+    }
+
+    /// Whether those are packed. A wave of `wgmma` then has eight rows of D, which are too few to stage.
+    pub fn gates_weights(&self) -> bool {
+        self.gate().is_some() && self.weights.is_some()
+    }
+
+    /// Whether the rows of C and D are found through the order of the sorted pairs.
+    pub fn scatters(&self) -> bool {
+        self.routing == Some(Routing::Sorted)
+    }
+
     /// How A is quantised, if each of its groups has entries that the mainloop reads.
     pub fn entries(&self) -> Option<Quantised> {
         self.quantised.filter(|it| !it.by_rows)
@@ -104,6 +128,7 @@ impl Types {
     pub fn is_plain(&self) -> bool {
         (self.batching, self.weights, self.scale_blocks) == (Batching::Single, None, None)
             && (self.lines, self.activation, self.quantised) == (Extras::default(), None, None)
+            && self.gating.is_none()
     }
 
     /// A sentence for each way in which the product isn't plain, for the head of a kernel's source.
@@ -135,7 +160,15 @@ impl Types {
         let lines = lines
             .map(|(slot, (dtype, along))| format!("It reads {slot}, of {dtype} along {along:?}."));
         let activation = self.activation.map(|it| format!("The activation is {it}."));
-        [batching, weights, blocks, groups]
+        let routing = self.routing.map(|it| match it {
+            Routing::Sorted => "The rows of a group are pairs, sorted by expert.".into(),
+            Routing::Pairs(dtype) => format!("Each tile has one pair, whose expert is an {dtype}."),
+        });
+        let gating = self.gating.map(|it| match it {
+            Gating::Fused => "Half of a tile is UP's, whose product multiplies the result.".into(),
+            Gating::Twice => "It multiplies the result by UP's product.".into(),
+        });
+        [batching, routing, gating, weights, blocks, groups]
             .into_iter()
             .flatten()
             .chain(lines)
@@ -143,11 +176,16 @@ impl Types {
             .collect()
     }
 
-    /// Whether kernels take a matrix in this slot. Each has a place for C.
+    /// Whether kernels take a matrix in this slot. Each has a place for C, unless it may need that for UP.
     pub fn takes(&self, slot: Slot) -> bool {
         match slot.role() {
-            Role::Main => true,
-            Role::Indices => matches!(self.batching, Batching::Grouped(_)),
+            Role::Main => slot != Slot::C || self.c.is_some() || self.gating.is_none(),
+            Role::Indices => {
+                matches!(self.batching, Batching::Grouped(_)) || self.routing.is_some()
+            }
+            Role::Twin(Slot::B) => self.gating.is_some(),
+            Role::Twin(_) => self.gate().is_some() && self.lines.has(slot),
+            Role::Routing => false,
             Role::Scale(_) if self.scale_blocks.is_some() => true,
             Role::Scale(_) if self.quantised.is_some() && slot == Slot::scale(self.rows_axis()) => {
                 true
@@ -210,7 +248,7 @@ impl Minifloat {
             DType::Bf16 => Some(Self::BF16),
             DType::Fp8 => Some(Self::FP8),
             DType::Bf8 => Some(Self::BF8),
-            DType::F64 | DType::F32 | DType::I8 | DType::I32 => None,
+            DType::F64 | DType::F32 | DType::I8 | DType::I32 | DType::I64 => None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! What makes a problem valid.
 
-use super::Problem;
+use super::{Operation, Problem};
 use crate::internal::operands::Slot;
 use crate::internal::types::SCALE_BLOCK;
 use crate::overlap::overlaps_itself;
@@ -13,14 +13,11 @@ fn shape(matrix: &Layout) -> String {
 impl Problem {
     pub(super) fn validated(self) -> Result<Self> {
         self.matrices().try_for_each(|(_, matrix)| matrix.span().map(drop))?;
-        if self.block_scaled
-            && !(self.matrices.has(Slot::ScaleA) && self.matrices.has(Slot::ScaleB))
-        {
-            return Err(Error::InvalidArgument("block scales are needed for both A and B".into()));
-        }
-        self.check_shapes()?;
-        self.check_batches()?;
-        self.check_types()?;
+        if self.operation == Operation::Product {
+            self.check_product()
+        } else {
+            self.check_move()
+        }?;
         if overlaps_itself(&self.d()) {
             let batch = match self.d().batches() {
                 [1, 1] => String::new(),
@@ -36,8 +33,26 @@ impl Problem {
         Ok(self)
     }
 
+    fn check_product(&self) -> Result<()> {
+        if self.block_scaled
+            && !(self.matrices.has(Slot::ScaleA) && self.matrices.has(Slot::ScaleB))
+        {
+            return Err(Error::InvalidArgument("block scales are needed for both A and B".into()));
+        }
+        self.check_gate()?;
+        self.check_routes()?;
+        self.check_shapes()?;
+        self.check_batches()?;
+        self.check_types()
+    }
+
     fn check_shapes(&self) -> Result<()> {
         let (m, n, k) = (self.a().rows(), self.b().cols(), self.a().cols());
+        let of_d = match (self.routes(), self.route_weights()) {
+            (None, _) => m,
+            (Some(routes), None) => routes.rows() * routes.cols(),
+            (Some(routes), _) => routes.rows(),
+        };
         if k != self.b().rows() {
             return Err(Error::Shape(format!(
                 "A is {} and B is {}: A must have as many columns as B has rows",
@@ -48,10 +63,10 @@ impl Problem {
         let blocks = |extent: usize| extent.div_ceil(SCALE_BLOCK as usize);
         for (slot, matrix) in self.matrices() {
             let found = [matrix.rows(), matrix.cols()];
-            let allowed: &[[usize; 2]] = match slot {
-                Slot::C | Slot::D if found != [m, n] => {
+            let allowed: &[[usize; 2]] = match slot.like() {
+                Slot::C | Slot::D if found != [of_d, n] => {
                     let found = shape(matrix);
-                    return Err(Error::Shape(format!("{slot} is {found}, but A·B is {m}×{n}")));
+                    return Err(Error::Shape(format!("{slot} is {found}, but A·B is {of_d}×{n}")));
                 }
                 Slot::Offsets if found[0].min(found[1]) != 1 || matrix.batches() != [1, 1] => {
                     return Err(Error::Shape(format!(
@@ -110,10 +125,24 @@ impl Problem {
         let quantised = types.weights.is_some() && sparse.is_none();
         for (slot, matrix) in self.matrices() {
             let dtype = matrix.dtype();
-            let reason = match slot {
+            let reason = match slot.like() {
                 Slot::B if types.weights.is_some() => continue,
                 _ if matrix.format().is_some() => {
                     format!("{slot} can't be packed weights: only B can")
+                }
+                Slot::Routes if matrix.holds_indices() => continue,
+                Slot::Routes => format!("{slot} must be i32 or i64, not {dtype}"),
+                Slot::RouteWeights if dtype.is_integer() || dtype.size() == 1 => {
+                    format!("{slot} must be f16, bf16, f32 or f64, not {dtype}")
+                }
+                Slot::B if in_integers && slot == Slot::Up => {
+                    format!("{integers}, so it can't be gated: use another output type")
+                }
+                Slot::RouteWeights if self.d().dtype() == DType::I32 => {
+                    "a weighted sum can't be i32: use another output type".into()
+                }
+                _ if dtype == DType::I64 && slot != Slot::Offsets => {
+                    format!("{slot} can't be i64: only indices can")
                 }
                 Slot::A | Slot::B if dtype == DType::I32 => {
                     "A and B can't be i32: integer inputs are i8".into()

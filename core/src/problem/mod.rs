@@ -1,8 +1,12 @@
 //! A product as plain data.
 
 mod check;
+mod layer;
+mod moves;
 
-use crate::internal::batch::Batching;
+pub use self::moves::Operation;
+use crate::internal::batch::{Batching, Routing};
+use crate::internal::epilogue::Gating;
 use crate::internal::index::Axis;
 use crate::internal::operands::{Role, Slot, Slots};
 use crate::internal::packing::Packing;
@@ -21,6 +25,7 @@ use crate::{Activation, Compute, DType, Layout, Precision, Result};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Problem {
     matrices: Slots<Layout>,
+    operation: Operation,
     block_scaled: bool,
     activation: Option<Activation>,
     compute: Compute,
@@ -46,7 +51,8 @@ impl Problem {
     /// The product that has exactly these matrices, among which are A, B and D.
     #[doc(hidden)]
     pub fn of(matrices: Slots<Layout>, block_scaled: bool) -> Result<Self> {
-        Self { matrices, block_scaled, activation: None, compute: Compute::Exact }.validated()
+        let (operation, compute) = (Operation::Product, Compute::Exact);
+        Self { matrices, operation, block_scaled, activation: None, compute }.validated()
     }
 
     /// The same kind of product over other matrices, as a launch of its plan gives them.
@@ -58,7 +64,13 @@ impl Problem {
     /// The first so many rows and columns of the product.
     pub(crate) fn resized(&self, [m, n]: [usize; 2]) -> Self {
         let cut = |(slot, it): (Slot, &Layout)| {
-            let most = match slot {
+            let m = if slot.role() != Role::Routing && self.is_per_slot(it) {
+                m * self.slots()
+            } else {
+                m
+            };
+            let most = match slot.like() {
+                Slot::Routes | Slot::RouteWeights => [m, it.cols()],
                 Slot::A | Slot::ScaleA => [m, it.cols()],
                 Slot::ScaleB if self.block_scaled => [it.rows(), n.div_ceil(SCALE_BLOCK as usize)],
                 Slot::B | Slot::ScaleB => [it.rows(), n],
@@ -143,9 +155,9 @@ impl Problem {
         Self { compute, ..self }
     }
 
-    /// The rows of A and D.
+    /// The rows of A and D, or of any routes.
     pub const fn m(&self) -> usize {
-        self.d().rows()
+        if let Some(routes) = self.routes() { routes.rows() } else { self.d().rows() }
     }
 
     /// The columns of B and D.
@@ -208,11 +220,13 @@ impl Problem {
         self.activation
     }
 
-    /// The products along the outer and the inner batch axis. Groups count along the inner.
+    /// The products along the outer and the inner batch axis. Groups and experts count along the inner, and
+    /// a row's slots along the outer.
     pub const fn batches(&self) -> [usize; 2] {
-        match self.offsets() {
-            Some(offsets) => [1, offsets.rows() * offsets.cols() - 1],
-            None => self.d().batches(),
+        match (self.offsets(), self.routes()) {
+            (Some(offsets), _) => [1, offsets.rows() * offsets.cols() - 1],
+            (_, Some(routes)) => [routes.cols(), self.b().batches()[1] * self.b().repeat()],
+            _ => self.d().batches(),
         }
     }
 
@@ -249,21 +263,23 @@ impl Problem {
         [(Slot::D, &self.matrices[Slot::D])].into_iter().chain(inputs)
     }
 
+    /// Those of its product kernels. Where slots are summed, C and D are a later pass's.
     #[doc(hidden)]
     pub fn types(&self) -> Types {
         let weights = self.b().format().map(|format| (Packing::of(format), Axis::N));
-        let line = |(slot, matrix): (Slot, &Layout)| match slot.role() {
+        let line = |(slot, matrix): (Slot, &Layout)| match slot.like().role() {
             Role::Term => {
                 Some((slot, (matrix.dtype(), if matrix.rows() == 1 { Axis::N } else { Axis::M })))
             }
             Role::Scale(along) if !self.block_scaled => Some((slot, (matrix.dtype(), along))),
             _ => None,
         };
+        let is_summed = self.route_weights().is_some();
         Types {
             a: self.a().dtype(),
             b: if weights.is_some() { self.a().dtype() } else { self.b().dtype() },
-            c: self.matrices.get(Slot::C).map(Layout::dtype),
-            d: self.d().dtype(),
+            c: self.matrices.get(Slot::C).map(Layout::dtype).filter(|_| !is_summed),
+            d: if is_summed { self.slot_type() } else { self.d().dtype() },
             accumulator: self.accumulator(),
             tf32: self.tf32(),
             narrowed: [false; 2],
@@ -271,9 +287,12 @@ impl Problem {
             split: false,
             batching: match (self.matrices.get(Slot::Offsets), self.d().batches()) {
                 (Some(_), _) => Batching::Grouped(Axis::M),
+                _ if self.routes().is_some() => Batching::Grouped(Axis::M),
                 (None, [1, 1]) => Batching::Single,
                 (None, _) => Batching::Strided,
             },
+            routing: self.routes().map(|it| Routing::Pairs(it.dtype())),
+            gating: self.up().map(|_| Gating::Twice),
             weights,
             scale_blocks: self.block_scaled.then_some([1, SCALE_BLOCK]),
             lines: self.matrices.iter().filter_map(line).collect(),

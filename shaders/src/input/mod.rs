@@ -5,18 +5,19 @@
 //! cleared.
 
 mod bytes;
+mod paired;
 mod plain;
 mod sparse;
 mod weights;
 
 use anygemm_core::DType;
-use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::policy::{self, Access, Policy};
 use anygemm_core::internal::quantise::Quantised;
 use anygemm_core::internal::share::RUN;
 
+use self::paired::Paired;
 use self::plain::Plain;
 use self::sparse::Sparse;
 use self::weights::Weights;
@@ -102,59 +103,102 @@ impl Part<'_> {
     }
 }
 
-/// Declares the registers of `part`.
-pub(crate) fn open<'a>(
-    code: &'a Code,
-    policy: &Policy,
-    mut part: Part<'a>,
-) -> Box<dyn Input<'a> + 'a> {
-    part.origin[0] = part.origin[0].bind(format!("{}_top", Binding::INPUTS[part.operand].name()));
-    match policy.types.packings()[part.operand] {
-        Some(packing) if packing.sparse().is_some() => {
-            Box::new(Sparse::new(code, policy, packing, part))
+/// Declares the registers of `part`. Beside UP, B's rows are the even ones and UP's the odd.
+pub(crate) fn open<'a>(code: &'a Code, policy: &Policy, part: Part<'a>) -> Box<dyn Input<'a> + 'a> {
+    let Part { operand, origin: [top, k], slots, .. } = part;
+    let sides = policy.types.sides(operand);
+    let (name, own) = (Binding::INPUTS[operand].name(), Sources::of(code, policy, operand));
+    let origin = [top.over(sides).bind(format!("{name}_top")), k];
+    let side = |nth: u32, sources: Sources<'a>| -> Box<dyn Input<'a> + 'a> {
+        let loads = part.loads.iter().filter(|at| at[0] % sides == nth);
+        let part = Part {
+            operand,
+            origin,
+            loads: loads.map(|&[row, k]| [row / sides, k]).collect(),
+            slots,
+        };
+        match policy.types.packings()[operand] {
+            Some(packing) if packing.sparse().is_some() => {
+                Box::new(Sparse::new(code, policy, packing, sources, part))
+            }
+            Some(packing) => Box::new(Weights::new(code, policy, packing, sources, part)),
+            None => Box::new(Plain::new(code, policy, sources, part)),
         }
-        Some(packing) => Box::new(Weights::new(code, policy, packing, part)),
-        None => Box::new(Plain::new(code, policy, part)),
+    };
+    let Some(up) = Sources::of_up(code, policy).filter(|_| sides > 1) else { return side(0, own) };
+    if part.rows().any(|row| row % sides > 0) {
+        return Box::new(Paired(vec![side(0, own), side(1, up)]));
     }
+    Box::new(Paired(vec![side(0, own.or(&up, top.modulo(sides).bind("side")))]))
 }
 
-/// An operand or its codes, and the scales or the records that its values need.
-fn matrices<'a>(
-    code: &'a Code,
-    policy: &Policy,
-    operand: usize,
-) -> (Global<'a>, Option<Global<'a>>) {
-    let (memory, types) = (Memory::of(code, policy), policy.types);
-    let policy::Input { dtype, access, packing, .. } = policy.input(operand);
-    let sparse = packing.filter(|packing| packing.sparse().is_some());
-    let access = sparse.map_or(access, |it| sparse::access(it, policy.input(operand).load()[1]));
-    let (dtype, scales) = match packing {
-        Some(_) => (DType::I32, Some((Binding::RECORDS, DType::I32))),
-        None => (
-            dtype,
-            types
-                .scale_blocks
-                .map(|_| (Binding::new([Slot::ScaleA, Slot::ScaleB][operand]), DType::F32)),
-        ),
-    };
-    let values = memory.global(Binding::INPUTS[operand], dtype, access);
-    if operand == 0 && types.quantised.is_some() {
-        let pairs = Access::vectors(Axis::K, Quantised::ENTRIES * DType::F32.size());
-        return (values, Some(memory.global(Binding::new(Slot::ScaleA), DType::F32, pairs)));
+/// The matrices that an input is read from.
+#[derive(Clone, Copy)]
+pub(crate) struct Sources<'a> {
+    /// Its elements or its codes.
+    pub values: Global<'a>,
+    /// The scales or the records that those need.
+    pub scales: Option<Global<'a>>,
+    /// The factors of weights, if the kernel divides by them.
+    pub factors: Option<Global<'a>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn of(code: &'a Code, policy: &Policy, operand: usize) -> Self {
+        let scale = Binding::new([Slot::ScaleA, Slot::ScaleB][operand]);
+        Self::behind(code, policy, operand, [Binding::INPUTS[operand], Binding::RECORDS, scale])
     }
-    let scales = scales.map(|(binding, dtype)| memory.elements(binding, dtype));
-    (values, scales.map(|it| if types.planes_share_a_binding() { it.behind(&values) } else { it }))
+
+    fn of_up(code: &'a Code, policy: &Policy) -> Option<Self> {
+        let bindings = [Binding::UP, Binding::UP_RECORDS, Binding::new(Slot::UpScale)];
+        policy.types.gate().map(|along| Self::behind(code, policy, along as usize, bindings))
+    }
+
+    fn behind(
+        code: &'a Code,
+        policy: &Policy,
+        operand: usize,
+        [own, records, scale]: [Binding; 3],
+    ) -> Self {
+        let (memory, types) = (Memory::of(code, policy), policy.types);
+        let policy::Input { dtype, access, packing, .. } = policy.input(operand);
+        let sparse = packing.filter(|packing| packing.sparse().is_some());
+        let access =
+            sparse.map_or(access, |it| sparse::access(it, policy.input(operand).load()[1]));
+        let values = memory.global(own, packing.map_or(dtype, |_| DType::I32), access);
+        let scales = match packing {
+            Some(_) if types.planes_share_a_binding() => {
+                Some(memory.elements(records, DType::I32).behind(&values))
+            }
+            Some(_) => Some(memory.elements(records, DType::I32)),
+            None if operand == 0 && types.quantised.is_some() => Some(memory.global(
+                scale,
+                DType::F32,
+                Access::vectors(Axis::K, Quantised::ENTRIES * DType::F32.size()),
+            )),
+            None => types.scale_blocks.map(|_| memory.elements(scale, DType::F32)),
+        };
+        let factors = packing.and(types.fit()).map(|term| memory.elements(scale, term.dtype));
+        Self { values, scales, factors }
+    }
+
+    fn all(&self) -> impl Iterator<Item = Global<'a>> + use<'a> {
+        [Some(self.values), self.scales, self.factors].into_iter().flatten()
+    }
+
+    /// These in threads whose `side` is 0, and else UP's.
+    fn or(self, up: &Self, side: Index<'a>) -> Self {
+        let either = |own: Option<Global<'a>>, up: Option<Global<'a>>| Some(own?.or(&up?, side));
+        let [scales, factors] = [either(self.scales, up.scales), either(self.factors, up.factors)];
+        Self { values: self.values.or(&up.values, side), scales, factors }
+    }
 }
 
 /// All that a product kernel reads before its epilogue.
 pub(crate) fn globals<'a>(code: &'a Code, policy: &Policy) -> Vec<Global<'a>> {
-    let [(a, of_a), (b, of_b)] = [0, 1].map(|operand| matrices(code, policy, operand));
-    let grouped = matches!(policy.types.batching, Batching::Grouped(_));
-    let offsets = grouped.then(|| Memory::of(code, policy).offsets());
-    [Some(a), Some(b), of_a, of_b, weights::factors(code, policy), offsets]
-        .into_iter()
-        .flatten()
-        .collect()
+    let inputs = [0, 1].map(|operand| Sources::of(code, policy, operand));
+    let inputs = inputs.into_iter().chain(Sources::of_up(code, policy));
+    inputs.flat_map(|it| it.all()).chain(Memory::of(code, policy).offsets()).collect()
 }
 
 /// Declares the functions that the inputs use.
@@ -165,12 +209,15 @@ pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
     if policy.types.sparse().is_some() {
         sparse::declare_spread(code, policy.types.b);
     }
-    for operand in (0..2).filter(|&operand| policy.types.packings()[operand].is_none()) {
-        plain::declare_mask(
-            code,
-            &matrices(code, policy, operand).0,
-            policy.input(operand).load()[1],
-        );
+    let inputs = [0, 1].map(|operand| (operand, Sources::of(code, policy, operand)));
+    let up = Sources::of_up(code, policy);
+    for (operand, sources) in inputs.into_iter().chain(up.map(|it| (1, it))) {
+        if policy.types.packings()[operand].is_none() {
+            plain::declare_mask(code, &sources.values, policy.input(operand).load()[1]);
+        }
+    }
+    for (own, up) in inputs[1].1.all().zip(up.iter().flat_map(Sources::all)) {
+        own.declare_either(&up);
     }
 }
 

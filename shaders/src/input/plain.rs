@@ -8,7 +8,7 @@ use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::quantise::Quantised;
 use anygemm_core::internal::types::SCALE_BLOCK;
 
-use super::{Input, Part, matrices};
+use super::{Input, Part, Sources};
 use crate::code::{Code, Index, list, wgsl};
 use crate::convert::{Raw, raw_type};
 use crate::global::Global;
@@ -55,10 +55,10 @@ pub(super) struct Plain<'a> {
 }
 
 impl<'a> Plain<'a> {
-    pub fn new(code: &'a Code, policy: &Policy, part: Part<'a>) -> Self {
+    pub fn new(code: &'a Code, policy: &Policy, sources: Sources<'a>, part: Part<'a>) -> Self {
         let (Part { operand, origin: [row, k], slots, .. }, types) = (&part, policy.types);
-        let ((global, scales), extent) =
-            (matrices(code, policy, *operand), policy.input(*operand).load());
+        let (Sources { values: global, scales, .. }, extent) =
+            (sources, policy.input(*operand).load());
         let (name, pack, (row, k, slots)) = (global.name(), global.pack(), (*row, *k, *slots));
         let fields = [["row_stride", "col_stride"], ["col_stride", "row_stride"]][*operand];
         let strides = [0, 1].map(|axis| match Self::vector_axis(&global) {
@@ -160,7 +160,7 @@ impl<'a> Input<'a> for Plain<'a> {
         let first = (self.first + self.distance(code.constant(0), k)).bind(format!("{name}_item"));
         for (load, &[down, deep]) in self.part.loads.iter().enumerate() {
             let item = first + self.distance(code.constant(down), code.constant(deep));
-            wgsl!(code, "{} = load_{name}({item});", self.register(slot, load));
+            wgsl!(code, "{} = {};", self.register(slot, load), self.global.load(item));
         }
         self.load_groups(slot, k);
         let Some((scales, rows)) = self.scales else { return };

@@ -7,7 +7,7 @@ use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES, VECTOR_WORDS};
 use anygemm_core::internal::policy::{Access, Policy};
 
-use super::{Input, Part, matrices};
+use super::{Input, Part, Sources};
 use crate::code::{Code, Index, wgsl};
 use crate::convert::{Raw, raw_type};
 use crate::global::Global;
@@ -53,9 +53,15 @@ pub(super) struct Sparse<'a> {
 }
 
 impl<'a> Sparse<'a> {
-    pub fn new(code: &'a Code, policy: &Policy, packing: Packing, part: Part<'a>) -> Self {
-        let ((values, records), [_, depth]) =
-            (matrices(code, policy, part.operand), policy.input(part.operand).load());
+    pub fn new(
+        code: &'a Code,
+        policy: &Policy,
+        packing: Packing,
+        sources: Sources<'a>,
+        part: Part<'a>,
+    ) -> Self {
+        let (Sources { values, scales: records, .. }, [_, depth]) =
+            (sources, policy.input(part.operand).load());
         let (records, dtype) = (records.expect("weights have records"), policy.types.b);
         let sparse = Self { code, packing, dtype, values, records, part, depth };
         for slot in 0..sparse.part.slots {

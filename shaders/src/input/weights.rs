@@ -12,11 +12,11 @@ use anygemm_core::internal::packing::{
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::{DType, Schedule};
 
-use super::{Input, Part, Unscaled, bytes, matrices};
+use super::{Input, Part, Sources, Unscaled, bytes};
 use crate::code::{Code, Index, component, list, wgsl};
 use crate::convert::Raw;
 use crate::formula;
-use crate::global::{Global, Memory};
+use crate::global::Global;
 use crate::interface::Binding;
 
 const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
@@ -24,12 +24,6 @@ const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
 const TOP_BYTE: u32 = MANTISSA_BITS - 8;
 /// The k of a pair from each word of a vector.
 const PAIRS_DEPTH: u32 = 2 * VECTOR_WORDS;
-
-/// The factors of the weights, if the kernel divides by them.
-pub(super) fn factors<'a>(code: &'a Code, policy: &Policy) -> Option<Global<'a>> {
-    let term = policy.types.fit()?;
-    Some(Memory::of(code, policy).elements(Binding::new(term.slot), term.dtype))
-}
 
 pub(super) fn declare_table(code: &Code, policy: &Policy) {
     let (count, as_bytes) = (policy.smem.table, policy.types.quantised.is_some());
@@ -74,10 +68,16 @@ pub(super) struct Weights<'a> {
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(code: &'a Code, policy: &Policy, packing: Packing, part: Part<'a>) -> Self {
-        let ((codes, records), [_, depth]) =
-            (matrices(code, policy, part.operand), policy.input(part.operand).load());
-        let (records, factors) = (records.expect("weights have records"), factors(code, policy));
+    pub fn new(
+        code: &'a Code,
+        policy: &Policy,
+        packing: Packing,
+        sources: Sources<'a>,
+        part: Part<'a>,
+    ) -> Self {
+        let (Sources { values: codes, scales, factors }, [_, depth]) =
+            (sources, policy.input(part.operand).load());
+        let records = scales.expect("weights have records");
         // Where the terms of a min cancel, what is left is exact enough only for an A of 16 bits.
         let has_min = packing.shift == Shift::Min;
         let as_bytes = policy.types.quantised.is_some();
@@ -97,7 +97,9 @@ impl<'a> Weights<'a> {
             biased,
             as_bytes,
         };
-        if let Some(table) = packing.table() {
+        // UP's part follows B's, and shares these.
+        let is_first = codes.binding != Binding::UP;
+        if let Some(table) = packing.table().filter(|_| is_first) {
             let values = list(
                 table
                     .values()
@@ -106,7 +108,9 @@ impl<'a> Weights<'a> {
             );
             wgsl!(code, "if thread == 0u {{ values = array({values}); }}\nworkgroupBarrier();");
         }
-        if packing.values == Values::Whole && !as_bytes || packing.scales == Scales::Nibbles {
+        if is_first
+            && (packing.values == Values::Whole && !as_bytes || packing.scales == Scales::Nibbles)
+        {
             code.lines("// NVIDIA masks and ORs in one instruction only if the second operand isn't a constant.");
             code.lines("let zero = params.k >> 31u;");
         }
@@ -133,7 +137,7 @@ impl<'a> Weights<'a> {
         at[self.part.operand] = self.part.origin[0].plus(column);
         let factor = factors.raw(factors.load(factors.item(at[0], at[1]))).exact(code, 0);
         let inverse = inverse_of_factor(code.named(format!("bitcast<u32>({factor})")));
-        wgsl!(code, "let inverse{column} = bitcast<f32>({inverse});");
+        wgsl!(code, "let {}_inverse{column} = bitcast<f32>({inverse});", self.codes.name());
     }
 
     /// The field and the first k of each vector of a column.
@@ -202,7 +206,8 @@ impl<'a> Weights<'a> {
             let name = format!("({})", self.packing.entry_bits(entry, code.named(word)));
             singles.value(Raw { name, bytes: 4, dtype }.exact(code, 0))
         };
-        let inverse = self.fits.then(|| singles.value(format!("inverse{column}")));
+        let inverse =
+            self.fits.then(|| singles.value(format!("{}_inverse{column}", self.codes.name())));
         let group = self.packing.group(read, inverse);
         let [scale, offset] = if self.as_bytes { self.packing.of_bytes(group) } else { group };
         wgsl!(code, "let {}_group{first} = vec2({scale}, {offset});", self.prefix(slot, column));

@@ -6,6 +6,7 @@ use fastrand::Rng;
 pub struct Family {
     /// The flags of `anygemm tune` that say all else.
     pub flags: &'static str,
+    /// How many products the fit sees. A quarter as many are drawn after them, and held back.
     count: usize,
     draw: fn(&mut Rng) -> [usize; 3],
 }
@@ -50,6 +51,8 @@ const CUDA: &[Family] = &[
     family("--precision f32 --weights q4_k --compute i8 --target sm_89", 12, small),
     family("--precision f32 --weights q4_k --compute split", 12, small),
     family("--precision f32 --compute split", 12, small),
+    family("--precision bf16 --target sm_80", 16, large),
+    family("--precision bf16 --target sm_89", 16, large),
 ];
 
 const WGPU: &[Family] = &[
@@ -76,13 +79,22 @@ const WGPU: &[Family] = &[
     family("--precision f32 --compute split", 8, small),
 ];
 
-/// Each family of the backend's, with its sizes.
-pub fn of(backend: &str) -> impl Iterator<Item = (&'static Family, Vec<[usize; 3]>)> {
+/// Each family of the backend's, with the arguments of `anygemm tune` for each of its products.
+pub fn of(backend: &str) -> impl Iterator<Item = (&'static Family, Vec<String>)> {
     let families = if backend == "cuda" { CUDA } else { WGPU };
     (1..).zip(families).map(|(seed, family)| {
         let mut random = Rng::with_seed(seed);
-        (family, (0..family.count).map(|_| (family.draw)(&mut random)).collect())
+        let line = |_| {
+            let [m, n, k] = (family.draw)(&mut random);
+            format!("{m}x{n}x{k} {}", family.flags)
+        };
+        (family, (0..family.count + family.count / 4).map(line).collect())
     })
+}
+
+/// The products that the fit must not see.
+pub fn held_back(backend: &str) -> Vec<String> {
+    of(backend).flat_map(|(family, mut lines)| lines.split_off(family.count)).collect()
 }
 
 /// A multiple of `unit`, whose logarithm is uniform.

@@ -39,15 +39,11 @@ pub fn update(subject: Subject, command: &str, top: &str) -> Result<()> {
     let text = if path.exists() { std::fs::read_to_string(&path)? } else { String::new() };
     let first_line = |entry: String| (entry.lines().next().unwrap_or_default().to_owned(), entry);
     let mut entries: HashMap<_, _> = timings::entries(&text).into_iter().map(first_line).collect();
-    let families: Vec<(_, Vec<_>)> = shapes::of(subject.backend)
-        .map(|(family, sizes)| {
-            let line = |[m, n, k]: &[usize; 3]| format!("{m}x{n}x{k} {}", family.flags);
-            (family.flags, sizes.iter().map(line).collect())
-        })
-        .collect();
+    let families: Vec<_> =
+        shapes::of(subject.backend).map(|(family, lines)| (family.flags, lines)).collect();
     for (flags, lines) in &families {
         let is_good = |entry: &String| {
-            timings::parse(subject, entry, 0).is_ok_and(|it| it.has_first(FIRST_CHOICES))
+            timings::parse(subject, entry).is_ok_and(|it| it.has_first(FIRST_CHOICES))
         };
         let due: Vec<_> =
             lines.iter().filter(|&it| !entries.get(it).is_some_and(is_good)).collect();

@@ -11,10 +11,7 @@ use anygemm_core::internal::select::{self, Sample};
 use anygemm_core::internal::target::{Sm, Target, Wgsl};
 use anyhow::{Context, Result, bail};
 
-use crate::Subject;
-
-/// One in so many products is held back from the fit.
-const HELD_BACK: usize = 4;
+use crate::{Subject, shapes};
 
 /// A product, and the kernels that were timed on it.
 pub struct Product {
@@ -35,7 +32,9 @@ pub fn read(subject: Subject) -> Result<Vec<Product>> {
     let path = subject.timings();
     let text =
         std::fs::read_to_string(&path).with_context(|| format!("can't read {}", path.display()))?;
-    entries(&text).iter().enumerate().map(|(index, it)| parse(subject, it, index)).collect()
+    let held_back = shapes::held_back(subject.backend);
+    let marked = |it: Product| Product { is_held_back: held_back.contains(&it.line), ..it };
+    entries(&text).iter().map(|it| parse(subject, it).map(marked)).collect()
 }
 
 /// The lines of each product.
@@ -44,10 +43,10 @@ pub(crate) fn entries(text: &str) -> Vec<String> {
     lines.chunk_by(|_, next| next.starts_with(' ')).map(<[_]>::concat).collect()
 }
 
-pub(crate) fn parse(subject: Subject, entry: &str, index: usize) -> Result<Product> {
+pub(crate) fn parse(subject: Subject, entry: &str) -> Result<Product> {
     let mut lines = entry.lines();
     let first = lines.next().unwrap_or_default();
-    let product = product(subject, first, index).with_context(|| format!("in {first:?}"))?;
+    let product = product(subject, first).with_context(|| format!("in {first:?}"))?;
     let timed = |line| timing(&product, line).with_context(|| format!("in {line:?} of {first:?}"));
     Ok(Product { timings: lines.map(timed).collect::<Result<_>>()?, ..product })
 }
@@ -61,7 +60,7 @@ impl Product {
     }
 }
 
-fn product(subject: Subject, line: &str, index: usize) -> Result<Product> {
+fn product(subject: Subject, line: &str) -> Result<Product> {
     let mut words = line.split(' ');
     let size: Vec<usize> =
         words.next().unwrap_or_default().split('x').map(str::parse).collect::<Result<_, _>>()?;
@@ -93,8 +92,7 @@ fn product(subject: Subject, line: &str, index: usize) -> Result<Product> {
     }
     let problem =
         flavour.problem(precision, size.try_into().ok().context("expected MxNxK")?, orders)?;
-    let is_held_back = index % HELD_BACK == HELD_BACK - 1;
-    Ok(Product { line: line.into(), is_held_back, target, problem, timings: Vec::new() })
+    Ok(Product { line: line.into(), is_held_back: false, target, problem, timings: Vec::new() })
 }
 
 fn timing(Product { target, problem, .. }: &Product, line: &str) -> Result<Timing> {

@@ -10,7 +10,7 @@ use super::store::Store;
 use super::turns::Turns;
 use super::wgmma::{self, Descriptor, Wgmma};
 use super::{Block, FRAGMENT_ROWS, Ring, WAVES_PER_GROUP, groups, scales};
-use crate::kernels::epilogue::{Run, finish};
+use crate::kernels::epilogue::{Epilogue, Run, finish, paired};
 use crate::kernels::job::Work;
 use crate::kernels::promotion::promote;
 use crate::kernels::site::{Site, Tiles};
@@ -103,13 +103,16 @@ impl<'b, 'k> Consumer<'b, 'k> {
     fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let (ptx, policy) = (block.ptx, block.policy);
         let (pair, wave) = (wave / PAIR_WAVES % block.own.pairs, wave % PAIR_WAVES);
-        let first_row = wave / WAVES_PER_GROUP * policy.wave_tile.m % policy.tile.m;
-        let wave_row = first_row + wave % WAVES_PER_GROUP * WAVE_ROWS;
+        // Beside UP these count B's rows alone. Dense weights have a fragment for each side, and quantised ones half.
+        let (sides, rows) = (policy.types.sides(0), policy.output_tile().m);
+        let first_row = wave / WAVES_PER_GROUP * (policy.wave_tile.m / sides) % rows;
+        let per_wave = if policy.types.weights.is_some() { WAVE_ROWS / sides } else { WAVE_ROWS };
+        let wave_row = first_row + wave % WAVES_PER_GROUP * per_wave;
         let a = match policy.types.packings()[0] {
             Some(packing) if policy.instruction.sparse => {
                 Left::Sparse(Kept::new(packing, first_row, wave_row))
             }
-            Some(packing) => Left::Quantised(Weights::new(packing, policy.tile.m, wave_row, pair)),
+            Some(packing) => Left::Quantised(Weights::new(packing, [rows, sides], wave_row, pair)),
             None => {
                 let offset = policy.smem.a.offset(first_row, ptx.u32(0)) * policy.types.a.size();
                 Left::Shared(Descriptor::new(policy.smem.a, ptx.smem() + offset))
@@ -151,10 +154,18 @@ impl<'b, 'k> Consumer<'b, 'k> {
         self.sum(work, tiles, |k_tile| store.trickle(k_tile), hand_over);
         // Under stream-K a unit may have no k, and then no tile either.
         ptx.when(self.join_pairs() & !(work.is_partial & k_tiles.eq(0)), || {
-            let sums = self.runs();
+            let (policy, is_halved) = (self.block.policy, job.types.gates_weights());
+            let granule = match policy.types.transposed {
+                true if is_halved => WAVE_ROWS / 2,
+                true => FRAGMENT_ROWS,
+                false => policy.output_tile().n,
+            };
+            let sums = paired(&policy.types, granule, self.runs());
             let next_is_whole = (index + self.block.clusters).lt(job.partition.whole);
-            let store =
-                |first| store.tile(&first, &sums, next_is_whole.select(job.partition.k_tiles, 0));
+            let store = |first| match is_halved {
+                true => Epilogue { first, c: policy.c }.store(&sums, policy.d),
+                false => store.tile(&first, &sums, next_is_whole.select(job.partition.k_tiles, 0)),
+            };
             finish(work, &site, self.in_tile, &sums, store);
         });
     }
@@ -224,7 +235,10 @@ impl<'b, 'k> Consumer<'b, 'k> {
         let (ptx, ring, mut a) = (self.block.ptx, &self.ring, self.a);
         if let (Left::Quantised(weights), Some(_)) = (&mut a, self.block.policy.types.fit()) {
             let first = tiles.site(work.unit.tile).plus(self.in_tile);
-            weights.inverses = [0, 8].map(|ahead| inverse(&first, ahead));
+            let up = Site { job: first.job.of_side(ptx.u32(1)), ..first };
+            let second =
+                if first.job.types.gate().is_some() { inverse(&up, 0) } else { inverse(&first, 8) };
+            weights.inverses = [inverse(&first, 0), second];
         }
         // The first product overwrites the sums. Copying from registers that were never written tells
         // ptxas so, at no cost, and frees each of them for the epilogue once it has been read.
@@ -308,9 +322,10 @@ impl<'b, 'k> Consumer<'b, 'k> {
                 (descriptor.to_string(), Some(metadata))
             }),
         };
+        let apart = if policy.types.sides(0) > 1 { policy.output_tile().m } else { FRAGMENT_ROWS };
         let product = |(k, &(fragment, sums)): (u32, &(u32, &[Value<'k>]))| {
             let ((a, metadata), keep) =
-                (a(fragment * FRAGMENT_ROWS, k), if k == 0 { keep } else { ptx.always() });
+                (a(fragment * apart, k), if k == 0 { keep } else { ptx.always() });
             Wgmma { sums: sums.to_vec(), a, metadata, k, keep }
         };
         // A register that a product reads is busy until that is done. So such operands come in two

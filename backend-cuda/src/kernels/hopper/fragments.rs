@@ -13,12 +13,13 @@ use crate::kernels::sparse::Metadata;
 use crate::kernels::weights::{Codes, Group, codes_at};
 use crate::ptx::{self, Address, Type, Value};
 
-/// A wave's 16 columns of the weights, of which a lane has two, 8 apart.
+/// A wave's 16 columns of the weights, of which a lane has two, 8 apart. Beside UP they are 8 of B's and the same of UP's.
 #[derive(Clone, Copy)]
 pub struct Weights<'k> {
     pub packing: Packing,
-    /// The columns of the tile.
+    /// The columns of a line in the stage, and the bytes from the record of a lane's first column to that of its second.
     columns: u32,
+    to_second: u32,
     /// In the first stage: the vector whose address the lane gives to `ldmatrix`, and its first record.
     vector: Value<'k>,
     record: Value<'k>,
@@ -37,15 +38,26 @@ pub struct Chunk<'k> {
 }
 
 impl<'k> Weights<'k> {
-    /// For the wave whose columns start at `first`, in one `chunk` of a tile that has `columns`.
-    pub fn new(packing: Packing, columns: u32, first: Value<'k>, chunk: Value<'k>) -> Self {
+    /// For the wave whose columns start at `first`, in one `chunk` of a tile that has `columns` of each of its `sides`.
+    pub fn new(
+        packing: Packing,
+        [columns, sides]: [u32; 2],
+        first: Value<'k>,
+        chunk: Value<'k>,
+    ) -> Self {
         let (lane, [codes, records]) = (first.ptx.lane(), packing.staged(columns));
-        let start = first.ptx.smem() + chunk * (codes + records);
+        let (start, record) =
+            (first.ptx.smem() + chunk * (sides * (codes + records)), 4 * packing.record_words());
+        let [to_vector, to_second] =
+            if sides > 1 { [codes + records; 2] } else { [8 * VECTOR_BYTES, 8 * record] };
         Self {
             packing,
             columns,
-            vector: start + (lane / 16 * columns + first + lane % 16) * VECTOR_BYTES,
-            record: start + codes + (first + lane / 4) * (4 * packing.record_words()),
+            to_second,
+            vector: start
+                + (lane / 16 * columns + first + lane % 8) * VECTOR_BYTES
+                + lane / 8 % 2 * to_vector,
+            record: start + codes + (first + lane / 4) * record,
             inverses: [None; 2],
         }
     }
@@ -60,15 +72,14 @@ impl<'k> Weights<'k> {
             vector.load_matrices(two_lines, false);
         }
         let record = |column: u32| {
-            let first =
-                Address::shared(self.record + offset).plus(4 * column * packing.record_words());
+            let first = Address::shared(self.record + offset).plus(column * self.to_second);
             first.load_words(packing.record_words(), ptx.always())
         };
         let codes = |half: usize| words[half..].iter().step_by(2).map(|word| word.get()).collect();
         Chunk {
             packing,
             codes: [0, 1].map(codes),
-            records: [0, 8].map(record),
+            records: [0, 1].map(record),
             inverses: self.inverses,
         }
     }

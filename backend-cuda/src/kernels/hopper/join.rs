@@ -11,7 +11,7 @@ use anygemm_core::internal::specialised::Inbox;
 
 use super::Block;
 use super::consumer::runs;
-use crate::kernels::epilogue::Epilogue;
+use crate::kernels::epilogue::{Epilogue, paired};
 use crate::kernels::site::Site;
 use crate::ptx::{Address, Mbarrier, Ptx, Type, Value};
 
@@ -74,6 +74,12 @@ impl<'b, 'k> Join<'b, 'k> {
             free.wait(ptx.u32(0));
         }
         ptx.comment("Each parcel of sums goes to its owner.");
+        // A parcel has B's and UP's vectors in turn.
+        let halves: Vec<_> = sums.chunks(sums.len() / policy.types.sides(1) as usize).collect();
+        let nth =
+            |first: usize| halves.iter().flat_map(move |half| &half[first..first + VECTOR_SUMS]);
+        let sums: Vec<_> =
+            (0..halves[0].len()).step_by(VECTOR_SUMS).flat_map(nth).copied().collect();
         for (parcel, &(owner, slot)) in
             sums.chunks(sums.len() / destinations.len()).zip(destinations)
         {
@@ -111,8 +117,10 @@ impl<'b, 'k> Join<'b, 'k> {
                     let terms: Vec<_> = (0..at_once * vectors).flat_map(load).collect();
                     sums.iter().cycle().zip(terms).for_each(|(&sum, term)| sum.set(sum + term));
                 });
-                let first = first.plus([ptx.u32(0), nth * (vectors * VECTOR_COLUMNS)]);
-                Epilogue { first, c: policy.c }.store(&runs(0, &sums), policy.d);
+                let first = first
+                    .plus([ptx.u32(0), nth * (vectors * VECTOR_COLUMNS / policy.types.sides(1))]);
+                Epilogue { first, c: policy.c }
+                    .store(&paired(&policy.types, VECTOR_COLUMNS, runs(0, &sums)), policy.d);
             });
         });
     }

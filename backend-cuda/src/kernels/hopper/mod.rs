@@ -5,6 +5,8 @@
 //! whole tiles in turn, so that one stores while the other multiplies. A kernel for
 //! quantised weights may have a second pair of consumers, which takes the second half of each k tile.
 //! Those kernels are persistent. Under `cluster` a block has a part of one tile's k, and then ends.
+//!
+//! Beside UP, a stage has B's lines as its first half, and UP's as its second.
 
 mod consumer;
 mod fragments;
@@ -22,7 +24,7 @@ use anygemm_core::internal::specialised::Specialised;
 use anygemm_core::internal::staged::StagedScales;
 
 use self::join::Join;
-pub(crate) use self::producer::{lines_per_block, packed_boxes};
+pub(crate) use self::producer::{lines_per_block, packed_boxes, staged_part};
 use self::ring::Ring;
 use super::job::{Job, Work};
 use super::site::Tiles;
@@ -30,11 +32,16 @@ use crate::ptx::{Ptx, Type, Value};
 
 /// The parameters that hold tensor maps. The box of an *edge* map has only the rows that are left
 /// over at the end of a k-major operand. A quantised A has its codes and its records in their place.
-pub const MAPS: [&str; 5] = ["map_a", "map_a_edge", "map_b", "map_b_edge", "map_d"];
+pub fn maps(policy: &Policy) -> &'static [&'static str] {
+    const ALL: [&str; 7] =
+        ["map_a", "map_a_edge", "map_b", "map_b_edge", "map_d", "map_up", "map_up_edge"];
+    if policy.types.gate().is_some() { &ALL } else { &ALL[..5] }
+}
 
-/// The addresses of [`MAPS`].
+/// The addresses of the [`maps`].
 struct Maps<'k> {
     inputs: [[Value<'k>; 2]; 2],
+    up: Option<[Value<'k>; 2]>,
     d: Value<'k>,
 }
 
@@ -57,7 +64,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
     });
     ptx.when(wave.eq(1), || {
         ptx.when(ptx.elect(), || {
-            MAPS.iter().for_each(|name| ptx.prefetch_tensor_map(ptx.tensor_map(name)))
+            maps(policy).iter().for_each(|name| ptx.prefetch_tensor_map(ptx.tensor_map(name)))
         })
     });
     if policy.cluster_size() > 1 || policy.joins() {
@@ -106,14 +113,19 @@ struct Block<'p, 'k> {
 
 impl<'p, 'k> Block<'p, 'k> {
     fn new(ptx: &'k Ptx, policy: &'p Policy, own: Specialised) -> Self {
-        let [a, a_edge, b, b_edge, d] = MAPS.map(|name| ptx.tensor_map(name));
+        let map: Vec<_> = maps(policy).iter().map(|name| ptx.tensor_map(name)).collect();
+        let both = |first: usize| [map[first], map[first + 1]];
         let rank = ptx.block() % policy.cluster_size();
         Self {
             ptx,
             policy,
             own,
             job: Job::load(ptx, policy.types),
-            maps: Maps { inputs: [[a, a_edge], [b, b_edge]], d },
+            maps: Maps {
+                inputs: [0, 2].map(both),
+                d: map[4],
+                up: policy.types.gate().map(|_| both(5)),
+            },
             in_cluster: [rank % own.cluster[0], rank / own.cluster[0] % own.cluster[1]],
             first_unit: ptx.block() / policy.cluster_size(),
             clusters: ptx.named(Type::U32, "%nctaid.x") / policy.cluster_size(),
@@ -122,7 +134,8 @@ impl<'p, 'k> Block<'p, 'k> {
 
     /// The row and column at which the block's tile starts, in the cluster's.
     fn corner(&self) -> [Value<'k>; 2] {
-        [self.in_cluster[0] * self.policy.tile.m, self.in_cluster[1] * self.policy.tile.n]
+        let tile = self.policy.output_tile();
+        [self.in_cluster[0] * tile.m, self.in_cluster[1] * tile.n]
     }
 
     /// Runs `body` on each of the cluster's units of work, with its index and the way to its site.
@@ -134,7 +147,7 @@ impl<'p, 'k> Block<'p, 'k> {
             let index = counter.get();
             let work = self.job.work(self.policy, index);
             exit.leave_if(!tiles.seek(work.unit.tile));
-            body(index, work, &tiles);
+            body(index, work.within(&tiles.job()), &tiles);
             if self.policy.joins() {
                 return exit.leave_if(self.ptx.always());
             }

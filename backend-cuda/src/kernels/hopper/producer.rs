@@ -4,8 +4,9 @@
 //! only about eight such lines a nanosecond in all, a tenth of the rate at which it reads real ones.
 //! Whatever the stage holds there instead reaches only elements outside D.
 
-use anygemm_core::internal::batch::Batching;
+use anygemm_core::internal::batch::{Batching, Routing};
 use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::order::Unit;
 use anygemm_core::internal::packing::{CHUNK, Packing, VECTOR_BYTES};
 use anygemm_core::internal::policy::Policy;
@@ -20,13 +21,20 @@ use crate::ptx::{Address, Mbarrier, Ptx, Type, Value};
 /// The lines of A's and of B's tile that one block loads. Blocks side by side in a cluster need the
 /// same tile of A, and blocks one above the other the same tile of B: each loads a part for all.
 pub fn lines_per_block(policy: &Policy) -> [u32; 2] {
-    [policy.smem.a.lines() / policy.cluster()[1], policy.smem.b.lines() / policy.cluster()[0]]
+    [0, 1].map(|operand| staged_part(policy, operand).lines() / policy.cluster()[1 - operand])
+}
+
+/// What one matrix has of a stage of A, which is operand 0, or of B: all of it, or half beside UP.
+pub fn staged_part(policy: &Policy, operand: usize) -> SmemTile {
+    let stage = policy.input(operand).stage;
+    SmemTile { rows: stage.rows / policy.types.sides(operand), ..stage }
 }
 
 /// The 8-byte elements in a box of a panel's vectors, and in a box of its records. A box has at most 256.
-pub fn packed_boxes(packing: &Packing) -> [u32; 2] {
-    let records = packing.staged(PANEL_COLUMNS)[1] / 8;
-    [PANEL_COLUMNS * VECTOR_BYTES / 8, if records > 256 { records / 4 } else { records }]
+pub fn packed_boxes(policy: &Policy, packing: &Packing) -> [u32; 2] {
+    let columns = PANEL_COLUMNS / policy.types.sides(0);
+    let records = packing.staged(columns)[1] / 8;
+    [columns * VECTOR_BYTES / 8, if records > 256 { records / 4 } else { records }]
 }
 
 pub(super) fn run(block: &Block<'_, '_>) {
@@ -39,13 +47,19 @@ pub(super) fn run(block: &Block<'_, '_>) {
     block.for_each_unit(|_, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {
             let site = tiles.site(work.unit.tile).plus(block.corner());
-            let [a, b] = [0, 1].map(|operand| match policy.types.packings()[operand] {
-                Some(packing) => Box::new(Packed::new(block, packing, &site)) as Box<dyn Part<'_>>,
-                None => Box::new(Lines::new(block, operand, &site)),
-            });
-            let (first, bytes) = (work.unit.first_k_tile, a.tile_bytes() + b.tile_bytes());
+            let part = |(operand, side): (usize, u32)| match policy.types.packings()[operand] {
+                Some(packing) => (
+                    operand,
+                    Box::new(Packed::new(block, packing, side, &site)) as Box<dyn Part<'_>>,
+                ),
+                None => (operand, Box::new(Lines::new(block, operand, side, &site)) as _),
+            };
+            let up = policy.types.gate().map(|along| (along as usize, 1));
+            let parts: Vec<_> = [(0, 0), (1, 0)].into_iter().chain(up).map(part).collect();
+            let bytes = parts.iter().fold(ptx.u32(0), |bytes, (_, part)| bytes + part.tile_bytes());
+            let first = work.unit.first_k_tile;
             if block.own.prefetched > 0 {
-                prefetch(block, [&*a, &*b], &site, &work.unit);
+                prefetch(block, &parts, &site, &work.unit);
             }
             // As late as can be, with the divisions behind. After the first unit it costs nothing.
             ptx.wait_for_previous_kernel();
@@ -53,8 +67,8 @@ pub(super) fn run(block: &Block<'_, '_>) {
                 ring.wait_until_empty();
                 let (full, k) = (ring.full(ring.stage), k_tile * policy.tile.k);
                 full.arrive_expecting(bytes);
-                for (part, read_once) in [&a, &b].into_iter().zip(read_once) {
-                    part.fetch(k, Goal::Stage(ring.stage, full, read_once));
+                for (operand, part) in &parts {
+                    part.fetch(k, Goal::Stage(ring.stage, full, read_once[*operand]));
                 }
                 ring.advance();
             });
@@ -74,15 +88,20 @@ pub(super) fn run(block: &Block<'_, '_>) {
 /// what the previous kernel may yet write. Of the blocks that read the same tiles, only the first asks.
 fn prefetch<'k>(
     block: &Block<'_, 'k>,
-    parts: [&dyn Part<'k>; 2],
+    parts: &[(usize, Box<dyn Part<'k> + 'k>)],
     site: &Site<'k>,
     unit: &Unit<Value<'k>>,
 ) {
     let Block { ptx, policy, own, .. } = block;
     let end = unit.first_k_tile + unit.k_tiles.at_most(ptx.u32(own.prefetched));
     ptx.count(unit.first_k_tile, end, ptx.u32(1), |k_tile| {
-        for (part, across) in parts.into_iter().zip([site.origin[1], site.origin[0]]) {
-            ptx.when(across.eq(0), || part.fetch(k_tile * policy.tile.k, Goal::Cache));
+        for (operand, part) in parts {
+            // A group's tiles start anywhere, and few read the same.
+            let is_first = match policy.types.batching {
+                Batching::Grouped(along) if along as usize != *operand => ptx.always(),
+                _ => site.origin[1 - operand].eq(0),
+            };
+            ptx.when(is_first, || part.fetch(k_tile * policy.tile.k, Goal::Cache));
         }
     });
 }
@@ -124,6 +143,7 @@ impl<'k> Goal<'k> {
 /// Some lines of each slab.
 struct Lines<'k> {
     tile: SmemTile,
+    stage_bytes: u32,
     lines: u32,
     first_line: Value<'k>,
     /// Where the part lies in the first stage.
@@ -137,30 +157,37 @@ struct Lines<'k> {
 }
 
 impl<'k> Lines<'k> {
-    /// `operand` is 0 for A and 1 for B. The block's tile of D starts at `site`.
-    fn new(block: &Block<'_, 'k>, operand: usize, site: &Site<'k>) -> Self {
+    /// `operand` is 0 for A and 1 for B, and `side` is 1 for UP in its place. The block's tile of D starts at `site`.
+    fn new(block: &Block<'_, 'k>, operand: usize, side: u32, site: &Site<'k>) -> Self {
         let (ptx, smem) = (block.ptx, &block.policy.smem);
-        let (tile, offset) = [(smem.a, 0), (smem.b, smem.offset_b())][operand];
+        let (tile, stage_bytes) =
+            (staged_part(block.policy, operand), block.policy.input(operand).stage.size());
+        let offset = [0, smem.offset_b()][operand] + side * tile.size();
+        let up = block.maps.up.filter(|_| side > 0).map(|maps| (maps, Record::of(Slot::Up)));
+        let ([whole, edge], record) =
+            up.unwrap_or((block.maps.inputs[operand], Record::INPUTS[operand]));
+        let is_ragged = site.job.types.batching == Batching::Grouped([Axis::M, Axis::N][operand])
+            && !matches!(site.job.types.routing, Some(Routing::Pairs(_)));
         let lines = lines_per_block(block.policy)[operand];
         let first_line = block.in_cluster[1 - operand] * lines;
         let (rows, tile_row) = (site.job.extents()[operand], site.origin[operand]);
         let tile_rows = rows.beyond(tile_row).at_most(ptx.u32(tile.rows));
         let row = if tile.k_major { tile_row + first_line } else { tile_row };
-        let (rows_left, [whole, edge]) = (rows.beyond(row), block.maps.inputs[operand]);
+        let rows_left = rows.beyond(row);
         let (boxes, row_bytes) =
             (|rows| (tile_rows + (rows - 1)) / rows, tile.slabs() * tile.pitch_bytes());
         let (map, tile_bytes) = if !tile.k_major {
             // A box can't be narrower than its swizzle, so the last slab is loaded whole.
             (whole, boxes(tile.pitch()) * tile.slab_bytes())
-        } else if site.job.types.batching == Batching::Grouped([Axis::M, Axis::N][operand]) {
+        } else if is_ragged {
             // A group may end anywhere, so its last box goes on into the next group.
             (whole, boxes(lines) * (lines * row_bytes))
         } else {
             (rows_left.lt(lines).select(edge, whole), tile_rows * row_bytes)
         };
         let start = Address::shared(ptx.smem() + first_line * tile.pitch_bytes()).plus(offset);
-        let batch = site.job.batch_coordinates(Record::INPUTS[operand]);
-        Self { tile, lines, first_line, start, map, batch, row, rows_left, tile_bytes }
+        let batch = site.job.batch_coordinates(record);
+        Self { tile, stage_bytes, lines, first_line, start, map, batch, row, rows_left, tile_bytes }
     }
 }
 
@@ -171,7 +198,8 @@ impl<'k> Part<'k> for Lines<'k> {
 
     fn fetch(&self, k: Value<'k>, goal: Goal<'k>) {
         let (ptx, tile) = (k.ptx, &self.tile);
-        let start = Address { base: self.start.base + goal.offset(ptx, tile.size()), ..self.start };
+        let start =
+            Address { base: self.start.base + goal.offset(ptx, self.stage_bytes), ..self.start };
         for slab in 0..tile.slabs() {
             let (to, along) = (start.plus(slab * tile.slab_bytes()), slab * tile.pitch());
             let (corner, skipped) = if tile.k_major {
@@ -188,9 +216,15 @@ impl<'k> Part<'k> for Lines<'k> {
 }
 
 /// The packed weights that stand in for A. A stage has them in parts, each of one panel of columns
-/// and of the k that is staged at a time. A part is its lines of vectors, and then its records.
+/// and of the k that is staged at a time. A part is its lines of vectors, and then its records. Beside UP,
+/// a part is two such, each of half a panel.
 struct Packed<'k> {
     packing: Packing,
+    /// The columns of a panel that are this side's, and the bytes from a part's start to theirs.
+    width: u32,
+    offset: u32,
+    /// The 8-byte elements in a box of records.
+    per_box: u32,
     /// The parts of a tile along the columns and along k, and the blocks that each load one panel for all.
     panels: u32,
     depths: u32,
@@ -204,25 +238,28 @@ struct Packed<'k> {
 }
 
 impl<'k> Packed<'k> {
-    fn new(block: &Block<'_, 'k>, packing: Packing, site: &Site<'k>) -> Self {
+    fn new(block: &Block<'_, 'k>, packing: Packing, side: u32, site: &Site<'k>) -> Self {
+        let width = PANEL_COLUMNS / block.policy.types.sides(0);
         Self {
             packing,
+            width,
+            offset: side * packing.staged(width).iter().sum::<u32>(),
+            per_box: packed_boxes(block.policy, &packing)[1],
             panels: block.policy.tile.m / PANEL_COLUMNS,
             depths: block.policy.tile.k / packing.staged_depth(),
             sharers: block.policy.cluster()[1],
             first: site.origin[0],
             columns: site.job.extents()[0].beyond(site.origin[0]),
             own: block.in_cluster[1],
-            maps: block.maps.inputs[0],
-            batch: site.job.batch_coordinates(Record::PLANES[0]),
+            maps: block.maps.up.filter(|_| side > 0).unwrap_or(block.maps.inputs[0]),
+            batch: site.job.batch_coordinates(Record::PLANES[side as usize][0]),
         }
     }
 
     /// Fetches the part that starts at `column` and `k`.
     fn fetch_part(&self, to: Address<'k>, [column, k]: [Value<'k>; 2], goal: Goal<'k>) {
         let packing = self.packing;
-        let ([vectors, records], [_, per_box]) =
-            (packing.staged(PANEL_COLUMNS), packed_boxes(&packing));
+        let ([vectors, records], per_box) = (packing.staged(self.width), self.per_box);
         let load = |to, plane: usize, corner: [Value<'k>; 2]| {
             let corner = [&corner[..], &self.batch].concat();
             goal.fetch(to, self.maps[plane], &corner, self.sharers)
@@ -247,7 +284,7 @@ impl<'k> Part<'k> for Packed<'k> {
     fn tile_bytes(&self) -> Value<'k> {
         let panels = ((self.columns + (PANEL_COLUMNS - 1)) / PANEL_COLUMNS)
             .at_most(self.first.constant(self.panels));
-        panels * (self.depths * self.part_bytes())
+        panels * (self.depths * self.packing.staged(self.width).iter().sum::<u32>())
     }
 
     fn fetch(&self, k: Value<'k>, goal: Goal<'k>) {
@@ -261,7 +298,7 @@ impl<'k> Part<'k> for Packed<'k> {
                         self.first + panel * PANEL_COLUMNS,
                         k + deep * self.packing.staged_depth(),
                     ];
-                    self.fetch_part(start.plus(deep * bytes), corner, goal);
+                    self.fetch_part(start.plus(deep * bytes + self.offset), corner, goal);
                 }
             });
         }

@@ -2,7 +2,7 @@
 //!
 //! A wave's part of a tile is a few of TMA's boxes, each the size of a buffer. The wave has two buffers of
 //! its own and issues its own stores, so no wave waits for another. Where D's lines aren't aligned
-//! vectors, the wave copies from the buffer by itself, along D's lines.
+//! vectors, end with a group or are scattered, the wave copies from the buffer by itself, along D's lines.
 //!
 //! All blocks finish their tiles together, and the L2 cache takes microseconds to absorb that burst.
 //! So as many boxes as fit wait in registers, already rounded, and leave during the next mainloop.
@@ -13,7 +13,8 @@ use anygemm_core::internal::batch::Batching;
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::operands::Slot;
-use anygemm_core::internal::smem::SmemTile;
+use anygemm_core::internal::policy::Access;
+use anygemm_core::internal::smem::{SmemTile, VECTOR_BYTES};
 use anygemm_core::internal::specialised::BUFFERS_PER_WAVE;
 
 use super::{Block, FRAGMENT_ROWS};
@@ -54,8 +55,8 @@ impl<'b, 'k> Store<'b, 'k> {
     pub(super) fn new(block: &'b Block<'b, 'k>, wave: Value<'k>) -> Self {
         let Block { ptx, policy, .. } = *block;
         let staging = policy.smem.staging.expect("Hopper's policies have staging").tile;
-        let per_fragment = policy.tile.n / staging.depth;
-        let boxes = per_fragment * policy.wave_tile.m / FRAGMENT_ROWS;
+        let per_fragment = policy.output_tile().n / staging.depth;
+        let boxes = per_fragment * policy.wave_tile.m / policy.types.sides(0) / FRAGMENT_ROWS;
         let words = staging.rows * staging.depth / 64 * (2 * staging.dtype.size()).div_ceil(4);
         let held = (block.own.held_registers / words).min(boxes);
         Self {
@@ -103,7 +104,10 @@ impl<'b, 'k> Store<'b, 'k> {
     fn finish(&self, epilogue: &Epilogue<'k>, sums: &[Run<'k>]) -> Vec<Vec<Value<'k>>> {
         let Block { ptx, policy, .. } = self.block;
         let columns = policy.types.lines.iter().filter(|(_, line)| line.1 == Axis::N).count();
-        let (count, is_one_fragment) = (2 * sums.len(), self.boxes == self.per_fragment);
+        let (count, is_one_fragment) = (
+            sums.iter().map(|run| run.values.len()).sum::<usize>(),
+            self.boxes == self.per_fragment,
+        );
         // The loads of C overlap within a batch, as far as the sums leave registers for them.
         let runs_per_batch = if count > MANY_SUMS { 4 } else { 16 };
         let batch = |runs: &[Run<'k>]| {
@@ -189,6 +193,9 @@ impl<'b, 'k> Store<'b, 'k> {
             nth / self.per_fragment * FRAGMENT_ROWS,
             nth % self.per_fragment * self.staging.depth,
         ]);
+        // The order of any pairs is on its way meanwhile.
+        let by_vectors = matches!(job.types.batching, Batching::Grouped(_))
+            .then(|| self.copy_vectors(buffer, &corner));
         ptx.wait_for_stores(BUFFERS_PER_WAVE - 1);
         ptx.wave_barrier();
         for (index, words) in (self.boxes - last.len() as u32..).zip(last) {
@@ -196,7 +203,7 @@ impl<'b, 'k> Store<'b, 'k> {
         }
         ptx.fence_for_tma();
         ptx.wave_barrier();
-        let mut by_tma = job.d_in_vectors();
+        let mut by_tma = if job.types.scatters() { !ptx.always() } else { job.d_in_vectors() };
         if let Batching::Grouped(along) = job.types.batching {
             // TMA clips a box at the end of D, but not at the end of a group.
             let (first, end) =
@@ -204,7 +211,12 @@ impl<'b, 'k> Store<'b, 'k> {
             by_tma = by_tma & (first.ge(end) | (end - first).ge(self.staging.lines()));
         }
         let by_lanes = || {
-            self.copy_by_lanes(buffer, &corner);
+            match by_vectors {
+                Some(copy) => {
+                    ptx.either(job.d_in_vectors(), copy, || self.copy_by_lanes(buffer, &corner))
+                }
+                None => self.copy_by_lanes(buffer, &corner),
+            }
             // An empty group of stores keeps the count by which buffers are known to be free.
             ptx.commit_stores();
         };
@@ -246,6 +258,33 @@ impl<'b, 'k> Store<'b, 'k> {
         });
     }
 
+    /// Finds where each lane's vectors of a box go, and gives what copies them there.
+    fn copy_vectors(&self, buffer: Value<'k>, corner: &Site<'k>) -> impl FnOnce() + use<'k> {
+        let (staging, lane) = (self.staging, self.block.ptx.lane());
+        let (per_line, along) = (
+            staging.line_length() / staging.pack(),
+            if staging.k_major { Axis::N } else { Axis::M },
+        );
+        let (line, position) = (lane / per_line, lane % per_line * staging.pack());
+        let first = if staging.k_major { [line, position] } else { [position, line] };
+        let lines = (0..staging.lines()).step_by((32 / per_line) as usize);
+        let places: Vec<_> =
+            lines.map(|line| if staging.k_major { [line, 0] } else { [0, line] }).collect();
+        let locate = corner
+            .plus(first)
+            .locate(corner.job.d(Access::vectors(along, VECTOR_BYTES)), places.clone());
+        move || {
+            let (cursor, has) = (Cursor::new(staging, first), |at: [u32; 2]| {
+                line.lt(staging.lines() - at[0] - at[1])
+            });
+            let load = |at| (at, cursor.at(buffer, at).load(Type::U32, VECTOR_BYTES, has(at)));
+            for (at, words) in places.into_iter().map(load).collect::<Vec<_>>() {
+                let (address, inside) = locate(at);
+                address.store(&words, VECTOR_BYTES, inside & has(at));
+            }
+        }
+    }
+
     fn copy_by_lanes(&self, buffer: Value<'k>, corner: &Site<'k>) {
         let Block { ptx, policy, .. } = self.block;
         let (staging, size) = (self.staging, self.staging.dtype.size());
@@ -260,12 +299,12 @@ impl<'b, 'k> Store<'b, 'k> {
             let (line, position) = (first_line + ptx.lane() / length, ptx.lane() % length);
             let in_buffer = if along_n { [line, position] } else { [position, line] };
             let cursor = Cursor::new(staging, in_buffer);
-            let d = corner.job.d(policy.d).from(corner.plus(in_buffer).origin);
+            let places = (0..ELEMENTS_PER_BATCH).map(|index| place(32 * index));
+            let locate = corner.plus(in_buffer).locate(corner.job.d(policy.d), places.clone());
             let load = |at| (at, cursor.at(buffer, at).load(Type::U32, size, ptx.always()));
-            for (at, element) in
-                (0..ELEMENTS_PER_BATCH).map(|index| load(place(32 * index))).collect::<Vec<_>>()
-            {
-                d.at(at).store(&element, size, d.has(at));
+            for (at, element) in places.map(load).collect::<Vec<_>>() {
+                let (address, inside) = locate(at);
+                address.store(&element, size, inside);
             }
         });
     }

@@ -37,11 +37,11 @@ pub struct Decoder<'k> {
 }
 
 impl<'k> Decoder<'k> {
-    /// `planes` start at the block's first column, and its first tile at `k`. `inverse` gives that of a
+    /// `planes` start at the thread's column, and the block's first tile at `k`. `inverse` is that of the
     /// column's factor.
     pub fn new(
         planes: Planes<'k>,
-        inverse: impl FnOnce(Value<'k>) -> Option<Value<'k>>,
+        inverse: Option<Value<'k>>,
         k: Value<'k>,
         tile: SmemTile,
         copy: TileCopy,
@@ -49,7 +49,6 @@ impl<'k> Decoder<'k> {
     ) -> Self {
         let (ptx, packing, [_, pack]) = (k.ptx, planes.packing, copy.patch);
         let first = copy.position(ptx.thread());
-        let inverse = inverse(first[0]);
         let places: Vec<_> = copy.places(copy.patch).into_iter().map(|[_, k]| k).collect();
         let registers = |_: &u32| -> Box<dyn Pack<'k> + 'k> {
             match packing.sparse() {
@@ -58,7 +57,7 @@ impl<'k> Decoder<'k> {
             }
         };
         Self {
-            planes: planes.from(first[0]),
+            planes,
             tile,
             pack,
             first_k: first[1],
@@ -78,10 +77,7 @@ impl<'k> Feed<'k> for Decoder<'k> {
         for (&place, pack) in self.places.iter().zip(&self.slots[slot]) {
             let inside = self.planes.columns.gt(0) & k_left.gt(self.first_k + place);
             let k = tile_k + self.first_k + place;
-            pack.load(&self.planes, [k / CHUNK, k % CHUNK], &|address, words, bytes| {
-                words.iter().for_each(|word| word.set(0));
-                Address::global(address).load_into(words, bytes, inside);
-            });
+            pack.load(&self.planes, [k / CHUNK, k % CHUNK], &fetch_if(inside));
         }
     }
 
@@ -101,6 +97,25 @@ impl<'k> Feed<'k> for Decoder<'k> {
                 }
             }
         }
+    }
+}
+
+/// So many quantised weights from `k` on in the first column of `planes`, as f32. They are zeros where `guard` fails.
+pub fn decode_run<'k>(
+    planes: &Planes<'k>,
+    k: Value<'k>,
+    count: u32,
+    guard: Value<'k>,
+) -> Vec<Value<'k>> {
+    let pack = Quantised::new(k.ptx, planes.packing, count, None);
+    pack.load(planes, [k / CHUNK, k % CHUNK], &fetch_if(guard));
+    pack.decode(DType::F32).into_iter().map(|it| it.cast(Type::F32)).collect()
+}
+
+fn fetch_if<'k>(guard: Value<'k>) -> impl Fn(Value<'k>, &[Value<'k>], u32) {
+    move |address, words, bytes| {
+        words.iter().for_each(|word| word.set(0));
+        Address::global(address).load_into(words, bytes, guard);
     }
 }
 

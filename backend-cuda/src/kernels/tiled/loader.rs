@@ -26,13 +26,14 @@ pub struct Loader<'k> {
     cursor: Cursor<'k>,
     /// The rows and k from the thread's first pack to each of its packs.
     places: Vec<[u32; 2]>,
+    sides: u32,
     /// For each slot, the registers of each pack.
     slots: Vec<Vec<Vec<Value<'k>>>>,
 }
 
 impl<'k> Loader<'k> {
-    /// `matrix` starts at the block's first tile.
-    pub fn new(matrix: Matrix<'k>, input: Input, copy: TileCopy, slots: u32) -> Self {
+    /// `matrix` starts at the thread's first row, in the block's first tile. That has so many `sides` for each of its rows.
+    pub fn new(matrix: Matrix<'k>, sides: u32, input: Input, copy: TileCopy, slots: u32) -> Self {
         let Input { dtype, access, stage: tile, .. } = input;
         let (ptx, along_k, ty) = (matrix.address.ptx, access.along == Axis::K, Type::of(dtype));
         let (pack, first, places) =
@@ -40,10 +41,10 @@ impl<'k> Loader<'k> {
         let words = (pack * dtype.size()).div_ceil(ty.bytes());
         let slots =
             (0..slots).map(|_| places.iter().map(|_| ptx.registers(ty, words)).collect()).collect();
-        let matrix = matrix.from(first);
+        let matrix = matrix.from([ptx.u32(0), first[1]]);
         let matrix = Matrix { address: ptx.variable(matrix.address), ..matrix };
         let (first_k, cursor) = (first[1], Cursor::new(tile, first));
-        Self { matrix, dtype, tile, along_k, pack, first_k, cursor, places, slots }
+        Self { matrix, dtype, tile, along_k, pack, first_k, cursor, places, sides, slots }
     }
 
     /// The next tile, from the thread's first pack on, when `k_left` is left from its start.
@@ -54,21 +55,23 @@ impl<'k> Loader<'k> {
         Matrix { address, extents, ..self.matrix }
     }
 
-    /// The place and the address of each of the thread's packs in `tile`. Each address comes from the
-    /// one before, so that ptxas keeps one stride in registers, and not every multiple of it.
-    fn packs(&self, tile: Matrix<'k>) -> impl Iterator<Item = ([u32; 2], Address<'k>)> {
-        let across = usize::from(!self.along_k);
-        let step = tile.strides[across] * self.places.get(1).map_or(0, |second| second[across]);
+    /// The place of each of the thread's packs in the stage, and its place and address in `tile`. Each address comes from
+    /// the one before, so that ptxas keeps one stride in registers, and not every multiple of it.
+    fn packs(&self, tile: Matrix<'k>) -> impl Iterator<Item = ([[u32; 2]; 2], Address<'k>)> {
+        let (across, own) =
+            (usize::from(!self.along_k), |[row, k]: [u32; 2]| [row / self.sides, k]);
+        let step =
+            tile.strides[across] * self.places.get(1).map_or(0, |&second| own(second)[across]);
         let addresses =
             std::iter::successors(Some(tile.address), move |&address| Some(address + step));
-        self.places.iter().copied().zip(addresses.map(Address::global))
+        self.places.iter().map(move |&at| [at, own(at)]).zip(addresses.map(Address::global))
     }
 }
 
 impl<'k> Feed<'k> for Loader<'k> {
     fn load(&self, slot: usize, k_left: Value<'k>) {
         let tile = self.take_tile(k_left);
-        for ((at, address), words) in self.packs(tile).zip(&self.slots[slot]) {
+        for (([_, at], address), words) in self.packs(tile).zip(&self.slots[slot]) {
             words.iter().for_each(|word| word.set(0));
             address.load_into(words, self.pack * self.dtype.size(), tile.has(at));
         }
@@ -101,8 +104,8 @@ impl<'k> Feed<'k> for Loader<'k> {
         let (along, across) = (usize::from(self.along_k), usize::from(!self.along_k));
         let bytes_in_line =
             tile.extents[along].at_most(stage.constant(self.pack)) * self.dtype.size();
-        let transfer = |(at, from): ([u32; 2], _)| Transfer {
-            to: self.cursor.at(stage, at),
+        let transfer = |([staged, at], from): ([[u32; 2]; 2], _)| Transfer {
+            to: self.cursor.at(stage, staged),
             from,
             bytes: VECTOR_BYTES,
             valid: tile.extents[across].gt(at[across]).select(bytes_in_line, 0),

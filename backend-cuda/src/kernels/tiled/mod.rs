@@ -25,11 +25,12 @@ use anygemm_core::internal::share::TileCopy;
 use anygemm_core::internal::staged::StagedScales;
 
 use self::decoder::Decoder;
+pub(super) use self::decoder::decode_run;
 use self::kept::Kept;
 use self::loader::Loader;
 use self::packed::Packed;
 use self::scales::Scales;
-use super::epilogue::{Epilogue, Run, finish, map};
+use super::epilogue::{Run, finish_directly, map};
 use super::job::{Job, Work};
 use super::promotion::{LoadedScales, promote};
 use super::site::{Site, Tiles};
@@ -76,6 +77,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool, decoding: Decoding) {
     let job = Job::load(ptx, policy.types);
     let work = job.work(policy, ptx.block());
     let site = Tiles::only(&job, work.tile, work.unit.tile);
+    let work = work.within(&site.job);
     let pipeline = policy.pipeline().expect("a tiled kernel's schedule has steps");
 
     let multiplier: Box<dyn Multiplier<'_>> = match policy.instruction.family {
@@ -99,9 +101,7 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, promotes: bool, decoding: Decoding) {
     teams::join(ptx, policy, &sums);
 
     let (in_tile, sums) = mma::in_whole_vectors(policy, in_tile, sums);
-    finish(&work, &site, in_tile, &sums, |first| {
-        Epilogue { first, c: policy.c }.store(&sums, policy.d)
-    });
+    finish_directly(policy, &work, &site, in_tile, sums);
 }
 
 struct Mainloop<'m, 'k> {
@@ -119,7 +119,7 @@ struct Mainloop<'m, 'k> {
 
 impl<'m, 'k> Mainloop<'m, 'k> {
     fn new(
-        site @ Site { job, origin }: &Site<'k>,
+        site @ Site { job, .. }: &Site<'k>,
         policy: &'m Policy,
         decoding: Decoding,
         work: &Work<'k>,
@@ -130,23 +130,27 @@ impl<'m, 'k> Mainloop<'m, 'k> {
         let first_k = work.unit.first_k_tile * policy.tile.k;
         let loader = |operand: usize| -> Box<dyn Feed<'k> + 'k> {
             let (input, copy) = (policy.input(operand), TileCopy::by_loads(policy, operand));
-            match job.planes(operand).map(|planes| planes.from(origin[operand])) {
+            let planes =
+                |site: &Site<'k>| Some(site.job.planes(operand)?.from(site.origin[operand]));
+            let own = || site.at_row(operand, copy.position(ptx.thread())[0]);
+            match planes(site) {
                 Some(planes) if policy.instruction.sparse => {
                     Box::new(Kept::new(planes, first_k, copy, input.rows))
                 }
-                Some(planes) if decoding != Decoding::IntoStages => {
-                    Box::new(Packed::new(planes, first_k, input.rows, policy.teams(), slots))
+                Some(whole) if decoding != Decoding::IntoStages => {
+                    let own = planes(&site.at_row(operand, ptx.thread() % input.rows));
+                    let own = own.filter(|_| policy.types.gate().is_some());
+                    Box::new(Packed::new(whole, own, first_k, input.rows, policy.teams(), slots))
                 }
-                Some(planes) => {
-                    let at = |column| {
-                        [0, 1].map(|axis| if axis == operand { column } else { ptx.u32(0) })
-                    };
-                    let inverse = |column| weights::inverse(&site.plus(at(column)), 0);
+                Some(whole) => {
+                    let (planes, inverse) =
+                        (planes(&own()).unwrap_or(whole), weights::inverse(&own(), 0));
                     Box::new(Decoder::new(planes, inverse, first_k, input.stage, copy, slots))
                 }
                 None => {
+                    let Site { job, origin } = own();
                     let matrix = job.input(operand, input.access).from([origin[operand], first_k]);
-                    Box::new(Loader::new(matrix, input, copy, slots))
+                    Box::new(Loader::new(matrix, policy.types.sides(operand), input, copy, slots))
                 }
             }
         };

@@ -64,6 +64,9 @@ impl<'k> Unpacker<'k> {
             mins: (is_bare && packing.shift == Shift::Min && dtype.size() > 1).then(fragment),
             scales: [(); 2].map(|()| ptx.registers(Type::F32, RUN)),
         };
+        let (sides, Site { job, origin }) = (policy.types.sides(0), site.at_row(0, own));
+        let inverse_of =
+            |nth| inverse(&Site { job: job.of_side(ptx.u32(nth % sides)), origin }, nth / sides);
         Self {
             chunk,
             dtype,
@@ -71,7 +74,7 @@ impl<'k> Unpacker<'k> {
             is_bare,
             vector: start + chunk.vector(first + column(lane / BLOCK_ROWS, lane % BLOCK_ROWS)),
             records: start + own * chunk.record_bytes(),
-            inverses: (0..RUN).map(|it| inverse(&site.plus([own, ptx.u32(0)]), it)).collect(),
+            inverses: (0..RUN).map(inverse_of).collect(),
             read: RefCell::default(),
             sets: (0..sets).map(set).collect(),
         }

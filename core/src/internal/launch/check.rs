@@ -2,8 +2,9 @@
 
 use super::{Launch, Region, Slot};
 use crate::internal::index::Axis;
-use crate::internal::packing::{Packing, VECTOR_BYTES};
+use crate::internal::packing::VECTOR_BYTES;
 use crate::overlap::overlap;
+use crate::problem::Operation;
 use crate::{Compute, DType, Error, Layout, Precision, Problem, Result};
 
 /// What a workspace's address must be a multiple of.
@@ -53,16 +54,17 @@ impl Launch<Region> {
     fn check_against(&self, bounds: &Problem) -> Result<()> {
         let (problem, invalid) = (&self.problem, |reason| Err(Error::InvalidArgument(reason)));
         let (given, planned) = (problem.types(), bounds.types());
-        let holds = |it: &Layout| it.format().map_or(it.dtype().to_string(), |it| it.to_string());
+        if problem.operation() != bounds.operation() {
+            return invalid("the plan was made for another operation".into());
+        }
         for slot in Slot::matrices() {
             match (bounds.layouts().get(slot), problem.layouts().get(slot), self.buffers.has(slot))
             {
                 (None, None, false) => {}
                 (Some(_), None, false) if slot == Slot::C => {}
                 (Some(planned), Some(given), true) => {
-                    let kind = |it: &Layout| (it.dtype(), it.format().map(Packing::of));
-                    if kind(given) != kind(planned) {
-                        let (given, planned) = (holds(given), holds(planned));
+                    if given.kind() != planned.kind() {
+                        let (given, planned) = (given.contents(), planned.contents());
                         return invalid(format!(
                             "{slot} is {given}, but the plan was made for {planned}"
                         ));
@@ -88,11 +90,15 @@ impl Launch<Region> {
                 "the plan may compute in {compute}, which this problem doesn't allow"
             ));
         }
-        if let Some((&(_, along), bias)) = planned.lines.get(Slot::Bias).zip(problem.bias()) {
-            let (others, line) =
-                if along == Axis::N { (bias.rows(), "row") } else { (bias.cols(), "column") };
-            if others > 1 {
-                return invalid(format!("the plan was made for a bias of one {line}"));
+        for slot in [Slot::Bias, Slot::UpBias] {
+            if let Some((&(_, along), bias)) =
+                planned.lines.get(slot).zip(problem.layouts().get(slot))
+            {
+                let (others, line) =
+                    if along == Axis::N { (bias.rows(), "row") } else { (bias.cols(), "column") };
+                if others > 1 {
+                    return invalid(format!("the plan was made for a bias of one {line}"));
+                }
             }
         }
         self.check_sizes(bounds)
@@ -116,6 +122,9 @@ impl Launch<Region> {
     }
 
     fn check_scalars(&self) -> Result<()> {
+        if self.problem.operation() != Operation::Product && self.alpha != 1.0 {
+            return Err(Error::InvalidArgument("only a product has an alpha".into()));
+        }
         if self.beta != 0.0 && !self.buffers.has(Slot::C) {
             let beta = self.beta;
             return Err(Error::InvalidArgument(format!("beta is {beta}, but there is no C")));

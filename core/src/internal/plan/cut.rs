@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::product::{Operand, Product};
-use crate::internal::batch::{BatchSteps, Groups};
+use crate::internal::batch::{BatchSteps, Groups, Routing};
 use crate::internal::index::Axis;
 use crate::internal::operands::{Role, Slot};
 use crate::internal::packing::{CHUNK, VECTOR_WORDS};
@@ -60,6 +60,11 @@ impl Follows {
     }
 }
 
+/// The axis that any groups share out.
+fn rows_of(product: &Product) -> usize {
+    if matches!(product.groups, Some((_, Axis::N))) { N } else { M }
+}
+
 /// Replaces each matrix of the product, given what its rows and its columns follow.
 fn map_matrices(
     product: &Product,
@@ -86,6 +91,7 @@ fn map_matrices(
     });
     let extra = |(slot, &operand): (Slot, &Operand)| match slot.role() {
         Role::Indices => (slot, operand),
+        Role::Routing => (slot, convert(operand, [along(rows_of(product)), along(OUTER)])),
         Role::Scale(axis) => (slot, convert(operand, scales[axis as usize])),
         _ => (slot, convert(operand, like_d)),
     };
@@ -123,10 +129,10 @@ pub(super) fn piece_at(product: &Product, types: &Types, ranges: &Axes<Range<u32
         Operand { layout, ..operand }
     });
     piece.batches = [OUTER, INNER].map(|axis| ranges[axis].len() as u32);
-    piece.groups = product.groups.map(|(_, along)| {
+    piece.groups = product.groups.map(|(groups, along)| {
         let (Range { start: first, end }, rows) =
-            (ranges[INNER].clone(), &ranges[if along == Axis::M { M } else { N }]);
-        (Groups { first, end, first_row: rows.start, rows: rows.len() as u32 }, along)
+            (ranges[INNER].clone(), &ranges[rows_of(product)]);
+        (Groups { first, end, first_row: rows.start, rows: rows.len() as u32, ..groups }, along)
     });
     piece
 }
@@ -134,28 +140,34 @@ pub(super) fn piece_at(product: &Product, types: &Types, ranges: &Axes<Range<u32
 /// A product that isn't empty, and all that bounds its pieces.
 pub(super) struct Cutter<'a> {
     pub product: &'a Product,
+    pub up: Option<&'a Product>,
     pub policy: &'a Policy,
     /// The blocks that share a tile's k.
     pub slices: u32,
     pub limits: DispatchLimits,
     /// The k of the pieces, if that mustn't depend on the kernel.
     pub depth: Option<u32>,
-    /// Whether there is room for the running sum of a piece of these extents.
-    pub sum_fits: &'a dyn Fn(&Axes<u32>) -> bool,
+    /// Whether the workspace has room for a piece of these extents, if that has a running sum, or else none.
+    pub has_room: &'a dyn Fn(&Axes<u32>, bool) -> bool,
 }
 
 impl Cutter<'_> {
     /// The extents of the pieces, unless even the smallest is larger than a binding.
     pub fn piece_size(&self) -> Option<Axes<u32>> {
-        let (whole, tile) = (extents(self.product), self.policy.tile);
-        let one_tile = [1, 1, whole[M].min(tile.m), whole[N].min(tile.n), whole[K]];
-        let (mut piece, can_sum) = (whole, (self.sum_fits)(&one_tile));
+        let (whole, tile) = (extents(self.product), self.policy.output_tile());
+        // A row's slots stay together.
+        let kept = usize::from(self.product.routing.is_some());
+        let one_tile =
+            [[1, whole[OUTER]][kept], 1, whole[M].min(tile.m), whole[N].min(tile.n), whole[K]];
+        let (mut piece, can_sum) = (whole, (self.has_room)(&one_tile, true));
         piece[K] = self.depth.or_else(|| self.own_depth(can_sum))?;
+        let sums = piece[K] < whole[K];
+        let can_fit = (self.has_room)(&one_tile, sums);
         loop {
-            let sum_overflows = can_sum && piece[K] < whole[K] && !(self.sum_fits)(&piece);
             let axis = match self.reaches(&piece).iter().find(|it| self.overflows(it)) {
-                Some(reach) => (0..K).max_by_key(|&axis| reach[axis])?,
-                None if sum_overflows || self.has_too_many_tiles(&piece) => self.longest(&piece),
+                Some(reach) => (kept..K).max_by_key(|&axis| reach[axis])?,
+                None if can_fit && !(self.has_room)(&piece, sums) => self.roomiest(&piece),
+                None if self.has_too_many_tiles(&piece) => self.longest(&piece),
                 None => return Some(piece),
             };
             piece[axis] = self.half(axis, piece[axis])?;
@@ -185,10 +197,15 @@ impl Cutter<'_> {
         reach.iter().fold(0, |sum: u64, &it| sum.saturating_add(it)) > self.room()
     }
 
-    /// For each matrix, the bytes that a piece spans along each axis. Any codes come first.
+    /// For each matrix, the bytes that a piece spans along each axis.
     fn reaches(&self, piece: &Axes<u32>) -> Vec<Axes<u64>> {
+        let all = [self.product].into_iter().chain(self.up);
+        all.flat_map(|product| self.reaches_of(product, piece)).collect()
+    }
+
+    fn reaches_of(&self, product: &Product, piece: &Axes<u32>) -> Vec<Axes<u64>> {
         let mut reaches = Vec::new();
-        map_matrices(self.product, &self.policy.types, |operand, follows| {
+        map_matrices(product, &self.policy.types, |operand, follows| {
             let (layout, mut reach) = (operand.layout, [0; 5]);
             if !layout.is_empty() && layout.format().is_none() {
                 let strides =
@@ -206,9 +223,9 @@ impl Cutter<'_> {
             }
             operand
         });
-        // A binding for both planes spans whole matrices, however k is cut.
+        // A binding for both planes spans whole matrices, however k is cut. The codes come first.
         if let Some(([codes, records], true)) =
-            self.product.planes.zip(Some(self.policy.types.planes_share_a_binding()))
+            product.planes.zip(Some(self.policy.types.planes_share_a_binding()))
         {
             let end = records.layout.index(records.layout.rows(), 0);
             reaches[0][K] = 4 * (end - codes.layout.offset());
@@ -219,7 +236,7 @@ impl Cutter<'_> {
     /// Pieces that are whole steps, or powers of two, are as aligned as the product is. They also
     /// lie in whole blocks of scales, or within one.
     fn step(&self, axis: usize) -> u32 {
-        let Policy { tile, types, .. } = *self.policy;
+        let (tile, types) = (self.policy.output_tile(), self.policy.types);
         let [rows, cols] = types.scale_blocks.unwrap_or([1, 1]);
         let depth = types.weights.map(|_| CHUNK).or(types.scale_blocks.map(|_| SCALE_BLOCK));
         [1, 1, tile.m.max(rows), tile.n.max(cols), tile.k.max(depth.unwrap_or(1))][axis]
@@ -242,16 +259,34 @@ impl Cutter<'_> {
 
     fn has_too_many_tiles(&self, piece: &Axes<u32>) -> bool {
         let first = piece_at(self.product, &self.policy.types, &piece.map(|extent| 0..extent));
-        let (_, tiles) = first.tiling(self.policy.tile, 1);
+        let (_, tiles) = first.tiling(self.policy.output_tile(), 1);
         tiles > self.limits.blocks.into() || (tiles > 1 && self.is_slow(tiles as f64, piece))
     }
 
     /// The axis that has the most tiles. The products of a batch share nothing, so they part first.
     fn longest(&self, piece: &Axes<u32>) -> usize {
-        let tile = self.policy.tile;
-        let tiles =
+        let tile = self.policy.output_tile();
+        let mut tiles =
             [piece[OUTER], piece[INNER], piece[M].div_ceil(tile.m), piece[N].div_ceil(tile.n)];
+        if let Some(routing) = self.product.routing {
+            let rows = rows_of(self.product);
+            (tiles[OUTER], tiles[rows]) =
+                (0, piece[rows].min(tiles[rows].saturating_mul(piece[OUTER])));
+            // Each piece would have a tile for every pair, whatever its experts.
+            if routing != Routing::Sorted {
+                (tiles[INNER], tiles[rows]) = (0, piece[rows]);
+            }
+        }
         let batch = (0..M).find(|&axis| tiles[axis] > 1 && self.product.groups.is_none());
         batch.or((0..K).max_by_key(|&axis| tiles[axis])).unwrap_or(N)
+    }
+
+    /// The axis whose cut frees the most workspace. All that routes need there grows with the rows.
+    fn roomiest(&self, piece: &Axes<u32>) -> usize {
+        let rows = rows_of(self.product);
+        match self.product.routing {
+            Some(_) if piece[rows] > 1 => rows,
+            _ => self.longest(piece),
+        }
     }
 }

@@ -15,6 +15,8 @@ use std::sync::Arc;
 use self::lower::{Lowering, Refusal};
 use self::range::{Range, ladder};
 use self::route::{Recent, Route, Routed, Rung};
+use super::Operation;
+use super::epilogue::Gating;
 use super::launch::{Launch, Region, Slot};
 use super::policy::Policy;
 use super::select;
@@ -74,7 +76,7 @@ impl Plan {
             )));
         }
         let mut plan = Self::exact(target, problem, options)?;
-        if options.names_kernel() {
+        if options.names_kernel() || problem.operation() != Operation::Product {
             return Ok(plan);
         }
         plan.options.split = options.split;
@@ -86,6 +88,11 @@ impl Plan {
         }
         if let Some(general) = general {
             let allowed = cap(options).min(plan.usual_workspace.max(GENERAL_WORKSPACE));
+            // Such a kernel needs room for what it has between its passes.
+            let types = general.policy.types;
+            let needs_more = types.gating == Some(Gating::Twice) || types.routing.is_some();
+            let allowed =
+                if needs_more && target.limits.is_none() { cap(options) } else { allowed };
             // Matrices that share a binding are cut smaller, and perhaps along k. If the cap on the
             // workspace rules the general kernel out, the plan does without.
             for launch in [Launch::ideal(problem), Launch::crowded(problem)] {
@@ -98,7 +105,10 @@ impl Plan {
 
     /// The plan for launches with the sizes and the layouts of `problem`, over separate, aligned buffers.
     pub fn exact(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
-        let choice @ Choice { policy, split, .. } = select::best(target, problem, options)?;
+        let choice @ Choice { policy, split, .. } = match problem.operation() {
+            Operation::Product => select::best(target, problem, options)?,
+            _ => Choice::of_move(problem),
+        };
         let mut plan = Self {
             target: target.clone(),
             bounds: *problem,
@@ -246,9 +256,9 @@ impl Plan {
             (start % ALIGNMENT, it.row_stride(), it.col_stride(), it.batch_strides())
         };
         let is_usual = self.differs_only_in_rows(problem)
-            && [Slot::A, Slot::B, Slot::D]
-                .iter()
-                .all(|&it| manner(&problem.layouts()[it]) == manner(&self.bounds.layouts()[it]));
+            && [Slot::A, Slot::B, Slot::Up, Slot::D].iter().all(|&it| {
+                problem.layouts().get(it).map(manner) == self.bounds.layouts().get(it).map(manner)
+            });
         (is_usual || self.workspace == self.usual_workspace).then_some(self.usual_workspace)
     }
 

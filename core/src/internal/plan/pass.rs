@@ -2,12 +2,14 @@
 
 use super::product::{Operand, Product};
 use crate::DType;
+use crate::internal::batch::Groups;
 use crate::internal::index::{Axis, Int};
 use crate::internal::narrow::Narrow;
 use crate::internal::order::{Partition, TileOrder};
-use crate::internal::policy::{Access, Aliasing, Policy};
+use crate::internal::policy::{Access, Aliasing, Mainloop, Policy};
 use crate::internal::quantise::Quantise;
 use crate::internal::smem::VECTOR_BYTES;
+use crate::internal::tabulate::Tabulate;
 use crate::internal::target::Target;
 use crate::internal::types::Types;
 
@@ -20,7 +22,8 @@ pub struct Tiled {
     /// Of the tiles of all the products. For groups it has room for the most that they can have.
     pub partition: Partition<u32>,
     /// The byte of the workspace at which the slots of partial sums start. A slot is one row-major
-    /// cluster tile, in the accumulator's type. Its elements outside D may be left unwritten.
+    /// cluster tile, in the accumulator's type, with any sum of UP's after B's for each element.
+    /// Its elements outside D may be left unwritten.
     pub partials: u64,
     pub place: Place,
 }
@@ -42,6 +45,14 @@ impl Tiled {
     /// The tiles of all the products, if any groups are of equal size.
     pub fn tiles(&self) -> u64 {
         self.order.tiles() * self.product.typical().0
+    }
+
+    /// The units of work that those are.
+    pub fn busy_units(&self) -> u64 {
+        match self.product.groups {
+            Some(_) => self.tiles() * u64::from(self.partition.slices()),
+            None => self.partition.units.into(),
+        }
     }
 }
 
@@ -85,7 +96,7 @@ impl Repack {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Reduce {
     pub types: Types,
-    /// The rows and columns of a slot.
+    /// The rows and columns of D that a slot has.
     pub tile: [u32; 2],
     pub c: Access,
     pub d: Access,
@@ -104,11 +115,21 @@ impl Reduce {
         Self { types, tile: [tile.m, tile.n], c, d, aliasing }
     }
 
-    pub const fn slot_elements(&self) -> u32 {
-        self.tile[0] * self.tile[1]
+    /// The sums that an element of D has.
+    pub fn sides(&self) -> u32 {
+        self.types.sides(0) * self.types.sides(1)
     }
 
-    pub const fn blocks_per_tile(&self) -> u32 {
+    /// The sums in a row of a slot.
+    pub fn slot_width(&self) -> u32 {
+        self.tile[1] * self.sides()
+    }
+
+    pub fn slot_elements(&self) -> u32 {
+        self.tile[0] * self.slot_width()
+    }
+
+    pub fn blocks_per_tile(&self) -> u32 {
         self.slot_elements().div_ceil(Self::THREADS * Self::WIDTH)
     }
 
@@ -116,7 +137,7 @@ impl Reduce {
     /// unless that is below [`slot_elements`](Self::slot_elements).
     pub fn position<I: Int>(&self, block: I, thread: I) -> [I; 2] {
         let in_tile = block.modulo(self.blocks_per_tile()).times(Self::THREADS) + thread;
-        let ([rows, cols], strip) = (self.tile, 2 * Self::WIDTH);
+        let ([rows, cols], strip) = ([self.tile[0], self.slot_width()], 2 * Self::WIDTH);
         let fills_blocks = self.slot_elements().is_multiple_of(Self::THREADS * Self::WIDTH);
         let element = if self.d.along == Axis::M && fills_blocks && cols.is_multiple_of(strip) {
             // D's lines run down a slot. So do threads, in pairs: then loads and stores both fill sectors.
@@ -135,6 +156,7 @@ pub enum Kernel {
     Repack(Repack),
     Narrow(Narrow),
     Quantise(Quantise),
+    Tabulate(Tabulate),
     Product(Policy),
     Reduce(Reduce),
 }
@@ -145,6 +167,7 @@ impl Kernel {
             Self::Repack(_) => Repack::THREADS,
             Self::Narrow(_) => Narrow::THREADS,
             Self::Quantise(_) => Quantise::THREADS,
+            Self::Tabulate(tabulate) => tabulate.threads,
             Self::Product(policy) => policy.threads,
             Self::Reduce(_) => Reduce::THREADS,
         }
@@ -156,6 +179,7 @@ impl Kernel {
             Self::Repack(_) | Self::Reduce(_) => 0,
             Self::Narrow(_) => Narrow::SMEM_BYTES,
             Self::Quantise(_) => Quantise::SMEM_BYTES,
+            Self::Tabulate(_) => 4 * Tabulate::SMEM_WORDS,
             Self::Product(policy) => policy.smem.size(),
         }
     }
@@ -166,6 +190,7 @@ impl Kernel {
             Self::Repack(_) => "anygemm_repack".into(),
             Self::Narrow(_) => "anygemm_narrow".into(),
             Self::Quantise(_) => "anygemm_quantise".into(),
+            Self::Tabulate(_) => "anygemm_tabulate".into(),
             Self::Reduce(_) => "anygemm_reduce".into(),
             Self::Product(policy) => format!("anygemm_{}", policy.name().replace('-', "_")),
         }
@@ -191,6 +216,14 @@ impl Kernel {
                     false => format!("a scale and a sum for every {} of a row", quantised.group),
                 };
                 vec![format!("Quantises a matrix of {from} to {to}, with {entries}.")]
+            }
+            Self::Tabulate(Tabulate { routes, .. }) => {
+                let sorts =
+                    routes.map(|it| format!("Sorts pairs by their routes, which are {it}."));
+                sorts.into_iter().chain(["Writes a table of the groups' tiles.".into()]).collect()
+            }
+            Self::Product(Policy { mainloop: Mainloop::Rows(rows), types, .. }) => {
+                vec![rows.remark(types)]
             }
             Self::Reduce(Reduce { tile: [rows, cols], .. }) => {
                 vec![format!("Adds up partial sums of {rows}×{cols} tiles, in order.")]
@@ -241,10 +274,10 @@ impl Kernel {
         }
     }
 
-    /// Those that copy have none.
+    /// Those that copy or tabulate have none.
     pub const fn types(&self) -> Option<Types> {
         match self {
-            Self::Repack(_) | Self::Narrow(_) | Self::Quantise(_) => None,
+            Self::Repack(_) | Self::Narrow(_) | Self::Quantise(_) | Self::Tabulate(_) => None,
             Self::Product(Policy { types, .. }) | Self::Reduce(Reduce { types, .. }) => {
                 Some(*types)
             }
@@ -265,6 +298,8 @@ pub enum Task {
     /// Two matrices or batches, the second row-major and in the workspace. A [`Repack`] may have an `order`
     /// of indices, and a pass that rounds has one row of `scales`.
     Copy { from: Operand, to: Operand, order: Option<Operand>, scales: Option<Operand> },
+    /// From the offsets or the routes, to one row of words in the workspace.
+    Tabulate { from: Operand, to: Operand, groups: Groups<u32>, tile_rows: u32 },
     /// For a product kernel, and for the [`Reduce`] that follows it.
     Multiply(Tiled),
 }

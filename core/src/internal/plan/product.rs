@@ -1,6 +1,6 @@
 //! A product, as a kernel computes it: after any swapping, cutting and repacking.
 
-use crate::internal::batch::Groups;
+use crate::internal::batch::{Groups, Routing};
 use crate::internal::index::{Axis, Shape};
 use crate::internal::operands::{Extras, Role, Slot};
 use crate::internal::order::TileOrder;
@@ -36,10 +36,13 @@ pub struct Product {
     pub d: Operand,
     /// The bias, and scales that the epilogue applies, have D's shape and strides of zero. Block
     /// scales have their own shapes. The offsets are one row. The scale of quantised weights is their
-    /// factors, which not every kernel takes.
+    /// factors, which not every kernel takes. A kernel finds UP and its terms here too, as it does B's.
     pub extras: Extras<Operand>,
     /// The codes and the records of the operand that is quantised. Swapping leaves them as they are.
     pub planes: Option<[Operand; 2]>,
+    pub up_planes: Option<[Operand; 2]>,
+    /// A or B, if the kernel has UP in its tiles too.
+    pub beside_up: Option<Slot>,
     /// Where the weights are sorted: all the k of the matrix that meets them, as rows by k, and their
     /// order. Swapping leaves these as they are too.
     pub unsorted: Option<[Operand; 2]>,
@@ -47,64 +50,110 @@ pub struct Product {
     pub batches: [u32; 2],
     /// The groups, and the axis that they share out.
     pub groups: Option<(Groups<u32>, Axis)>,
+    /// Until its pairs are sorted, a routed product has a row for each row of the routes. Matrices that have
+    /// one for each slot are then batches along the outer axis.
+    pub routing: Option<Routing>,
     pub alpha: f64,
     pub beta: f64,
 }
 
 impl Product {
-    /// The whole of `problem`. A C that is D itself is found in D's slot.
+    /// The whole of `problem`, but for any UP. A C that is D itself is found in D's slot.
     pub fn new(problem: &Problem, alpha: f64, beta: f64, c_is_d: bool) -> Self {
         let operand = |slot, layout| Operand { slot, layout };
-        let (mut a, mut b, m, n) = (problem.a(), problem.b(), problem.m(), problem.n());
+        let (m, n, slots) = (problem.m(), problem.n(), problem.slots());
+        let by_slots = |it: Layout| if problem.is_per_slot(&it) { in_slots(it, slots) } else { it };
+        let (mut a, mut b) = (by_slots(problem.a()), problem.b());
         let no_sum = alpha == 0.0 || problem.k() == 0;
-        let extra = |(slot, &layout): (Slot, &Layout)| match slot.role() {
-            Role::Main => None,
-            Role::Scale(_) if no_sum => None,
-            Role::Scale(_) if problem.is_block_scaled() => Some(operand(slot, layout)),
-            Role::Scale(_) | Role::Term => Some(operand(slot, broadcast(layout, [m, n]))),
-            Role::Indices if layout.rows() > 1 => Some(operand(slot, layout.transposed())),
-            Role::Indices => Some(operand(slot, layout)),
+        let extra = |(slot, &layout): (Slot, &Layout)| {
+            let layout = if slot == Slot::ScaleA { by_slots(layout) } else { layout };
+            match slot.role() {
+                Role::Main | Role::Twin(_) => None,
+                Role::Scale(_) if no_sum => None,
+                Role::Scale(_) if problem.is_block_scaled() => Some(operand(slot, layout)),
+                Role::Scale(_) | Role::Term => Some(operand(slot, broadcast(layout, [m, n]))),
+                Role::Indices if layout.rows() > 1 => Some(operand(slot, layout.transposed())),
+                Role::Indices | Role::Routing => Some(operand(slot, layout)),
+            }
         };
-        let mut extras: Extras<_> =
+        let extras: Extras<_> =
             problem.layouts().iter().filter_map(extra).map(|it| (it.slot, it)).collect();
         if no_sum {
             a = Layout::row_major(a.dtype(), m, 0);
             b = Layout::col_major(problem.types().b, 0, n);
         }
-        let (mut planes, mut unsorted) = (None, None);
-        if let Some(packing) = b.format().map(Packing::of) {
-            let [codes, records, factors, order] =
-                packing.planes_of(&b).map(|it| operand(Slot::B, it));
-            if packing.sparse().is_none() {
-                extras.set(Slot::ScaleB, Some(operand(Slot::B, broadcast(factors.layout, [m, n]))));
-            }
-            planes = Some([codes, records]);
-            unsorted = packing.sorted.then_some([operand(Slot::A, a), order]);
-        }
-        let d = operand(Slot::D, problem.d());
-        let c = problem.c().map(|c| if c_is_d { d } else { operand(Slot::C, c) });
+        let d = operand(Slot::D, by_slots(problem.d()));
+        let c = problem.c().map(|c| if c_is_d { d } else { operand(Slot::C, by_slots(c)) });
         let batches = problem.batches().map(|count| count as u32);
-        let groups = Groups { first: 0, end: batches[1], first_row: 0, rows: m as u32 };
+        let groups = Groups::whole(batches[1], m as u32, slots as u32);
+        let routing = problem.routes().map(|it| Routing::Pairs(it.dtype()));
         Self {
-            a: operand(Slot::A, a),
-            b: operand(Slot::B, b),
             c: c.filter(|_| beta != 0.0),
-            d,
             extras,
-            planes,
-            unsorted,
             batches,
-            groups: extras.get(Slot::Offsets).map(|_| (groups, Axis::M)),
+            groups: (extras.has(Slot::Offsets) || routing.is_some()).then_some((groups, Axis::M)),
+            routing,
             alpha: if no_sum { 0.0 } else { alpha },
             beta,
+            ..Self::plain(operand(Slot::A, a), operand(Slot::B, b), d)
         }
+        .with_planes()
+    }
+
+    /// `D = A·B`, of one matrix each.
+    pub(super) fn plain(a: Operand, b: Operand, d: Operand) -> Self {
+        Self {
+            a,
+            b,
+            c: None,
+            d,
+            extras: Extras::default(),
+            planes: None,
+            up_planes: None,
+            beside_up: None,
+            unsorted: None,
+            batches: [1, 1],
+            groups: None,
+            routing: None,
+            alpha: 1.0,
+            beta: 0.0,
+        }
+    }
+
+    /// With the planes of a B that is packed.
+    pub(super) fn with_planes(mut self) -> Self {
+        let (Operand { slot, layout: b }, d) = (self.b, self.d.layout);
+        if let Some(packing) = b.format().map(Packing::of) {
+            let [codes, records, factors, order] =
+                packing.planes_of(&b).map(|layout| Operand { slot, layout });
+            let factors = Operand { slot, layout: broadcast(factors.layout, [d.rows(), d.cols()]) };
+            if packing.sparse().is_none() {
+                self.extras.set(Slot::ScaleB, Some(factors));
+            }
+            self.planes = Some([codes, records]);
+            self.unsorted = packing.sorted.then_some([self.a, order]);
+        }
+        self
+    }
+
+    /// The product of A and any UP, in the same form.
+    pub fn of_up(problem: &Problem, alpha: f64) -> Option<Self> {
+        let mut up = Self::new(&problem.of_up()?, alpha, 0.0, false);
+        let planes = up.planes.iter_mut().chain(&mut up.unsorted).flatten();
+        let twin = |slot| Slot::matrices().find(|it| it.role() == Role::Twin(slot)).unwrap_or(slot);
+        planes.chain([&mut up.b]).for_each(|it| it.slot = twin(it.slot));
+        up.extras = up.extras.map(|it| Operand { slot: twin(it.slot), ..*it });
+        Some(up)
     }
 
     /// Dᵀ = BᵀAᵀ.
     pub fn swapped(self) -> Self {
         let flip = Operand::transposed;
         let extra = |(slot, &it): (Slot, &Operand)| {
-            (slot.swapped(), if slot.role() == Role::Indices { it } else { flip(it) })
+            (
+                slot.swapped(),
+                if matches!(slot.role(), Role::Indices | Role::Routing) { it } else { flip(it) },
+            )
         };
         Self {
             a: flip(self.b),
@@ -115,6 +164,11 @@ impl Product {
             groups: self.groups.map(|(groups, along)| (groups, along.swapped())),
             ..self
         }
+    }
+
+    /// Swapped if `swapped` holds. So it takes a product to a choice's orientation, and back.
+    pub fn oriented(self, swapped: bool) -> Self {
+        if swapped { self.swapped() } else { self }
     }
 
     /// The matrix that a kernel knows by this slot. It may lie in another slot's buffer.
@@ -149,7 +203,12 @@ impl Product {
     /// How many products there are and the size of each, if any groups are of equal size.
     pub fn typical(&self) -> (u64, Shape) {
         let size = self.size();
-        match self.groups.map(|(groups, along)| (groups.even(), along)) {
+        let usual = |groups: Groups<u32>| match self.routing {
+            None => groups.even(),
+            Some(Routing::Sorted) => groups.random(),
+            Some(Routing::Pairs(_)) => [groups.pairs(), 1],
+        };
+        match self.groups.map(|(groups, along)| (usual(groups), along)) {
             None => (u64::from(self.batches[0]) * u64::from(self.batches[1]), size),
             Some(([count, m], Axis::M)) => (count.into(), Shape { m, ..size }),
             Some(([count, n], _)) => (count.into(), Shape { n, ..size }),
@@ -158,28 +217,40 @@ impl Product {
 
     /// The bytes that pass through memory if each matrix does so once.
     pub fn least_bytes(&self) -> f64 {
-        let (count, size) = self.typical();
-        let bytes = |Operand { layout, .. }: Operand, rows: u32, cols: u32| {
-            let per_element = match layout.format().map(Packing::of) {
-                Some(packing) => packing.bytes_per_weight(),
-                None => layout.dtype().size().into(),
-            };
-            // What a batch shares comes from the cache.
-            let stored = layout.batches().iter().product::<usize>() as u64;
-            let copies = if self.groups.is_some() { count } else { stored };
-            f64::from(rows) * f64::from(cols) * per_element * copies as f64
+        self.bytes_of(Slot::A)
+            + self.bytes_of(Slot::B)
+            + self.bytes_of(Slot::C)
+            + self.bytes_of(Slot::D)
+    }
+
+    /// Those of A, B, C or D. A kernel's UP counts with the input that it stands beside.
+    pub fn bytes_of(&self, slot: Slot) -> f64 {
+        let (Some(Operand { layout, .. }), (count, Shape { m, n, k })) =
+            (self.get(slot), self.typical())
+        else {
+            return 0.0;
         };
-        bytes(self.a, size.m, size.k)
-            + bytes(self.b, size.n, size.k)
-            + self.c.map_or(0.0, |c| bytes(c, size.m, size.n))
-            + bytes(self.d, size.m, size.n)
+        let per_element = match layout.format().map(Packing::of) {
+            Some(packing) => packing.bytes_per_weight(),
+            None => layout.dtype().size().into(),
+        };
+        let [rows, cols] = match slot {
+            Slot::A => [m, k],
+            Slot::B => [n, k],
+            _ => [m, n],
+        };
+        // What a batch shares comes from the cache.
+        let stored = layout.batches().iter().product::<usize>() as u64;
+        let copies = if self.groups.is_some() { count } else { stored };
+        let sides = 1 + u32::from(self.beside_up == Some(slot));
+        f64::from(rows) * f64::from(cols) * per_element * copies as f64 * f64::from(sides)
     }
 
     /// The order of a typical product's tiles, and the most tiles that all the products can have.
     pub fn tiling(&self, tile: Shape, resident: u32) -> (TileOrder<u32>, u64) {
         let (count, size) = self.typical();
         let order = TileOrder::new(size, tile, resident);
-        let tiles = match self.groups {
+        let tiles = match self.groups.filter(|_| !matches!(self.routing, Some(Routing::Pairs(_)))) {
             None => order.tiles().saturating_mul(count),
             Some((groups, Axis::M)) => groups.most_tiles(tile.m) * u64::from(order.tiles_n),
             Some((groups, _)) => groups.most_tiles(tile.n) * u64::from(order.tiles_m),
@@ -189,8 +260,28 @@ impl Product {
 }
 
 /// A row, a column or one element, as a matrix of this shape.
-fn broadcast(vector: Layout, shape: [usize; 2]) -> Layout {
+pub(super) fn broadcast(vector: Layout, shape: [usize; 2]) -> Layout {
     let stride = |extent, stride| if extent > 1 { stride } else { 0 };
     let down = stride(vector.rows(), vector.row_stride());
     vector.reshaped(shape, [down, stride(vector.cols(), vector.col_stride())])
+}
+
+/// A matrix that has a row for each of so many `slots` of each row, as a batch of one for each slot.
+pub(super) fn in_slots(flat: Layout, slots: usize) -> Layout {
+    let (down, shape) = (flat.row_stride(), [flat.rows() / slots, flat.cols()]);
+    let rows = flat.reshaped(shape, [down.wrapping_mul(slots as i64), flat.col_stride()]);
+    rows.with_batches([slots, 1], [down, 0])
+}
+
+/// The reverse. Any other matrix stays as it is.
+pub(super) fn flattened(rows: Layout) -> Layout {
+    match rows.batches() {
+        [1, _] => rows,
+        [slots, _] => rows
+            .reshaped(
+                [rows.rows() * slots, rows.cols()],
+                [rows.batch_strides()[0], rows.col_stride()],
+            )
+            .with_batches([1, 1], [0, 0]),
+    }
 }

@@ -6,6 +6,7 @@ mod amd;
 mod coefficients;
 mod nvidia;
 pub(crate) mod score;
+mod variants;
 mod wgsl;
 
 pub use self::coefficients::Model;
@@ -17,6 +18,7 @@ use super::launch::Launch;
 use super::plan::lower::{Refusal, in_aligned_rows};
 use super::plan::{Choice, Kernel, Pass, Product};
 use super::policy::{Access, Placed, Policy, Summation};
+use super::share::MOST_BINDINGS;
 use super::target::{Arch, Target};
 use super::types::Types;
 use super::{narrow, quantise};
@@ -34,17 +36,17 @@ struct Operands {
 }
 
 impl Operands {
-    fn new(problem: &Problem, swapped: bool) -> Self {
-        Self::in_types(problem, problem.types(), swapped)
-    }
-
     fn in_types(problem: &Problem, mut types: Types, swapped: bool) -> Self {
         let mut product = Product::new(problem, 1.0, 1.0, false);
         if types.weights.is_some() {
             // A product with no k has let go of its weights, but its kernels are still theirs.
             product.b.layout = problem.b();
         }
-        if product.unsorted.is_some() {
+        if problem.route_weights().is_some() {
+            let slots = Layout::row_major(types.d, problem.m() * problem.slots(), problem.n());
+            (product.c, product.d.layout) = (None, in_aligned_rows(slots).0);
+        }
+        if product.unsorted.is_some() || types.scatters() {
             // Kernels meet the sorted copy.
             product.a.layout = in_aligned_rows(product.a.layout).0;
         }
@@ -96,6 +98,11 @@ trait Catalogue {
     /// Every kernel for these types. Variants of one kernel, for the same operands, share its name.
     fn policies(&self, target: &Target, operands: &Operands) -> Vec<Policy>;
 
+    /// One of those kernels whose types [fuse](super::epilogue::Gating::Fused) a gate, made ready for that if it can be.
+    fn fused(&self, policy: Policy) -> Option<Policy> {
+        policy.with_neighbours_paired().filter(|_| !policy.types.transposed)
+    }
+
     /// The kernels for a [quantised](quantise) A. They may have narrower groups than the operands' types.
     fn quantised(&self, _: &Target, _: &Operands) -> Vec<Policy> {
         Vec::new()
@@ -123,30 +130,50 @@ fn catalogue(target: &Target) -> &dyn Catalogue {
 
 /// The kernels for the problem's own types, and those for what it may be narrowed or quantised to.
 fn policies(target: &Target, problem: &Problem, swapped: bool) -> Vec<Policy> {
-    let of =
-        |types| catalogue(target).policies(target, &Operands::in_types(problem, types, swapped));
+    let catalogue = catalogue(target);
+    let each = |types| variants::of(types).map(move |it| Operands::in_types(problem, it, swapped));
+    let of = |types| each(types).flat_map(|it| catalogue.policies(target, &it));
     let narrowed = narrow::permitted(target, problem).flat_map(of);
     let narrowed = narrowed.filter(|it| {
         it.instruction.a == it.types.a
             && (it.types.unrounded_weights().is_none() || it.scales_groups())
     });
-    let quantised = quantise::permitted(problem).into_iter().flat_map(|types| {
-        catalogue(target).quantised(target, &Operands::in_types(problem, types, swapped))
-    });
-    of(problem.types())
-        .into_iter()
-        .chain(narrowed)
-        .chain(quantised)
-        .map(Policy::with_factors)
-        .collect()
+    let quantised = quantise::permitted(problem).into_iter().flat_map(each);
+    let quantised = quantised.flat_map(|it| catalogue.quantised(target, &it));
+    let all = of(problem.types()).chain(narrowed).chain(quantised);
+    all.filter(variants::suits).filter_map(|it| completed(target, it)).collect()
+}
+
+/// A catalogue's policy, with all that its types call for.
+fn completed(target: &Target, policy: Policy) -> Option<Policy> {
+    let policy = policy.with_factors();
+    if policy.types.gate().is_some() { catalogue(target).fused(policy) } else { Some(policy) }
 }
 
 /// The choice that serves any launch of `problem`'s types.
 pub fn general(target: &Target, problem: &Problem) -> Result<Choice> {
-    let swapped = Placed::output(problem.d()).major() == Axis::M;
-    let policy =
-        catalogue(target).general(target, &Operands::new(problem, swapped))?.with_factors();
-    Ok(Choice { policy, swapped, split: Split::None, invariant: false })
+    let by = |operands: &Operands| catalogue(target).general(target, operands);
+    general_by(target, problem, by, |_| true)?.ok_or_else(|| {
+        Error::Unsupported("this product has more operands than the device can bind".into())
+    })
+}
+
+/// The first of the policies that `by` makes of the general variants, that is wanted and within the limits.
+fn general_by(
+    target: &Target,
+    problem: &Problem,
+    by: impl Fn(&Operands) -> Result<Policy>,
+    is_wanted: impl Fn(&Policy) -> bool,
+) -> Result<Option<Choice>> {
+    for types in variants::general(target, problem) {
+        let swapped = Placed::output(problem.d()).major() == Axis::M && types.gate().is_none();
+        let policy = completed(target, by(&Operands::in_types(problem, types, swapped))?);
+        let binds = |it: &Policy| target.limits.is_none() || it.types.bindings() <= MOST_BINDINGS;
+        if let Some(policy) = policy.filter(binds).filter(&is_wanted) {
+            return Ok(Some(Choice { policy, swapped, split: Split::None, invariant: false }));
+        }
+    }
+    Ok(None)
 }
 
 /// The general kernel, if there is one that gives the same bits as those that `options` allow.
@@ -157,13 +184,17 @@ pub(crate) fn general_for(
 ) -> Result<Option<Choice>> {
     let general = Choice { invariant: options.invariant, ..general(target, problem)? };
     let Some(wanted) = summation(target, problem, options) else { return Ok(Some(general)) };
-    let operands = Operands::new(problem, general.swapped);
-    let by_matrices =
-        catalogue(target).general_by_matrices(target, &operands).map(Policy::with_factors);
-    let mut policies = [general.policy].into_iter().chain(by_matrices);
-    let policy =
-        policies.find(|it| it.summation() == Some(wanted) && check_limits(target, it).is_ok());
-    Ok(policy.map(|policy| Choice { policy, ..general }))
+    let is_wanted =
+        |it: &Policy| it.summation() == Some(wanted) && check_limits(target, it).is_ok();
+    let by_threads = |operands: &Operands| catalogue(target).general(target, operands);
+    let by_matrices = |operands: &Operands| {
+        catalogue(target)
+            .general_by_matrices(target, operands)
+            .map_or_else(|| by_threads(operands), Ok)
+    };
+    let found = general_by(target, problem, by_threads, is_wanted)?;
+    let found = found.or(general_by(target, problem, by_matrices, is_wanted)?);
+    Ok(found.map(|it| Choice { invariant: true, ..it }))
 }
 
 /// The one way in which an invariant plan's kernels sum: the fastest that the target has for the types.
@@ -174,6 +205,7 @@ fn summation(target: &Target, problem: &Problem, options: &PlanOptions) -> Optio
     }
     let all = [false, true].into_iter().flat_map(|it| policies(target, problem, it));
     let is_fit = |it: &Policy| check_limits(target, it).is_ok() && !target.emulates(it.instruction);
+    let all = all.filter(|it| it.types.gate().is_none() || !variants::may_cut_k(target, problem));
     all.filter(is_fit).filter_map(|it| it.summation()).max()
 }
 
@@ -214,16 +246,16 @@ pub(crate) fn splits_of(
         return vec![split];
     }
     let product = Product::new(problem, 1.0, 1.0, false);
-    score::splits(target, &kernel.policy, &if kernel.swapped { product.swapped() } else { product })
+    score::splits(target, &kernel.policy, &product.oriented(kernel.swapped))
 }
 
 /// One policy for each kernel that the target can run on `problem`'s types, specialised for its
-/// layouts, and not split. It is swapped only if the kernel takes quantised weights in no other way.
+/// layouts, and not split. It is swapped only if the kernel takes weights, routes or a gate in no other way.
 pub fn kernels(target: &Target, problem: &Problem) -> Result<Vec<Policy>> {
     general(target, problem)?;
     let oriented = |swapped| policies(target, problem, swapped);
     let mut policies = oriented(false);
-    if problem.b().format().is_some() {
+    if problem.b().format().is_some() || problem.routes().or(problem.up()).is_some() {
         policies.extend(oriented(true));
     }
     let mut names = std::collections::HashSet::new();

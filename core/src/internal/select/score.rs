@@ -2,11 +2,14 @@
 
 use super::catalogue;
 use crate::internal::batch::Batching;
+use crate::internal::epilogue::Gating;
 use crate::internal::launch::{Launch, Region};
 use crate::internal::order::Partition;
 use crate::internal::plan::lower::{Lowering, Refusal};
 use crate::internal::plan::{Choice, Kernel, Pass, Product, Task};
-use crate::internal::policy::Policy;
+use crate::internal::policy::{Mainloop, Policy};
+use crate::internal::rows::Origin;
+use crate::internal::share::MOST_BINDINGS;
 use crate::internal::specialised::Inbox;
 use crate::internal::target::Target;
 use crate::{PlanOptions, Split};
@@ -42,9 +45,39 @@ impl Sample {
 }
 
 fn microseconds(target: &Target, coefficients: &[f64], kernels: &[Kernel], passes: &[Pass]) -> f64 {
-    let cost =
-        |pass: &Pass| catalogue(target).cost(target, coefficients, &kernels[pass.kernel], pass);
+    let cost = |pass: &Pass| {
+        let kernel = &kernels[pass.kernel];
+        of_routing(target, kernel, pass)
+            .unwrap_or_else(|| catalogue(target).cost(target, coefficients, kernel, pass))
+    };
     passes.iter().map(cost).sum()
+}
+
+/// The microseconds of a pass that tabulates or moves rows. They are much the same for every kernel that has
+/// such passes, so they aren't fitted.
+fn of_routing(target: &Target, kernel: &Kernel, pass: &Pass) -> Option<f64> {
+    /// A short kernel that waits for the one before, with and without an early start, and one step of tabulating.
+    const PASS_US: [f64; 2] = [3.5, 2.0];
+    const STEP_US: f64 = 0.5;
+    let working = match (kernel, &pass.task) {
+        (Kernel::Tabulate(tabulate), Task::Tabulate { groups, .. }) => {
+            let [rounds, turns] = tabulate.steps(groups);
+            STEP_US * f64::from(rounds) * f64::from(1 + turns)
+        }
+        (Kernel::Product(Policy { mainloop: Mainloop::Rows(rows), .. }), Task::Multiply(tiled)) => {
+            let (d, slots) =
+                (tiled.product.d.layout, tiled.product.groups.map_or(1, |it| it.0.slots));
+            let passings = match rows.origin {
+                Origin::Clear => 0,
+                Origin::Sum => 1 + slots,
+                Origin::Copy | Origin::Lookup => 2,
+            };
+            let bytes = d.rows() as f64 * d.cols() as f64 * f64::from(d.dtype().size() * passings);
+            bytes / (1e3 * f64::from(target.peaks.memory_gb_per_s))
+        }
+        _ => return None,
+    };
+    Some(PASS_US[usize::from(target.can.overlap_launches)] + working)
 }
 
 /// The microseconds of a lowering that hasn't begun. It is left with its first piece.
@@ -62,9 +95,6 @@ pub(crate) fn score(
 ) -> Result<f64, Refusal> {
     let (problem, policy) = (&launch.problem, &choice.policy);
     check_limits(target, policy)?;
-    if choice.split != Split::None && !can_split(policy) {
-        return Err(Refusal::Rule("it can't split k"));
-    }
     // Its bindings would all be writable, and those of the weights' planes overlap at some sizes.
     let is_sorted = problem.b().format().is_some_and(|it| it.is_sorted());
     if is_sorted && target.limits.is_some() && choice.split != Split::None {
@@ -72,8 +102,8 @@ pub(crate) fn score(
             "it can't split k, as it reads A's sorted copy from the workspace",
         ));
     }
-    if choice.split == Split::Stream && policy.workers(target).is_none() {
-        return Err(Refusal::Rule("stream-K needs a persistent schedule"));
+    if choice.split == Split::Stream && !can_stream(policy) {
+        return Err(Refusal::Rule("stream-K needs a persistent schedule, and no groups"));
     }
     let allowed = options.max_workspace.unwrap_or(u64::MAX);
     let mut lowered = Lowering::new(target, choice, launch, allowed);
@@ -81,8 +111,8 @@ pub(crate) fn score(
     if options.split.is_some() {
         return Ok(microseconds);
     }
-    if let Some(Pass { kernel, task: Task::Multiply(tiled), .. }) = lowered.passes.last()
-        && matches!(lowered.kernels[*kernel], Kernel::Reduce(_))
+    let reduces = |pass: &&Pass| matches!(lowered.kernels[pass.kernel], Kernel::Reduce(_));
+    if let Some(Pass { task: Task::Multiply(tiled), .. }) = lowered.passes.iter().rfind(reduces)
         && lowered.workspace - tiled.partials > MOST_PARTIAL_BYTES
     {
         return Err(Refusal::Wasteful("partial sums", lowered.workspace - tiled.partials));
@@ -94,6 +124,10 @@ pub(crate) fn score(
         spans.into_iter().fold(2 * MOST_PARTIAL_BYTES, |sum, it| sum.saturating_add(2 * it));
     // An invariant plan that narrows has no kernel that doesn't.
     let has_no_choice = options.names_kernel() || (choice.invariant && policy.types.converts());
+    // These have more there than copies.
+    let has_no_choice = has_no_choice
+        || policy.types.routing.is_some()
+        || policy.types.gating == Some(Gating::Twice);
     if !has_no_choice && lowered.workspace > reasonable {
         return Err(Refusal::Wasteful("copies of A and B", lowered.workspace));
     }
@@ -104,20 +138,27 @@ pub(super) fn check_limits(target: &Target, policy: &Policy) -> Result<(), Refus
     let limits = [
         ("bytes of shared memory", policy.smem.size(), target.smem_per_block),
         ("threads", policy.threads, target.threads_per_block),
+        (
+            "bindings",
+            policy.types.bindings() as u32,
+            target.limits.map_or(u32::MAX, |_| MOST_BINDINGS as u32),
+        ),
     ];
     let exceeded = limits.into_iter().find(|(_, needed, most)| needed > most);
     exceeded.map_or(Ok(()), |(what, needed, most)| Err(Refusal::Limit { what, needed, most }))
 }
 
-/// The host doesn't know how many tiles groups have, so it can't give their sums slots.
-fn can_split(policy: &Policy) -> bool {
-    policy.joins() || !matches!(policy.types.batching, Batching::Grouped(_))
+/// The host doesn't know how many tiles groups have, so it can't tell which are the last.
+fn can_stream(policy: &Policy) -> bool {
+    policy.is_persistent() && !matches!(policy.types.batching, Batching::Grouped(_))
 }
 
 /// The splits worth scoring: none, and those that give idle blocks something to do.
 pub(crate) fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec<Split> {
     let (tile, resident) = (policy.cluster_tile(), policy.resident(target));
-    let (tiles, k_tiles) = (product.tiling(tile, resident).1.max(1), product.size().k / tile.k);
+    let product = &Product { routing: policy.types.routing, ..*product };
+    let tiles = product.tiling(tile, resident).0.tiles() * product.typical().0;
+    let (tiles, k_tiles) = (tiles.max(1), product.size().k / tile.k);
     let filling = (u64::from(resident) / tiles) as u32;
     let mut splits = vec![Split::None];
     if policy.joins() {
@@ -125,13 +166,13 @@ pub(crate) fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec
         let most = (2 * filling).min(k_tiles).min(Inbox::MOST_BLOCKS);
         let share = |slices: u32| k_tiles.div_ceil(slices);
         splits.extend((2..=most).filter(|&it| share(it) < share(it - 1)).map(Split::Slices));
-    } else if can_split(policy) {
+    } else {
         let filling = filling.min(k_tiles / 2);
         splits.extend([filling, filling / 2].into_iter().filter(|&it| it > 1).map(Split::Slices));
         // Stream-K often comes to the same as one of those.
         let partition = |split| Partition::new(tiles as u32, k_tiles, split, resident);
         let is_new = || splits.iter().all(|&it| partition(it) != partition(Split::Stream));
-        if k_tiles > 8 && policy.workers(target).is_some() && is_new() {
+        if k_tiles > 8 && can_stream(policy) && is_new() {
             splits.push(Split::Stream);
         }
     }

@@ -23,7 +23,8 @@ fn window(operand: &Operand) -> Window {
 /// What the epilogue reads. A C that is D itself is read through D's binding.
 fn terms(product: &Product) -> impl Iterator<Item = &Operand> + Clone {
     let c = product.c.iter().filter(|&c| *c != product.d);
-    c.chain(product.extras.iter().map(|(_, extra)| extra))
+    let extras = product.extras.iter().filter(|it| it.0 != Slot::Up || product.beside_up.is_none());
+    c.chain(extras.map(|(_, extra)| extra))
 }
 
 impl Lowering<'_> {
@@ -37,8 +38,14 @@ impl Lowering<'_> {
         if policy.aliasing == Aliasing::Any {
             return Ok(Aliasing::Any);
         }
-        let dense = [&product.a, &product.b].into_iter().filter(|it| it.layout.format().is_none());
-        let reads = dense.chain(product.planes.iter().flatten()).chain(terms(product));
+        let up = product.beside_up.and(product.get(Slot::Up));
+        let dense = [&product.a, &product.b]
+            .into_iter()
+            .chain(up)
+            .filter(|it| it.layout.format().is_none());
+        let reads = dense
+            .chain(product.planes.iter().chain(&product.up_planes).flatten())
+            .chain(terms(product));
         self.aliasing(reads, slots.map_or(window(&product.d), |bytes| (Slot::Workspace, bytes)))
     }
 

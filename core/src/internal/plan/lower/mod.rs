@@ -1,14 +1,19 @@
 //! Turns a launch into passes, for one choice of kernel.
 
 mod bindings;
+mod moves;
 mod narrowing;
+mod piece;
 mod pieces;
+mod routing;
 
 use std::borrow::Cow;
 
+pub(crate) use self::pieces::invariant_depth;
 use super::Choice;
 use super::pass::{Kernel, Pass, Place, Reduce, Repack, Task, Tiled};
 use super::product::{Operand, Product};
+use crate::internal::Operation;
 use crate::internal::batch::Batching;
 use crate::internal::index::Axis;
 use crate::internal::launch::{Launch, Region, Slot};
@@ -54,6 +59,8 @@ pub(crate) struct Lowering<'a> {
     launch: &'a Launch<Region>,
     /// The whole product, in the orientation of the choice.
     product: Product,
+    /// That of A and any UP.
+    up: Option<Product>,
     /// Bytes of workspace: the most that may be used, and those that the current piece uses.
     allowed: u64,
     used: u64,
@@ -77,20 +84,30 @@ impl<'a> Lowering<'a> {
         launch: &'a Launch<Region>,
         allowed: u64,
     ) -> Self {
-        let product = Product::new(&launch.problem, launch.alpha, launch.beta, launch.c_is_d());
-        let mut product = if choice.swapped { product.swapped() } else { product };
-        // The first product of a split A rounds the weights, whatever its kernel's types say.
-        if let Some((_, along)) = choice.policy.types.weights
-            && !(choice.policy.types.takes(Slot::scale(along)) || choice.policy.types.split)
-        {
-            product.extras.set(Slot::scale(along), None);
-        }
+        let (Launch { problem, alpha, beta, .. }, types) = (launch, choice.policy.types);
+        let prepare = |product: Product| {
+            let mut product =
+                Product { routing: types.routing, ..product.oriented(choice.swapped) };
+            // The first product of a split A rounds the weights, whatever its kernel's types say.
+            if let Some((_, along)) = types.weights
+                && !(types.takes(Slot::scale(along)) || types.split)
+            {
+                product.extras.set(Slot::scale(along), None);
+            }
+            product
+        };
+        let product = match problem.operation() {
+            Operation::Product => prepare(Product::new(problem, *alpha, *beta, launch.c_is_d())),
+            _ => Product::of_move(problem),
+        };
+        let up = Product::of_up(problem, *alpha).map(prepare);
         let allowed = target.limits.map_or(allowed, |limits| allowed.min(limits.binding_bytes));
         Self {
             target,
             choice,
             launch,
             product,
+            up,
             allowed,
             used: 0,
             converted: [0; 2],
@@ -114,6 +131,7 @@ impl<'a> Lowering<'a> {
         policy: Policy,
         place: Place,
     ) -> Result<(), Refusal> {
+        self.find_groups(&mut product, &policy)?;
         product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
         self.check_output(&product.d, policy.d)?;
         for along in [Axis::M, Axis::N] {
@@ -148,6 +166,9 @@ impl<'a> Lowering<'a> {
         let evicts = !has_slots && self.evicts(&policy, &product);
         self.input(0, &mut product.a, policy.a, evicts && !self.choice.swapped)?;
         self.input(1, &mut product.b, policy.b, evicts && self.choice.swapped)?;
+        if let Some((along, up)) = policy.types.gate().zip(product.extras.get_mut(Slot::Up)) {
+            self.input(along as usize, up, policy.input(along as usize).access, false)?;
+        }
 
         let (mut reduce, slots) =
             (Reduce::of(&policy), if has_slots { partition.slots() } else { 0 });
@@ -196,6 +217,11 @@ impl<'a> Lowering<'a> {
         let placed = place(operand.layout);
         if operand.layout.format().is_some() || (!must && self.reaches(operand, &placed, access)) {
             return Ok(());
+        }
+        // An expert that no route names is never read.
+        if self.product.routing.is_some() && input != self.choice.policy.types.rows_axis() as usize
+        {
+            return Err(Refusal::Layout(operand.slot));
         }
         self.copies[input] = true;
         let from = Operand { layout: placed.lines(access.along), ..*operand };
@@ -281,18 +307,21 @@ impl<'a> Lowering<'a> {
         blocks: u64,
         task: impl Fn() -> Task,
     ) -> Result<(), Refusal> {
-        let (blocks, known) =
-            (self.grid(blocks)?, self.kernels.iter().position(|it| *it == kernel));
-        let index = match known {
-            Some(index) => index,
-            None if self.planned => return Err(Refusal::MissingKernel),
+        let (blocks, kernel) = (self.grid(blocks)?, self.index_of(kernel)?);
+        self.passes.push(Pass { kernel, blocks, task: task() });
+        Ok(())
+    }
+
+    /// The kernel's place among the plan's. A plan that is being made takes it on.
+    fn index_of(&mut self, kernel: Kernel) -> Result<usize, Refusal> {
+        match self.kernels.iter().position(|it| *it == kernel) {
+            Some(index) => Ok(index),
+            None if self.planned => Err(Refusal::MissingKernel),
             None => {
                 self.kernels.to_mut().push(kernel);
-                self.kernels.len() - 1
+                Ok(self.kernels.len() - 1)
             }
-        };
-        self.passes.push(Pass { kernel: index, blocks, task: task() });
-        Ok(())
+        }
     }
 }
 

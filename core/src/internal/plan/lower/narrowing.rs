@@ -182,7 +182,8 @@ pub(super) fn each_part(whole: Product, policy: Policy) -> [(Product, Policy); 2
     let (mut low, mut early) = (part(0), policy.rounding_weights());
     low.extras.set(Slot::Bias, None);
     early.types.lines.set(Slot::Bias, None);
-    early.types.activation = None;
+    low.extras.set(Slot::Up, None);
+    (early.types.activation, early.types.gating) = (None, None);
     let mut high = Product { c: Some(whole.d), beta: 1.0, ..part(1) };
     high.extras =
         high.extras.iter().filter(|it| types.takes(it.0)).map(|(slot, &it)| (slot, it)).collect();

@@ -1,15 +1,15 @@
 //! Lowers a product piece by piece, where the target limits a dispatch.
 
-use super::{Lowering, Refusal, in_aligned_rows};
-use crate::internal::index::Axis;
+use super::piece::Piece;
+use super::{Lowering, Refusal};
+use crate::internal::Operation;
 use crate::internal::launch::{Launch, Region, Slot};
-use crate::internal::operands::Role;
 use crate::internal::packing::{CHUNK, Packing};
 use crate::internal::plan::cut::{Axes, Cutter, INNER, K, M, N, OUTER, extents, piece_at};
 use crate::internal::plan::pass::Place;
-use crate::internal::policy::{Access, Aliasing, Policy};
+use crate::internal::policy::{Aliasing, Policy};
 use crate::internal::target::DispatchLimits;
-use crate::{DType, Layout, Problem, Split};
+use crate::{DType, Problem, Split};
 
 /// The most pieces of one product. More would take days.
 const MOST_PIECES: u32 = 1 << 20;
@@ -18,17 +18,24 @@ impl Lowering<'_> {
     /// Lowers the whole product.
     pub fn all(&mut self) -> Result<(), Refusal> {
         if self.target.limits.is_none() && !self.product.is_empty() {
-            return self.multiply(self.product, self.choice.policy, Place::WHOLE);
+            return self.whole();
         }
         let (piece, pieces) = self.pieces()?;
         (0..pieces).try_for_each(|index| self.lower_piece(piece, index))
     }
 
-    /// Lowers one piece of each kind: the first, a middle one and the last along k.
+    fn whole(&mut self) -> Result<(), Refusal> {
+        self.piece(self.product, self.up, &Piece::WHOLE)
+    }
+
+    /// Lowers one piece of each kind: the first, a middle one and the last along k, and one that has the last experts.
     pub fn each_kind(&mut self) -> Result<(), Refusal> {
         let (piece, pieces) = self.pieces()?;
-        let along_k = piece_counts(extents(&self.product), piece)[K].min(pieces);
-        let mut kinds = (0..along_k.min(2)).chain((along_k > 2).then(|| along_k - 1));
+        let counts = piece_counts(extents(&self.product), piece);
+        let along_k = counts[K].min(pieces);
+        let has_experts = self.product.routing.is_some() && counts[INNER] > 1;
+        let kinds = (0..along_k.min(2)).chain((along_k > 2).then(|| along_k - 1));
+        let mut kinds = kinds.chain(has_experts.then(|| along_k * counts[INNER] - 1));
         kinds.try_for_each(|index| self.lower_piece(piece, index))
     }
 
@@ -36,7 +43,7 @@ impl Lowering<'_> {
     pub fn sample(&mut self) -> Result<f64, Refusal> {
         let (piece, pieces) = self.pieces()?;
         if pieces == 1 {
-            return self.multiply(self.product, self.choice.policy, Place::WHOLE).map(|()| 1.0);
+            return self.whole().map(|()| 1.0);
         } else if pieces > 0 {
             self.lower_piece(piece, 0)?;
         }
@@ -51,11 +58,10 @@ impl Lowering<'_> {
         let Some(limits) = self.target.limits.filter(|_| !self.product.is_empty()) else {
             return Ok((whole, u32::from(!self.product.is_empty())));
         };
-        let sum_fits = |piece: &Axes<u32>| {
-            self.running_sum(piece).is_none_or(|sum| in_aligned_rows(sum).1 <= self.allowed)
-        };
+        let has_room = |piece: &Axes<u32>, sums| self.scratch(piece, sums) <= self.allowed;
         let cutter = Cutter {
             product: &self.product,
+            up: self.up.as_ref(),
             policy,
             slices: if let Split::Slices(slices) = self.choice.split { slices.max(1) } else { 1 },
             limits: piece_limits(limits, policy, self.launch),
@@ -63,7 +69,7 @@ impl Lowering<'_> {
                 .choice
                 .invariant
                 .then(|| whole[K].min(invariant_depth(limits, &self.launch.problem))),
-            sum_fits: &sum_fits,
+            has_room: &has_room,
         };
         let piece = cutter.piece_size().ok_or(match self.choice.invariant {
             true => Refusal::Rule("a matrix spans more than a binding along k, which an invariant plan can't cut for it"),
@@ -74,50 +80,28 @@ impl Lowering<'_> {
         if total > MOST_PIECES { Err(Refusal::TooLarge) } else { Ok((piece, total)) }
     }
 
-    /// Where k is cut, each piece adds to a running sum, and the last writes D. The sum has the
-    /// epilogue's type: it is D itself if D has that type, and else it has these lines in the
-    /// workspace.
-    fn running_sum(&self, piece: &Axes<u32>) -> Option<Layout> {
-        let (Policy { types, d, .. }, piece) = (self.choice.policy, piece.map(|it| it as usize));
-        let [rows, cols] = if d.along == Axis::N { [M, N] } else { [N, M] }.map(|axis| piece[axis]);
-        let batches = self.product.groups.map_or([piece[OUTER], piece[INNER]], |_| [1, 1]);
-        let lines = Layout::row_major(types.epilogue(), rows, cols).with_batches(batches, [0, 0]);
-        (types.d != types.epilogue()).then_some(lines)
-    }
-
-    /// Pieces are counted along k first.
+    /// Pieces are counted along k first, and then along any experts.
     fn lower_piece(&mut self, size: Axes<u32>, mut index: u32) -> Result<(), Refusal> {
-        let (whole, mut policy) = (extents(&self.product), self.choice.policy);
-        let mut ranges = whole.map(|extent| 0..extent);
-        for (axis, count) in piece_counts(whole, size).into_iter().enumerate().rev() {
-            let start = index % count * size[axis];
-            (ranges[axis], index) = (start..whole[axis].min(start + size[axis]), index / count);
+        let (whole, types) = (extents(&self.product), self.choice.policy.types);
+        let (mut ranges, counts) = (whole.map(|extent| 0..extent), piece_counts(whole, size));
+        let order =
+            if types.routing.is_some() { [K, INNER, N, M, OUTER] } else { [K, N, M, INNER, OUTER] };
+        for axis in order {
+            let start = index % counts[axis] * size[axis];
+            (ranges[axis], index) =
+                (start..whole[axis].min(start + size[axis]), index / counts[axis]);
         }
-        let mut piece = piece_at(&self.product, &policy.types, &ranges);
-        let place = Place { first_batch: ranges[INNER].start, ends_k: ranges[K].end == whole[K] };
-        self.used = 0;
-        if size[K] < whole[K] {
-            let (wide, by_elements) = (policy.types.epilogue(), Access::elements(policy.d.along));
-            let sum = match self.running_sum(&extents(&piece)) {
-                Some(lines) if policy.d.along == Axis::N => self.reserve_like(lines)?,
-                Some(lines) => self.reserve_like(lines)?.transposed(),
-                None => piece.d,
-            };
-            if ranges[K].start > 0 {
-                (piece.c, piece.beta) = (Some(sum), 1.0);
-                (policy.types.c, policy.c) = (Some(wide), by_elements);
-            }
-            if !place.ends_k {
-                let early = piece.extras.iter().filter(|(slot, _)| slot.role() != Role::Term);
-                (piece.d, piece.extras) = (sum, early.map(|(slot, &it)| (slot, it)).collect());
-            }
-            if !place.ends_k && policy.types.d != wide {
-                (policy.types.d, policy.d) = (wide, by_elements);
-            }
-        }
-        self.multiply(piece, policy, place)?;
+        let ends = |axis: usize| ranges[axis].end == whole[axis];
+        let piece = Piece {
+            place: Place { first_batch: ranges[INNER].start, ends_k: ends(K) },
+            starts_k: ranges[K].start == 0,
+            ends_experts: ends(INNER),
+            first_column: ranges[N].start,
+        };
+        let cut = |product: &_| piece_at(product, &types, &ranges);
+        self.piece(cut(&self.product), self.up.as_ref().map(cut), &piece)?;
         // A smaller launch may be cut less, so a plan has room for the copies of whole inputs.
-        let counts = piece_counts(whole, size).map(u64::from);
+        let counts = counts.map(u64::from);
         let shares = [M, N].map(|axis| counts[OUTER] * counts[INNER] * counts[axis] * counts[K]);
         let more =
             self.converted.into_iter().zip(shares).map(|(bytes, shares)| bytes * (shares - 1));
@@ -127,7 +111,7 @@ impl Lowering<'_> {
 }
 
 /// The most k in a piece of an invariant product. It depends on B alone, whose part must fit a binding.
-fn invariant_depth(limits: DispatchLimits, problem: &Problem) -> u32 {
+pub(crate) fn invariant_depth(limits: DispatchLimits, problem: &Problem) -> u32 {
     // So many for four of the largest tiles are one dispatch's work. Software Vulkan also ends
     // a thread after 2¹⁶ turns of its loops. An integer instruction takes four k at once.
     let most = (limits.work >> 16).clamp(CHUNK.into(), 1 << 16)
@@ -155,10 +139,15 @@ fn piece_limits(
     launch: &Launch<Region>,
 ) -> DispatchLimits {
     let sharers = if policy.aliasing == Aliasing::Any { sharers(&limits, launch) } else { 1 };
-    DispatchLimits {
-        binding_bytes: limits.binding_bytes / sharers,
-        work: limits.work / policy.work_per_multiply_add(),
-        ..limits
+    let binding_bytes = limits.binding_bytes / sharers;
+    match launch.problem.operation() {
+        Operation::Product => DispatchLimits {
+            binding_bytes,
+            work: limits.work / policy.work_per_multiply_add(),
+            ..limits
+        },
+        // A block takes as many runs as need be, and a binding's worth takes no time.
+        _ => DispatchLimits { binding_bytes, work: u64::MAX, blocks: u32::MAX, ..limits },
     }
 }
 

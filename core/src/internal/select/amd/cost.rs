@@ -33,7 +33,7 @@ pub(super) fn microseconds(
     let (partition, tile) = (tiled.partition, policy.tile);
     let (steps, blocks) = match partition.tail() {
         0 => (partition.k_tiles, tiled.tiles() as f64),
-        _ => (partition.share, partition.units.into()),
+        _ => (partition.share, tiled.busy_units() as f64),
     };
     let gathers = [policy.a, policy.b].iter().filter(|it| it.vector_bytes.is_none()).count() as f64;
     let arithmetic = (decode_instructions(policy, fit) + group_instructions(policy, fit))

@@ -1,10 +1,11 @@
 //! Hopper's kernels: a TMA producer feeds `wgmma` consumers.
 
 use super::{NARROW, RESERVED_SMEM, instruction, packed_stage, scales_sums, vectors};
+use crate::internal::epilogue::Gating;
 use crate::internal::index::{Axis, Shape};
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::operands::Slot;
-use crate::internal::policy::{Access, Aliasing, Mainloop, Placed, Policy};
+use crate::internal::policy::{Access, Aliasing, Input, Mainloop, Placed, Policy};
 use crate::internal::select::Operands;
 use crate::internal::smem::{BANK_LINE_BYTES, Smem, SmemTile, VECTOR_BYTES};
 use crate::internal::specialised::{Inbox, PANEL_COLUMNS, Specialised};
@@ -69,7 +70,10 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     };
     for &(schedule, m, widths) in tiles {
         // A row of a staging buffer is at least a vector.
-        for &n in widths.iter().filter(|&n| n * types.d.size() >= VECTOR_BYTES) {
+        let least_bytes =
+            VECTOR_BYTES * if types.gating == Some(Gating::Twice) { 2 } else { types.sides(1) };
+        let has_vectors = |n: &&u32| (*n * types.d.size()).is_multiple_of(least_bytes);
+        for &n in widths.iter().chain(more_widths(&types, schedule, m)).filter(has_vectors) {
             let (alone, own) = policy(target, operands, wgmma, schedule, m, n);
             if has_registers(&alone, own) && suits_scales(&alone) {
                 // Larger clusters would leave some multiprocessors of each GPC without a block.
@@ -97,6 +101,36 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
         policies.extend(widths.iter().map(small).filter(fits).map(|it| it.0).filter(suits_scales));
     }
     policies
+}
+
+/// More for dense experts, whose pairs lie along n. A tile that is a little wider than the mean saves most groups a second.
+fn more_widths(types: &Types, schedule: Schedule, m: u32) -> &'static [u32] {
+    match (schedule, m) {
+        _ if !types.transposed || types.weights.is_some() || types.quantised.is_some() => &[],
+        (Schedule::Cooperative, 256) if types.scatters() => &[144],
+        (Schedule::Pingpong, 128) if types.scatters() => &[144, 96, 64, 48, 32, 16],
+        (Schedule::Pingpong, 128) if types.gate().is_some() => &[64, 32, 16],
+        _ => &[],
+    }
+}
+
+/// Whether each thread has sums of B and of UP for the same elements. A stage has those as its two halves.
+pub(super) fn has_both_sides(
+    policy @ Policy { types, wave_tile, .. }: &Policy,
+    own: Specialised,
+) -> bool {
+    /// The lines after which a swizzle repeats.
+    const SWIZZLED: u32 = 8;
+    let operand = usize::from(!types.transposed);
+    let Input { stage, packing, .. } = policy.input(operand);
+    let is_paired = match (operand, packing) {
+        (1, _) => !policy.joins() || Inbox::new([policy.tile.m, policy.tile.n]).vectors > 1,
+        // A lane reads the rows of its fragments where it likes.
+        (_, Some(_)) => own.cluster[1] == 1,
+        _ => wave_tile.m == 2 * policy.instruction.shape.m,
+    };
+    let whole = if stage.k_major { SWIZZLED * own.cluster[1 - operand] } else { stage.pitch() };
+    is_paired && stage.rows.is_multiple_of(2 * whole)
 }
 
 /// Whether a consumer can hold its sums. With promotion, one instruction's need registers beside the accumulators.
@@ -160,7 +194,8 @@ fn policy(
         || types.quantised.is_some()
         || (is_narrow && packing.is_some_and(|it| scales_sums(it, wgmma)));
     // Under `pingpong` the other consumer covers for a slow store, and promotion leaves no registers.
-    let holds = schedule == Schedule::Cooperative && !promotes && pairs == 1;
+    let holds =
+        schedule == Schedule::Cooperative && !promotes && pairs == 1 && !types.gates_weights();
     let held_registers = if holds { spare_registers(&types, wgmma, wave_tile) } else { 0 };
     // On an H100 turns take a ninth off a split product, and slow down those of fp8.
     let takes_turns = types.split && packing.is_none() && schedule == Schedule::Cooperative;
@@ -185,7 +220,7 @@ fn policy(
         vector_bytes: VECTOR_BYTES,
     };
     let stage_a = packing.map_or(stage(types.a, m, a), |packing| packed_stage(packing, m, depth));
-    let (staging, inbox) = (staging_buffer(operands, n), Inbox::new([m, n]));
+    let (staging, inbox) = (staging_buffer(operands, n / types.sides(1)), Inbox::new([m, n]));
     let (staging, barriers) = match joins {
         true => (inbox.staging(types.accumulator), inbox.barriers()),
         false => (Some(own.staging(staging, staging.rows * n * types.accumulator.size())), 0),
@@ -226,7 +261,7 @@ fn policy(
         a,
         b,
         c: operands.access_or_elements(operands.c, pair(operands.c)),
-        d: match joins {
+        d: match joins || types.gates_weights() {
             true => operands.access_or_elements(operands.d, pair(operands.d)),
             // The kernel stores through TMA in the launches where D allows it.
             false => Access::elements(operands.d.major()),
@@ -250,7 +285,8 @@ fn staging_buffer(operands: &Operands, tile_n: u32) -> SmemTile {
     let dtype = operands.types.d;
     let bytes = 1 << ((tile_n * dtype.size()) | BANK_LINE_BYTES).trailing_zeros();
     // Weights make a kernel swap its operands, which transposes D. `stmatrix` undoes that for 16 bits.
-    let swaps = operands.types.weights.is_some() || operands.types.quantised.is_some();
+    let Types { weights, quantised, gating, routing, .. } = operands.types;
+    let swaps = weights.is_some() || quantised.is_some() || gating.is_some() || routing.is_some();
     let transposes = swaps && dtype.size() == 2 && operands.d.major() == Axis::M;
     let layout =
         if bytes > VECTOR_BYTES || transposes { SmemLayout::Xor } else { SmemLayout::Plain };

@@ -13,7 +13,7 @@ use crate::internal::index::Axis;
 use crate::internal::instruction::{Family, Instruction};
 use crate::internal::packing::{Packing, Shift};
 use crate::internal::plan::{Kernel, Pass};
-use crate::internal::policy::{Access, Placed, Policy};
+use crate::internal::policy::{Access, Decoding, Mainloop, Placed, Policy};
 use crate::internal::quantise;
 use crate::internal::smem::{SmemTile, VECTOR_BYTES};
 use crate::internal::target::{Sm, Target};
@@ -39,6 +39,17 @@ impl Catalogue for Sm {
         let types = quantise::by_rows(operands.types).unwrap_or(operands.types);
         let operands = &Operands { types, ..*operands };
         [hopper::policies(target, operands), tiled::of_bytes(target, operands)].concat()
+    }
+
+    fn fused(&self, policy: Policy) -> Option<Policy> {
+        match policy.mainloop {
+            Mainloop::Specialised(own) => hopper::has_both_sides(&policy, own).then_some(policy),
+            // Only here does a lane hold neighbours along m.
+            Mainloop::Stepped { decoding, .. } if decoding != Decoding::IntoStages => {
+                policy.with_neighbours_paired()
+            }
+            _ => policy.with_neighbours_paired().filter(|_| !policy.types.transposed),
+        }
     }
 
     fn model(&self) -> Model {

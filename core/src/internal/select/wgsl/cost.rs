@@ -7,6 +7,7 @@ use super::coefficients::Coefficients;
 use super::occupancy::{registers, resident, unrolls_stores};
 use crate::internal::index::Axis;
 use crate::internal::instruction::Family;
+use crate::internal::operands::Slot;
 use crate::internal::packing::{Packing, VECTOR_BYTES};
 use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Input, Policy};
@@ -62,9 +63,9 @@ pub(super) fn microseconds(
         }
         (Kernel::Product(policy), Task::Multiply(tiled)) => {
             let (job, product) = (Job { target, fit, policy, tiled }, &tiled.product);
-            let traffic = bytes(product.a.layout) * job.waste(0)
-                + bytes(product.b.layout) * job.waste(1)
-                + bytes(product.d.layout)
+            let traffic = product.bytes_of(Slot::A) * job.waste(0)
+                + product.bytes_of(Slot::B) * job.waste(1)
+                + product.bytes_of(Slot::D)
                 + fit.partial_traffic * slots(&Reduce::of(policy), tiled);
             // Spills get dearer with each register that is missing.
             let spills =
@@ -72,7 +73,7 @@ pub(super) fn microseconds(
             // Neither hides the other perfectly.
             fit.dispatch_us + (job.cycles() * spills / megahertz).hypot(traffic / bytes_per_us)
         }
-        (_, Task::Multiply(_)) => 0.0,
+        _ => 0.0,
     }
 }
 
@@ -121,7 +122,7 @@ impl Job<'_> {
     /// The share of the tiles that lies inside the product, along m, n and k. Loads past an edge
     /// repeat an address, and nothing is stored there.
     fn filled(&self) -> [f64; 3] {
-        let (size, tile) = (self.tiled.product.size(), self.policy.tile);
+        let (size, tile) = (self.tiled.product.typical().1, self.policy.output_tile());
         let share = |size: u32, tile: u32| {
             f64::from(size) / f64::from(size.div_ceil(tile)) / f64::from(tile)
         };
@@ -149,7 +150,7 @@ impl Job<'_> {
         let (Self { target, fit, policy, tiled }, partition) = (self, self.tiled.partition);
         let (steps, blocks) = match partition.tail() {
             0 => (partition.k_tiles, tiled.tiles() as u32),
-            _ => (partition.share, partition.units),
+            _ => (partition.share, tiled.busy_units() as u32),
         };
         let steps = f64::from(steps);
         let ([busy, alone], [ends, ends_wait]) =
@@ -220,8 +221,8 @@ impl Job<'_> {
         let busy = slowest([issuing, fetched / rate], 4).max(fetched / MOST_CACHE_BYTES);
 
         // Each byte comes from memory once, and from the cache after that.
-        let once = bytes(tiled.product.a.layout) + bytes(tiled.product.b.layout);
-        let readers_of_a = tiled.product.size().n.div_ceil(policy.tile.n).max(1);
+        let once = tiled.product.bytes_of(Slot::A) + tiled.product.bytes_of(Slot::B);
+        let readers_of_a = tiled.product.size().n.div_ceil(policy.output_tile().n).max(1);
         let missed_rows = f64::from(policy.tile.m) / f64::from(readers_of_a);
         let of_matrices =
             if policy.loads_in_bursts() { fit.burst_latency } else { fit.matrix_latency };

@@ -63,6 +63,8 @@ impl Catalogue for Wgsl {
 fn for_any_launch(policy: Policy) -> Policy {
     // With a C, the one kernel also serves the later pieces of a product whose k is cut.
     let types = Types { c: policy.types.c.or(Some(policy.types.epilogue())), ..policy.types };
+    // A gated kernel may need that binding.
+    let types = if types.gating.is_some() { policy.types } else { types };
     let output = Access::elements(Axis::N);
     Policy { types, c: output, d: output, aliasing: Aliasing::Any, ..policy }
 }

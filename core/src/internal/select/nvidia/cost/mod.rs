@@ -52,7 +52,7 @@ pub(super) fn microseconds(
                 + fit.reduce_block_us * f64::from(pass.blocks)
                 + fit.reduce_traffic * slots * slot_bytes(reduce, tiled) / bytes_per_us
         }
-        (_, Task::Multiply(_)) => 0.0,
+        _ => 0.0,
     }
 }
 

@@ -119,10 +119,12 @@ impl Loads {
         let (products, size) = tiled.product.typical();
         let (products, clusters) = (products as f64, f64::from(clusters));
         let elements = products * f64::from([size.m, size.n][operand]) * f64::from(size.k);
+        let elements = elements * f64::from(policy.types.sides(operand));
 
+        let box_cycles = fit.box_cycles * f64::from(policy.types.sides(operand));
         let (lines, element_bytes) = if let Some(packing) = input.packing {
             // Its codes and its records.
-            self.issue_cycles += 2.0 * fit.box_cycles;
+            self.issue_cycles += 2.0 * box_cycles;
             (
                 f64::from(tile.size() / BANK_LINE_BYTES / sharers) * filled,
                 packing.bytes_per_weight(),
@@ -138,7 +140,7 @@ impl Loads {
             let straddling = f64::from(tile.pitch_bytes().saturating_sub(alignment))
                 / f64::from(BANK_LINE_BYTES);
             let is_clipped = !tile.k_major && !(matrix.cols() as u32).is_multiple_of(tile.pitch());
-            self.issue_cycles += fit.box_cycles * f64::from(tile.slabs())
+            self.issue_cycles += box_cycles * f64::from(tile.slabs())
                 + when(alignment < SECTOR_BYTES, fit.unaligned_line_cycles * lines);
             self.multicast_lines += lines * f64::from(sharers - 1);
             self.clipped_lines += when(is_clipped, products * matrix.rows() as f64 * clusters);

@@ -38,7 +38,8 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     let epilogue = joining + job.elements() * (job.per_element() + storing);
 
     // The blocks that groups leave without a tile end at once.
-    let blocks = if tiled.product.groups.is_some() { tiled.tiles() as f64 } else { blocks.into() };
+    let blocks =
+        if tiled.product.groups.is_some() { tiled.busy_units() as f64 } else { blocks.into() };
     let per_unit = (blocks / job.units()).ceil();
     let rounds = (per_unit / f64::from(policy.blocks_per_unit)).ceil();
     let busy = per_unit * (steps * step + epilogue);
