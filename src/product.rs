@@ -1,5 +1,6 @@
 //! A product of bytes on the host, and its way to a device.
 
+use anygemm_core::internal::Operation;
 use anygemm_core::internal::launch::Slot;
 use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan as CorePlan;
@@ -38,7 +39,9 @@ impl Uploaded {
 impl HostProduct<'_> {
     /// `device`, or the CPU if `device` lacks the types and may fall back.
     pub async fn device(&self, device: &Device) -> Result<Device> {
-        let general = device.engine().target().map(|target| select::general(target, &self.problem));
+        let target =
+            device.engine().target().filter(|_| self.problem.operation() == Operation::Product);
+        let general = target.map(|target| select::general(target, &self.problem));
         match general {
             Some(Err(Error::Unsupported(why)))
                 if device.may_fall_back() && cfg!(feature = "cpu") =>

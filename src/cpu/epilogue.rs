@@ -18,7 +18,7 @@ pub(super) const TERMS: [Slot; 4] = [Slot::C, Slot::Bias, Slot::ScaleA, Slot::Sc
 pub(super) const RUN: usize = 16;
 
 /// A type in which the epilogue computes.
-pub(super) trait Number: Real + Default {
+pub(super) trait Number: Real + Default + bytemuck::Pod {
     fn to_f64(self) -> f64;
 
     #[inline]
@@ -56,27 +56,47 @@ impl<'a, N: Number> Epilogue<'a, N> {
         Self { types, scalars: scalars.map(Run::splat), terms }
     }
 
-    /// Turns the sums of some columns of a row into elements of D. Both are padded to whole runs.
-    pub fn finish(&self, row: usize, cols: &Range<usize>, sums: &[N], to: &mut [u8]) {
+    /// Turns the sums of some columns of a row into elements of D. All are padded to whole runs.
+    pub fn finish(
+        &self,
+        row: usize,
+        cols: &Range<usize>,
+        sums: &[N],
+        ups: Option<&[N]>,
+        to: &mut [u8],
+    ) {
         let size = self.types.d.size() as usize;
         for (index, cols) in cut(cols, RUN).enumerate() {
-            let read = |slot| {
-                let term =
-                    TERMS.iter().position(|&it| it == slot).and_then(|at| self.terms[at].as_ref());
-                term.map_or(Run::splat(0.0), |term| Run::load(term, row, &cols))
-            };
-            let result = self.types.result(Run(sums.as_chunks().0[index]), self.scalars, read);
+            let result = self.result(row, &cols, sums.as_chunks().0[index]);
+            let result = ups.map_or(result, |ups| result * Run(ups.as_chunks().0[index]));
             result.store(self.types.d, &mut to[index * RUN * size..]);
         }
+    }
+
+    /// The same, without rounding.
+    pub fn keep(&self, row: usize, cols: &Range<usize>, sums: &[N], to: &mut [N]) {
+        for (index, cols) in cut(cols, RUN).enumerate() {
+            to.as_chunks_mut().0[index] = self.result(row, &cols, sums.as_chunks().0[index]).0;
+        }
+    }
+
+    #[inline(always)]
+    fn result(&self, row: usize, cols: &Range<usize>, sums: [N; RUN]) -> Run<N> {
+        let read = |slot| {
+            let term =
+                TERMS.iter().position(|&it| it == slot).and_then(|at| self.terms[at].as_ref());
+            term.map_or(Run::splat(0.0), |term| Run::load(term, row, cols))
+        };
+        self.types.result(Run(sums), self.scalars, read)
     }
 }
 
 #[derive(Clone, Copy)]
-struct Run<N>([N; RUN]);
+pub(super) struct Run<N>([N; RUN]);
 
 impl<N: Number> Run<N> {
     #[inline]
-    fn splat(value: f64) -> Self {
+    pub fn splat(value: f64) -> Self {
         Self([N::from_f64(value); RUN])
     }
 
@@ -87,7 +107,7 @@ impl<N: Number> Run<N> {
         run
     }
 
-    fn load(term: &Elements<'_>, row: usize, cols: &Range<usize>) -> Self {
+    pub fn load(term: &Elements<'_>, row: usize, cols: &Range<usize>) -> Self {
         let layout = &term.layout;
         if layout.cols() == 1 {
             return Self::splat(term.at(row, 0));
@@ -121,7 +141,7 @@ impl<N: Number> Run<N> {
 
     /// Rounds it into the start of `to`.
     #[inline]
-    fn store(self, dtype: DType, to: &mut [u8]) {
+    pub fn store(self, dtype: DType, to: &mut [u8]) {
         let floats = || self.0.map(|it| it.to_f64() as f32);
         match dtype {
             DType::F32 => copy_to(&floats(), to),

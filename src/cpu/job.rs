@@ -48,6 +48,8 @@ pub(super) struct Job<'a> {
     group_ends: Option<Vec<usize>>,
     swapped: bool,
     pub types: Types,
+    /// Those of UP's product, if it is gated.
+    pub of_up: Option<Types>,
     pub decoder: Option<Decoder>,
     /// Zero if A and B aren't read. Then alpha is too.
     pub k: usize,
@@ -58,18 +60,16 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(call: HostProduct<'a>, d: &'a mut [u8]) -> Result<Self> {
         let HostProduct { problem, alpha, beta, mut inputs } = call;
-        let offsets = problem.offsets().map(|layout| Elements {
-            bytes: inputs.get(Slot::Offsets).copied().unwrap_or(d),
-            layout,
-        });
+        let offsets = Elements::of(&call, Slot::Offsets, d);
         let group_ends = offsets.map(|it| group_ends(it, problem.m())).transpose()?;
         let (k, alpha) =
             if alpha == 0.0 || problem.k() == 0 { (0, 0.0) } else { (problem.k(), alpha) };
-        let used = problem.matrices().filter(|&(slot, _)| match (slot, slot.role()) {
-            (Slot::A | Slot::B, _) | (_, Role::Scale(_)) => k > 0,
-            (Slot::C, _) => beta != 0.0,
-            (_, role) => role != Role::Indices,
-        });
+        let used =
+            problem.matrices().filter(|&(slot, _)| match (slot.like(), slot.like().role()) {
+                (Slot::A | Slot::B, _) | (_, Role::Scale(_)) => k > 0,
+                (Slot::C, _) => beta != 0.0,
+                (_, role) => role != Role::Indices,
+            });
         let mut layouts: Slots<_> = used.map(|(slot, &layout)| (slot, layout)).collect();
         let types = problem.types();
         let swapped =
@@ -87,6 +87,7 @@ impl<'a> Job<'a> {
             group_ends,
             swapped,
             types,
+            of_up: types.gating.map(|_| types.of_up()),
             decoder: types.weights.map(|(packing, _)| Decoder::new(packing)),
             k,
             scalars: [alpha, beta],
@@ -120,6 +121,15 @@ impl<'a> Job<'a> {
         products.try_for_each_init(Scratches::default, compute)
     }
 
+    /// The slot in which UP's product finds what B's has in this one.
+    pub fn twin(&self, slot: Slot) -> Slot {
+        match (slot, self.swapped) {
+            (Slot::A, true) => Slot::Up,
+            (Slot::B, true) => slot,
+            _ => self.types.twin(slot),
+        }
+    }
+
     pub fn write_d(&self) -> RwLockWriteGuard<'_, &'a mut [u8]> {
         self.d.write().unwrap_or_else(PoisonError::into_inner)
     }
@@ -131,7 +141,8 @@ impl<'a> Job<'a> {
     /// Of one product of a batch, or of all the groups.
     fn work_of_product(&self) -> u64 {
         let d = &self.layouts[Slot::D];
-        work(d.rows(), d.cols(), self.k).saturating_add(WORK_OF_PRODUCT)
+        let sides = 1 + u64::from(self.of_up.is_some());
+        work(d.rows(), d.cols(), self.k).saturating_mul(sides).saturating_add(WORK_OF_PRODUCT)
     }
 }
 
@@ -206,7 +217,7 @@ impl<'j, 'a> Product<'j, 'a> {
             let start = self.ranges[axis].start + place[axis] * self.tile[axis];
             start..self.ranges[axis].end.min(start + self.tile[axis])
         };
-        Tile { product: self, rows: range(0), cols: range(1) }
+        Tile { product: self, rows: range(0), cols: range(1), of_up: None }
     }
 
     fn in_turn(&self, scratches: &mut Scratches) -> Result<()> {

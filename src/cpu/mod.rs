@@ -5,12 +5,15 @@ mod epilogue;
 mod job;
 mod mainloop;
 mod memory;
+mod moves;
+mod routes;
 mod scratch;
 mod tile;
 mod workers;
 
 use std::time::Instant;
 
+use anygemm_core::internal::Operation;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan;
@@ -99,7 +102,9 @@ impl Engine for Cpu {
         let (held, mut d) = hold(launch.all_buffers().copied(), launch.buffers[Slot::D]);
         let apart = |(slot, _)| Some((slot, held.bytes(launch.buffer(slot))?));
         let inputs = problem.matrices().filter_map(apart).collect();
-        self.workers.compute(&Job::new(HostProduct { problem, alpha, beta, inputs }, &mut d)?)
+        carry_out(&HostProduct { problem, alpha, beta, inputs }, &mut d, |job| {
+            self.workers.compute(job)
+        })
     }
 
     fn finish(&self) -> Pending<'_, ()> {
@@ -129,8 +134,26 @@ pub(crate) fn compute(product: &HostProduct<'_>, d: &mut [u8]) -> Result<()> {
     };
     let buffers: Slots<_> = inputs.with(Slot::D, d).iter().map(region).collect();
     Launch { problem, alpha, beta, buffers, workspace: None }.validate(&problem, 0)?;
-    let job = Job::new(*product, d)?;
-    if job.is_worth_sharing() { job.in_parallel() } else { job.in_turn() }
+    carry_out(
+        product,
+        d,
+        |job| if job.is_worth_sharing() { job.in_parallel() } else { job.in_turn() },
+    )
+}
+
+/// Computes a valid call. An input that has no bytes lies in `d`, and `run` chooses the threads of a product.
+fn carry_out(
+    call: &HostProduct<'_>,
+    d: &mut [u8],
+    run: impl FnOnce(&Job<'_>) -> Result<()>,
+) -> Result<()> {
+    match call.problem.operation() {
+        _ if call.problem.d().is_empty() => Ok(()),
+        Operation::Lookup => moves::lookup(call, d),
+        Operation::Copy => moves::copy(call, d),
+        Operation::Product if call.problem.routes().is_some() => routes::compute(call, d, run),
+        Operation::Product => run(&Job::new(*call, d)?),
+    }
 }
 
 /// Copies the elements of a matrix on the host to those that have `layout` in a buffer of the CPU.

@@ -4,15 +4,15 @@ use std::num::Wrapping;
 use std::ops::Range;
 
 use anygemm_core::internal::launch::Slot;
-use anygemm_core::internal::types::SCALE_BLOCK;
+use anygemm_core::internal::types::{SCALE_BLOCK, Types};
 
-use super::elements::{block, cut};
+use super::elements::{block, cut, place};
 use super::epilogue::{Epilogue, Number, RUN, TERMS};
 use super::job::Product;
 use super::mainloop::{Float, MOST_PANEL_WIDTH, Mainloop, Stages};
 use super::scratch::Scratch;
 
-use crate::{DType, Layout, Result};
+use crate::{DType, Result};
 
 /// The most k of one mainloop, which holds D's buffer if A or B lies there.
 const FLOAT_DEPTH: usize = 4096;
@@ -25,6 +25,13 @@ pub(super) struct Scratches {
     sums: Scratch,
     /// Where sums are promoted to, if they are scaled by blocks or are integers.
     totals: Scratch,
+    outputs: Outputs,
+}
+
+#[derive(Default)]
+struct Outputs {
+    /// UP's product, in the epilogue's type and with the pitch of the sums.
+    ups: Scratch,
     results: Scratch,
 }
 
@@ -32,32 +39,47 @@ pub(super) struct Tile<'p, 'a> {
     pub product: &'p Product<'p, 'a>,
     pub rows: Range<usize>,
     pub cols: Range<usize>,
+    /// The types of UP's product, while the tile computes that and not B's.
+    pub of_up: Option<&'p Types>,
 }
 
 impl Tile<'_, '_> {
     pub fn compute(&self, scratches: &mut Scratches) -> Result<()> {
-        let Scratches { stages, sums, totals, results } = scratches;
+        if let of_up @ Some(_) = self.product.job.of_up.as_ref() {
+            let (rows, cols) = (self.rows.clone(), self.cols.clone());
+            Tile { of_up, rows, cols, ..*self }.compute_side(scratches)?;
+        }
+        self.compute_side(scratches)
+    }
+
+    /// Where this side of a gate finds its operands.
+    fn slots<const N: usize>(&self, of_b: [Slot; N]) -> [Slot; N] {
+        self.of_up.map_or(of_b, |_| of_b.map(|slot| self.product.job.twin(slot)))
+    }
+
+    fn compute_side(&self, scratches: &mut Scratches) -> Result<()> {
+        let Scratches { stages, sums, totals, outputs } = scratches;
         let (job, count) = (self.product.job, self.rows.len() * self.pitch());
         match job.types.accumulator {
-            DType::F64 => self.finish(self.floats::<f64>(sums.zeros(count)?, stages)?, results),
+            DType::F64 => self.finish(self.floats::<f64>(sums.zeros(count)?, stages)?, outputs),
             DType::I32 => {
                 let (sums, totals) = (sums.zeros(count)?, totals.zeros(count)?);
                 self.integers(sums, totals, stages)?;
                 if job.types.epilogue() == DType::I32 {
-                    return self.finish(totals, results);
+                    return self.finish(totals, outputs);
                 }
                 sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum = total.0 as f32);
-                self.finish(sums, results)
+                self.finish(sums, outputs)
             }
             _ if job.types.scale_blocks.is_some() => {
                 let (sums, totals) = (sums.zeros(count)?, totals.zeros(count)?);
                 self.scaled_blocks(sums, totals, stages)?;
-                self.finish(totals, results)
+                self.finish(totals, outputs)
             }
             _ => {
                 let sums = self.floats::<f32>(sums.zeros(count)?, stages)?;
                 self.apply_outer_scales(sums);
-                self.finish(sums, results)
+                self.finish(sums, outputs)
             }
         }
     }
@@ -70,7 +92,7 @@ impl Tile<'_, '_> {
 
     /// Adds the products of some `k` to the sums.
     fn add<T: Float>(&self, k: Range<usize>, sums: &mut [T], stages: &mut Stages) -> Result<()> {
-        self.product.reading([Slot::A, Slot::B], |&operands| {
+        self.product.reading(self.slots([Slot::A, Slot::B]), |&operands| {
             let [a, b] = operands.map(|it| it.expect("A and B are read unless k is zero"));
             let (rows, cols, pitch) = (self.rows.clone(), self.cols.clone(), self.pitch());
             let decoder = self.product.job.decoder.as_ref();
@@ -108,7 +130,7 @@ impl Tile<'_, '_> {
         let (block, pitch) = (SCALE_BLOCK as usize, self.pitch());
         for (step, k) in cut(&(0..self.product.job.k), block).enumerate() {
             self.add(k, sums, stages)?;
-            self.product.reading([Slot::ScaleA, Slot::ScaleB], |scales| {
+            self.product.reading(self.slots([Slot::ScaleA, Slot::ScaleB]), |scales| {
                 let [of_a, of_b] = scales.map(|it| it.expect("A and B both have block scales"));
                 // A tile starts at a multiple of the panel's width, so a panel has one scale.
                 for cols in cut(&self.cols, MOST_PANEL_WIDTH) {
@@ -129,7 +151,7 @@ impl Tile<'_, '_> {
 
     fn apply_outer_scales(&self, sums: &mut [f32]) {
         let Some(decoder) = &self.product.job.decoder else { return };
-        self.product.reading([Slot::B], |[weights]| {
+        self.product.reading(self.slots([Slot::B]), |[weights]| {
             let Some(scales) = weights.and_then(|it| decoder.outer_scales(it)) else { return };
             for sums in sums.chunks_mut(self.pitch()) {
                 for (sum, col) in sums.iter_mut().zip(self.cols.clone()) {
@@ -140,39 +162,32 @@ impl Tile<'_, '_> {
     }
 
     /// Runs the epilogue, and holds D's buffer only to copy the results there.
-    fn finish<N: Number>(&self, sums: &[N], results: &mut Scratch) -> Result<()> {
-        let Self { product, rows, cols } = self;
-        let (types, scalars) = (&product.job.types, product.job.scalars);
+    fn finish<N: Number>(&self, sums: &[N], outputs: &mut Outputs) -> Result<()> {
+        let (Self { product, rows, cols, .. }, Outputs { ups, results }) = (self, outputs);
+        let (types, scalars, pitch) = (&product.job.types, product.job.scalars, self.pitch());
+        let ups = types.gating.map(|_| ups.take::<N>(sums.len())).transpose()?;
+        if let Some(types) = self.of_up {
+            let ups = ups.expect("the product is gated").chunks_mut(pitch);
+            product.reading(self.slots(TERMS), |terms| {
+                let epilogue = Epilogue::new(types, scalars, terms);
+                for ((row, sums), ups) in rows.clone().zip(sums.chunks(pitch)).zip(ups) {
+                    epilogue.keep(row, cols, sums, ups);
+                }
+            });
+            return Ok(());
+        }
 
         let row_bytes = cols.len() * types.d.size() as usize;
         let results = results.take(rows.len() * row_bytes + RUN * size_of::<f64>())?;
         product.reading(TERMS, |terms| {
-            let (epilogue, pitch) = (Epilogue::new(types, scalars, terms), self.pitch());
+            let epilogue = Epilogue::new(types, scalars, terms);
             for (at, row) in rows.clone().enumerate() {
-                epilogue.finish(row, cols, &sums[at * pitch..], &mut results[at * row_bytes..]);
+                let (ups, to) = (ups.as_ref().map(|it| &it[at * pitch..]), at * row_bytes);
+                epilogue.finish(row, cols, &sums[at * pitch..], ups, &mut results[to..]);
             }
         });
         let sink = block(product.layout(Slot::D).expect("D is written"), rows, cols);
-        let mut d = product.job.write_d();
-        match sink.dtype().size() {
-            1 => place::<1>(results, &mut d, sink),
-            2 => place::<2>(results, &mut d, sink),
-            4 => place::<4>(results, &mut d, sink),
-            _ => place::<8>(results, &mut d, sink),
-        }
+        place(results, &mut product.job.write_d(), sink);
         Ok(())
-    }
-}
-
-/// Copies gapless rows of elements of `SIZE` bytes to the block `sink` of `d`.
-fn place<const SIZE: usize>(results: &[u8], d: &mut [u8], sink: Layout) {
-    let (results, d) = (results.as_chunks::<SIZE>().0, d.as_chunks_mut().0);
-    for row in 0..sink.rows() {
-        let results = &results[row * sink.cols()..][..sink.cols()];
-        if sink.col_stride() == 1 {
-            d[sink.index(row, 0) as usize..][..results.len()].copy_from_slice(results);
-        } else {
-            results.iter().enumerate().for_each(|(col, &it)| d[sink.index(row, col) as usize] = it);
-        }
     }
 }
