@@ -35,18 +35,13 @@ impl Buffer {
     /// Writes `data` at byte `offset`, after all that was queued. The range starts at a multiple of
     /// 4, and ends at one or at the end of the buffer: WebGPU writes whole words.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.check_write(offset, data.len() as u64)?;
-        self.device.engine().write(&self.handle, offset, data)
-    }
-
-    pub(crate) fn check_write(&self, offset: u64, bytes: u64) -> Result<()> {
-        let end = self.end_of(offset, bytes)?;
+        let end = self.end_of(offset, data.len() as u64)?;
         if !offset.is_multiple_of(4) || !(end.is_multiple_of(4) || end == self.bytes) {
             return Err(Error::InvalidArgument(format!(
                 "bytes {offset}..{end} can't be written: they aren't whole 32-bit words"
             )));
         }
-        Ok(())
+        self.device.engine().write(&self.handle, offset, data)
     }
 
     /// Waits for all that was queued, and fills `data` from byte `offset`.

@@ -1,5 +1,5 @@
 //! Matrix multiplication for every GPU: `D = activation(alpha · A·B + beta · C + bias)`, with A
-//! m×k and B k×n. Products may be batched or grouped, and B may be quantised or 2:4 sparse.
+//! m×k and B k×n. Products may be batched, grouped, gated or routed, and B may be quantised or 2:4 sparse.
 //!
 //! # One call
 //!
@@ -64,6 +64,7 @@ mod engine;
 pub mod hip;
 mod host;
 mod matmul;
+mod moves;
 mod plan;
 mod product;
 #[cfg(any(feature = "cuda", feature = "hip"))]

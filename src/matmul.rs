@@ -134,6 +134,33 @@ impl<'a> Matmul<'a> {
         Self { inputs: self.inputs.with(Slot::Offsets, offsets), ..self }
     }
 
+    /// Multiplies each element, after its activation, by that of `alpha · A·UP`. UP is like B: see
+    /// [`Problem::with_up`].
+    pub fn gate_by(self, up: impl Operand<'a>) -> Self {
+        self.with(Slot::Up, up)
+    }
+
+    /// Adds a bias to UP's product.
+    pub fn up_bias<T: Element>(self, bias: impl Into<MatrixView<'a, T>>) -> Self {
+        self.with(Slot::UpBias, bias.into())
+    }
+
+    /// Scales UP as B is scaled: as a whole, by columns, or by blocks.
+    pub fn up_scale(self, scale: impl Into<MatrixView<'a, f32>>) -> Self {
+        self.with(Slot::UpScale, scale.into())
+    }
+
+    /// Multiplies each row by t of B's matrices, which m×t `routes` of i32 or i64 name. D has a row for each
+    /// of those slots, as in [`Problem::routed`].
+    pub fn routes<T: Element>(self, routes: impl Into<MatrixView<'a, T>>) -> Self {
+        self.with(Slot::Routes, routes.into())
+    }
+
+    /// Sums each row's slots by m×t `weights`, so that D has m rows, as in [`Problem::routed_sum`].
+    pub fn route_weights<T: Element>(self, weights: impl Into<MatrixView<'a, T>>) -> Self {
+        self.with(Slot::RouteWeights, weights.into())
+    }
+
     /// Lets tensor cores read f32 inputs as tf32, with 10 bits of mantissa.
     pub fn tf32(self, allowed: bool) -> Self {
         match (allowed, self.compute) {

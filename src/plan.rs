@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use anygemm_core::internal::Operation;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::operands::Slots;
 use anygemm_core::internal::plan::Plan as CorePlan;
@@ -62,7 +63,7 @@ impl Device {
     ) -> Result<Plan> {
         let tuned = self
             .tuning()
-            .filter(|_| options.follows_tuning())
+            .filter(|_| options.follows_tuning() && problem.operation() == Operation::Product)
             .and_then(|tuning| tuning.apply(problem, options));
         let options = tuned.as_ref().unwrap_or(options);
         let plan = match self.engine().target() {
@@ -171,7 +172,10 @@ impl Plan {
     }
 
     pub(crate) fn resolve<'a>(&self, args: &Args<'a>) -> Result<Launch<&'a Handle>> {
-        let Args { ref matrices, alpha, beta, workspace, .. } = *args;
+        let Args { ref matrices, operation, alpha, beta, workspace, .. } = *args;
+        if ![Operation::Product, self.bounds.operation()].contains(&operation) {
+            return Err(Error::InvalidArgument("the plan was made for another operation".into()));
+        }
         let problem = self.bounds.over(matrices.map(|it| it.layout()))?;
         let buffers = matrices.iter().map(|(slot, it)| (slot, it.buffer()));
         for (slot, buffer) in buffers.chain(workspace.map(|it| (Slot::Workspace, it))) {
@@ -197,11 +201,12 @@ impl std::fmt::Debug for Plan {
 
 /// The arguments of one launch: `D = activation(alpha · A·B + beta · C + bias)`.
 ///
-/// They bring a bias, scales and offsets exactly if the plan's problem has them.
+/// They bring a bias, scales, offsets, UP and routes exactly if the plan's problem has them.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct Args<'a> {
     matrices: Slots<&'a DeviceMatrix>,
+    operation: Operation,
     alpha: f64,
     beta: Option<f64>,
     block_scaled: bool,
@@ -223,13 +228,24 @@ impl<'a> Args<'a> {
         Self::over([a, b, d].into())
     }
 
+    /// A [lookup](Problem::lookup): row i of `d` becomes column `indices[i]` of `table`.
+    pub fn lookup(indices: &'a DeviceMatrix, table: &'a DeviceMatrix, d: &'a DeviceMatrix) -> Self {
+        Self { operation: Operation::Lookup, ..Self::new(indices, table, d) }
+    }
+
+    /// A [copy](Problem::copy) between matrices of one type and shape.
+    pub fn copy(from: &'a DeviceMatrix, to: &'a DeviceMatrix) -> Self {
+        Self { operation: Operation::Copy, ..Self::new(from, from, to) }
+    }
+
     #[doc(hidden)]
     pub fn of(matrices: &'a Slots<DeviceMatrix>) -> Self {
         Self::over(matrices.map(|it| it))
     }
 
     fn over(matrices: Slots<&'a DeviceMatrix>) -> Self {
-        Self { matrices, alpha: 1.0, beta: None, block_scaled: false, workspace: None }
+        let operation = Operation::Product;
+        Self { matrices, operation, alpha: 1.0, beta: None, block_scaled: false, workspace: None }
     }
 
     fn with(self, slot: Slot, matrix: &'a DeviceMatrix) -> Self {
@@ -264,8 +280,12 @@ impl<'a> Args<'a> {
         Self { workspace: Some(workspace), ..self }
     }
 
-    /// The product of these matrices, to plan for. Add any [activation](Problem::with_activation) to it.
+    /// The problem of these matrices, to plan for. Add any [activation](Problem::with_activation) to it.
     pub fn problem(&self) -> Result<Problem> {
-        Problem::of(self.matrices.map(|it| it.layout()), self.block_scaled)
+        let layouts = self.matrices.map(|it| it.layout());
+        match self.operation {
+            Operation::Product => Problem::of(layouts, self.block_scaled),
+            operation => Problem::moving(operation, layouts),
+        }
     }
 }

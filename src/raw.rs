@@ -29,6 +29,16 @@ impl<S> RawArgs<S> {
         Self::over(stream, problem, [a, b, d].map(unbounded))
     }
 
+    /// The launch of a [lookup](Problem::lookup).
+    pub fn lookup(stream: S, problem: &Problem, indices: u64, table: u64, d: u64) -> Self {
+        Self::new(stream, problem, indices, table, d)
+    }
+
+    /// The launch of a [copy](Problem::copy).
+    pub fn copy(stream: S, problem: &Problem, from: u64, to: u64) -> Self {
+        Self::new(stream, problem, from, from, to)
+    }
+
     pub(crate) fn over(stream: S, problem: &Problem, regions: [Region; 3]) -> Self {
         Self { stream, launch: Launch::new(*problem, regions.into()), has_beta: false }
     }

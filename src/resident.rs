@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use crate::host::{
-    check_type, copy_elements, cropped, describe, gapless, runs, span_within, zeroed,
+    alternate_columns, check_type, copy_elements, cropped, describe, gapless, runs, span_within,
+    zeroed,
 };
 use crate::{
     Buffer, DType, Device, Element, Error, Import, Layout, Matrix, MatrixView, Result, Weights,
@@ -111,6 +112,13 @@ impl DeviceMatrix {
         Ok(Self { buffer: self.buffer.clone(), layout: self.layout.block(rows, cols)? })
     }
 
+    /// Its even columns and its odd ones, such as a B and an UP that are interleaved. Packed weights are
+    /// [parted on the host](Weights::alternate_columns) instead.
+    pub fn alternate_columns(&self) -> Result<[Self; 2]> {
+        Ok(alternate_columns(self.layout)?
+            .map(|layout| Self { buffer: self.buffer.clone(), layout }))
+    }
+
     /// Lets each matrix serve `times` products in a row along the inner batch axis.
     #[must_use]
     pub fn repeated(&self, times: usize) -> Self {
@@ -124,9 +132,6 @@ impl DeviceMatrix {
 
     /// Replaces its elements with those of a matrix of the same type and shape, after all that was
     /// queued. The rest of the buffer stays as it is.
-    ///
-    /// Each run of neighbouring elements must be whole 32-bit words, as for [`Buffer::write`]. If one
-    /// isn't, nothing is written.
     pub fn write<'a, T: Element>(&self, matrix: impl Into<MatrixView<'a, T>>) -> Result<()> {
         let (matrix, shape) = (matrix.into(), |it: Layout| (it.batches(), it.rows(), it.cols()));
         check_type(self.layout, T::DTYPE)?;
@@ -138,10 +143,6 @@ impl DeviceMatrix {
             return Err(Error::Overlap("the matrix to be written has elements in common".into()));
         }
         let (span, layout) = cropped(self.layout, self.buffer.bytes())?;
-        runs(layout).try_for_each(|run| {
-            self.buffer.check_write(span.start + run.start, run.end - run.start)
-        })?;
-
         let (given, mut arranged) = (matrix.source().bytes()?, Vec::new());
         #[cfg(feature = "cpu")]
         if self.buffer.device.backend() == crate::Backend::Cpu && matrix.layout() != layout {

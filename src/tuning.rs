@@ -159,6 +159,10 @@ fn key(problem: &Problem) -> String {
         Some(format!("{} {m}x{n}x{k} {a} {b} {d}", problem.types().precision())),
         ([outer, inner] != [1, 1]).then(|| format!("{outer}x{inner}")),
         problem.offsets().map(|_| "grouped".into()),
+        problem.routes().map(|_| "routed".into()),
+        problem.is_per_slot(&problem.a()).then(|| "per-slot".into()),
+        problem.route_weights().map(|_| "summed".into()),
+        problem.up().map(|_| "gated".into()),
         problem.is_block_scaled().then(|| "block-scaled".into()),
         problem.activation().map(|it| it.to_string()),
         // tf32 is in the precision.
@@ -167,4 +171,31 @@ fn key(problem: &Problem) -> String {
             .map(|it| format!("in-{it}")),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Precision};
+
+    #[test]
+    fn a_plain_product_keeps_its_released_key() {
+        let problem = Problem::contiguous(Precision::F16, 8, 32, 64).unwrap();
+        assert_eq!(key(&problem), "f16 8x32x64 f16[64,1]+0 f16[1,64]+0 f16[32,1]+0");
+    }
+
+    #[test]
+    fn gates_and_routes_have_keys_of_their_own() {
+        let matrix = |rows, cols| Layout::row_major(DType::F32, rows, cols);
+        let (b, routes) = (matrix(8, 8).batched(4, 64), Layout::row_major(DType::I32, 4, 2));
+        let routed = Problem::routed(matrix(4, 8), b, matrix(8, 8), routes);
+        let problems = [
+            routed.clone(),
+            routed.and_then(|it| it.with_up(b)),
+            Problem::routed(matrix(8, 8), b, matrix(8, 8), routes),
+            Problem::routed_sum(matrix(4, 8), b, matrix(4, 8), routes, matrix(4, 2)),
+        ];
+        let keys = problems.map(|it| key(&it.unwrap()));
+        assert_eq!(std::collections::BTreeSet::from(keys).len(), 4);
+    }
 }

@@ -191,11 +191,12 @@ fn mistakes_are_typed_errors() {
 
 /// Checked by the compiler.
 #[allow(dead_code)]
-fn handles_and_futures_cross_threads(device: &Device) {
+fn handles_and_futures_cross_threads(device: &Device, matrix: &DeviceMatrix) {
     fn shared<T: Send + Sync>() {}
     fn sent(_: impl Future + Send) {}
     shared::<(Device, Plan, Buffer, DeviceMatrix, Weights, Error)>();
     sent(Device::auto_async());
+    sent(device.copy_async(matrix, matrix));
     sent(device.matmul_async(six(), six()));
     sent(Matmul::new(six(), six()).run_async::<f32>(device));
 }
@@ -222,13 +223,36 @@ fn a_write_changes_the_matrix_and_nothing_else() {
 }
 
 #[test]
+fn a_write_may_start_and_end_inside_words() {
+    for device in devices() {
+        let mut expected = vec![-1_i8; 5 * 11];
+        let whole = device.upload(MatrixView::row_major(&expected, 5, 11).unwrap()).unwrap();
+        for (nth, (rows, cols)) in
+            (1..).zip([(0..5, 1..11), (1..4, 2..3), (4..5, 9..11), (0..2, 5..8)])
+        {
+            let values: Vec<_> = (0..rows.len() * cols.len()).map(|at| at as i8 + nth).collect();
+            let block = whole.block(rows.clone(), cols.clone()).unwrap();
+            block.write(MatrixView::row_major(&values, rows.len(), cols.len()).unwrap()).unwrap();
+            for (row, values) in rows.zip(values.chunks(cols.len())) {
+                expected[row * 11..][cols.clone()].copy_from_slice(values);
+            }
+            assert_eq!(whole.download::<i8>().unwrap().as_slice(), expected, "{device}");
+        }
+
+        // Several elements share a word, and the rows are far apart.
+        let far = device.zeros(DType::I8, 2, 20 << 20).unwrap().block(0..2, 0..6).unwrap();
+        let [_, odd] = far.alternate_columns().unwrap();
+        odd.write(MatrixView::row_major(&[1_i8, 2, 3, 4, 5, 6], 2, 3).unwrap()).unwrap();
+        assert_eq!(far.download::<i8>().unwrap().as_slice(), [0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6]);
+        assert!(matches!(odd.alternate_columns(), Err(Error::Shape(_))));
+    }
+}
+
+#[test]
 fn a_write_that_is_refused_changes_nothing() {
     for device in devices() {
         let (whole, ones) = (device.zeros(DType::F16, 3, 3).unwrap(), [f16::ONE; 4]);
         let ones = MatrixView::row_major(&ones, 2, 2).unwrap();
-        // The first row is a whole word, and the second isn't.
-        let corner = whole.block(0..2, 0..2).unwrap();
-        assert!(matches!(corner.write(ones), Err(Error::InvalidArgument(_))));
         assert!(matches!(whole.write(ones), Err(Error::Shape(_))));
         assert!(matches!(whole.write(six()), Err(Error::InvalidArgument(_))));
         let repeated = DeviceMatrix::new(whole.buffer(), Layout::strided(DType::F16, 2, 2, 0, 1));

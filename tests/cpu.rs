@@ -5,7 +5,7 @@
 use std::sync::Barrier;
 use std::thread;
 
-use anygemm::{Args, Backend, DType, Device, DeviceMatrix, MatrixView, WeightFormat};
+use anygemm::{Args, Backend, DType, Device, DeviceMatrix, Matmul, MatrixView, WeightFormat};
 use rayon::prelude::*;
 
 fn filled(device: &Device, value: f32, rows: usize, cols: usize) -> DeviceMatrix {
@@ -106,4 +106,21 @@ fn the_bits_do_not_depend_on_the_number_of_threads() {
     };
     let alone = products(1);
     assert!([2, 3, 16].into_iter().all(|threads| products(threads) == alone));
+}
+
+#[test]
+fn a_layer_of_experts_has_the_same_bits_on_any_threads() {
+    let (mut rng, m, n, k) = (fastrand::Rng::with_seed(1), 40, 300, 260);
+    let random: Vec<_> = (0..4 * 2 * n * k).map(|_| rng.f32() - 0.5).collect();
+    let routes: Vec<_> = (0..2 * m).map(|_| rng.i32(0..4)).collect();
+    let experts = MatrixView::batched(&random, [1, 4], 2 * n, k).unwrap().transposed();
+    let [b, up] = experts.alternate_columns().unwrap();
+    let first = |cols: usize| MatrixView::row_major(&random[..m * cols], m, cols).unwrap();
+    let layer = Matmul::new(first(k), b).gate_by(up).route_weights(first(2));
+    let layer = layer.routes(MatrixView::row_major(&routes, m, 2).unwrap());
+    let [alone, shared] = [1, 5].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| layer.run::<f32>(&Device::new(Backend::Cpu).unwrap())).unwrap().into_vec()
+    });
+    assert_eq!(alone, shared);
 }

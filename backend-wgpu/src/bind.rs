@@ -125,7 +125,7 @@ fn regions(launch: &Launch<&Buffer>) -> Launch<Region> {
     })
 }
 
-fn entry<'a>(
+pub(super) fn entry<'a>(
     binding: u32,
     buffer: &'a wgpu::Buffer,
     bytes: &std::ops::Range<u64>,

@@ -23,6 +23,7 @@ pub mod v31 {
     mod errors;
     mod late;
     mod memory;
+    mod patch;
     mod probe;
     mod queue;
     mod runner;
@@ -50,6 +51,7 @@ pub mod v30 {
     mod errors;
     mod late;
     mod memory;
+    mod patch;
     mod probe;
     mod queue;
     mod runner;

@@ -5,13 +5,14 @@ use anygemm_core::{Error, Result};
 use wgpu::BufferUsages;
 
 use super::errors::lost;
+use super::patch::Patches;
 use super::runner::Wgpu;
 use super::wgpu;
 
 /// The most that one staging buffer holds. Larger transfers go part by part.
 const STAGING_BYTES: usize = 64 << 20;
 /// Copies and bindings take whole words.
-const WORD: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
+pub(super) const WORD: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
 
 /// A shared handle to a storage buffer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,30 +76,44 @@ pub(super) fn allocate(gpu: &Wgpu, bytes: u64) -> Result<Buffer> {
     Ok(buffer)
 }
 
-pub(super) fn write(gpu: &Wgpu, buffer: &Buffer, runs: Runs<'_, '_>) -> Result<()> {
-    let mut staged = 0;
-    let mut stage = |offset: u64, words: &[u8]| {
-        if staged >= STAGING_BYTES {
-            // wgpu frees staging memory only once it has been copied.
-            gpu.catch(|| gpu.queue().submit([]))?;
-            gpu.wait()?;
-            staged = 0;
-        }
-        staged += words.len();
-        gpu.catch(|| gpu.queue().write_buffer(&buffer.0, offset, words))
-    };
+/// Fills a last word that `data` ends in with zeros, which needs no kernel.
+pub(super) fn write(gpu: &Wgpu, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
+    buffer.check(offset, data.len() as u64)?;
+    let (words, rest) = data.split_at(data.len() - data.len() % WORD as usize);
+    let mut last = rest.to_vec();
+    last.resize(rest.len().next_multiple_of(WORD as usize), 0);
+    write_runs(
+        gpu,
+        buffer,
+        &mut [(offset, words), (offset + words.len() as u64, &last)].into_iter(),
+    )
+}
+
+pub(super) fn write_runs(gpu: &Wgpu, buffer: &Buffer, runs: Runs<'_, '_>) -> Result<()> {
+    let (mut staged, mut patches) = (0, Patches::default());
     for (offset, data) in runs {
         buffer.check(offset, data.len() as u64)?;
-        let (words, rest) = data.split_at(data.len() - data.len() % WORD as usize);
-        for (index, part) in words.chunks(STAGING_BYTES).enumerate() {
-            stage(offset + (index * STAGING_BYTES) as u64, part)?;
+        let (head, rest) = data.split_at(data.len().min((offset.wrapping_neg() % WORD) as usize));
+        let (words, tail) = rest.split_at(rest.len() - rest.len() % WORD as usize);
+        let start = offset + head.len() as u64;
+        for (at, part) in (start..).step_by(STAGING_BYTES).zip(words.chunks(STAGING_BYTES)) {
+            if staged >= STAGING_BYTES {
+                // wgpu frees staging memory only once it has been copied.
+                gpu.catch(|| gpu.queue().submit([]))?;
+                gpu.wait()?;
+                staged = 0;
+            }
+            staged += part.len();
+            gpu.catch(|| gpu.queue().write_buffer(&buffer.0, at, part))?;
         }
-        if !rest.is_empty() {
-            let mut last = [0; WORD as usize];
-            last[..rest.len()].copy_from_slice(rest);
-            stage(offset + words.len() as u64, &last)?;
+        patches.add(offset, head);
+        patches.add(start + words.len() as u64, tail);
+        if patches.is_full() {
+            std::mem::take(&mut patches).apply(gpu, buffer)?;
+            gpu.wait()?;
         }
     }
+    patches.apply(gpu, buffer)?;
     gpu.catch(|| gpu.queue().submit([])).map(drop)
 }
 

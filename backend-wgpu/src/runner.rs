@@ -16,6 +16,7 @@ use super::compile::{Compiler, Program};
 use super::errors::scoped;
 use super::late::LateErrors;
 use super::memory::{self, Buffer};
+use super::patch::Patcher;
 use super::{probe, wgpu};
 
 /// A wgpu device and its queue. Clones share them, and the compiled kernels.
@@ -31,6 +32,7 @@ pub(super) struct Shared {
     info: wgpu::AdapterInfo,
     pub late: LateErrors<wgpu::Buffer>,
     pub compiler: Compiler,
+    pub patcher: Patcher,
     /// Fills the bindings that a pass doesn't use.
     pub spare: Buffer,
     pub submissions: AtomicU64,
@@ -58,10 +60,10 @@ impl Wgpu {
     ) -> Result<Self> {
         let (spare, allocated) = scoped(&device, || memory::storage(&device, SPARE_BYTES));
         allocated.await?;
-        let (late, compiler) = (LateErrors::new(), Compiler::new());
+        let (late, compiler, patcher) = (LateErrors::new(), Compiler::new(), Patcher::default());
         let target = Arc::new(adapter::target(adapter, &device));
         let (info, submissions) = (adapter.get_info(), AtomicU64::new(0));
-        let shared = Shared { device, queue, info, late, compiler, spare, submissions };
+        let shared = Shared { device, queue, info, late, compiler, patcher, spare, submissions };
         let unchecked = Self { shared: Arc::new(shared), target };
         Ok(unchecked.with_target(probe::trusted_target(&unchecked).await))
     }
@@ -136,11 +138,12 @@ impl Runner for Wgpu {
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        self.write_runs(buffer, &mut [(offset, data)].into_iter())
+        self.writing(buffer.raw(), [], || memory::write(self, buffer, offset, data))
     }
 
+    /// The runs may start and end at any byte, and the bytes around them stay as they are.
     fn write_runs(&self, buffer: &Buffer, runs: Runs<'_, '_>) -> Result<()> {
-        self.writing(buffer.raw(), [], || memory::write(self, buffer, runs))
+        self.writing(buffer.raw(), [], || memory::write_runs(self, buffer, runs))
     }
 
     async fn read(&self, buffer: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {

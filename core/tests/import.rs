@@ -244,3 +244,58 @@ fn mistakes_name_their_cause() {
         assert!(message.contains(cause), "{message}");
     }
 }
+
+/// The bits of each column's values.
+fn columns(weights: &Weights) -> Vec<Vec<u32>> {
+    let bits = |column: &[f32]| column.iter().map(|it| it.to_bits()).collect();
+    weights.dequantize().unwrap().chunks(weights.layout().rows()).map(bits).collect()
+}
+
+fn parts_keep_their_values<'a>(import: impl Fn() -> Import<'a>) {
+    let whole = import().pack().unwrap();
+    let (all, n) = (columns(&whole), whole.layout().cols());
+    for (imports, packed, width) in [
+        (import().halves(), whole.halves(), n / 2),
+        (import().alternate_columns(), whole.alternate_columns(), 1),
+    ] {
+        for (nth, (import, packed)) in imports.unwrap().iter().zip(packed.unwrap()).enumerate() {
+            let expected: Vec<_> =
+                all.chunks(width).skip(nth).step_by(2).flatten().cloned().collect();
+            assert!(columns(&packed) == expected && import.pack().unwrap() == packed, "{import:?}");
+            packs_alike(import);
+        }
+    }
+}
+
+#[test]
+fn halves_and_alternate_columns_keep_every_value() {
+    for gguf in GGUF {
+        let (weights, bytes) = gguf.block;
+        for [count, n] in [[1, 2], [2, 150]] {
+            let blocks = noise(count * n * 256 / weights * bytes);
+            parts_keep_their_values(|| {
+                Import::gguf(gguf.format, [count, 256, n], &blocks).unwrap()
+            });
+        }
+    }
+    let blocks = noise(2 * 6 * 36);
+    let nvfp4 = || Import::gguf(WeightFormat::NVFP4, [2, 64, 6], &blocks).unwrap();
+    parts_keep_their_values(|| nvfp4().with_outer_scales(&[0.5, 3.0]).unwrap());
+
+    let (codes, scales) = (noise(32 * 38), [0.25; 2 * 38]);
+    let groups: Vec<_> = (0..64).map(|k| k % 2).collect();
+    let unsorted =
+        || Import::codes(WeightFormat::grouped(4, 32).unwrap(), [1, 64, 38], &codes, &scales, &[]);
+    parts_keep_their_values(|| unsorted().unwrap().with_group_indices(&groups).unwrap());
+    let [odd, _] = unsorted().unwrap().halves().unwrap();
+    assert!(odd.pack().unwrap().halves().is_err() && odd.alternate_columns().is_err());
+}
+
+#[test]
+fn a_half_is_packed_as_it_would_be_alone() {
+    let blocks = noise(40 * 18);
+    let halves = Weights::from_gguf(WeightFormat::Q4_0, [1, 32, 40], &blocks).unwrap().halves();
+    for (half, blocks) in halves.unwrap().iter().zip(blocks.chunks(20 * 18)) {
+        assert_eq!(*half, Weights::from_gguf(WeightFormat::Q4_0, [1, 32, 20], blocks).unwrap());
+    }
+}

@@ -45,6 +45,27 @@ impl<'a> Args<'a> {
         Self { raw: RawArgs::over(stream.cu_stream(), problem, regions), slices }
     }
 
+    /// The launch of a [lookup](Problem::lookup).
+    pub fn lookup<I: Pod, T: Pod, D: Pod>(
+        stream: &'a CudaStream,
+        problem: &Problem,
+        indices: &'a impl DevicePtr<I>,
+        table: &'a impl DevicePtr<T>,
+        d: &'a mut impl DevicePtrMut<D>,
+    ) -> Self {
+        Self::new(stream, problem, indices, table, d)
+    }
+
+    /// The launch of a [copy](Problem::copy).
+    pub fn copy<F: Pod, T: Pod>(
+        stream: &'a CudaStream,
+        problem: &Problem,
+        from: &'a impl DevicePtr<F>,
+        to: &'a mut impl DevicePtrMut<T>,
+    ) -> Self {
+        Self::new(stream, problem, from, from, to)
+    }
+
     /// Scales the product. If it is 0, A and B aren't read.
     pub fn alpha(self, alpha: f64) -> Self {
         Self { raw: self.raw.alpha(alpha), ..self }

@@ -55,6 +55,19 @@ pub(crate) fn cropped(layout: Layout, bytes: u64) -> Result<(Range<u64>, Layout)
     Ok((span, layout.with_offset(layout.offset() - skipped)))
 }
 
+/// The even columns of a matrix, and the odd ones.
+pub(crate) fn alternate_columns(layout: Layout) -> Result<[Layout; 2]> {
+    let (rows, cols) = (layout.rows(), layout.cols());
+    if !cols.is_multiple_of(2) {
+        return Err(Error::Shape(format!("{} has an odd number of columns", describe(layout))));
+    }
+    let from = |first: usize| {
+        let strides = [layout.row_stride(), layout.col_stride().saturating_mul(2)];
+        Ok(layout.block(0..rows, first.min(cols)..cols)?.reshaped([rows, cols / 2], strides))
+    };
+    Ok([from(0)?, from(1)?])
+}
+
 /// Copies the elements of one batch of matrices to another of the same shape and type.
 pub(crate) fn copy_elements(
     (from, source): (&[u8], Layout),

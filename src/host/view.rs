@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{HostBuffer, check_type, describe, gapless, span_within};
+use super::{HostBuffer, alternate_columns, check_type, describe, gapless, span_within};
 use crate::{Element, Error, Layout, Result, WeightFormat, Weights};
 
 /// A matrix, or a batch of them, in borrowed memory.
@@ -75,6 +75,11 @@ impl<'a, T: Element> MatrixView<'a, T> {
     /// The block of these rows and columns.
     pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Result<Self> {
         Ok(Self { layout: self.layout.block(rows, cols)?, ..self })
+    }
+
+    /// Its even columns and its odd ones, such as a B and an UP that are interleaved.
+    pub fn alternate_columns(self) -> Result<[Self; 2]> {
+        Ok(alternate_columns(self.layout)?.map(|layout| Self { layout, ..self }))
     }
 
     /// Lets each matrix serve `times` products in a row along the inner batch axis.

@@ -51,7 +51,8 @@ pub fn wrap(device: &Device, buffer: &wgpu::Buffer) -> Result<Buffer> {
 /// Validates the arguments, and creates the bind groups and parameters of one launch, which can
 /// then be recorded any number of times. This neither submits, waits nor compiles.
 ///
-/// Unless the arguments bring a workspace, it takes the best kernel that needs none.
+/// Unless the arguments bring a workspace, it takes the best kernel that needs none. Gated and routed
+/// products may have no such kernel.
 pub fn bind(plan: &Plan, args: Args<'_>) -> Result<Bound> {
     let (runner, launch) = (runner(plan.device())?, plan.resolve(&args)?);
     runner.bind(plan.program.get::<Program>()?, &Handle::buffers(&launch)?)

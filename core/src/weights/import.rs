@@ -15,10 +15,10 @@ use crate::{DType, Error, Layout, Result, WeightFormat};
 /// Packing uses all cores, and changes no value. It can go straight into your memory or a device's, so a
 /// mapped file needs no copy on the host. Each shape is `[count, k, n]`, for `count` matrices.
 pub struct Import<'a> {
-    layout: Layout,
-    source: Source<'a>,
+    pub(super) layout: Layout,
+    pub(super) source: Source<'a>,
     /// Of sorted weights: for each k, the row that it was.
-    order: Vec<u32>,
+    pub(super) order: Vec<u32>,
 }
 
 impl<'a> Import<'a> {
@@ -179,7 +179,7 @@ impl<'a> Import<'a> {
         let Some(order) = self.order_of(indices)? else { return Ok(self) };
         let (Reader::Columns(unsorted), rows) = (self.source.reader, order.clone()) else {
             return Err(Error::InvalidArgument(
-                "GGUF's blocks and a model's layers take no group indices".into(),
+                "GGUF's blocks, a model's layers and parts of weights take no group indices".into(),
             ));
         };
         let fill = move |first, columns: &mut [Column]| {
@@ -341,7 +341,11 @@ impl std::fmt::Debug for Import<'_> {
     }
 }
 
-fn gapless(format: WeightFormat, batches: [usize; 2], [k, n]: [usize; 2]) -> Result<Layout> {
+pub(super) fn gapless(
+    format: WeightFormat,
+    batches: [usize; 2],
+    [k, n]: [usize; 2],
+) -> Result<Layout> {
     let one = Layout::weights(format, k, n);
     let pitch = one.span()?.end as i64;
     let layout = one.with_batches(batches, [pitch.saturating_mul(batches[1] as i64), pitch]);

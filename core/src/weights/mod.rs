@@ -6,6 +6,7 @@ mod factor;
 mod gguf;
 mod import;
 mod pack;
+mod parts;
 mod quantize;
 mod sparse;
 mod strip;

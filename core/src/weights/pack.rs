@@ -15,14 +15,18 @@ pub enum Reader<'a> {
     Columns(Box<Fill<'a>>),
     /// One that writes them itself, for at most so many columns at a time.
     Strips(usize, Box<dyn Fn(&mut Strip<'_>) + Send + Sync + 'a>),
+    /// One that copies packed columns, with their factors.
+    Packed(Box<Copier<'a>>),
 }
+
+pub type Copier<'a> = dyn Fn(&mut Strip<'_>) -> Result<()> + Send + Sync + 'a;
 
 /// Matrices of k×n that can be packed.
 pub struct Source<'a> {
     pub format: WeightFormat,
     pub shape: [usize; 2],
     pub reader: Reader<'a>,
-    /// If the format has outer scales: one for each matrix, or one for all.
+    /// If the format has outer scales: one for each matrix, or one for all. With none, those that are copied stay.
     pub outer_scales: Vec<f32>,
 }
 
@@ -59,11 +63,12 @@ impl Source<'_> {
                     column::write(fill, columns, &mut strip)?;
                 }
                 Reader::Strips(_, write) => write(&mut strip),
+                Reader::Packed(copy) => copy(&mut strip)?,
             }
-            if self.format.outer {
+            if self.format.outer && !self.outer_scales.is_empty() {
                 let scale = self.outer_scales[strip.columns.start / n % self.outer_scales.len()];
                 strip.factors.as_chunks_mut().0.fill(scale.to_le_bytes());
-            } else if !strip.factors.is_empty() {
+            } else if !strip.factors.is_empty() && !matches!(self.reader, Reader::Packed(_)) {
                 strip.fit(k);
             }
         }
