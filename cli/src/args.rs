@@ -163,7 +163,7 @@ pub struct FlavourArgs {
 impl FlavourArgs {
     pub fn flavour(&self) -> Flavour {
         let Self { batch, groups, weights, scales, bias, activation, compute } = *self;
-        Flavour { batch, groups, weights, scales, bias, activation, compute }
+        Flavour { batch, groups, weights, scales, bias, activation, compute, ..Flavour::default() }
     }
 }
 

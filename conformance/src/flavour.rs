@@ -16,6 +16,9 @@ pub struct Flavour {
     pub batch: Option<NonZero<u32>>,
     /// So many groups, each of m rows.
     pub groups: Option<NonZero<u32>>,
+    pub routed: Option<Routed>,
+    /// Whether there is an UP, which has a bias and scales if B does.
+    pub gated: bool,
     /// What B holds, if that isn't the precision's type.
     pub weights: Option<Stored>,
     pub scales: Option<Scales>,
@@ -23,6 +26,26 @@ pub struct Flavour {
     pub bias: bool,
     pub activation: Option<Activation>,
     pub compute: Option<Compute>,
+}
+
+/// Each row goes to `top` of so many experts.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Routed {
+    pub experts: usize,
+    pub top: usize,
+    /// Whether A has a row for each slot.
+    pub per_slot: bool,
+    /// Whether D is the weighted sum of the slots.
+    pub summed: bool,
+}
+
+/// Gates a problem by an UP that may have scales, of the kind that B's are.
+pub fn with_up(problem: Problem, up: Layout, scales: Option<Layout>) -> Result<Problem> {
+    match scales {
+        Some(scales) if problem.is_block_scaled() => problem.with_block_scaled_up(up, scales),
+        Some(scales) => problem.with_up(up)?.with_up_scale(scales),
+        None => problem.with_up(up),
+    }
 }
 
 /// What each scale of A and of B is for: the whole, a row or a column, or a block.
@@ -70,9 +93,10 @@ pub fn compute(precision: Precision, compute: Option<Compute>) -> Result<Compute
 }
 
 impl Flavour {
-    /// The products of a batch, or the groups.
+    /// The products of a batch, the groups or the experts.
     pub fn count(&self) -> usize {
-        self.batch.or(self.groups).map_or(1, |count| count.get() as usize)
+        let products = self.batch.or(self.groups).map_or(1, |count| count.get() as usize);
+        self.routed.map_or(products, |it| it.experts)
     }
 
     /// The problem of gapless matrices. Its scales are column-major, as cuBLASLt's must be.
@@ -93,26 +117,45 @@ impl Flavour {
             Ok(if count > 1 { one.batched(count, pitch as i64) } else { one })
         };
         // Groups share out the rows of one matrix.
-        let of_rows = if self.groups.is_some() { 1 } else { count };
-        let scaled_integers = self.scales.is_some() && types.output.is_integer();
-        let output = if scaled_integers { DType::Bf16 } else { types.output };
-        let a = batch(matrix(orders[0], types.a, m, k), of_rows)?;
+        let of_rows = if self.groups.is_some() || self.routed.is_some() { 1 } else { count };
+        let rows = |has_slots: fn(&Routed) -> bool| {
+            self.routed.filter(has_slots).map_or(m, |it| m.saturating_mul(it.top))
+        };
+        let (rows_of_a, rows_of_d) = (rows(|it| it.per_slot), rows(|it| !it.summed));
+        let needs_floats =
+            self.scales.is_some() || self.gated || self.routed.is_some_and(|it| it.summed);
+        let output =
+            if needs_floats && types.output.is_integer() { DType::Bf16 } else { types.output };
+        let a = batch(matrix(orders[0], types.a, rows_of_a, k), of_rows)?;
         let b = match self.weights.unwrap_or(Stored::Elements(types.b)).beside(types.a)? {
             Stored::Elements(dtype) => batch(matrix(orders[1], dtype, k, n), count)?,
             Stored::Packed(format) => batch(Layout::weights(format, k, n), count)?,
         };
-        let d = batch(matrix(orders[2], output, m, n), of_rows)?;
-        let mut problem = match self.groups {
-            Some(_) => Problem::grouped(a, b, d, Layout::row_major(DType::I32, 1, count + 1))?,
-            None => Problem::new(a, b, d)?,
+        let d = batch(matrix(orders[2], output, rows_of_d, n), of_rows)?;
+        let mut problem = match (self.groups, self.routed) {
+            (Some(_), _) => Problem::grouped(a, b, d, Layout::row_major(DType::I32, 1, count + 1))?,
+            (None, Some(Routed { top, summed, .. })) => {
+                let [routes, weights] =
+                    [DType::I32, DType::F32].map(|it| Layout::row_major(it, m, top));
+                if summed {
+                    Problem::routed_sum(a, b, d, routes, weights)?
+                } else {
+                    Problem::routed(a, b, d, routes)?
+                }
+            }
+            (None, None) => Problem::new(a, b, d)?,
         };
         if let Some(scales) = self.scales {
-            let shapes = scales.shapes([m, n, k]);
+            let shapes = scales.shapes([rows_of_a, n, k]);
             let [a, b] = shapes.map(|[rows, cols]| Layout::col_major(DType::F32, rows, cols));
             problem = scales.apply(problem, [batch(a, of_rows)?, batch(b, count)?])?;
         }
         if self.bias {
             problem = problem.with_bias(Layout::row_major(output, 1, n))?;
+        }
+        if self.gated {
+            problem = with_up(problem, b, problem.scale_b())?;
+            problem = problem.bias().map_or(Ok(problem), |it| problem.with_up_bias(it))?;
         }
         problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
         Ok(problem.with_compute(compute(precision, self.compute)?))
@@ -123,6 +166,10 @@ impl Flavour {
         let words = [
             self.batch.map(|count| format!("{count}-batched")),
             self.groups.map(|count| format!("{count}-grouped")),
+            self.routed.map(|it| format!("top-{}-of-{}", it.top, it.experts)),
+            self.routed.filter(|it| it.per_slot).map(|_| "per-slot".into()),
+            self.routed.filter(|it| it.summed).map(|_| "summed".into()),
+            self.gated.then(|| "gated".into()),
             self.weights.map(|it| it.to_string()),
             self.scales.map(|it| it.to_string()),
             self.bias.then(|| "bias".into()),

@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::ops::Range;
 
+use anygemm::internal::Slot;
 use anygemm::{Activation, Layout, Problem};
 
 /// The dot product behind one element of D, in f64.
@@ -56,9 +57,13 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
     }
 }
 
-/// Each product's place along the two batch axes, and its rows. Only groups need `offsets`.
+/// Each product's place along the two batch axes, and its rows. Only groups need `offsets`. The rows of
+/// a routed product count as one, since each has experts of its own.
 pub fn products(problem: &Problem, offsets: &[i32]) -> Vec<([usize; 2], Range<usize>)> {
     let ([outer, inner], m) = (problem.batches(), problem.m());
+    if problem.routes().is_some() {
+        return vec![([0; 2], 0..problem.d().rows())];
+    }
     if problem.offsets().is_none() {
         return (0..outer * inner).map(|index| ([index / inner, index % inner], 0..m)).collect();
     }
@@ -68,6 +73,21 @@ pub fn products(problem: &Problem, offsets: &[i32]) -> Vec<([usize; 2], Range<us
     });
     let ends: Vec<usize> = reached.collect();
     (0..inner).map(|group| ([0, group], ends[group]..ends[group + 1])).collect()
+}
+
+/// The expert that a route names, unless it is out of range.
+pub fn expert(problem: &Problem, route: f64) -> Option<usize> {
+    (0.0..problem.batches()[1] as f64).contains(&route).then_some(route as usize)
+}
+
+/// What takes the place of one of B's operands in the product with `side`, which is B or UP.
+pub fn twin(side: Slot, slot: Slot) -> Slot {
+    match (side, slot) {
+        (Slot::Up, Slot::B) => Slot::Up,
+        (Slot::Up, Slot::Bias) => Slot::UpBias,
+        (Slot::Up, Slot::ScaleB) => Slot::UpScale,
+        _ => slot,
+    }
 }
 
 /// Which matrix of a batch the product at `place` takes.

@@ -17,7 +17,7 @@ use fastrand::Rng;
 use super::Case;
 use super::cover::{EPILOGUES, EXTENTS, OUTPUTS, SPACINGS, able, one_of_each_kind};
 use super::fused::cover::{BIASES, INPUTS};
-use super::recipe::{Batching, Extents, Features, Recipe, Slack};
+use super::recipe::{Batching, Experts, Extents, Features, Gate, Pairing, Recipe, Slack};
 use crate::label;
 use crate::lacks;
 use crate::random::Fill;
@@ -48,7 +48,9 @@ pub fn random(
     let case = |number: u64| {
         let family = pool.entry(number / STREAK % PLANS).or_insert_with_key(|index| {
             let mut random = Rng::with_seed(of_plans ^ index).fork();
-            let mut draws = std::iter::repeat_with(|| Family::draw(device, only, &mut random));
+            let is_layer = index % 5 == 4;
+            let mut draws =
+                std::iter::repeat_with(|| Family::draw(device, only, is_layer, &mut random));
             Arc::new(draws.find_map(|family| family).expect("the draws have no end"))
         });
         let (family, seed) = (family.clone(), of_problems ^ number);
@@ -71,12 +73,21 @@ struct Family {
 }
 
 impl Family {
-    /// `None` if what was drawn is no valid problem, or none that the device computes.
-    fn draw(device: &Device, only: Option<Precision>, random: &mut Rng) -> Option<Self> {
-        let recipe = recipe(random);
+    /// `None` if what was drawn is no valid problem, or none that the device computes. A layer has a gate or routes.
+    fn draw(
+        device: &Device,
+        only: Option<Precision>,
+        is_layer: bool,
+        random: &mut Rng,
+    ) -> Option<Self> {
+        let mut recipe = recipe(random);
+        if is_layer {
+            recipe.features = layer(recipe.features, random);
+        }
         let most = match (random.u8(..10), recipe.features.batching) {
             // Many tiles for each block, a long sum, and a few rows.
             (0, Batching::Single) => [2200, 2200, 200],
+            (3.., Batching::Routed(_)) => [150, 300, 600],
             (1, _) => [70, 70, 6000],
             (2, _) => [6, 1500, 1500],
             _ => [560, 560, 800],
@@ -126,7 +137,11 @@ fn recipe(random: &mut Rng) -> Recipe {
             let (of_inputs, b, scales) = pick(&INPUTS[random.usize(..INPUTS.len())], random);
             (precision, features.b, features.scales) = (of_inputs, b.parse().ok(), scales);
         }
-        3 => features.b = Some(Stored::Elements(pick(DType::ALL, random))),
+        3 => {
+            let elements: Vec<_> =
+                DType::ALL.iter().copied().filter(|&it| it != DType::I64).collect();
+            features.b = Some(Stored::Elements(pick(&elements, random)));
+        }
         _ => {}
     }
     if random.bool() {
@@ -155,6 +170,23 @@ fn recipe(random: &mut Rng) -> Recipe {
     }
 }
 
+/// With a gate, routes or both.
+fn layer(mut features: Features, random: &mut Rng) -> Features {
+    let (is_gated, is_routed) = pick(&[(true, false), (false, true), (true, true)], random);
+    features.gate = is_gated
+        .then(|| Gate { pairing: pick(&Pairing::ALL, random), bias: pick(&BIASES, random) });
+    if is_routed {
+        features.batching = Batching::Routed(Experts {
+            count: GROUPS,
+            top: random.usize(1..=4),
+            indices: pick(&[DType::I32, DType::I64], random),
+            per_slot: random.bool(),
+            weights: random.bool().then(|| pick(&[DType::F32, DType::F16, DType::Bf16], random)),
+        });
+    }
+    features
+}
+
 /// A kernel that can serve. Each kind is as likely as another, however many tiles it has.
 fn kernel(device: &Device, problem: &anygemm::Problem, random: &mut Rng) -> Option<Description> {
     let splits = [Split::None, Split::None, Split::Slices(random.u32(2..10)), Split::Stream];
@@ -179,6 +211,10 @@ fn extent(most: usize, random: &mut Rng) -> usize {
 fn smaller(batching: Batching, random: &mut Rng) -> Batching {
     match batching {
         Batching::Single => batching,
+        Batching::Routed(most) => {
+            let [count, top] = [most.count, most.top].map(|most| random.usize(1..=most));
+            Batching::Routed(Experts { count, top, ..most })
+        }
         Batching::Grouped(most) => Batching::Grouped(random.usize(1..=most)),
         Batching::Strided { d: most, .. } => {
             let d @ [outer, inner] = most.map(|most| random.usize(1..=most));

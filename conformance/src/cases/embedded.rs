@@ -13,7 +13,7 @@ use anygemm::{Backend, Device, Plan, PlanOptions, Precision, Problem, Split};
 use anyhow::{Context, Result, ensure};
 
 use super::Case;
-use crate::flavour::{Flavour, LINEAR, Scales};
+use crate::flavour::{Flavour, LINEAR, Routed, Scales};
 use crate::random::Fill;
 use crate::trial::{POISON, Trial};
 
@@ -34,6 +34,8 @@ pub fn cases() -> Vec<Case> {
     let grouped = [
         case("fused/embedded/grouped/quant/bias", Precision::Bf16, grouped_graph),
         case("fused/embedded/grouped/line-scaled/bias", Precision::Fp8, grouped_graph),
+        case("routed/embedded/gated/bias", Precision::Bf16, routed_graph),
+        case("routed/embedded/gated/summed/line-scaled/bias", Precision::Fp8, routed_graph),
     ];
     plain.into_iter().flatten().chain(grouped).collect()
 }
@@ -53,6 +55,11 @@ macro_rules! with_extras {
             Slot::ScaleA => args.scale_a(input),
             Slot::ScaleB => args.scale_b(input),
             Slot::Offsets => args.offsets(input),
+            Slot::Up => args.up(input),
+            Slot::UpBias => args.up_bias(input),
+            Slot::UpScale => args.up_scale(input),
+            Slot::Routes => args.routes(input),
+            Slot::RouteWeights => args.route_weights(input),
             _ => args,
         })
     };
@@ -92,12 +99,14 @@ impl<'a> Product<'a> {
         })
     }
 
-    /// Writes other offsets over those that a graph has captured.
-    fn regroup(&mut self, offsets: &[i32]) -> Result<()> {
-        self.trial = self.trial.clone().with_offsets(offsets);
-        let slice = self.inputs.get_mut(Slot::Offsets).context("there are no groups")?;
-        let bytes: &[u8] = bytemuck::cast_slice(offsets);
-        Ok(self.stream.memcpy_htod(bytes, &mut slice.slice_mut(..bytes.len()))?)
+    /// Writes another trial's values over those that a graph has captured.
+    fn reload(&mut self, trial: Trial) -> Result<()> {
+        for (slot, _) in trial.inputs() {
+            let slice = self.inputs.get_mut(slot).context("the trial has another input")?;
+            self.stream.memcpy_htod(&trial.image(slot)?, slice)?;
+        }
+        self.trial = trial;
+        Ok(())
     }
 
     fn launch_on_slices(&mut self) -> Result<()> {
@@ -165,7 +174,32 @@ fn grouped_graph(context: Arc<CudaContext>, precision: Precision) -> Result<()> 
     let (mut first, mut second) = (product()?, product()?);
     let graph = capture(&mut first, &mut second)?;
     for offsets in [[0, 50, 100, 150, 200], [0, 0, 199, 199, 200], [9, 4, 140, 900, -1]] {
-        [&mut first, &mut second].into_iter().try_for_each(|it| it.regroup(&offsets))?;
+        [&mut first, &mut second]
+            .into_iter()
+            .try_for_each(|it| it.reload(it.trial.clone().with_offsets(&offsets)))?;
+        graph.launch()?;
+        [&mut first, &mut second].into_iter().try_for_each(Product::check)?;
+    }
+    Ok(())
+}
+
+/// A graph reads the routes at each replay.
+fn routed_graph(context: Arc<CudaContext>, precision: Precision) -> Result<()> {
+    let summed = precision == Precision::Fp8;
+    let routed = Some(Routed { experts: 5, top: 2, per_slot: summed, summed });
+    let scales = summed.then_some(Scales::Line);
+    let flavour = Flavour { routed, gated: true, bias: true, scales, ..Flavour::default() };
+    let (stream, problem) =
+        (only_stream(&context)?, |m| flavour.problem(precision, [m, 72, 256], LINEAR));
+    let plan = Device::from_cuda_stream(stream.clone())?.plan(&problem(90)?)?;
+    let product = |m| Product::of(&stream, &plan, problem(m)?);
+    let (mut first, mut second) = (product(90)?, product(2)?);
+    let graph = capture(&mut first, &mut second)?;
+    for (step, end) in [(1, 5), (0, 5), (3, 7)] {
+        let route = |row, slot| ((row * step + slot) % end) as i64;
+        [&mut first, &mut second]
+            .into_iter()
+            .try_for_each(|it| it.reload(it.trial.clone().with_routes(route)))?;
         graph.launch()?;
         [&mut first, &mut second].into_iter().try_for_each(Product::check)?;
     }

@@ -7,6 +7,7 @@ mod drawn;
 mod embedded;
 mod fused;
 mod hard;
+mod layer;
 pub mod pairwise;
 mod quantising;
 mod queue;
@@ -110,6 +111,7 @@ pub fn suite(device: &Device, builder: DeviceBuilder, quick: bool) -> Result<Vec
     if !precisions.is_empty() {
         cases.extend(cover::cases(device, &precisions, quick)?);
         cases.extend(fused::cover::cases(device, &precisions, quick));
+        cases.extend(layer::cases(device, &precisions, quick));
     }
     Ok(cases)
 }

@@ -3,13 +3,13 @@
 
 use std::cell::RefCell;
 
-use anygemm::internal::Stored;
+use anygemm::internal::{Slot, Stored};
 use anygemm::{Activation, Compute, DType, Layout, Precision, Problem};
 use anyhow::Result;
 use fastrand::Rng;
 
 use crate::blocks::BlockType;
-use crate::flavour::Scales;
+use crate::flavour::{Scales, with_up};
 use crate::random::Fill;
 use crate::trial::Trial;
 
@@ -68,6 +68,20 @@ pub enum Batching {
         d: [usize; 2],
     },
     Grouped(usize),
+    /// A bias and B's scales go with the experts, and so does a scale for all of A.
+    Routed(Experts),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Experts {
+    pub count: usize,
+    /// The slots of each row.
+    pub top: usize,
+    pub indices: DType,
+    /// Whether A has a row for each slot.
+    pub per_slot: bool,
+    /// The type of the weights, if the slots are summed.
+    pub weights: Option<DType>,
 }
 
 impl Batching {
@@ -86,7 +100,18 @@ impl Batching {
             Self::Single => [one; 3],
             Self::Strided { a, b, d } => [a, b, (d, 1)],
             Self::Grouped(groups) => [one, ([1, groups], 1), one],
+            Self::Routed(experts) => [one, ([1, experts.count], 1), one],
         }
+    }
+
+    pub fn experts(self) -> Option<Experts> {
+        if let Self::Routed(experts) = self { Some(experts) } else { None }
+    }
+
+    /// The rows of A and of D, in a product of `m`.
+    fn rows(self, m: usize) -> [usize; 2] {
+        let Some(experts) = self.experts() else { return [m; 2] };
+        [experts.per_slot, experts.weights.is_none()].map(|it| if it { m * experts.top } else { m })
     }
 }
 
@@ -96,6 +121,33 @@ pub enum Bias {
     Column,
     Row,
     Scalar,
+}
+
+/// How UP lies beside B. Packed weights that share a buffer follow each other.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Pairing {
+    /// In a buffer of its own, laid out like B.
+    Apart,
+    /// In a buffer of its own, padded and in the other order.
+    Crossed,
+    Halves,
+    /// B is the even columns of one matrix, and UP the odd ones.
+    Alternate,
+}
+
+impl Pairing {
+    pub const ALL: [Self; 4] = [Self::Apart, Self::Crossed, Self::Halves, Self::Alternate];
+
+    fn shares_a_buffer(self) -> bool {
+        matches!(self, Self::Halves | Self::Alternate)
+    }
+}
+
+/// UP has scales if B does.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Gate {
+    pub pairing: Pairing,
+    pub bias: Option<Bias>,
 }
 
 /// What makes a product more than `alpha · A·B + beta · C`.
@@ -108,6 +160,7 @@ pub struct Features {
     pub bias: Option<Bias>,
     pub activation: Option<Activation>,
     pub compute: Option<Compute>,
+    pub gate: Option<Gate>,
 }
 
 /// What a recipe leaves open: its offsets, its pitches, and whether an odd extent may be even. A
@@ -165,8 +218,13 @@ impl Recipe {
             (_, DType::I32, _) => (0.0007, -1.3),
             _ => (0.7, -1.3),
         };
-        let trial = Trial::new(problem, fill)?;
-        let overflows = problem.accumulator() == DType::I32 && self.output == DType::F16;
+        let (mut trial, gate) = (Trial::new(problem, fill)?, self.features.gate);
+        if gate.is_some_and(|it| it.pairing.shares_a_buffer()) {
+            trial.homes = |slot| if slot == Slot::Up { Slot::B } else { slot };
+        }
+        let is_large = problem.accumulator() == DType::I32 || gate.is_some();
+        let overflows = is_large && self.output == DType::F16;
+        let alpha = if overflows && gate.is_some() { alpha / 8.0 } else { alpha };
         Ok(match self.epilogue {
             Epilogue::Plain if !overflows => trial,
             Epilogue::Plain | Epilogue::Alpha => trial.scaled(alpha, 0.0),
@@ -203,21 +261,16 @@ impl Recipe {
         let (types, [a_order, b_order, d_order]) = (self.precision.types(), self.col_major);
         let ([a_spacing, b_spacing, spacing], [of_a, of_b, of_d]) =
             (self.spacing, features.batching.matrices());
-        let matrix = |dtype, [rows, cols]: [usize; 2], col_major, spacing| match col_major {
-            false => lines(dtype, rows, cols, spacing, &slack),
-            true => lines(dtype, cols, rows, spacing, &slack).transposed(),
-        };
-        let a = batch(matrix(types.a, [m, k], a_order, a_spacing), of_a, a_spacing)?;
-        let b = match features.b.unwrap_or(Stored::Elements(types.b)).beside(types.a)? {
-            Stored::Elements(dtype) => matrix(dtype, [k, n], b_order, b_spacing),
-            Stored::Packed(format) => Layout::weights(format, k, n).with_offset(slack.guard()),
-        };
-        let b = batch(b, of_b, b_spacing)?;
+        let matrix =
+            |dtype, shape, col_major, spacing| matrix(dtype, shape, col_major, spacing, &slack);
+        let [rows_of_a, rows_of_d] = features.batching.rows(m);
+        let a = batch(matrix(types.a, [rows_of_a, k], a_order, a_spacing), of_a, a_spacing)?;
+        let (b, up) = self.b_and_up([k, n], &slack)?;
         let d = match spacing {
             Spacing::Broadcast => {
-                lines_in_reverse(matrix(self.output, [m, n], d_order, Spacing::Padded))
+                lines_in_reverse(matrix(self.output, [rows_of_d, n], d_order, Spacing::Padded))
             }
-            _ => matrix(self.output, [m, n], d_order, spacing),
+            _ => matrix(self.output, [rows_of_d, n], d_order, spacing),
         };
         let d = batch(d, of_d, spacing)?;
         let mut problem = match features.batching {
@@ -225,6 +278,13 @@ impl Recipe {
                 let in_line =
                     if spacing == Spacing::Broadcast { Spacing::Gapless } else { spacing };
                 Problem::grouped(a, b, d, lines(DType::I32, 1, groups + 1, in_line, &slack))?
+            }
+            Batching::Routed(Experts { top, indices, weights, .. }) => {
+                let routes = matrix(indices, [m, top], a_order, spacing);
+                match weights.map(|it| matrix(it, [m, top], d_order, a_spacing)) {
+                    Some(weights) => Problem::routed_sum(a, b, d, routes, weights)?,
+                    None => Problem::routed(a, b, d, routes)?,
+                }
             }
             _ => Problem::new(a, b, d)?,
         };
@@ -240,16 +300,16 @@ impl Recipe {
             Epilogue::Plain | Epilogue::Alpha => None,
             Epilogue::AddC => Some(d.with_offset(d.offset() + ALIGNED as u64)),
             Epilogue::AddWideC => {
-                Some(batch(matrix(wide, [m, n], !d_order, spacing), of_d, spacing)?)
+                Some(batch(matrix(wide, [rows_of_d, n], !d_order, spacing), of_d, spacing)?)
             }
             Epilogue::AddBroadcastC => {
-                Some(matrix(self.output, [m, n], d_order, Spacing::Broadcast))
+                Some(matrix(self.output, [rows_of_d, n], d_order, Spacing::Broadcast))
             }
             Epilogue::InPlace => Some(d),
         };
         problem = c.map_or(Ok(problem), |c| problem.with_c(c))?;
-        if let Some(bias) = features.bias {
-            let widened = matches!(self.epilogue, Epilogue::Alpha | Epilogue::AddWideC);
+        let widened = matches!(self.epilogue, Epilogue::Alpha | Epilogue::AddWideC);
+        let bias = |bias, widened| {
             let shape = match bias {
                 Bias::Column => [1, n],
                 Bias::Row => [m, 1],
@@ -257,23 +317,71 @@ impl Recipe {
             };
             let one =
                 matrix(if widened { wide } else { self.output }, shape, bias == Bias::Row, spacing);
-            problem = problem.with_bias(batch(one, of_b, spacing)?)?;
+            batch(one, of_b, spacing)
+        };
+        if let Some(kind) = features.bias {
+            problem = problem.with_bias(bias(kind, widened)?)?;
         }
         if let Some(scales) = features.scales {
-            let [a, b] = scales.shapes([m, n, k]);
+            let [a, b] = scales.shapes([rows_of_a, n, k]);
+            let by_expert = scales == Scales::Tensor && features.batching.experts().is_some();
+            let of_a = if by_expert { of_b } else { of_a };
             let a = batch(matrix(DType::F32, a, !a_order, a_spacing), of_a, a_spacing)?;
             let b_order = b_order == (scales == Scales::Block);
             let b = batch(matrix(DType::F32, b, b_order, b_spacing), of_b, b_spacing)?;
             problem = scales.apply(problem, [a, b])?;
         }
+        if let Some(up) = up {
+            let scales = problem.scale_b().map(|it| it.with_offset(it.offset() + ALIGNED as u64));
+            problem = with_up(problem, up, scales)?;
+        }
+        if let Some(kind) = features.gate.and_then(|it| it.bias) {
+            // Beside a C of its own, the two biases differ in type.
+            problem =
+                problem.with_up_bias(bias(kind, widened || self.epilogue == Epilogue::AddC)?)?;
+        }
         problem = features.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
         let problem = problem.with_tf32(self.precision == Precision::Tf32);
         Ok(features.compute.map_or(problem, |it| problem.with_compute(it)))
     }
+
+    fn b_and_up(&self, [k, n]: [usize; 2], slack: &Slack) -> Result<(Layout, Option<Layout>)> {
+        let (types, features) = (self.precision.types(), &self.features);
+        let stored = features.b.unwrap_or(Stored::Elements(types.b)).beside(types.a)?;
+        let of = |n, col_major, spacing| {
+            let one = match stored {
+                Stored::Elements(dtype) => matrix(dtype, [k, n], col_major, spacing, slack),
+                Stored::Packed(format) => Layout::weights(format, k, n).with_offset(slack.guard()),
+            };
+            batch(one, features.batching.matrices()[1], spacing, slack)
+        };
+        let (order, spacing) = (self.col_major[1], self.spacing[1]);
+        let b = of(n, order, spacing)?;
+        let Some(Gate { pairing, .. }) = features.gate else { return Ok((b, None)) };
+        let moved = |it: Layout, by: i64| it.with_offset(it.offset().wrapping_add_signed(by));
+        // Columns that are broadcast would make B and UP the same.
+        let both = of(
+            2 * n,
+            order,
+            if spacing == Spacing::Broadcast { Spacing::Padded } else { spacing },
+        )?;
+        let (down, across) = (both.row_stride(), both.col_stride());
+        let (b, up) = match pairing {
+            Pairing::Apart => (b, moved(b, ALIGNED as i64)),
+            Pairing::Crossed => (b, of(n, !order, Spacing::Padded)?),
+            _ if b.format().is_some() => (b, moved(b, b.span()?.end as i64)),
+            Pairing::Halves => (both.block(0..k, 0..n)?, both.block(0..k, n..2 * n)?),
+            Pairing::Alternate => {
+                let even = both.reshaped([k, n], [down, 2 * across]);
+                (even, moved(even, across))
+            }
+        };
+        Ok((b, Some(up)))
+    }
 }
 
 /// A batch of matrices like `one`, which are spaced as its lines are.
-fn batch(
+pub fn batch(
     one: Layout,
     (counts, repeat): Matrices,
     spacing: Spacing,
@@ -298,6 +406,19 @@ fn batch(
         .with_batches(counts, strides)
         .repeated(repeat)
         .with_offset(one.offset() + back.unsigned_abs()))
+}
+
+pub fn matrix(
+    dtype: DType,
+    [rows, cols]: [usize; 2],
+    col_major: bool,
+    spacing: Spacing,
+    slack: &Slack,
+) -> Layout {
+    match col_major {
+        false => lines(dtype, rows, cols, spacing, slack),
+        true => lines(dtype, cols, rows, spacing, slack).transposed(),
+    }
 }
 
 /// A row-major matrix, with room for a guard before it.
@@ -325,7 +446,7 @@ fn lines_in_reverse(it: Layout) -> Layout {
 impl std::fmt::Display for Recipe {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut words = vec![format!("{}-to-{}", self.precision, self.output)];
-        let Features { b, scales, batching, bias, activation, compute } = self.features;
+        let Features { b, scales, batching, bias, activation, compute, gate } = self.features;
         words.extend(b.map(|it| match it {
             Stored::Elements(_) => format!("mixed-{it}"),
             Stored::Packed(format) if format.sparse_type().is_some() => it.to_string(),
@@ -336,7 +457,14 @@ impl std::fmt::Display for Recipe {
             Batching::Single => {}
             Batching::Strided { .. } => words.push("batched".into()),
             Batching::Grouped(_) => words.push("grouped".into()),
+            Batching::Routed(Experts { indices, per_slot, weights, .. }) => {
+                words.push(format!("routed-by-{indices}"));
+                words.extend(per_slot.then(|| "per-slot".into()));
+                words.extend(weights.map(|it| format!("summed-by-{it}")));
+            }
         }
+        words.extend(gate.map(|it| format!("gated-{:?}", it.pairing)));
+        words.extend(gate.and_then(|it| it.bias).map(|it| format!("up-bias-{it:?}")));
         words.extend(bias.map(|it| format!("bias-{it:?}")));
         words.extend(activation.map(|it| it.to_string()));
         words.extend(compute.map(|it| format!("in-{it}")));

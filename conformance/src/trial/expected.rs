@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use anygemm::Layout;
 use anygemm::internal::{Slot, Slots};
 use anyhow::{Result, bail};
 
 use super::Trial;
-use super::grid::{Grid, position};
-use crate::judge::Allowed;
-use crate::reference::{Sum, index, products};
+use super::grid::Grid;
+use crate::judge::{Allowed, Inputs};
+use crate::reference::{Sum, index, products, twin};
 
 impl Trial {
     /// Checks D's buffer, given what it held before the launch.
@@ -68,9 +67,8 @@ impl Trial {
 /// What the elements of a trial's D may be.
 struct Expected<'a> {
     trial: &'a Trial,
-    layouts: Slots<Layout>,
-    /// For each row of A's grid and each column of B's, the sum of each block of k.
-    sums: Vec<Sum>,
+    /// For B and any UP, for each row of A's grid and each column of its own: the sum of each block of k.
+    sums: Slots<Vec<Sum>>,
     blocks: usize,
     /// The rows and the columns after which a product repeats.
     periods: [usize; 2],
@@ -83,44 +81,60 @@ impl<'a> Expected<'a> {
             let line = |row| grid.line(row).iter().copied().cycle().take(problem.k()).collect();
             (0..grid.shape[0]).map(line).collect()
         };
-        let (columns, mut sums) = (whole_k(&trial.b.transposed()), Vec::new());
-        for a in whole_k(&trial.a) {
-            for (a, b) in columns.iter().flat_map(|b| a.chunks(block).zip(b.chunks(block))) {
-                sums.push(trial.judge.sum(a, b));
+        let sums_with = |side| {
+            let (columns, mut sums) = (whole_k(&trial.grid(side).transposed()), Vec::new());
+            for a in whole_k(&trial.a) {
+                for (a, b) in columns.iter().flat_map(|b| a.chunks(block).zip(b.chunks(block))) {
+                    sums.push(trial.judge.sum(a, b));
+                }
             }
-        }
-        let layouts = *problem.layouts();
-        let period = |axis: usize, slots: [Slot; 4]| {
-            let present = slots.into_iter().filter(|&slot| layouts.get(slot).is_some());
-            present.map(|slot| trial.grid(slot).shape[axis]).max().unwrap_or(1)
+            (side, sums)
         };
-        let down = period(0, [Slot::A, Slot::ScaleA, Slot::C, Slot::Bias]);
-        let across = period(1, [Slot::B, Slot::ScaleB, Slot::C, Slot::Bias]);
-        let periods = [down, if problem.is_block_scaled() { problem.n() } else { across }];
-        Self { trial, layouts, sums, blocks: problem.k().div_ceil(block), periods }
+        let like = |slots: &'static [Slot]| {
+            trial.inputs().map(|it| it.0).filter(|it| slots.contains(&it.like()))
+        };
+        let period = |axis: usize, slots| {
+            like(slots).map(|it| trial.grid(it).shape[axis]).max().unwrap_or(1)
+        };
+        let down = period(0, &[Slot::A, Slot::ScaleA, Slot::C, Slot::Bias]);
+        let across = period(1, &[Slot::B, Slot::ScaleB, Slot::C, Slot::Bias]);
+        let periods = [
+            if problem.routes().is_some() { usize::MAX } else { down },
+            if problem.is_block_scaled() { problem.n() } else { across },
+        ];
+        let sums = like(&[Slot::B]).map(sums_with).collect();
+        Self { trial, sums, blocks: problem.k().div_ceil(block), periods }
     }
 
     /// One period of a product, from the first of its rows.
     fn lines(&self, place: [usize; 2], rows: &Range<usize>) -> Vec<Vec<Allowed>> {
-        let Self { trial, layouts, blocks, .. } = self;
-        let (problem, block) = (&trial.judge.problem, trial.judge.block());
-        let position = |slot, at| position(slot, &layouts[slot], place, at);
-        let input = |slot, at| trial.grid(slot).at(position(slot, at));
-        let allowed = |row: usize, col: usize| {
-            let (rows, cols) = (trial.a.shape[0], trial.b.shape[1]);
-            let (a, b) = (position(Slot::A, [row, 0])[0], position(Slot::B, [0, col])[1]);
-            let sums = self.sums[(a % rows * cols + b % cols) * blocks..][..*blocks].iter();
-            let scale = |step| match problem.is_block_scaled() {
-                true => input(Slot::ScaleA, [row, step]) * input(Slot::ScaleB, [step, col / block]),
-                false => 1.0,
-            };
-            let scaled = sums.enumerate().map(|(step, sum)| sum.times(scale(step)));
-            trial
-                .judge
-                .allowed(scaled.fold(Sum::default(), Sum::plus), |slot| input(slot, [row, col]))
-        };
+        let (judge, [down, across]) = (&self.trial.judge, self.periods);
+        let cols = 0..judge.problem.n().min(across);
         let line =
-            |row| (0..problem.n().min(self.periods[1])).map(|col| allowed(row, col)).collect();
-        rows.clone().take(self.periods[0]).map(line).collect()
+            |row| cols.clone().map(|col| judge.allowed_at(self, place, [row, col])).collect();
+        rows.clone().take(down).map(line).collect()
+    }
+}
+
+impl Inputs for Expected<'_> {
+    fn value(&self, slot: Slot, place: [usize; 2], at: [usize; 2]) -> f64 {
+        self.trial.value(slot, place, at)
+    }
+
+    fn sum(&self, side: Slot, place: [usize; 2], [row, col]: [usize; 2]) -> Sum {
+        let Self { trial, blocks, .. } = self;
+        let (rows, cols) = (trial.a.shape[0], trial.grid(side).shape[1]);
+        let a = trial.position(Slot::A, place, [row, 0])[0];
+        let b = trial.position(side, place, [0, col])[1];
+        let sums = self.sums[side][(a % rows * cols + b % cols) * blocks..][..*blocks].iter();
+        let input = |slot, at| trial.value(twin(side, slot), place, at);
+        let scale = |step| match trial.judge.problem.is_block_scaled() {
+            true => {
+                input(Slot::ScaleA, [row, step])
+                    * input(Slot::ScaleB, [step, col / trial.judge.block()])
+            }
+            false => 1.0,
+        };
+        sums.enumerate().map(|(step, sum)| sum.times(scale(step))).fold(Sum::default(), Sum::plus)
     }
 }

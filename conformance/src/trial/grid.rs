@@ -44,15 +44,18 @@ impl Grid {
 
     /// Writes these values into the buffer of a matrix, or of a batch.
     pub fn paint(&self, image: &mut [u8], slot: Slot, layout: Layout) {
+        matrices(&layout).for_each(|place| self.paint_one(image, slot, layout, place));
+    }
+
+    /// Only the matrix that the product at `place` takes.
+    pub fn paint_one(&self, image: &mut [u8], slot: Slot, layout: Layout, place: [usize; 2]) {
         let [rows, cols] = distinct(&layout);
-        for place in matrices(&layout) {
-            let [down, across] = origin(slot, &layout, place);
-            let matrix = layout.with_offset(index(&layout, place, 0, 0));
-            for row in 0..rows {
-                let values = self.line(down + row).iter().cycle().skip(across % self.shape[1]);
-                for (col, &value) in (0..cols).zip(values) {
-                    layout.dtype().store(image, matrix.index(row, col), value);
-                }
+        let [down, across] = origin(slot, &layout, place);
+        let matrix = layout.with_offset(index(&layout, place, 0, 0));
+        for row in 0..rows {
+            let values = self.line(down + row).iter().cycle().skip(across % self.shape[1]);
+            for (col, &value) in (0..cols).zip(values) {
+                layout.dtype().store(image, matrix.index(row, col), value);
             }
         }
     }
@@ -78,7 +81,7 @@ pub fn origin(slot: Slot, layout: &Layout, place: [usize; 2]) -> [usize; 2] {
     let ([outer, inner], strides) = (stored(layout, place), layout.batch_strides());
     let steps = [outer * layout.batches()[1], inner];
     let shift = (0..2).filter(|&axis| strides[axis] != 0).map(|axis| steps[axis]).sum();
-    if matches!(slot, Slot::B | Slot::ScaleB) { [0, shift] } else { [shift, 0] }
+    if matches!(slot.like(), Slot::B | Slot::ScaleB) { [0, shift] } else { [shift, 0] }
 }
 
 /// Where in its grid an element of that matrix is. An axis of size 1 broadcasts.

@@ -2,6 +2,7 @@
 
 mod expected;
 mod grid;
+mod routes;
 mod staged;
 
 use anygemm::internal::{Slot, Slots};
@@ -9,8 +10,9 @@ use anygemm::{DType, Layout, Problem};
 use anyhow::Result;
 
 pub use self::grid::Grid;
-use self::grid::{distinct, matrices, origin};
-pub use self::staged::{POISON, Staged, poisoned_workspace};
+use self::grid::{distinct, matrices, origin, position};
+pub use self::routes::void_routes;
+pub use self::staged::{POISON, Staged, holding, poisoned_workspace};
 use crate::columns::Columns;
 use crate::judge::{Judge, Tolerance};
 use crate::random::Fill;
@@ -25,10 +27,10 @@ pub struct Trial {
     pub a: Grid,
     pub b: Grid,
     pub c: Grid,
-    /// The bias, the scales and the offsets.
+    /// The other inputs.
     pub extras: Slots<Grid>,
-    /// If B is packed: the weights whose values [`b`](Self::b) has.
-    pub weights: Option<Columns>,
+    /// For B and UP, if they are packed: the weights whose values their grids have.
+    pub weights: Slots<Columns>,
     /// For each matrix, the one whose buffer it lies in. A C that has D's layout always lies in D's.
     pub homes: fn(Slot) -> Slot,
     /// Bytes of poison after each input.
@@ -47,7 +49,7 @@ impl Trial {
         for (slot, layout) in problem.matrices() {
             let [rows, cols] = grid_shape(&problem, slot, layout);
             let quantised_to = trial.judge.quantised_to();
-            let mut value = |_, _| match (fill, slot) {
+            let value = |_, _| match (fill, slot.like()) {
                 // The greatest byte over a power of two, which is exact in any group.
                 (Fill::Integers, Slot::A) if quantised_to.is_some() => {
                     let top = if quantised_to == Some(DType::I8) { 127.0 / 128.0 } else { 1.75 };
@@ -61,17 +63,17 @@ impl Trial {
             match (slot, layout.format()) {
                 (Slot::D, _) => {}
                 (Slot::Offsets, _) => trial = trial.with_offsets(&uneven(&problem, &mut random)),
+                (Slot::Routes, _) => {
+                    trial = trial.with_routes(routes::mixed(&problem, layout.dtype(), &mut random));
+                }
                 (_, Some(format)) => {
                     let columns = Columns::new(format, layout.rows(), cols, fill, &mut random);
-                    if layout.rows() > 0 {
-                        trial.b = Grid::new(rows, cols, |row, col| columns.value(row, col));
-                    }
-                    trial.weights = Some(columns);
+                    let value =
+                        |row, col| if layout.rows() > 0 { columns.value(row, col) } else { 0.0 };
+                    trial.set(slot, Grid::new(rows, cols, value));
+                    trial.weights.set(slot, Some(columns));
                 }
-                (Slot::A, _) => trial.a = Grid::new(rows, cols, value),
-                (Slot::B, _) => trial.b = Grid::new(rows, cols, value),
-                (Slot::C, _) => trial.c = Grid::new(rows, cols, value),
-                _ => trial.extras = trial.extras.with(slot, Grid::new(rows, cols, &mut value)),
+                _ => trial.set(slot, Grid::new(rows, cols, value)),
             }
         }
         Ok(trial)
@@ -81,13 +83,22 @@ impl Trial {
     pub fn of(problem: Problem, a: Grid, b: Grid) -> Self {
         let judge = Judge { tolerance: Tolerance::Exact, ..Judge::plain(problem) };
         let (c, extras) = (Grid::all(0.0), Slots::default());
-        Self { judge, a, b, c, extras, weights: None, homes: |slot| slot, poison_after: 0 }
+        Self {
+            judge,
+            a,
+            b,
+            c,
+            extras,
+            weights: Slots::default(),
+            homes: |slot| slot,
+            poison_after: 0,
+        }
     }
 
     /// With these weights for B. They are `count` columns.
     pub fn with_weights(self, weights: Columns, count: usize) -> Self {
         let b = Grid::new(self.judge.problem.k(), count, |row, col| weights.value(row, col));
-        Self { b, weights: Some(weights), ..self }
+        Self { b, weights: self.weights.with(Slot::B, weights), ..self }
     }
 
     pub fn with_offsets(self, offsets: &[i32]) -> Self {
@@ -111,6 +122,24 @@ impl Trial {
         }
     }
 
+    fn set(&mut self, slot: Slot, grid: Grid) {
+        match slot {
+            Slot::A => self.a = grid,
+            Slot::B => self.b = grid,
+            Slot::C => self.c = grid,
+            _ => _ = self.extras.set(slot, Some(grid)),
+        }
+    }
+
+    /// Where in its grid an element is, of the matrix that the product at `place` takes.
+    fn position(&self, slot: Slot, place: [usize; 2], at: [usize; 2]) -> [usize; 2] {
+        position(slot, &self.judge.problem.layouts()[slot], place, at)
+    }
+
+    fn value(&self, slot: Slot, place: [usize; 2], at: [usize; 2]) -> f64 {
+        self.grid(slot).at(self.position(slot, place, at))
+    }
+
     /// The problem's matrices, but for D.
     pub fn inputs(&self) -> impl Iterator<Item = (Slot, Layout)> {
         self.judge.problem.matrices().filter(|it| it.0 != Slot::D).map(|(slot, &it)| (slot, it))
@@ -124,7 +153,7 @@ impl Trial {
 /// A grid has as many values as its matrices tell apart, up to the periods along m and n.
 fn grid_shape(problem: &Problem, slot: Slot, layout: &Layout) -> [usize; 2] {
     let ([down, across], all) = (PERIODS, usize::MAX);
-    let most = match slot {
+    let most = match slot.like() {
         Slot::ScaleB if problem.is_block_scaled() => [all; 2],
         Slot::A | Slot::ScaleA => [down, all],
         Slot::B | Slot::ScaleB => [all, across],
@@ -163,6 +192,11 @@ impl std::fmt::Display for Trial {
                 let (counts, strides) = (it.batches(), it.batch_strides());
                 write!(f, " in batches {counts:?} by {strides:?} repeated {}", it.repeat())?;
             }
+        }
+        if problem.routes().is_some() {
+            let experts: Vec<_> =
+                self.routes().take(12).map(|it| it.1.map_or(-1, |it| it as i64)).collect();
+            write!(f, ", {} slots, experts {experts:?}", problem.slots())?;
         }
         match self.offsets()[..] {
             [] => Ok(()),

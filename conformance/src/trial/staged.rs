@@ -61,15 +61,26 @@ impl Trial {
         Ok(image)
     }
 
+    /// An expert that no route names stays poison, and so does the weight of a route that is out of range.
     fn paint(&self, image: &mut [u8], slot: Slot, layout: Layout) -> Result<()> {
-        let Some(columns) = self.weights.as_ref().filter(|_| slot == Slot::B) else {
-            self.grid(slot).paint(image, slot, layout);
-            return Ok(());
+        let is_of_experts = self.judge.problem.routes().is_some() && layout.batches()[1] > 1;
+        let places = match is_of_experts && !layout.is_empty() {
+            true => self.named_experts(),
+            false => matrices(&layout).collect(),
         };
-        for place in matrices(&layout) {
+        for place in places {
+            let Some(columns) = self.weights.get(slot) else {
+                self.grid(slot).paint_one(image, slot, layout, place);
+                continue;
+            };
             let weights = columns.pack(layout.cols(), origin(slot, &layout, place)[1])?;
             let start = index(&layout, place, 0, 0) as usize;
             image[start..][..weights.bytes().len()].copy_from_slice(weights.bytes());
+        }
+        if slot == Slot::RouteWeights && !layout.overlaps_itself() {
+            for ([row, col], _) in self.routes().filter(|it| it.1.is_none()) {
+                layout.dtype().store(image, layout.index(row, col), f64::NAN);
+            }
         }
         Ok(())
     }
@@ -99,10 +110,12 @@ impl<'a> Staged<'a> {
         Args::of(&self.matrices).alpha(self.trial.judge.alpha).beta(self.trial.judge.beta)
     }
 
-    /// Becomes a trial that differs only in its offsets, before any launch.
-    pub fn regroup(&mut self, trial: &'a Trial) -> Result<()> {
-        self.matrices[Slot::Offsets].buffer().write(0, &trial.image(Slot::Offsets)?)?;
-        self.trial = trial;
+    /// Becomes a trial that differs only in its values, before any launch.
+    pub fn reload(&mut self, trial: &'a Trial) -> Result<()> {
+        for (slot, _) in trial.inputs().filter(|it| trial.home(it.0) == it.0) {
+            self.matrices[slot].buffer().write(0, &trial.image(slot)?)?;
+        }
+        (self.trial, self.before) = (trial, trial.image(Slot::D)?);
         self.reset()
     }
 
@@ -127,7 +140,7 @@ pub fn poisoned_workspace(plan: &Plan) -> Result<Buffer> {
     holding(plan.device(), &vec![POISON; plan.workspace() as usize])
 }
 
-fn holding(device: &Device, bytes: &[u8]) -> Result<Buffer> {
+pub fn holding(device: &Device, bytes: &[u8]) -> Result<Buffer> {
     let buffer = device.allocate(bytes.len() as u64)?;
     buffer.write(0, bytes)?;
     Ok(buffer)

@@ -208,6 +208,7 @@ impl Space<'_> {
         let (precision, b, scales) = variants[row[VARIANT] % variants.len()];
         let features = Features {
             compute: None,
+            gate: None,
             b: (!b.is_empty()).then(|| b.parse::<Stored>().expect("the table's names parse")),
             scales,
             batching: BATCHINGS[row[BATCHING]],

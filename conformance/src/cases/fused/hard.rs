@@ -178,7 +178,7 @@ fn offsets_change_between_replays(device: &Device) -> Result<()> {
     let workspace = poisoned_workspace(&plan)?;
     let recording = Recording::new(&plan, &[staged.args().workspace(&workspace)])?;
     for trial in &trials {
-        staged.regroup(trial)?;
+        staged.reload(trial)?;
         block_on(recording.time())?;
         staged.check()?;
     }

@@ -1,12 +1,14 @@
 //! What an element of D may be under the numerical contract. `verify`, `bench` and `run` all ask here.
 
-use std::collections::HashSet;
+mod layer;
+mod samples;
 
 use anygemm::internal::{SCALE_BLOCK, Slot};
 use anygemm::{Activation, Compute, DType, Problem};
-use anyhow::{Result, ensure};
 
-use crate::reference::{Sum, activate, products};
+pub use self::layer::Inputs;
+pub use self::samples::MOST_TERMS;
+use crate::reference::{Sum, activate};
 
 /// The values of D's type that are right for one element.
 #[derive(Debug, Clone, Copy)]
@@ -16,8 +18,18 @@ pub struct Allowed {
 }
 
 impl Allowed {
+    /// Every value, and NaN.
+    const ANY: Self = Self { low: f64::INFINITY, high: f64::NEG_INFINITY };
+
     pub fn admits(self, found: f64) -> bool {
-        (self.low <= found && found <= self.high) || (self.low.is_nan() && found.is_nan())
+        let is_any = self.low == Self::ANY.low && self.high == Self::ANY.high;
+        is_any || (self.low <= found && found <= self.high) || (self.low.is_nan() && found.is_nan())
+    }
+
+    /// Rounding keeps order, so a value between two others rounds to between what they do.
+    fn rounded(self, dtype: DType) -> Self {
+        let [low, high] = [self.low, self.high].map(|value| dtype.decode(dtype.encode(value)));
+        Self { low, high }
     }
 }
 
@@ -48,11 +60,6 @@ pub struct Judge {
     pub beta: f64,
     pub tolerance: Tolerance,
 }
-
-/// Elements that [`Judge::check_samples`] looks at, besides the corners.
-const SAMPLES: usize = 28;
-/// The terms after which a check of samples takes no further element.
-pub const MOST_TERMS: usize = 1 << 24;
 
 impl Judge {
     /// For `D = A·B` on random data.
@@ -92,6 +99,11 @@ impl Judge {
     /// For the element that has this sum. `input` gives its C, its bias and the scales of its row
     /// and its column, of those that the problem has.
     pub fn allowed(&self, sum: Sum, input: impl Fn(Slot) -> f64) -> Allowed {
+        self.unrounded(sum, input).rounded(self.problem.d().dtype())
+    }
+
+    /// The same before any gate, and before it is rounded.
+    fn unrounded(&self, sum: Sum, input: impl Fn(Slot) -> f64) -> Allowed {
         let (problem, wrapped) = (&self.problem, |value: f64| value as i64 as i32);
         let types = problem.types();
         let c = types.c.map_or(0.0, |_| input(Slot::C));
@@ -112,7 +124,7 @@ impl Judge {
             Tolerance::Within(error) => error,
             Tolerance::Rounding | Tolerance::WorstCase => {
                 // Each scale, and the bias, is one more rounding.
-                let more = types.lines.iter();
+                let more = types.lines.iter().filter(|it| it.0.like() == it.0);
                 let epilogue = (2.0 + 0.5 * more.count() as f64) * epsilon(types.epilogue());
                 scaled(alpha.abs(), self.error_of(sum))
                     + epilogue * terms.iter().map(|it| it.abs()).sum::<f64>()
@@ -121,14 +133,14 @@ impl Judge {
         self.around(terms[0] + terms[1] + terms[2], error)
     }
 
-    /// What D may be if the activation's argument is within `error` of `x`.
+    /// What the activation may give if its argument is within `error` of `x`.
     fn around(&self, x: f64, error: f64) -> Allowed {
         /// No activation but the square is steeper.
         const SLOPE: f64 = 1.13;
         // An infinite result has no error, which would make one of its bounds NaN.
         let error = if x.is_finite() { error } else { 0.0 };
         let epsilon = epsilon(self.problem.types().epilogue());
-        let bounds = match self.problem.activation() {
+        let [low, high] = match self.problem.activation() {
             None => [x - error, x + error],
             Some(relu @ Activation::Relu) => [x - error, x + error].map(|it| activate(relu, it)),
             Some(square @ Activation::SquaredRelu) => {
@@ -142,9 +154,6 @@ impl Judge {
                 [y - error, y + error]
             }
         };
-        // Rounding keeps order, so a result within the error rounds to between these two.
-        let dtype = self.problem.d().dtype();
-        let [low, high] = bounds.map(|value| dtype.decode(dtype.encode(value)));
         Allowed { low, high }
     }
 
@@ -193,49 +202,6 @@ impl Judge {
     /// The k that are summed before scales are applied.
     pub fn block(&self) -> usize {
         if self.problem.is_block_scaled() { SCALE_BLOCK as usize } else { self.problem.k().max(1) }
-    }
-
-    /// Checks the corners of the first and the last product, and some other elements.
-    pub fn check_samples(
-        &self,
-        offsets: &[i32],
-        input: impl Fn(Slot, [usize; 2], usize, usize) -> f64,
-        d: impl Fn([usize; 2], usize, usize) -> Result<f64>,
-    ) -> Result<()> {
-        let (problem, mut random) = (&self.problem, fastrand::Rng::with_seed(1));
-        let (n, block) = (problem.n(), self.block());
-        let mut products =
-            if problem.d().is_empty() { Vec::new() } else { products(problem, offsets) };
-        products.retain(|(_, rows)| !rows.is_empty());
-        let Some((first, last)) = products.first().zip(products.last()) else { return Ok(()) };
-        let corners = [(first.0, first.1.start), (last.0, last.1.end - 1)];
-        let corners =
-            corners.into_iter().flat_map(|(place, row)| [0, n - 1].map(|col| (place, row, col)));
-        let others = (0..SAMPLES).map(|_| {
-            let (place, rows) = &products[random.usize(..products.len())];
-            (*place, random.usize(rows.clone()), random.usize(..n))
-        });
-        let mut seen = HashSet::new();
-        let elements = corners.chain(others).filter(|&element| seen.insert(element));
-        for (place, row, col) in elements.take(MOST_TERMS.div_ceil(problem.k().max(1))) {
-            let input = |slot, row, col| input(slot, place, row, col);
-            let a = |l| {
-                let scale = match problem.is_block_scaled() {
-                    true => {
-                        input(Slot::ScaleA, row, l / block)
-                            * input(Slot::ScaleB, l / block, col / block)
-                    }
-                    false => 1.0,
-                };
-                scale * input(Slot::A, row, l)
-            };
-            let (a, b): (Vec<_>, Vec<_>) =
-                (0..problem.k()).map(|l| (a(l), input(Slot::B, l, col))).unzip();
-            let allowed = self.allowed(self.sum(&a, &b), |slot| input(slot, row, col));
-            let (found, name) = (d(place, row, col)?, self.element(place, row, col));
-            ensure!(allowed.admits(found), "{name} is {found:?}, and should be {allowed}");
-        }
-        Ok(())
     }
 
     /// What an element of D is called in messages.
