@@ -95,11 +95,8 @@ fn group(code: &Code, packing: Packing, fit: Option<Term>) {
         "\ntemplate <u32 OPERAND>\nDEVICE f32 inverse_of_factor(const Column<OPERAND>& column)",
         || {
             let Some(Term { slot, dtype, .. }) = fit else { return code.lines("return 1;") };
-            cpp!(
-                code,
-                "const f32 factor = widen(load<{dtype}>(column.factor(column.args.{})));",
-                slot.name()
-            );
+            let factors = format!("column.is_up ? column.factor(column.args.up_scale) : column.factor(column.args.{})", slot.name());
+            cpp!(code, "const f32 factor = widen(load<{dtype}>({factors}));");
             cpp!(code, "return cast<f32>({});", inverse_of_factor(code.named("cast<u32>(factor)")));
         },
     );

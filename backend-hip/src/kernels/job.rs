@@ -3,15 +3,20 @@
 use std::mem::offset_of;
 
 use anygemm_core::DType;
-use anygemm_core::internal::arguments::{CopyArguments, ProductArguments, RepackArguments};
-use anygemm_core::internal::batch::{BatchSteps, Batching, GroupWalk, Groups, divide};
+use anygemm_core::internal::arguments::{
+    CopyArguments, ProductArguments, RepackArguments, TabulateArguments,
+};
+use anygemm_core::internal::batch::{
+    BatchSteps, Batching, GroupWalk, Groups, Routing, divide, narrow_index,
+};
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::operands::Slot;
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::source::{Index, list};
-use anygemm_core::internal::types::Minifloat;
+use anygemm_core::internal::tabulate::ENTRY_WORDS;
+use anygemm_core::internal::types::{Minifloat, Types};
 
 use super::GRID_WIDTH;
 use super::code::{Code, cpp};
@@ -28,10 +33,10 @@ pub fn declare(code: &Code, kernel: &Kernel) {
             );
         }
     }
-    if kernel.types().is_none() {
-        copy_arguments(code)
-    } else {
-        product_arguments(code)
+    match kernel {
+        Kernel::Tabulate(_) => table_arguments(code),
+        Kernel::Product(_) | Kernel::Reduce(_) => product_arguments(code),
+        Kernel::Repack(_) | Kernel::Narrow(_) | Kernel::Quantise(_) => copy_arguments(code),
     }
     code.constants(&[("THREADS", kernel.threads())]);
     cpp!(
@@ -40,20 +45,37 @@ pub fn declare(code: &Code, kernel: &Kernel) {
     );
 }
 
-fn product_arguments(code: &Code) {
-    let record = |name: &str, fields: Vec<&str>| {
-        cpp!(code, "struct {name} {{ u32 {}; }};", fields.join(", "))
-    };
+fn record(code: &Code, name: &str, fields: Vec<&str>) {
+    cpp!(code, "struct {name} {{ u32 {}; }};", fields.join(", "));
+}
+
+fn table_arguments(code: &Code) {
     code.lines("");
-    record("TileOrder", TileOrder::from_names(|name| name).values().collect());
-    record("Partition", Partition::from_names(|name| name).values().collect());
-    record("Groups", Groups::from_names(|name| name).values().collect());
+    record(code, "Groups", Groups::from_names(|name| name).values().collect());
+    cpp!(
+        code,
+        "struct Arguments {{
+            Matrix from;
+            u32* to;
+            Groups groups;
+            u32 tile_rows, blocks;
+        }};
+        static_assert(sizeof(Arguments) == {});",
+        size_of::<TabulateArguments>()
+    );
+}
+
+fn product_arguments(code: &Code) {
+    code.lines("");
+    record(code, "TileOrder", TileOrder::from_names(|name| name).values().collect());
+    record(code, "Partition", Partition::from_names(|name| name).values().collect());
+    record(code, "Groups", Groups::from_names(|name| name).values().collect());
     let (size, planes) = (size_of::<ProductArguments>(), offset_of!(ProductArguments, planes));
-    let matrices = list(Slot::matrices().map(|slot| slot.name().into()));
+    let matrices = list(Slot::of_kernels().map(|slot| slot.name().into()));
     cpp!(
         code,
         "
-        // B is transposed, and so are its block scales.
+        // B is transposed, and so are its block scales and an UP beside it.
         struct Arguments {{
             char* partials;
             u64 alpha, beta;
@@ -62,7 +84,7 @@ fn product_arguments(code: &Code) {
             Partition partition;
             Groups groups;
             u32 inner_batches;
-            Matrix {matrices}, codes, records;
+            Matrix {matrices}, codes, records, up_codes, up_records;
         }};
         static_assert(sizeof(Arguments) == {size} && __builtin_offsetof(Arguments, codes) == {planes});"
     );
@@ -107,12 +129,32 @@ pub fn batch_offset(code: &Code, batching: Batching) {
     });
 }
 
-/// Writes `batch_offset` and `find_tile`.
-pub fn find_tile(code: &Code, batching: Batching, tile: [u32; 2]) {
-    code.constants(&[("TILE_M", tile[0]), ("TILE_N", tile[1])]);
+/// Writes `index_at`, which reads an offset, or a route of this type.
+pub fn index_at(code: &Code, routes: Option<DType>) {
+    code.block("\nDEVICE u32 index_at(const Matrix& matrix, u32 row, u32 col)", || {
+        code.lines(
+            "const char* at = matrix.address + row * matrix.row_stride + col * matrix.col_stride;",
+        );
+        let words = ["load<u32>(at)", "load<u32>(at + 4)"].map(|it| code.named(it));
+        cpp!(
+            code,
+            "return {};",
+            if routes == Some(DType::I64) { narrow_index(words) } else { words[0] }
+        );
+    });
+}
+
+/// Writes `batch_offset`, `index_at` and `find_tile`, for this `tile` of D.
+pub fn find_tile(code: &Code, types: &Types, tile: [u32; 2]) {
+    let (batching, sides) = (types.batching, types.sides(1));
+    code.constants(&[("TILE_M", tile[0]), ("TILE_N", tile[1] * sides), ("SIDES", sides)]);
     batch_offset(code, batching);
+    index_at(
+        code,
+        if let Some(Routing::Pairs(dtype)) = types.routing { Some(dtype) } else { None },
+    );
     code.block("\nDEVICE Site find_tile(const Arguments& args, u32 index)", || {
-        let (index, zero) = (code.named("index"), code.constant(0));
+        let (index, zero, mut is_void) = (code.named("index"), code.constant(0), "");
         let order = TileOrder::from_names(|name| code.named(format!("args.order.{name}")));
         let mut end = ["args.m", "args.n"].map(|extent| code.named(extent));
         let in_order = |index| {
@@ -126,45 +168,88 @@ pub fn find_tile(code: &Code, batching: Batching, tile: [u32; 2]) {
                 (divide(batch, code.named("args.inner_batches")), in_order(index))
             }
             Batching::Grouped(along) => {
-                let (groups, walk) = walk_to_group(code, &order, along, tile);
+                let ([slot, group], walk) = find_group(code, types.routing, &order, along, tile);
+                if let Some(Routing::Pairs(_)) = types.routing {
+                    is_void = ", route >= args.groups.all";
+                }
                 end[along as usize] = walk.rows[1];
-                (groups.place(&walk), walk.origin(order, along, tile, index))
+                ([slot, group], walk.origin(order, along, tile, index))
             }
         };
         let [batch, origin] = [code.bound("batch", &batch), code.bound("origin", &origin)];
-        cpp!(code, "return {{{{{batch}}}, {{{origin}}}, {{{}, {}}}, true}};", end[0], end[1]);
+        cpp!(
+            code,
+            "return {{{{{batch}}}, {{{origin}}}, {{{}, {}}}, true{is_void}}};",
+            end[0],
+            end[1]
+        );
     });
 }
 
-/// Walks along the groups to the one that has the tile at `index`, and returns if there is none.
-fn walk_to_group<'c>(
+/// Finds the group that has the tile at `index` and its place in the batch, and returns if there is none.
+fn find_group<'c>(
     code: &'c Code,
+    routing: Option<Routing>,
     order: &TileOrder<Index<'c>>,
     along: Axis,
     tile: [u32; 2],
-) -> (Groups<Index<'c>>, GroupWalk<Index<'c>>) {
+) -> ([Index<'c>; 2], GroupWalk<Index<'c>>) {
     // A launch is never cut, so it starts with the first group and the first row.
-    let groups = Groups::from_names(|name| code.named(format!("args.groups.{name}")));
-    let groups = Groups { first: code.constant(0), first_row: code.constant(0), ..groups };
+    let (groups, zero) =
+        (Groups::from_names(|name| code.named(format!("args.groups.{name}"))), code.constant(0));
+    let groups = Groups { first: zero, first_row: zero, ..groups };
     let [read, start, end, first_tile, end_tile] =
         ["read", "start", "end", "first_tile", "end_tile"].map(|name| code.named(name));
     let walk = GroupWalk { read, rows: [start, end], first_tile, end_tile };
+    let (index, across) =
+        (code.named("index"), if along == Axis::M { order.tiles_n } else { order.tiles_m });
     let assign = |next: GroupWalk<Index<'c>>| {
-        let next: Vec<_> = (0..)
-            .zip(next.values())
-            .map(|(index, value)| value.bind(format!("next{index}")))
-            .collect();
-        list(walk.values().zip(next).map(|(name, value)| format!("{name} = {value}")))
+        let next: Vec<_> =
+            (0..).zip(next.values()).map(|(nth, value)| value.bind(format!("next{nth}"))).collect();
+        cpp!(
+            code,
+            "{};",
+            list(walk.values().zip(next).map(|(name, value)| format!("{name} = {value}")))
+        );
     };
-    code.lines("const u32 first_offset = load<u32>(args.offsets.address);");
-    cpp!(code, "u32 {};", assign(groups.start(code.named("first_offset"))));
-    code.block("while (index >= end_tile)", || {
-        code.lines("if (read == args.groups.end) return {};");
-        code.lines("const u32 offset = load<u32>(args.offsets.address + (read + 1) * args.offsets.col_stride);");
-        let across = if along == Axis::M { order.tiles_n } else { order.tiles_m };
-        cpp!(code, "{};", assign(groups.advance(walk, code.named("offset"), tile[along as usize], across)));
-    });
-    (groups, walk)
+    let load = |name: &str, [row, col]: [Index<'c>; 2]| {
+        code.named(format!("index_at(args.offsets, {row}, {col})")).bind(name)
+    };
+    let recall = || {
+        let entry = (index / across).times(ENTRY_WORDS).bind("entry");
+        assign(groups.recall(
+            [0, 1, 2, 3].map(|it| load(&format!("entry{it}"), [zero, entry.plus(it)])),
+            index,
+            across,
+        ));
+    };
+    cpp!(code, "u32 {};", list(walk.values().map(|name| name.to_string())));
+    let mut slot = zero;
+    match routing {
+        Some(Routing::Pairs(_)) => {
+            let [row, nth] = groups.pair(index, across);
+            let row = row.bind("row");
+            slot = nth.bind("slot");
+            assign(groups.alone(row, load("route", [row, slot]), index, across));
+        }
+        Some(Routing::Sorted) => recall(),
+        None => {
+            code.block(format!("if ({} > 0)", groups.table_words), recall);
+            code.block("else", || {
+                assign(groups.start(load("first_offset", [zero; 2])));
+                code.block(format!("while (index >= end_tile && read < {})", groups.end), || {
+                    assign(groups.advance(
+                        walk,
+                        load("offset", [zero, read.plus(1)]),
+                        tile[along as usize],
+                        across,
+                    ));
+                });
+            });
+        }
+    }
+    code.lines("if (index >= end_tile) return {};");
+    ([slot, groups.place(&walk)[1]], walk)
 }
 
 /// Writes `find_work`, and the patches of elements.
@@ -180,7 +265,9 @@ pub fn find_work(code: &Code, policy: &Policy) {
     code.function("unit_at(const Partition& partition, u32 index)", unit);
     code.part(include_str!("cpp/work.h"));
     let (size, alignment) = (policy.smem.size(), policy.smem.alignment().max(16));
-    declare_smem(code, size, alignment);
+    if size > 0 {
+        declare_smem(code, size, alignment);
+    }
 }
 
 pub(super) fn declare_smem(code: &Code, size: u32, alignment: u32) {

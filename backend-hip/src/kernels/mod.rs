@@ -10,16 +10,18 @@ mod groups;
 mod input;
 mod job;
 mod matrix;
+mod rows;
 mod tiled;
 mod values;
 mod vector;
 
-use anygemm_core::internal::batch::Batching;
+use anygemm_core::internal::batch::{Batching, Groups};
 use anygemm_core::internal::lanes::Lanes;
 use anygemm_core::internal::narrow::Narrow;
 use anygemm_core::internal::plan::{Kernel, Reduce, Repack};
-use anygemm_core::internal::policy::Policy;
+use anygemm_core::internal::policy::{Mainloop, Policy};
 use anygemm_core::internal::quantise::{Quantise, Quantised};
+use anygemm_core::internal::tabulate::{Tabulate, Written};
 use anygemm_core::internal::target::{Arch, Target};
 use anygemm_core::{Error, Result, Schedule};
 
@@ -39,7 +41,7 @@ pub fn emit(target: &Target, kernel: &Kernel) -> Result<String> {
     code.part(include_str!("cpp/prelude.h"));
     job::declare(&code, kernel);
     match kernel {
-        Kernel::Tabulate(_) => return Err(Error::Unsupported("no table yet".into())),
+        Kernel::Tabulate(tabulate) => tabulating(&code, tabulate),
         Kernel::Product(policy) => product(&code, policy),
         Kernel::Reduce(reduce) => reduction(&code, reduce),
         Kernel::Repack(repack) => copy(&code, repack),
@@ -69,15 +71,21 @@ pub fn grid(blocks: u32) -> [u32; 2] {
 }
 
 fn product(code: &Code, policy: &Policy) {
-    let tile = [policy.tile.m, policy.tile.n];
-    job::find_tile(code, policy.types.batching, tile);
-    epilogue::declare(code, &policy.types, policy.d);
+    let (tile, mut types) = (policy.output_tile(), policy.types);
+    job::find_tile(code, &types, [tile.m, tile.n]);
+    if let Mainloop::Rows(_) = policy.mainloop {
+        // The outer scales of a table are for its columns, and not for D's.
+        types.lines = Default::default();
+    }
+    epilogue::declare(code, &types, policy.d);
     job::find_work(code, policy);
     if let Some(quantised) = policy.types.quantised {
         groups::constants(code, policy, quantised);
     }
     input::declare(code, policy);
-    if let Some(pipeline) = policy.pipeline() {
+    if let Mainloop::Rows(own) = policy.mainloop {
+        rows::kernel(code, policy, own);
+    } else if let Some(pipeline) = policy.pipeline() {
         let lanes = Lanes::of(policy.instruction).map(|it| it.sliced(policy.wave_tile.k));
         tiled::kernel(code, policy, &pipeline, lanes);
     } else {
@@ -87,7 +95,7 @@ fn product(code: &Code, policy: &Policy) {
 }
 
 fn reduction(code: &Code, reduce: &Reduce) {
-    job::find_tile(code, reduce.types.batching, reduce.tile);
+    job::find_tile(code, &reduce.types, reduce.tile);
     epilogue::declare(code, &reduce.types, reduce.d);
     code.constants(&[("WIDTH", Reduce::WIDTH)]);
     code.function(
@@ -100,6 +108,25 @@ fn reduction(code: &Code, reduce: &Reduce) {
     );
     code.part(include_str!("cpp/reduce.h"));
     code.lines("\nDEVICE void run(const Arguments& args) { reduce(args); }");
+}
+
+fn tabulating(code: &Code, tabulate: &Tabulate) {
+    job::index_at(code, tabulate.routes);
+    job::declare_smem(code, 4 * Tabulate::SMEM_WORDS, 16);
+    code.part(include_str!("cpp/tabulate.h"));
+    code.block("\nDEVICE void run(const Arguments& args)", || {
+        code.lines(
+            "const u32 thread_index = thread(), block_index = block(), blocks = args.blocks;
+            const auto read_index = [&](u32 row, u32 col) { return index_at(args.from, row, col); };
+            const auto write_word = [&](u32 i, u32 value) { args.to[i] = value; };",
+        );
+        let groups = Groups::from_names(|name| code.named(format!("args.groups.{name}")));
+        tabulate.kernel(
+            &Written { source: code, keyword: "u32" },
+            groups,
+            code.named("args.tile_rows"),
+        );
+    });
 }
 
 fn copy(code: &Code, repack: &Repack) {

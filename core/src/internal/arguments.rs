@@ -46,6 +46,7 @@ pub fn calls<'a>(
                     to: MatrixArguments::new(to, launch).address,
                     groups,
                     tile_rows,
+                    blocks,
                 })
             }
             Task::Copy { from, to, order, scales } => {
@@ -207,6 +208,7 @@ pub struct TabulateArguments {
     pub to: u64,
     pub groups: Groups<u32>,
     pub tile_rows: u32,
+    pub blocks: u32,
 }
 
 /// For the kernels that repack and narrow, which make two copies in one launch. A launch costs more than a small copy.

@@ -11,6 +11,7 @@ use super::packing::Packing;
 use super::policy::{Access, Aliasing, Mainloop, Policy};
 use super::share::RUN;
 use super::smem::{Smem, VECTOR_BYTES};
+use super::target::{Arch, Target};
 use super::types::Types;
 use crate::{DType, Schedule};
 
@@ -53,7 +54,7 @@ pub struct RowTypes {
 
 impl Rows {
     /// The kernel that takes any strides in any buffer, or else the one that moves `vectors`.
-    pub fn policy(origin: Origin, given: RowTypes, vectors: bool) -> Policy {
+    pub fn policy(target: &Target, origin: Origin, given: RowTypes, vectors: bool) -> Policy {
         let (table, packing) = given.table;
         let is_raw = origin != Origin::Sum && packing.is_none() && table == given.d;
         // Only the size of bits matters.
@@ -97,7 +98,10 @@ impl Rows {
             _ => Access::elements(along),
         };
         let output = |dtype| access(Axis::N, dtype, if is_raw { run } else { RUN });
-        let entries = packing.and_then(|it| it.table()).map_or(0, |it| it.values().len() as u32);
+        // Only WGSL keeps a table of values in shared memory.
+        let values =
+            packing.and_then(|it| it.table()).filter(|_| matches!(target.arch, Arch::Wgsl(_)));
+        let entries = values.map_or(0, |it| it.values().len() as u32);
         let tile = Shape::new(1, run, run);
         Policy {
             schedule: Schedule::Basic,

@@ -25,7 +25,7 @@ pub(super) fn sum_codes<'k>(consumer: &Consumer<'_, 'k>, weights: Weights<'k>) {
         // Sums each `run` of k apart, to be multiplied by a `scale`.
         let mut add = |run: u32, scale: fn(&Group<'k>) -> Value<'k>, a: &dyn Fn(u32) -> String| {
             for start in (first..first + depth).step_by(run as usize) {
-                let terms = sum_apart(consumer, start..start + run, a, &mut products);
+                let terms = sum_apart(consumer, start..start + run, a, |it| products.push(it));
                 scaled.push((terms, chunk.groups(start).each_ref().map(scale)));
             }
         };
@@ -66,9 +66,16 @@ pub(super) fn sum_bytes<'k>(consumer: &Consumer<'_, 'k>, in_tile: [Value<'k>; 2]
     let depth = Specialised::scaled_depth(group);
     for first in (0..CHUNK).step_by(depth as usize) {
         let (starts, mut products) = ((first..first + depth).step_by(group as usize), Vec::new());
-        let terms = starts.clone().map(|k| sum_apart(consumer, k..k + group, &a, &mut products));
-        let terms: Vec<_> = terms.collect();
-        consumer.start(&products);
+        // A slice of weights is multiplied while the next is decoded.
+        let mut start = |product| match chunk {
+            Some(_) => consumer.start(&[product]),
+            None => products.push(product),
+        };
+        let terms: Vec<_> =
+            starts.clone().map(|k| sum_apart(consumer, k..k + group, &a, &mut start)).collect();
+        if !products.is_empty() {
+            consumer.start(&products);
+        }
         // The products hide these reads, and the decoding of the weights' scales.
         let read = |k: u32| {
             let of_a = entries.map(|(staged, first)| {
@@ -86,18 +93,19 @@ pub(super) fn sum_bytes<'k>(consumer: &Consumer<'_, 'k>, in_tile: [Value<'k>; 2]
     }
 }
 
-/// Lists the `products` that sum a `run` of k from zero, with operands from `a`, and gives the registers of that sum.
+/// Hands on the products that sum a `run` of k from zero, with operands from `a`, and gives the registers of that sum.
 fn sum_apart<'k>(
     consumer: &Consumer<'_, 'k>,
     run: Range<u32>,
     a: &dyn Fn(u32) -> String,
-    products: &mut Vec<Wgmma<'k>>,
+    take: impl FnMut(Wgmma<'k>),
 ) -> Vec<Value<'k>> {
     let (ptx, instruction) = (consumer.block.ptx, consumer.block.policy.instruction);
     let terms = ptx.registers(Type::of(instruction.accumulator), consumer.sums[0].len() as u32);
-    products.extend(run.clone().step_by(instruction.shape.k as usize).map(|k| {
+    let product = |k| {
         let keep = ptx.constant(Type::Pred, (k > run.start).into());
         Wgmma { sums: terms.clone(), a: a(k), metadata: None, k, keep }
-    }));
+    };
+    run.clone().step_by(instruction.shape.k as usize).map(product).for_each(take);
     terms
 }

@@ -182,4 +182,6 @@ struct Matrix {
 struct Site {
     Pair batch, origin, end;
     bool exists;
+    // Whether it is of a pair whose route names no expert.
+    bool is_void;
 };

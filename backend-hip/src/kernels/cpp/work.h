@@ -12,8 +12,9 @@ DEVICE Work find_work(const Arguments& args) {
     const u32 index = block();
     if (index >= args.partition.units) return {};
     const auto [tile, first_k_tile, k_tiles, slot] = unit_at(args.partition, index).at;
-    const u32 k = first_k_tile * TILE_K, k_end = min(k + k_tiles * TILE_K, args.k);
-    return {find_tile(args, tile), k, k_end, k_tiles, SPLITS && index >= args.partition.whole, slot};
+    const Site site = find_tile(args, tile);
+    const u32 k = first_k_tile * TILE_K, k_end = site.is_void ? 0 : min(k + k_tiles * TILE_K, args.k);
+    return {site, k, k_end, k_tiles, SPLITS && index >= args.partition.whole, slot};
 }
 
 template <u32 N>
@@ -33,6 +34,15 @@ DEVICE void finish_run(const Arguments& args, const Work& work, Pair in_tile, co
 template <u32 EXTENT>
 DEVICE u32 inside(u32 start, u32 end) { return min(start, (end - 1) / EXTENT * EXTENT); }
 
+// Whether a row of the tile of A or of B is UP's, and the row of the matrix that it is.
+template <u32 OPERAND>
+DEVICE bool of_up(u32 row) { return OPERAND == 1 && row % SIDES == 1; }
+
+template <u32 OPERAND, u32 EXTENT>
+DEVICE u32 row_of(const Site& site, u32 row) {
+    return inside<EXTENT>(site.origin[OPERAND] + row / (OPERAND == 1 ? SIDES : 1), site.end[OPERAND]);
+}
+
 // A patch of elements, of A if OPERAND is 0 and of B if it is 1.
 template <u32 OPERAND, class T, u32 ROWS_, u32 DEPTH_, bool ALONG_K>
 struct Elements {
@@ -42,10 +52,13 @@ struct Elements {
     DEVICE void start(const Arguments&, const Work&, u32) {}
 
     DEVICE void fetch(const Arguments& args, const Work& work, u32 row, u32 k) {
-        row = inside<ROWS>(work.site.origin[OPERAND] + row, work.site.end[OPERAND]);
-        Matrix matrix = OPERAND == 0 ? args.a : args.b;
+        const char* own = find(OPERAND == 0 ? args.a : args.b, work, row, k);
+        bits = load<decltype(bits)>(of_up<OPERAND>(row) ? find(args.up, work, row, k) : own);
+    }
+
+    DEVICE static const char* find(Matrix matrix, const Work& work, u32 row, u32 k) {
         if (COUNT > 1) (ALONG_K ? matrix.col_stride : matrix.row_stride) = sizeof(T);
-        bits = load<decltype(bits)>(address(matrix, work.site, row, inside<DEPTH>(k, work.k_end)));
+        return address(matrix, work.site, row_of<OPERAND, ROWS>(work.site, row), inside<DEPTH>(k, work.k_end));
     }
 
     DEVICE void trim(const Work& work, u32 k) { bits = k < work.k_end ? bits : decltype(bits)(0); }

@@ -107,7 +107,7 @@ impl Plan {
     pub fn exact(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
         let choice @ Choice { policy, split, .. } = match problem.operation() {
             Operation::Product => select::best(target, problem, options)?,
-            _ => Choice::of_move(problem),
+            _ => Choice::of_move(target, problem),
         };
         let mut plan = Self {
             target: target.clone(),

@@ -11,11 +11,12 @@ use crate::internal::plan::product::broadcast;
 use crate::internal::plan::{Choice, Kernel, Operand, Place, Product, Task, Tiled};
 use crate::internal::policy::{Mainloop, Placed, Policy};
 use crate::internal::rows::{Origin, RowTypes, Rows};
+use crate::internal::target::Target;
 use crate::{Layout, Problem, Split};
 
 impl Choice {
     /// The kernel that serves any launch of a lookup or a copy.
-    pub(crate) fn of_move(problem: &Problem) -> Self {
+    pub(crate) fn of_move(target: &Target, problem: &Problem) -> Self {
         let is_copy = problem.operation() == Operation::Copy;
         let (origin, indices) = if is_copy {
             (Origin::Copy, None)
@@ -30,7 +31,7 @@ impl Choice {
             d: problem.d().dtype(),
         };
         Self {
-            policy: Rows::policy(origin, types, false),
+            policy: Rows::policy(target, origin, types, false),
             swapped: false,
             split: Split::None,
             invariant: false,
@@ -93,15 +94,16 @@ impl Lowering<'_> {
             c: product.c.as_ref().map(dtype),
             d: dtype(&d),
         };
-        let general = Rows::policy(origin, types, false);
+        let general = Rows::policy(self.target, origin, types, false);
         if !self.planned {
             // A launch may leave C out.
             for types in [types, RowTypes { c: None, ..types }] {
-                self.index_of(Kernel::Product(Rows::policy(origin, types, false)))?;
+                self.index_of(Kernel::Product(Rows::policy(self.target, origin, types, false)))?;
             }
         }
-        let policy =
-            self.by_vectors(Rows::policy(origin, types, true), &product).unwrap_or(general);
+        let policy = self
+            .by_vectors(Rows::policy(self.target, origin, types, true), &product)
+            .unwrap_or(general);
         let Mainloop::Rows(Rows { run, .. }) = policy.mainloop else {
             unreachable!("it is a policy of rows")
         };
