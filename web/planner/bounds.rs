@@ -36,8 +36,8 @@ impl Bounds {
         let size @ [m, ..] = sizes(problem);
         let stretch = |(slot, layout): (Slot, &Layout)| {
             let shape = shape(problem, slot, size);
-            // The offsets fix the number of groups.
-            let is_grouped = problem.offsets().is_some();
+            // The offsets fix the number of groups, and a model that of its experts.
+            let is_grouped = problem.offsets().is_some() || problem.routes().is_some();
             let batches = layout.batches().map(|it| if is_grouped { it } else { rounded(it) });
             (slot, stretched(slot, layout, shape, batches))
         };
@@ -72,7 +72,9 @@ fn sizes(problem: &Problem) -> [usize; 3] {
 fn shape(problem: &Problem, slot: Slot, [m, n, k]: [usize; 3]) -> [usize; 2] {
     let (own, blocks) = (problem.layouts()[slot], |it: usize| it.div_ceil(SCALE_BLOCK as usize));
     let unless_one = |own: usize, most: usize| if own == 1 { 1 } else { most };
-    match (slot, slot.role()) {
+    let m = if problem.is_per_slot(&own) { m.saturating_mul(problem.slots()) } else { m };
+    match (slot.like(), slot.like().role()) {
+        (_, Role::Routing) => [m, own.cols()],
         (Slot::A, _) => [m, k],
         (Slot::B, _) => [k, n],
         (_, Role::Main) => [m, n],
@@ -113,7 +115,7 @@ fn alignment(slot: Slot, lines: &Layout, vector: i64) -> i64 {
     let [outer, inner] = lines.batch_strides();
     let strides = outer | inner | if lines.rows() > 1 { lines.row_stride() } else { 0 };
     let offset = lines.offset() as i64;
-    let multiples = match slot {
+    let multiples = match slot.like() {
         // Every plan has kernels for an A that starts anywhere.
         Slot::A => strides,
         Slot::B => strides | offset,

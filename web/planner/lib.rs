@@ -7,6 +7,7 @@ mod device;
 mod explain;
 mod kernels;
 mod lowered;
+mod moves;
 mod numbers;
 mod planner;
 mod plans;
@@ -117,7 +118,8 @@ pub fn explain(device: &str, request: &str) -> Answer {
     Ok(print(&explain::Explanation::new(&target, &choice)?))
 }
 
-/// Quantises, compresses or imports weights, and gives the name of their format and their packed form.
+/// Quantises, compresses or imports weights, and gives the name of their format and their packed form, or
+/// that of each of their two parts.
 #[wasm_bindgen]
 pub fn pack(
     source: &str,
@@ -131,9 +133,10 @@ pub fn pack(
     let (scales, zeros) = (scales.unwrap_or_default(), zeros.unwrap_or_default());
     let companions =
         weights::Companions { scales, zeros, float_zeros, group_indices, outer_scales };
-    let weights = parse::<weights::Unpacked>(source)?.pack(data, &companions)?;
-    let name = weights.layout().format().map(|it| it.name());
-    Ok(vec![name.into(), js::Bytes::copy(weights.bytes()).into()])
+    let parts = parse::<weights::Unpacked>(source)?.parts(data, &companions)?;
+    let mut answer = vec![parts[0].layout().format().map(|it| it.name()).into()];
+    parts.iter().for_each(|it| answer.push(js::Bytes::copy(it.bytes()).into()));
+    Ok(answer)
 }
 
 mod js {

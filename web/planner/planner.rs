@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use anygemm_core::internal::Operation;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::Plan;
 use anygemm_core::internal::probe::Probe;
@@ -66,6 +67,12 @@ impl Planner {
     /// its result.
     pub fn matmul(&mut self, request: &str) -> Answer<Vec<f64>> {
         let (launch, output, options) = self.read(request)?;
+        if launch.problem.operation() != Operation::Product {
+            // Such a plan costs little, and would push those of products out of the cache.
+            let plan = Plan::new(&self.target, &launch.problem, &options)?;
+            let lowered = lower(&plan, &launch, &mut self.kernels);
+            return Ok(output.after(lowered?).0);
+        }
         let lowered = match self.on_shared_plan(&launch, &options) {
             Some(Err(Error::Unsupported(_))) | None => {
                 let options = options.min_rows(launch.problem.m());

@@ -1,14 +1,15 @@
-//! A product as JavaScript asks for it.
+//! A product, a lookup or a copy as JavaScript asks for it.
 
+use anygemm_core::internal::Operation;
 use anygemm_core::internal::arrays::{Array, Rules, Stacks};
 use anygemm_core::internal::launch::{Launch, Region};
 use anygemm_core::internal::operands::{Slot, Slots};
 use anygemm_core::{DType, Error, PlanOptions, Problem, Result, Split};
 use serde::Deserialize;
 
-use crate::Optional;
 use crate::view::Given;
 use crate::weights::Format;
+use crate::{Optional, moves};
 
 /// What the runner rounds the size of its buffers up to.
 const BUFFER_GRAIN: u64 = 16;
@@ -16,7 +17,9 @@ const BUFFER_GRAIN: u64 = 16;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Request {
-    /// A and B are among them.
+    /// `lookup` or `copy`, unless it is a product.
+    operation: Option<String>,
+    /// A and B are among them. A copy has only A.
     operands: Vec<Operand>,
     #[serde(default)]
     block_scaled: bool,
@@ -65,7 +68,7 @@ impl Operand {
     fn array(&self, slot: Slot) -> Result<Array> {
         match &self.format {
             None => self.layout.array(),
-            Some(format) if slot == Slot::B => format.array(&self.layout.array()?),
+            Some(format) if slot.like() == Slot::B => format.array(&self.layout.array()?),
             Some(_) => Err(Error::InvalidArgument("only B can be packed weights".into())),
         }
     }
@@ -76,9 +79,12 @@ impl Operand {
 }
 
 /// Cuts D down to the shape of the result, if that fits into it.
-fn narrow_output(given: &mut Slots<Array>) -> Result<()> {
+fn narrow_output(operation: Operation, given: &mut Slots<Array>) -> Result<()> {
     let Some(mut d) = given.set(Slot::D, None) else { return Ok(()) };
-    let shape = Stacks::new(given, None, Rules::Web)?.result.shape;
+    let shape = match operation {
+        Operation::Product => Stacks::new(given, None, Rules::Web)?.result.shape,
+        _ => moves::result_shape(operation, given)?,
+    };
     if shape.len() == d.shape.len() && shape.iter().zip(&d.shape).all(|(own, most)| own <= most) {
         d.shape = shape;
     }
@@ -103,29 +109,53 @@ impl Request {
 
     /// The launch, still without a workspace, and the array that it writes.
     pub fn launch(&self) -> Result<(Launch<Region>, Array)> {
-        let named =
-            |slot: Slot| Some((slot, self.operands.iter().find(|it| it.role == slot.name())?));
+        let named = |slot: Slot| {
+            let is_source = slot == Slot::B && self.operation() == Operation::Copy;
+            let role = if is_source { Slot::A } else { slot }.name();
+            Some((slot, self.operands.iter().find(|it| it.role == role)?))
+        };
         let operands: Slots<_> = Slot::matrices().filter_map(named).collect();
         let given = operands.iter().map(|(slot, it)| Ok((slot, it.array(slot)?)));
         let mut given: Slots<Array> = given.collect::<Result<_>>()?;
         if self.within_out {
-            narrow_output(&mut given)?;
+            narrow_output(self.operation(), &mut given)?;
         }
         let wanted: Option<DType> = self.out_type.as_deref().map(str::parse).transpose()?;
-        let Stacks { arrays, result } = Stacks::new(&given, wanted, Rules::Web)?;
+        let of_out = given.get(Slot::D).and_then(|it| it.stored.dtype());
+        if let Some((wanted, own)) = wanted.zip(of_out).filter(|it| it.0 != it.1) {
+            return Err(Error::InvalidArgument(format!("outType is {wanted}, but out is {own}")));
+        }
+        let (problem, result) = match self.operation() {
+            Operation::Product => self.product(&given, wanted),
+            operation => moves::problem(operation, &given, wanted),
+        }?;
+
+        let bytes = problem.d().span()?.end.next_multiple_of(BUFFER_GRAIN);
+        let mut launch = Launch::new(problem, operands.map(|it| it.region()));
+        if !operands.has(Slot::D) {
+            launch.buffers.set(Slot::D, Some(Region { space: 1 << 32, address: 0, bytes }));
+        }
+        launch.alpha = finite("alpha", self.alpha, 1.0)?;
+        launch.beta = finite("beta", self.beta, operands.has(Slot::C).into())?;
+        Ok((launch, result))
+    }
+
+    fn operation(&self) -> Operation {
+        match self.operation.as_deref() {
+            Some("lookup") => Operation::Lookup,
+            Some("copy") => Operation::Copy,
+            _ => Operation::Product,
+        }
+    }
+
+    fn product(&self, given: &Slots<Array>, output: Option<DType>) -> Result<(Problem, Array)> {
+        let Stacks { arrays, result } = Stacks::new(given, output, Rules::Web)?;
         // A vector's missing axis can push a fourth one out of a layout.
         let is_too_deep = |it: &Array| it.batches().iter().rev().skip(2).any(|&count| count != 1);
         if let Some((slot, _)) = arrays.iter().find(|(_, it)| is_too_deep(it)) {
             return Err(Error::Shape(format!("{slot} has more axes than the result")));
         }
         let layouts = arrays.map(Array::layout);
-        let d = layouts[Slot::D];
-        if let Some(it) = wanted.filter(|&it| it != d.dtype()) {
-            return Err(Error::InvalidArgument(format!(
-                "outType is {it}, but out is {}",
-                d.dtype()
-            )));
-        }
         if self.block_scaled && !(layouts.has(Slot::ScaleA) && layouts.has(Slot::ScaleB)) {
             return Err(Error::InvalidArgument("blockScaled needs both scaleA and scaleB".into()));
         }
@@ -136,14 +166,6 @@ impl Request {
         if let Some(activation) = &self.activation {
             problem = problem.with_activation(activation.parse()?)?;
         }
-
-        let bytes = d.span()?.end.next_multiple_of(BUFFER_GRAIN);
-        let mut launch = Launch::new(problem, operands.map(|it| it.region()));
-        if !operands.has(Slot::D) {
-            launch.buffers.set(Slot::D, Some(Region { space: 1 << 32, address: 0, bytes }));
-        }
-        launch.alpha = finite("alpha", self.alpha, 1.0)?;
-        launch.beta = finite("beta", self.beta, operands.has(Slot::C).into())?;
-        Ok((launch, result))
+        Ok((problem, result))
     }
 }

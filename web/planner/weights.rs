@@ -31,6 +31,8 @@ pub struct Unpacked {
     kind: Kind,
     layout: Given,
     format: Format,
+    /// `halves` or `alternate-columns`.
+    split: Option<String>,
 }
 
 /// What may come with codes or blocks.
@@ -69,7 +71,17 @@ impl Format {
 }
 
 impl Unpacked {
-    pub fn pack(&self, data: &[u8], with: &Companions) -> Result<Weights> {
+    /// The weights, or the two that they are split into.
+    pub fn parts(&self, data: &[u8], with: &Companions) -> Result<Vec<Weights>> {
+        let whole = self.pack(data, with)?;
+        match self.split.as_deref() {
+            None => Ok(vec![whole]),
+            Some("halves") => whole.halves().map(Vec::from),
+            Some(_) => whole.alternate_columns().map(Vec::from),
+        }
+    }
+
+    fn pack(&self, data: &[u8], with: &Companions) -> Result<Weights> {
         let values = self.layout.array()?;
         // This refuses a shape that weights can't have.
         self.format.array(&values)?;

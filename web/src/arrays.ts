@@ -15,10 +15,15 @@ export interface Arrays {
   bf8: Uint8Array<ArrayBuffer>;
   i8: Int8Array<ArrayBuffer>;
   i32: Int32Array<ArrayBuffer>;
+  /** Only for routes and indices. */
+  i64: BigInt64Array<ArrayBuffer>;
 }
 
 /** The type of an array's elements. */
-export type DType = keyof Arrays;
+export type DType = Exclude<AnyDType, "i64">;
+
+/** The same, or the type of wide indices. */
+export type AnyDType = keyof Arrays;
 
 /** A typed array that names its own type. */
 export type Numbers = Float32Array | Float16Array | Int8Array | Int32Array;
@@ -40,37 +45,41 @@ export type HostInput =
   | (Layout & { readonly data: Uint16Array; readonly dtype: "f16" | "bf16" })
   | (Layout & { readonly data: Uint8Array; readonly dtype: "fp8" | "bf8" });
 
+/** Wide indices on the host. */
+export type WideIndices = BigInt64Array | (Layout & { readonly data: BigInt64Array; readonly dtype?: "i64" });
+
 /** A result on the host: row-major, without gaps. */
-export interface HostArray<T extends DType = DType> {
+export interface HostArray<T extends AnyDType = DType> {
   readonly dtype: T;
   readonly shape: readonly number[];
   readonly data: Arrays[T];
 }
 
 /** The type of the elements of an input. */
-export type TypeOf<I> = I extends { dtype: infer T extends DType }
+export type TypeOf<I> = I extends { dtype: infer T extends AnyDType }
   ? T
   : I extends { data: infer Data }
     ? TypeOf<Data>
-    : { [T in DType]: I extends Pick<Arrays[T], typeof Symbol.toStringTag> ? T : never }[DType];
+    : { [T in AnyDType]: I extends Pick<Arrays[T], typeof Symbol.toStringTag> ? T : never }[AnyDType];
 
 /** The types that each typed array may hold. The first is implied, unless it holds mere bits. */
-const HOLDS: Record<string, readonly DType[] | undefined> = {
+const HOLDS: Record<string, readonly AnyDType[] | undefined> = {
   Float32Array: ["f32"],
   Float16Array: ["f16"],
   Int8Array: ["i8"],
   Int32Array: ["i32"],
+  BigInt64Array: ["i64"],
   Uint16Array: ["f16", "bf16"],
   Uint8Array: ["fp8", "bf8"],
 };
 
-type Elements = Numbers | Uint16Array | Uint8Array;
+type Elements = Numbers | BigInt64Array | Uint16Array | Uint8Array;
 
 /** An input, taken apart. */
 export interface Unpacked {
   readonly data: Elements;
   readonly bytes: Uint8Array;
-  readonly layout: Layout & { dtype: DType; length: number };
+  readonly layout: Layout & { dtype: AnyDType; length: number };
 }
 
 export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
@@ -88,15 +97,15 @@ function layoutOf(array: Layout & { readonly transposed?: unknown }): Layout {
 }
 
 /** The layout that is asked of a view or of a wrapped buffer. An array or a tensor may stand for its own. */
-export function askedLayout(given: Layout & { readonly dtype?: DType }): Layout & { readonly dtype?: DType } {
+export function askedLayout(given: Layout & { readonly dtype?: AnyDType }): Layout & { readonly dtype?: AnyDType } {
   const asked = Object(given) as typeof given;
   const layout = { ...layoutOf(asked), dtype: asked.dtype };
   if (!("data" in asked || "storage" in asked)) fieldsOf(given, "a layout", { shape: ANY, strides: ANY, offset: ANY, dtype: ANY, ...LABELS });
   return layout;
 }
 
-export function unpack(input: HostInput, name: string): Unpacked {
-  const given: Layout & { data?: Elements; dtype?: DType } =
+export function unpack(input: HostInput | WideIndices, name: string): Unpacked {
+  const given: Layout & { data?: Elements; dtype?: AnyDType } =
     ArrayBuffer.isView(input) ? { data: input, shape: [input.length] } : Object(input);
   const { data } = given;
   const kind = kindOf(data ?? input);
@@ -115,10 +124,10 @@ export function unpack(input: HostInput, name: string): Unpacked {
   return { data, bytes: bytesOf(data), layout: { dtype, ...layoutOf(given), length: data.length } };
 }
 
-export function arrayOf<T extends DType>(dtype: T, buffer: ArrayBuffer): Arrays[T] {
+export function arrayOf<T extends AnyDType>(dtype: T, buffer: ArrayBuffer): Arrays[T] {
   const f16 = globalThis.Float16Array ?? Uint16Array;
   const [bf16, fp8, bf8] = [Uint16Array, Uint8Array, Uint8Array];
-  const classes = { f32: Float32Array, f16, bf16, fp8, bf8, i8: Int8Array, i32: Int32Array };
+  const classes = { f32: Float32Array, f16, bf16, fp8, bf8, i8: Int8Array, i32: Int32Array, i64: BigInt64Array };
   return new classes[dtype](buffer) as Arrays[T];
 }
 

@@ -1,8 +1,10 @@
 // A device's memory and its errors. It sets no callback on the device, which may be the page's.
 
+import type { AnyDType, HostInput } from "./arrays.js";
 import { AnygemmError, inPageMemory } from "./errors.js";
 import { firstOf, reportEarlier, Unreported, type Verdict } from "./failures.js";
 import { Pool } from "./pool.js";
+import type { Tensor } from "./tensor.js";
 
 /** `GPUBufferUsage`, which is no global under Node. */
 export const Usage = { MAP_READ: 1, COPY_SRC: 4, COPY_DST: 8, UNIFORM: 64, STORAGE: 128 } as const;
@@ -54,6 +56,8 @@ export class Context {
   /** The failures of plans, for `finish`. */
   readonly unreported = new Unreported();
   readonly pool = new Pool();
+  /** `Gpu.copy`, for its tensors, once the `Gpu` is open. */
+  copy: ((from: HostInput, out: Tensor<AnyDType>) => Promise<void>) | undefined;
   #lost: string | undefined;
 
   constructor(device: GPUDevice) {

@@ -1,18 +1,19 @@
 import { describe, type DeviceFacts, requestDevice } from "./adapter.js";
-import { askedLayout, type DType, type HostArray, type HostInput, type Layout, type TypeOf, unpack } from "./arrays.js";
+import { type AnyDType, askedLayout, type DType, type HostArray, type HostInput, type Layout, type TypeOf, unpack, type WideIndices } from "./arrays.js";
 import { Context, Usage } from "./context.js";
 import { type Engine, startEngine } from "./engine.js";
 import { AnygemmError } from "./errors.js";
 import { report, share } from "./failures.js";
 import type { Kernel } from "./kernel.js";
-import { type Input, type KnownOptions, type Options, type OutputOf, PLAN_RULES, type PlanOptions } from "./options.js";
+import type { CopyArgs, Indices, Input, KnownOptions, LookupArgs, LookupOptions, Options, OutputOf, PlanOptions } from "./options.js";
+import { PLAN_RULES } from "./options.js";
 import { makePlan, type Plan } from "./plan.js";
 import * as planner from "./planner.js";
 import { trusted } from "./probe.js";
-import { describeProduct } from "./product.js";
+import { type AnyTensor, describeCopy, describeLookup, describeProduct, type Product } from "./product.js";
 import { Runner } from "./runner.js";
 import { DISPOSE, Storage, Tensor } from "./tensor.js";
-import { uploadWeights, type Weights, type WeightsSource } from "./weights.js";
+import { type Split, uploadWeights, type Weights, type WeightsSource } from "./weights.js";
 
 /** The optional parts of WGSL that kernels use on a device. */
 export interface Features {
@@ -62,6 +63,7 @@ export class Gpu {
     this.#context = context;
     this.#runner = new Runner(this.engine);
     this.#ownsDevice = ownsDevice;
+    context.copy = (from, out) => this.copy(from, out);
   }
 
   /**
@@ -76,15 +78,35 @@ export class Gpu {
     options?: KnownOptions<O>,
   ): Promise<ResultOf<A, O>> {
     const product = describeProduct(this.#context, a, b, options);
+    return this.#run(product, product.out !== undefined || a instanceof Tensor) as ResultOf<A, O>;
+  }
+
+  /** Queues it at the call. A result that stays on the GPU comes at once, unless WebGPU has yet to accept it. */
+  #run(product: Product, staysOnGpu: boolean): unknown {
     const [tensor, accepted] = this.#runner.run(product);
-    const staysOnGpu = product.out !== undefined || a instanceof Tensor;
-    if (staysOnGpu && !accepted) return tensor as ResultOf<A, O>;
+    return staysOnGpu && !accepted ? tensor : this.#settled(product, tensor, accepted, staysOnGpu);
+  }
+
+  async #settled(product: Product, tensor: AnyTensor, accepted: Promise<void> | undefined, staysOnGpu: boolean): Promise<unknown> {
     const result = staysOnGpu ? tensor : tensor.read();
     // The read of a failed product fails too, but the product's error is the one to throw.
     const [verdict] = await Promise.allSettled([accepted?.finally(() => staysOnGpu || tensor.dispose()), result]);
-    if (verdict.status === "fulfilled") return (await result) as ResultOf<A, O>;
+    if (verdict.status === "fulfilled") return result;
     if (!product.out) tensor.dispose();
     throw verdict.reason;
+  }
+
+  /**
+   * Reads what a model's embedding does. Of [m] indices and a table of [k, n], as the B of a product is, it makes a tensor
+   * of [m, k]. Its row i is column `indices[i]`, or zeros if that is out of range. It is queued as a product is.
+   */
+  async lookup<T extends DType = DType>(indices: Indices, table: Input | Weights, options?: LookupOptions<T>): Promise<Tensor<T>> {
+    return this.#run(describeLookup(this.#context, indices, table, options), true) as Tensor<T>;
+  }
+
+  /** Copies an array to a tensor of its type and shape, with any strides. It is queued as a product is. */
+  async copy(from: Input | WideIndices | Tensor<AnyDType>, out: Tensor<AnyDType>): Promise<void> {
+    await this.#run(describeCopy(this.#context, from, out), true);
   }
 
   /** Compiles in the background all that this product and any smaller one need, and binds it to these arrays. */
@@ -93,7 +115,17 @@ export class Gpu {
     b: Input | Weights,
     options?: KnownOptions<O, PlanOptions>,
   ): Promise<Plan<OutputOf<A, O>>> {
-    return (await makePlan(this.engine, describeProduct(this.#context, a, b, options, PLAN_RULES))) as Plan<OutputOf<A, O>>;
+    return makePlan(this.engine, describeProduct(this.#context, a, b, options, PLAN_RULES));
+  }
+
+  /** A plan for this lookup and any smaller one. */
+  async planLookup<T extends DType = DType>(indices: Indices, table: Input | Weights, options?: LookupOptions<T>): Promise<Plan<T, LookupArgs<T>>> {
+    return makePlan(this.engine, describeLookup(this.#context, indices, table, options));
+  }
+
+  /** A plan for this copy and any smaller one. */
+  async planCopy<T extends AnyDType>(from: Tensor<T>, out: Tensor<T>): Promise<Plan<T, CopyArgs<T>>> {
+    return makePlan(this.engine, describeCopy(this.#context, from, out));
   }
 
   /** The kernels that can compute a product, the most promising first. */
@@ -102,25 +134,28 @@ export class Gpu {
   }
 
   /** Copies an array to the GPU. */
-  async upload<const I extends HostInput>(input: I): Promise<Tensor<TypeOf<I>>> {
+  async upload<const I extends HostInput | WideIndices>(input: I): Promise<Tensor<TypeOf<I>>> {
     const { bytes, layout } = unpack(input, "the array to upload");
     const placed = planner.place(layout) as planner.Placed<TypeOf<I>>;
     return new Tensor(new Storage(this.#context, await this.#context.allocate(bytes), bytes.length), placed);
   }
 
+  /** Makes two weights of one tensor, such as the B and the UP of a gate. No value changes. */
+  uploadWeights(source: WeightsSource & { readonly split: Split }): Promise<[Weights, Weights]>;
   /** Quantises, compresses or imports weights, and copies them to the GPU. */
-  uploadWeights(source: WeightsSource): Promise<Weights> {
+  uploadWeights(source: WeightsSource): Promise<Weights>;
+  uploadWeights(source: WeightsSource): Promise<Weights | Weights[]> {
     return uploadWeights(this.#context, source);
   }
 
   /** A row-major tensor of zeros. */
-  async zeros<T extends DType = "f32">(shape: readonly number[], dtype: T = "f32" as T): Promise<Tensor<T>> {
+  async zeros<T extends AnyDType = "f32">(shape: readonly number[], dtype: T = "f32" as T): Promise<Tensor<T>> {
     const placed = planner.place({ dtype, shape });
     return new Tensor(new Storage(this.#context, await this.#context.allocate(placed.span[1]), placed.span[1]), placed);
   }
 
   /** A tensor in your own buffer, which needs the `STORAGE` usage and a size that is a multiple of 4. */
-  wrap<T extends DType>(buffer: GPUBuffer, layout: Layout & { readonly dtype: T }): Tensor<T> {
+  wrap<T extends AnyDType>(buffer: GPUBuffer, layout: Layout & { readonly dtype: T }): Tensor<T> {
     if (!(buffer?.usage & Usage.STORAGE) || buffer.size % 4 !== 0) {
       throw new AnygemmError("invalid-argument", "a tensor's buffer needs the STORAGE usage, and a size that is a multiple of 4");
     }

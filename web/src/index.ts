@@ -1,10 +1,10 @@
 export { wanted } from "./adapter.js";
-export type { Arrays, DType, HostArray, HostInput, Layout, Numbers, TypeOf } from "./arrays.js";
+export type { AnyDType, Arrays, DType, HostArray, HostInput, Layout, Numbers, TypeOf, WideIndices } from "./arrays.js";
 export { AnygemmError, type ErrorCode } from "./errors.js";
 export { type Features, type Gpu, openGpu, type ResultOf } from "./gpu.js";
 export type { Kernel, Schedule } from "./kernel.js";
 export type { Launch } from "./launch.js";
 export type { Plan } from "./plan.js";
-export type { Args, Input, Options, OutputOf, PlanOptions } from "./options.js";
+export type { Args, CopyArgs, Indices, Input, LookupArgs, LookupOptions, Options, OutputOf, PlanOptions } from "./options.js";
 export { Tensor } from "./tensor.js";
-export type { AnyCodeFormat, CodeFormat, FloatFormat, GgufFormat, GgufType, Weights, WeightsSource } from "./weights.js";
+export type { AnyCodeFormat, CodeFormat, FloatFormat, GgufFormat, GgufType, Split, Weights, WeightsSource } from "./weights.js";

@@ -1,4 +1,4 @@
-import type { DType } from "./arrays.js";
+import type { AnyDType, DType } from "./arrays.js";
 import type { Context } from "./context.js";
 import type { AnygemmError } from "./errors.js";
 import { damageIn, firstOf, noteWrite, type Region, share, type Verdict } from "./failures.js";
@@ -10,7 +10,7 @@ import type { Storage, Tensor } from "./tensor.js";
 export interface Bound {
   readonly context: Context;
   readonly kernel: Kernel;
-  readonly out: Tensor;
+  readonly out: Tensor<AnyDType>;
   readonly program: Program;
   readonly dispatches: readonly Dispatch[];
   /** On all that was made for it. */
@@ -22,8 +22,8 @@ export interface Bound {
   readonly checkPlan: () => void;
 }
 
-/** A product that is compiled and bound to its tensors. It can run again and again, and then allocates nothing. */
-export class Launch<T extends DType = DType> {
+/** A product, a lookup or a copy that is compiled and bound to its tensors. It can run again and again, and then allocates nothing. */
+export class Launch<T extends AnyDType = DType> {
   /** The kernel that it takes. */
   readonly kernel: Kernel;
   /** Where the result goes. */

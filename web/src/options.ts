@@ -1,6 +1,6 @@
 // A product as the caller writes it.
 
-import type { DType, HostInput, TypeOf } from "./arrays.js";
+import type { AnyDType, DType, HostInput, TypeOf, WideIndices } from "./arrays.js";
 import { ANY, BOOLEAN, expect, fieldsOf, nullable, NUMBER, type Rule, STRING } from "./fields.js";
 import type { Kernel, Schedule } from "./kernel.js";
 import { Tensor } from "./tensor.js";
@@ -8,6 +8,9 @@ import { Weights } from "./weights.js";
 
 /** An array on the host or on the GPU. */
 export type Input = HostInput | Tensor;
+
+/** An array of i32 or i64. */
+export type Indices = Input | WideIndices | Tensor<"i64">;
 
 /** The other terms of `activation(alpha · scaleA · scaleB · A·B + beta · C + bias)`, and its kernel. */
 export interface Options {
@@ -29,6 +32,16 @@ export interface Options {
   readonly blockScaled?: boolean;
   /** G + 1 offsets of i32. Rows `groups[g]` to `groups[g + 1]` of A are multiplied by matrix g of B. */
   readonly groups?: Input;
+  /** UP, which is like B. Each element, after its activation, is multiplied by that of `alpha · scaleA · upScale · A·UP + upBias`. */
+  readonly gateBy?: Input | Weights;
+  /** What `bias` is to B. */
+  readonly upBias?: Input;
+  /** What `scaleB` is to B. */
+  readonly upScale?: Input | number;
+  /** [m, t], naming t of B's matrices for each row. A is [m, k] or [m, t, k], and the result is [m, t, n]. A route that is out of range gives zeros. */
+  readonly routes?: Indices;
+  /** [m, t]. The result is then the weighted sum of each row's t slots, [m, n]. */
+  readonly routeWeights?: Input;
   /** The tensor to write. Otherwise one is made. */
   readonly out?: Tensor;
   /** The default is A's type, but bf16 for 8-bit floats. i8 gives i32, or f32 if it is scaled or meets floats. */
@@ -48,7 +61,7 @@ export interface PlanOptions extends Options {
 }
 
 /** What may differ from one launch of a plan to the next. Tensors have the types of the plan's, and at most their sizes. */
-export interface Args<T extends DType = DType> {
+export interface Args<T extends AnyDType = DType> {
   readonly a?: Tensor;
   readonly b?: Tensor | Weights;
   readonly alpha?: number;
@@ -58,6 +71,32 @@ export interface Args<T extends DType = DType> {
   readonly scaleA?: Tensor;
   readonly scaleB?: Tensor;
   readonly groups?: Tensor;
+  readonly gateBy?: Tensor | Weights;
+  readonly upBias?: Tensor;
+  readonly upScale?: Tensor;
+  readonly routes?: Tensor<AnyDType>;
+  readonly routeWeights?: Tensor;
+  readonly out?: Tensor<T>;
+}
+
+/** The options of `gpu.lookup`. */
+export interface LookupOptions<T extends DType = DType> {
+  /** The tensor to write. Otherwise one is made. */
+  readonly out?: Tensor<T>;
+  /** The default is the table's type, or f32 for weights. */
+  readonly outType?: T;
+}
+
+/** What may differ from one launch of a lookup to the next. */
+export interface LookupArgs<T extends DType = DType> {
+  readonly indices?: Tensor<AnyDType>;
+  readonly table?: Tensor | Weights;
+  readonly out?: Tensor<T>;
+}
+
+/** What may differ from one launch of a copy to the next. */
+export interface CopyArgs<T extends AnyDType = DType> {
+  readonly from?: Tensor<T>;
   readonly out?: Tensor<T>;
 }
 
@@ -92,6 +131,11 @@ export const RULES: Record<keyof Options, Rule> = {
   scaleB: SCALE,
   blockScaled: BOOLEAN,
   groups: ANY,
+  gateBy: ANY,
+  upBias: ANY,
+  upScale: SCALE,
+  routes: ANY,
+  routeWeights: ANY,
   out: ANY,
   outType: nullable(STRING),
   invariant: BOOLEAN,
@@ -106,10 +150,11 @@ export const PLAN_RULES: Record<keyof PlanOptions, Rule> = {
 };
 
 const TENSOR: Rule = ["a tensor", (value) => value instanceof Tensor];
+const MATRIX: Rule = ["a tensor or weights", (value) => value instanceof Tensor || value instanceof Weights];
 
 const ARGS_RULES: Record<keyof Args, Rule> = {
   a: TENSOR,
-  b: ["a tensor or weights", (value) => value instanceof Tensor || value instanceof Weights],
+  b: MATRIX,
   alpha: NUMBER,
   c: TENSOR,
   beta: NUMBER,
@@ -117,8 +162,21 @@ const ARGS_RULES: Record<keyof Args, Rule> = {
   scaleA: TENSOR,
   scaleB: TENSOR,
   groups: TENSOR,
+  gateBy: MATRIX,
+  upBias: TENSOR,
+  upScale: TENSOR,
+  routes: TENSOR,
+  routeWeights: TENSOR,
   out: TENSOR,
 };
+
+const MOVE_RULES = {
+  lookup: { indices: TENSOR, table: MATRIX, out: TENSOR } satisfies Record<keyof LookupArgs, Rule>,
+  copy: { from: TENSOR, out: TENSOR } satisfies Record<keyof CopyArgs, Rule>,
+};
+
+/** @internal What is planned and launched as a product is, but multiplies nothing. */
+export type Move = "lookup" | "copy";
 
 /** Rust's `Wanted`. The other fields of a whole description only tell what follows from these. */
 function wantedKernel(kernel: Options["kernel"]): object | undefined {
@@ -140,6 +198,11 @@ export function checkOptions(given: Options | undefined, rules: typeof RULES): R
 }
 
 /** @internal */
-export function checkArgs(given: Args): Args {
-  return fieldsOf(given, "the arguments of a launch", ARGS_RULES);
+export function checkLookupOptions(given: LookupOptions | undefined): LookupOptions {
+  return fieldsOf(given ?? {}, "the options", { out: ANY, outType: RULES.outType });
+}
+
+/** @internal */
+export function checkArgs(given: object, move: Move | undefined): { out?: unknown } {
+  return fieldsOf(given, "the arguments of a launch", move ? MOVE_RULES[move] : ARGS_RULES);
 }

@@ -1,4 +1,4 @@
-import type { DType } from "./arrays.js";
+import type { AnyDType, DType } from "./arrays.js";
 import type { Pipeline } from "./compiler.js";
 import type { Pending } from "./context.js";
 import type { Engine } from "./engine.js";
@@ -68,7 +68,7 @@ export class Compiled {
     };
   }
 
-  bind(planned: Terms, args: Args): Bound {
+  bind(planned: Terms, args: object): Bound {
     this.check();
     const { context } = this.#engine;
     const product = withArgs(context, planned, args);
@@ -87,7 +87,7 @@ export class Compiled {
 }
 
 /** @internal Host arrays are copied before it first waits. */
-export async function makePlan(engine: Engine, product: Product): Promise<Plan> {
+export async function makePlan<T extends AnyDType, A extends object>(engine: Engine, product: Product): Promise<Plan<T, A>> {
   const [{ context }, { settings }] = [engine, product];
   const compiled = new Compiled(engine, product.request);
   try {
@@ -104,7 +104,7 @@ export async function makePlan(engine: Engine, product: Product): Promise<Plan> 
 }
 
 /** The compiled kernels for a product and for any smaller one of its types. It is itself the launch on the arrays that it was made from. */
-export class Plan<T extends DType = DType> extends Launch<T> {
+export class Plan<T extends AnyDType = DType, A extends object = Args<T>> extends Launch<T> {
   readonly #compiled: Compiled;
   readonly #planned: Terms;
 
@@ -119,7 +119,7 @@ export class Plan<T extends DType = DType> extends Launch<T> {
    * The launch with these arguments in the place of the plan's. It neither plans nor compiles, and needs no disposing.
    * Without an `out`, it writes the first rows, columns and matrices of the plan's.
    */
-  with(args: Args<T>): Launch<T> {
+  with(args: A): Launch<T> {
     return new Launch(this.#compiled.bind(this.#planned, args));
   }
 

@@ -3,7 +3,7 @@
 import instantiate, * as wasm from "../wasm/planner.js";
 import compressed from "../wasm/binary.js";
 import type { DeviceFacts } from "./adapter.js";
-import type { DType, Layout } from "./arrays.js";
+import type { AnyDType, DType, Layout } from "./arrays.js";
 import { AnygemmError, type ErrorCode } from "./errors.js";
 import { expect, STRING } from "./fields.js";
 import type { Kernel } from "./kernel.js";
@@ -11,7 +11,7 @@ import { type Names, Numbers } from "./numbers.js";
 import type { Role } from "./product.js";
 
 /** A valid layout, with nothing left out. */
-export interface Placed<T extends DType = DType> extends Required<Layout> {
+export interface Placed<T extends AnyDType = AnyDType> extends Required<Layout> {
   readonly dtype: T;
   /** The bytes from its lowest element to the end of its highest. */
   readonly span: readonly [number, number];
@@ -105,7 +105,7 @@ export function print(value: object): string {
 }
 
 /** Checks a layout: against an array of `length` elements or a buffer of `bytes`, if it has either. */
-export function place<T extends DType>(layout: Layout & { dtype: T; length?: number; bytes?: number }): Placed<T> {
+export function place<T extends AnyDType>(layout: Layout & { dtype: T; length?: number; bytes?: number }): Placed<T> {
   for (const axes of [layout.shape, layout.strides ?? []]) {
     if (typeof axes !== "object") throw new AnygemmError("shape", `a shape and its strides are arrays, not ${typeof axes}`);
   }
@@ -186,8 +186,8 @@ export interface Companions {
   readonly outerScales: Float32Array | undefined;
 }
 
-/** The name of the weights' format, and their packed form. */
-export function pack(source: object, data: Uint8Array, companions: Companions): [string, Uint8Array] {
+/** The name of the weights' format, and the packed form of each of their parts. */
+export function pack(source: object, data: Uint8Array, companions: Companions): [string, ...Uint8Array[]] {
   const { scales, zeros, floatZeros, groupIndices, outerScales } = companions;
-  return call(() => wasm.pack(print(source), data, scales, zeros, floatZeros, groupIndices, outerScales)) as [string, Uint8Array];
+  return call(() => wasm.pack(print(source), data, scales, zeros, floatZeros, groupIndices, outerScales)) as [string, ...Uint8Array[]];
 }

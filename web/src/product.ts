@@ -1,10 +1,10 @@
-// A product as the planner is asked for it, and its operands on the GPU.
+// A product, a lookup or a copy as the planner is asked for it, and its operands on the GPU.
 
-import { type HostInput, unpack } from "./arrays.js";
+import { type AnyDType, type HostInput, unpack } from "./arrays.js";
 import { bufferSize, type Context } from "./context.js";
 import { AnygemmError } from "./errors.js";
 import type { Region } from "./failures.js";
-import { type Args, checkArgs, checkOptions, type Input, type Options, RULES } from "./options.js";
+import { checkArgs, checkLookupOptions, checkOptions, type Input, type LookupOptions, type Move, type Options, RULES } from "./options.js";
 import { place, type Placed, print } from "./planner.js";
 import { Storage, Tensor } from "./tensor.js";
 import { Weights } from "./weights.js";
@@ -19,7 +19,17 @@ const ROLES = {
   scaleA: "scale_a",
   scaleB: "scale_b",
   groups: "offsets",
+  gateBy: "up",
+  upBias: "up_bias",
+  upScale: "up_scale",
+  routes: "routes",
+  routeWeights: "route_weights",
+  indices: "a",
+  table: "b",
+  from: "a",
 } as const;
+
+export type AnyTensor = Tensor<AnyDType>;
 
 /** What a binding holds. */
 export type Role = (typeof ROLES)[keyof typeof ROLES] | "workspace" | "spare";
@@ -34,10 +44,10 @@ interface Host {
   readonly layout: Placed;
 }
 
-export type Operand = Tensor | Weights | Host;
+export type Operand = AnyTensor | Weights | Host;
 
 /** The operands of a product, once all are on the GPU. */
-export type Resident = Partial<Record<Name, Tensor | Weights>> & { readonly out: Tensor };
+export type Resident = Partial<Record<Name, AnyTensor | Weights>> & { readonly out: AnyTensor };
 
 /** The buffer behind each binding. */
 export type Buffers = Partial<Record<Role, GPUBuffer | undefined>>;
@@ -51,10 +61,10 @@ export interface Terms {
 export interface Product extends Terms {
   /** Rust's `Request`. Equal requests have equal launches. */
   readonly request: string;
-  readonly out: Tensor | undefined;
+  readonly out: AnyTensor | undefined;
 }
 
-export function isResident(operand: unknown): operand is Tensor | Weights {
+export function isResident(operand: unknown): operand is AnyTensor | Weights {
   return operand instanceof Tensor || operand instanceof Weights;
 }
 
@@ -62,9 +72,17 @@ export function describeProduct(context: Context, a: Input, b: Input | Weights, 
   return productOf(context, { operands: {}, settings: {} }, { ...checkOptions(options, rules), a, b });
 }
 
+export function describeLookup(context: Context, indices: unknown, table: unknown, options?: LookupOptions): Product {
+  return productOf(context, { operands: {}, settings: { operation: "lookup" } }, { ...checkLookupOptions(options), indices, table });
+}
+
+export function describeCopy(context: Context, from: unknown, out: unknown): Product {
+  return productOf(context, { operands: {}, settings: { operation: "copy" } }, { from, out });
+}
+
 /** The product of a plan, with other arguments. */
-export function withArgs(context: Context, planned: Terms, given: Args): Product {
-  const args = checkArgs(given);
+export function withArgs(context: Context, planned: Terms, given: object): Product {
+  const args = checkArgs(given, planned.settings.operation as Move | undefined);
   return productOf(context, planned, { ...args, withinOut: !args.out });
 }
 
@@ -86,13 +104,13 @@ function productOf(context: Context, defaults: Terms, given: Record<string, unkn
   }
   const others = print(settings).slice(1, -1);
   const request = `{"operands":[${described.join()}]${others && ","}${others}}`;
-  return { operands, settings, request, out: operands.out as Tensor | undefined };
+  return { operands, settings, request, out: operands.out as AnyTensor | undefined };
 }
 
 function operandOf(name: Name, input: unknown): Operand {
   if (name === "out" && !(input instanceof Tensor)) throw new AnygemmError("invalid-argument", "out must be a tensor");
   if (isResident(input)) return input;
-  const { bytes, layout } = unpack(typeof input === "number" && name.startsWith("scale") ? Float32Array.of(input) : (input as HostInput), name);
+  const { bytes, layout } = unpack(typeof input === "number" && ROLES[name].includes("scale") ? Float32Array.of(input) : (input as HostInput), name);
   return { bytes, layout: place(layout) };
 }
 
@@ -112,16 +130,16 @@ function layoutFields(operand: Operand): string {
 /** The tensors on which the result depends. */
 export function readsOf({ operands, settings }: Terms): Region[] {
   const isRead = (name: Name): boolean => operands[name] instanceof Tensor && (name === "c" ? settings.beta !== 0 : name !== "out");
-  return NAMES.filter(isRead).map((name) => (operands[name] as Tensor).region);
+  return NAMES.filter(isRead).map((name) => (operands[name] as AnyTensor).region);
 }
 
 /** Copies host arrays to the GPU. Without an `out`, that is `result` or a new tensor with its layout. What it allocates is added to `made`. */
-export function onGpu(context: Context, { operands, out }: Product, result: Tensor | Placed, made: Storage[]): Resident {
-  const allocate = (contents: number | Uint8Array, layout: Placed): Tensor => {
+export function onGpu(context: Context, { operands, out }: Product, result: AnyTensor | Placed, made: Storage[]): Resident {
+  const allocate = (contents: number | Uint8Array, layout: Placed): AnyTensor => {
     made.push(new Storage(context, context.createBuffer(contents), layout.span[1]));
     return new Tensor(made.at(-1)!, layout);
   };
-  const resident: Partial<Record<Name, Tensor | Weights>> = {};
+  const resident: Partial<Record<Name, AnyTensor | Weights>> = {};
   for (const name of NAMES) {
     const operand = operands[name];
     if (operand) resident[name] = isResident(operand) ? operand : allocate(operand.bytes, operand.layout);
@@ -131,6 +149,6 @@ export function onGpu(context: Context, { operands, out }: Product, result: Tens
 
 export function buffersOf(operands: Resident, workspace: GPUBuffer | undefined): Buffers {
   const buffers: Buffers = { workspace };
-  for (const name of NAMES) buffers[ROLES[name]] = operands[name]?.storage.buffer;
+  for (const name of NAMES) buffers[ROLES[name]] ??= operands[name]?.storage.buffer;
   return buffers;
 }

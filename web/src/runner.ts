@@ -5,7 +5,7 @@ import type { Engine } from "./engine.js";
 import { damageIn, firstOf, isShared, noteWrite, type Outcome, report, reportEarlier, type Verdict } from "./failures.js";
 import type { Entry } from "./linker.js";
 import type { Placed } from "./planner.js";
-import { buffersOf, isResident, onGpu, type Operand, type Product, readsOf } from "./product.js";
+import { type AnyTensor, buffersOf, isResident, onGpu, type Operand, type Product, readsOf } from "./product.js";
 import { bind, type Program, submit } from "./program.js";
 import { Storage, Tensor } from "./tensor.js";
 import { Workspace } from "./workspace.js";
@@ -27,7 +27,7 @@ export class Runner {
    * Submits the product before it returns, which keeps it in order with the page's own use of the queue.
    * The result is the caller's. The promise tells whether WebGPU accepted the product: there is none if it must.
    */
-  run(product: Product): [Tensor, Promise<void> | undefined] {
+  run(product: Product): [AnyTensor, Promise<void> | undefined] {
     const { context, planner, compiler, linker } = this.#engine;
     const entry = linker.entry(product.request, () => planner.matmul(product.request));
     const reused = product.out ? undefined : this.#reuse(entry);
@@ -35,9 +35,9 @@ export class Runner {
     try {
       const workspace = this.#workspace.reserve(entry.lowered.workspaceBytes);
       const program = linker.program(entry, (kernel) => compiler.pipeline(kernel));
-      const launch = (): Tensor => this.#launch(product, program.value, reused ?? entry.output, workspace?.value, made);
+      const launch = (): AnyTensor => this.#launch(product, program.value, reused ?? entry.output, workspace?.value, made);
       const doubts = [program, workspace].flatMap((it) => (it?.isValid === false ? it.verdict : []));
-      let result: Tensor;
+      let result: AnyTensor;
       let own: Verdict | undefined;
       if (doubts.length === 0 && hasValidBuffers(product, reused) && this.#unwatched++ < MOST_UNWATCHED) {
         result = launch();
@@ -60,14 +60,14 @@ export class Runner {
     }
   }
 
-  #reuse({ output }: Entry): Tensor | undefined {
+  #reuse({ output }: Entry): AnyTensor | undefined {
     const { context } = this.#engine;
     const buffer = context.pool.take(bufferSize(output.span[1]));
     return buffer && new Tensor(new Storage(context, buffer, output.span[1]), output);
   }
 
   /** Without an `out`, it writes `result`, which is a reused tensor or the layout of a new one. What it allocates is added to `made`. */
-  #launch(product: Product, program: Program, result: Tensor | Placed, workspace: GPUBuffer | undefined, made: Storage[]): Tensor {
+  #launch(product: Product, program: Program, result: AnyTensor | Placed, workspace: GPUBuffer | undefined, made: Storage[]): AnyTensor {
     const { context } = this.#engine;
     const operands = onGpu(context, product, result, made);
     const dispatches = bind(context.device, program, buffersOf(operands, workspace));
@@ -91,13 +91,13 @@ export class Runner {
  * Whether the product allocates nothing, and the page has had no chance to destroy or map any of its buffers. With a valid
  * program it then needs no error scopes, whose answer takes several times as long as all else: the planner has checked the rest.
  */
-function hasValidBuffers(product: Product, reused: Tensor | undefined): boolean {
+function hasValidBuffers(product: Product, reused: AnyTensor | undefined): boolean {
   const isIntact = (it: Operand): boolean => isResident(it) && !isShared(it.storage.buffer);
   return (product.out ?? reused) !== undefined && Object.values(product.operands).every(isIntact);
 }
 
 /** Gives a reused buffer the zeros of a new one, where the product writes nothing: in rows of no group, and in its padding. */
-function clearUnwritten(device: GPUDevice, product: Product, { region: { buffer, layout } }: Tensor): GPUCommandEncoder | undefined {
+function clearUnwritten(device: GPUDevice, product: Product, { region: { buffer, layout } }: AnyTensor): GPUCommandEncoder | undefined {
   const written = product.operands.groups ? 0 : layout.span[1];
   if (written === buffer.size) return undefined;
   const encoder = device.createCommandEncoder({ label: "anygemm" });

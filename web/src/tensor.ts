@@ -1,6 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-import { arrayOf, askedLayout, type DType, gather, type HostArray, type HostInput, isGapless, type Layout } from "./arrays.js";
+import { type AnyDType, arrayOf, askedLayout, type DType, gather, type HostArray, type HostInput, isGapless, type Layout, type WideIndices } from "./arrays.js";
 import { type Context, Usage } from "./context.js";
 import { AnygemmError, inPageMemory } from "./errors.js";
 import { damageIn, forgetDamage, isShared, type Region, share } from "./failures.js";
@@ -53,7 +53,7 @@ export class Storage {
 }
 
 /** An array that stays on the GPU until it is disposed. */
-export class Tensor<T extends DType = DType> {
+export class Tensor<T extends AnyDType = DType> {
   readonly dtype: T;
   readonly shape: readonly number[];
   /** Elements from one index of each axis to the next. */
@@ -86,7 +86,7 @@ export class Tensor<T extends DType = DType> {
   }
 
   /** @internal A view whose layout the planner has checked. */
-  placed(layout: Placed): Tensor {
+  placed(layout: Placed): Tensor<AnyDType> {
     return new Tensor(this.storage, layout);
   }
 
@@ -122,9 +122,9 @@ export class Tensor<T extends DType = DType> {
 
   /**
    * Replaces the elements with those of an array of the same type and shape. A bare typed array has them in row-major order.
-   * They are copied and queued at the call. Each run of 16-bit or 8-bit elements must start and end on a multiple of 4 bytes.
+   * They are copied and queued at the call.
    */
-  async write(input: HostInput | Uint16Array | Uint8Array): Promise<void> {
+  async write(input: HostInput | WideIndices | Uint16Array | Uint8Array): Promise<void> {
     await write(this, input);
   }
 

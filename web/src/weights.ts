@@ -1,6 +1,6 @@
 // Quantised and sparse weights. Only these pass through the wasm's memory, to be packed.
 
-import { type DType, type HostInput, unpack } from "./arrays.js";
+import { type AnyDType, type HostInput, unpack } from "./arrays.js";
 import type { Context } from "./context.js";
 import { AnygemmError } from "./errors.js";
 import { ANY, BOOLEAN, either, fieldsOf, kindOf, LABELS, nullable, NUMBER, type Rule, STRING } from "./fields.js";
@@ -72,18 +72,21 @@ export type WeightsSource =
       readonly outerScale?: number | Float32Array;
     };
 
-/** Packed weights on the GPU, to be the B of products. */
+/** Which columns of each matrix become the first of two weights, and which the second. */
+export type Split = "halves" | "alternate-columns";
+
+/** Packed weights on the GPU, to be the B or the UP of products, or the table of a lookup. */
 export class Weights {
   readonly shape: readonly number[];
   /** @internal */
   readonly storage: Storage;
   /** @internal The type of the values that they were made from. */
-  readonly dtype: DType;
+  readonly dtype: AnyDType;
   /** @internal Rust's `Format`. */
   readonly format: object;
 
   /** @internal */
-  constructor(storage: Storage, dtype: DType, shape: readonly number[], format: object) {
+  constructor(storage: Storage, dtype: AnyDType, shape: readonly number[], format: object) {
     this.shape = Object.freeze(shape);
     this.storage = storage;
     this.dtype = dtype;
@@ -111,8 +114,10 @@ interface Given {
   readonly shape?: readonly number[];
   readonly groupIndices?: Int32Array;
   readonly outerScale?: number | Float32Array;
+  readonly split?: Split;
 }
 
+const SPLIT: Rule = ['"halves" or "alternate-columns"', (value) => value === "halves" || value === "alternate-columns"];
 const BYTES: Rule = ["a Uint8Array", (value) => kindOf(value) === "Uint8Array"];
 const FLOATS: Rule = ["a Float32Array", (value) => kindOf(value) === "Float32Array"];
 const INDICES: Rule = ["an Int32Array", (value) => kindOf(value) === "Int32Array"];
@@ -126,6 +131,7 @@ const SOURCE_RULES = {
   shape: ANY,
   groupIndices: INDICES,
   outerScale: either(NUMBER, FLOATS),
+  split: SPLIT,
   ...LABELS,
 };
 const FORMAT_RULES = { bits: NUMBER, group: nullable(NUMBER), zeros: BOOLEAN, scaleType: nullable(STRING) };
@@ -135,12 +141,12 @@ function refuse(message: string): never {
 }
 
 /** @internal */
-export async function uploadWeights(context: Context, source: WeightsSource): Promise<Weights> {
+export async function uploadWeights(context: Context, source: WeightsSource): Promise<Weights | Weights[]> {
   const given = Object(source) as Given;
   const [kind, other] = (["values", "blocks", "codes"] as const).filter((key) => given[key] !== undefined);
   if (!given.format || !kind) refuse("weights need a format, and values, blocks or codes");
   if (other) refuse(`weights come from ${kind} or from ${other}, not from both`);
-  const { blocks, codes, scales, zeros, shape, groupIndices, outerScale } = fieldsOf(given, "the source of weights", SOURCE_RULES);
+  const { blocks, codes, scales, zeros, shape, groupIndices, outerScale, split } = fieldsOf(given, "the source of weights", SOURCE_RULES);
   if (codes && !scales) refuse("scales must be a Float32Array beside codes");
   if (!codes && (scales || zeros || groupIndices)) refuse(`scales, zeros and groupIndices belong to codes, not to ${kind}`);
   if (kind === "values" && outerScale !== undefined) refuse("outerScale belongs to codes or blocks, not to values");
@@ -152,11 +158,14 @@ export async function uploadWeights(context: Context, source: WeightsSource): Pr
   if (values && shape !== undefined && print(shape) !== print(layout.shape)) {
     throw new AnygemmError("shape", `the shape of weights is that of their values, ${print(layout.shape)}`);
   }
-  const [name, packed] = pack({ kind, layout, format }, values?.bytes ?? blocks ?? codes!, {
+  const [name, ...parts] = pack({ kind, layout, format, split }, values?.bytes ?? blocks ?? codes!, {
     scales,
     ...(kindOf(zeros) === "Float32Array" ? { floatZeros: zeros as Float32Array } : { zeros: zeros as Uint8Array }),
     groupIndices,
     outerScales: outerScale === undefined || typeof outerScale === "object" ? outerScale : Float32Array.of(Number(outerScale)),
   });
-  return new Weights(new Storage(context, await context.allocate(packed), packed.length), layout.dtype, layout.shape, { name });
+  const ofPart = layout.shape.with(-1, layout.shape.at(-1)! / parts.length);
+  const upload = (packed: Uint8Array): Weights => new Weights(new Storage(context, context.createBuffer(packed), packed.length), layout.dtype, ofPart, { name });
+  const made = await context.settle(context.watch(() => parts.map(upload)));
+  return split ? made : made[0]!;
 }

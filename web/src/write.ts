@@ -1,6 +1,7 @@
 // Copies an array of the host over the elements of a tensor, with a `writeBuffer` for each run of neighbours.
+// That takes whole words, so other runs go through the copy kernel.
 
-import { bytesOf, count, gather, type HostInput, unpack } from "./arrays.js";
+import { type AnyDType, bytesOf, count, gather, type HostInput, unpack, type WideIndices } from "./arrays.js";
 import { Usage, WORD } from "./context.js";
 import { AnygemmError } from "./errors.js";
 import { noteWrite, report } from "./failures.js";
@@ -35,7 +36,8 @@ function runsOf(axes: readonly Axis[]): [number, number[]] {
 }
 
 /** @internal */
-export async function write({ storage, region }: Tensor, input: HostInput | Uint16Array | Uint8Array): Promise<void> {
+export async function write(tensor: Tensor<AnyDType>, input: HostInput | WideIndices | Uint16Array | Uint8Array): Promise<void> {
+  const { storage, region } = tensor;
   const [{ context }, { buffer, layout: target }] = [storage, region];
   const { dtype, shape, span } = target;
   const { data, layout } = unpack((ArrayBuffer.isView(input) ? { data: input, dtype, shape } : input) as HostInput, "the array to write");
@@ -55,7 +57,7 @@ export async function write({ storage, region }: Tensor, input: HostInput | Uint
   // What follows the last element of a buffer that anygemm made is padding.
   const endsWell = runBytes % WORD === 0 || (starts.length === 1 && span[1] === storage.ownBytes);
   if (!endsWell || starts.some((start) => (span[0] + start * size) % WORD !== 0)) {
-    throw new AnygemmError("unsupported", `WebGPU writes whole words, so each run of ${dtype} must start and end on a multiple of ${WORD} bytes`);
+    return context.copy!({ data: gather(data, source), dtype, shape } as HostInput, tensor);
   }
   const bytes = bytesOf(gather(data, { shape: axes.map((it) => it.size), strides: axes.map((it) => it.from), offset }));
   const { verdict } = context.watch(() => {
