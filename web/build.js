@@ -10,7 +10,9 @@ function run(program, ...args) {
   return execFileSync(program, args, { stdio: ["ignore", "pipe", "inherit"], encoding: "utf8" });
 }
 
-run("cargo", "build", "--locked", "--profile", "web", "--target", TARGET);
+// Every browser that has WebGPU has wasm's vectors. With them, the packing of weights is both smaller and faster.
+const vectors = `target.${TARGET}.rustflags=["-Ctarget-feature=+simd128"]`;
+run("cargo", "build", "--locked", "--profile", "web", "--target", TARGET, "--config", vectors);
 const built = JSON.parse(run("cargo", "metadata", "--no-deps", "--format-version", "1")).target_directory;
 
 // The tool must have the version of the crate. Cargo installs it once.
