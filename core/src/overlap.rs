@@ -2,6 +2,7 @@
 //! comparing their spans isn't enough.
 
 use crate::Layout;
+use crate::internal::sort::sort_by;
 
 /// How many partial sums a search may try. Matrices with a pitch in common need a handful; when
 /// unrelated pitches use it up, they are taken to overlap.
@@ -29,7 +30,7 @@ fn batches_overlap(matrix: &Layout) -> bool {
         return false;
     }
     let mut axes: Vec<Axis> = axes_in_bytes(matrix).take(4).filter(|it| it.steps > 0).collect();
-    axes.sort_by_key(|axis| axis.stride);
+    sort_by(&mut axes, |x, y| x.stride.cmp(&y.stride));
     let undone = |index: usize| {
         let (axis, finer) = (&axes[index], &axes[..index]);
         // Counted from their farthest step back, the finer axes have twice the steps.
@@ -55,7 +56,7 @@ pub(crate) fn overlap(x: &Layout, x_buffer: u64, y: &Layout, y_buffer: u64) -> b
     // steps along each axis adds up to the distance between the two.
     let mut axes: Vec<Axis> = [x, y].into_iter().flat_map(axes_in_bytes).collect();
     axes.retain(|axis| axis.stride > 0 && axis.steps > 0);
-    axes.sort_by_key(|axis| axis.stride);
+    sort_by(&mut axes, |x, y| x.stride.cmp(&y.stride));
     // An axis that continues a finer one without a gap only lengthens it.
     axes.dedup_by(|coarse, fine| {
         let ratio = coarse.stride / fine.stride;

@@ -7,6 +7,7 @@ use anygemm_core::internal::operands::{KERNEL_MATRICES, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::{Access, Aliasing, Policy};
+use anygemm_core::internal::sort::sort_by;
 use anygemm_core::internal::target::{Compiler, Target};
 use anygemm_core::internal::types::Types;
 
@@ -51,7 +52,8 @@ impl Binding {
     /// D is written through its own, and those that are read most have the fewest places to look.
     pub(crate) fn homes() -> [Self; Self::COUNT] {
         let mut homes = Self::all();
-        homes.sort_by_key(|home| [Self::A, Self::B, Self::D].iter().position(|it| it == home));
+        let rank = |home: &Self| [Self::A, Self::B, Self::D].iter().position(|it| it == home);
+        sort_by(&mut homes, |x, y| rank(x).cmp(&rank(y)));
         homes
     }
 

@@ -33,6 +33,7 @@ pub mod runner;
 pub mod select;
 pub mod share;
 pub mod smem;
+pub mod sort;
 pub mod source;
 pub mod specialised;
 pub mod staged;

@@ -326,7 +326,7 @@ impl Policy {
     pub fn name(&self) -> String {
         let (precision, family) = (self.types.precision(), self.instruction.short_name());
         if let Mainloop::Rows(Rows { origin, .. }) = self.mainloop {
-            return format!("{origin:?}-rows").to_lowercase();
+            return format!("{origin:?}-rows").to_ascii_lowercase();
         }
         let mut name = format!("{}-{precision}-{family}-{}", self.schedule, self.tile);
         if let [m, n] = self.cluster()

@@ -7,6 +7,7 @@ use super::strip::{Strip, WIDTH};
 use super::{Weights, check_dense, zeroed};
 use crate::internal::packing::{Entry, Packing, Shift, Values};
 use crate::internal::runner::Runs;
+use crate::internal::sort::sort_by;
 use crate::internal::table::Table;
 use crate::{DType, Error, Layout, Result, WeightFormat};
 
@@ -211,7 +212,7 @@ impl<'a> Import<'a> {
             )));
         }
         let mut order: Vec<u32> = (0..k as u32).collect();
-        order.sort_by_key(|&row| indices[row as usize]);
+        sort_by(&mut order, |&x, &y| indices[x as usize].cmp(&indices[y as usize]));
         let group = format.group().unwrap_or(k);
         let is_astray =
             |&(at, &row): &(usize, &u32)| i64::from(indices[row as usize]) != (at / group) as i64;

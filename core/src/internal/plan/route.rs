@@ -14,6 +14,7 @@ use crate::internal::launch::{Launch, Region};
 use crate::internal::operands::MATRICES;
 use crate::internal::select::{self, score};
 use crate::internal::smem::VECTOR_BYTES;
+use crate::internal::sort::sort_by;
 use crate::{Problem, Split};
 
 /// One of the plan's product kernels, and how it shares out k.
@@ -121,7 +122,7 @@ impl Plan {
                     .extend(score::estimate(&self.target, &mut lowering).map(|time| (route, time)));
             }
         }
-        scored.sort_by(|x, y| x.1.total_cmp(&y.1));
+        sort_by(&mut scored, |x, y| x.1.total_cmp(&y.1));
         let unsplit = (0..self.choices.len()).map(|kernel| Route { kernel, split: Split::None });
         scored.into_iter().map(|it| it.0).chain(unsplit).collect()
     }

@@ -19,6 +19,7 @@ use super::plan::lower::{Refusal, in_aligned_rows};
 use super::plan::{Choice, Kernel, Pass, Product};
 use super::policy::{Access, Placed, Policy, Summation};
 use super::share::MOST_BINDINGS;
+use super::sort::sort_by;
 use super::target::{Arch, Target};
 use super::types::Types;
 use super::{narrow, quantise};
@@ -325,7 +326,7 @@ fn ranked(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<V
         return Err(no_such_kernel(target, problem, options));
     }
     let cost = |scored: &Scored| *scored.1.as_ref().unwrap_or(&f64::INFINITY);
-    scored.sort_by(|x, y| cost(x).total_cmp(&cost(y)));
+    sort_by(&mut scored, |x, y| cost(x).total_cmp(&cost(y)));
     Ok(scored)
 }
 
@@ -355,7 +356,7 @@ fn no_such_kernel(target: &Target, problem: &Problem, options: &PlanOptions) -> 
     }
     let mut schedules: Vec<&str> =
         policies.iter().filter(allowed).map(|it| it.schedule.name()).collect();
-    schedules.sort_unstable();
+    sort_by(&mut schedules, Ord::cmp);
     schedules.dedup();
     let subject = options
         .kernel
