@@ -18,6 +18,18 @@ export const launch: Launch<"f32"> = plan.with({ a: resident, alpha: 2 } satisfi
 export const launches: Launch[] = [plan, launch];
 export const written: Promise<void> = resident.write(single);
 
+const [b, gateBy] = await gpu.uploadWeights({ values: a, format: "q8_0", split: "halves" });
+const routes: Tensor<"i64"> = await gpu.upload({ data: new BigInt64Array(2), shape: [2, 1] });
+export const wide: BigInt64Array = (await routes.read()).data;
+export const layer: Launch<"f32"> = (await gpu.plan(resident, b, { gateBy, routes, routeWeights: a })).with({ routes });
+export const rows: Tensor<"f16"> = await gpu.lookup(BigInt64Array.of(1n), b, { outType: "f16" });
+const [lookup, copy] = [await gpu.planLookup(routes, b, { out: rows }), await gpu.planCopy(rows, rows)];
+export const moves: Launch<"f16">[] = [lookup, lookup.with({ indices: routes }), copy.with({ from: rows })];
+
+// @ts-expect-error A lookup has arguments of its own.
+lookup.with({ a: resident });
+// @ts-expect-error Only indices are i64.
+await gpu.matmul(routes, a);
 // @ts-expect-error A launch takes only what is on the GPU.
 plan.with({ a });
 // @ts-expect-error Only a plan has a range of rows.

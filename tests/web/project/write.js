@@ -36,14 +36,17 @@ export const write = {
     check(await x.read(), [2, 3, 4, 5]);
   },
 
-  async "narrow types are written in whole words, or up to the end of their tensor"(gpu) {
+  async "narrow types are written at any place, and in order"(gpu) {
     for (const dtype of ["f16", "bf16", "fp8", "i8"]) {
       const x = await gpu.zeros([7], dtype);
       await x.write(counted(dtype, 7).data);
       await x.view({ shape: [3], offset: 4 }).write(counted(dtype, 3));
-      await fails(() => x.view({ shape: [3] }).write(counted(dtype, 3)), "unsupported", /whole words/);
-      await fails(() => x.view({ shape: [4], offset: 1 }).write(counted(dtype, 4)), "unsupported", /whole words/);
-      check(await x.read(), [1, 2, 3, 4, 1, 2, 3]);
+      const values = counted(dtype, 2);
+      const calls = [x.read(), x.view({ shape: [2], offset: 3 }).write(values), x.view({ shape: [2], strides: [-5], offset: 6 }).write(values), x.read()];
+      values.data.fill(0);
+      const [before, , , after] = await Promise.all(calls);
+      check(before, [1, 2, 3, 4, 1, 2, 3]);
+      check(after, [1, 2, 3, 1, 2, 2, 1]);
     }
   },
 
