@@ -67,6 +67,35 @@ def c_and_the_bias_broadcast():
     check(run("x.npy", "b.npy", "--bias", "v.npy", x=x, v=v), x @ b + v, "after a vector")
 
 
+def a_gate_multiplies_two_products():
+    for a_shape, b_shape in [((4, 5), (5, 6)), ((5,), (3, 5, 6)), ((2, 1, 4, 1, 3, 5), (3, 1, 2, 5, 6))]:
+        a, b, up = integers(a_shape), integers(b_shape), integers(b_shape, "F")
+        v, u = integers((6,)), integers((6,))
+        words = ["--gate-by", "up.npy", "--bias", "v.npy", "--up-bias", "u.npy", "--activation", "relu", "--alpha", "2"]
+        found = run("a.npy", "b.npy", *words, a=a, b=b, up=up, v=v, u=u)
+        check(found, np.maximum(2 * a @ b + v, 0) * (2 * a @ up + u), (a_shape, b_shape))
+
+
+def slots(a, b, routes):
+    """Each row, or each slot, times the matrices that its routes name, as they wrap around."""
+    return np.einsum("mtk,mtkn->mtn", a if a.ndim == 3 else a[:, None], b[routes % len(b)])
+
+
+def routes_choose_among_experts():
+    m, t, k, n, experts = 7, 3, 5, 6, 4
+    b, up, v = integers((experts, k, n)), integers((experts, k, n)), integers((experts, n))
+    for a_shape, order, dtype in [((m, k), "C", np.int64), ((m, t, k), "C", np.int32), ((m, t, k), "F", ">i2")]:
+        a, w, c = integers(a_shape, order), integers((m, t)), integers((m, 1, n))
+        r = np.asarray(random.integers(-1, experts + 1, (m, t)), dtype=dtype, order=order)
+        named = ((0 <= r) & (r < experts))[..., None]
+        words = ["a.npy", "b.npy", "--routes", "r.npy", "--c", "c.npy", "--beta", "2", "--bias", "v.npy"]
+        biased = slots(a, b, r) + v[r % experts]
+        check(run(*words, a=a, b=b, r=r, c=c, v=v), np.where(named, biased + 2 * c, 0), (a_shape, order))
+        found = run(*words, "--route-weights", "w.npy", "--gate-by", "up.npy", w=w, up=up, c=c[:, 0])
+        summed = np.where(named, w[..., None] * biased * slots(a, up, r), 0).sum(axis=1)
+        check(found, summed + 2 * c[:, 0], (a_shape, order, "summed"))
+
+
 def random_blocks(kind, shape):
     """Any bytes at all, but for scales that make weights huge or NaN."""
     values, size = gguf.GGML_QUANT_SIZES[kind]
@@ -133,6 +162,21 @@ def gguf_shards_share_their_tensors_and_scales():
     assert "may have a scale in another shard" in listed.stdout, listed
 
 
+def gguf_experts_are_gated_and_routed():
+    blocks = {name: random_blocks(Type.Q4_K, (3, 5, 256)) for name in ["gate", "up"]}
+    writer = gguf.GGUFWriter(Path(folder.name, "experts.gguf"), "llama")
+    for name, data in blocks.items():
+        writer.add_tensor(name, data, raw_dtype=Type.Q4_K)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    x, r = np.eye(256, dtype=np.float32), random.integers(0, 3, (256, 2))
+    gate, up = (slots(x, gguf.dequantize(it, Type.Q4_K).mT, r) for it in blocks.values())
+    found = run("x.npy", "experts.gguf:gate", "--trans-b", "--gate-by", "experts.gguf:up", "--routes", "r.npy", x=x, r=r)
+    check(found, gate * up, "experts")
+
+
 def archives_and_whole_numbers_are_read():
     a, b = integers((4, 5), "F"), integers((5, 600))
     for save in [np.savez, np.savez_compressed]:
@@ -147,6 +191,7 @@ def archives_and_whole_numbers_are_read():
 
 tests = [shapes_follow_matmul, c_and_the_bias_broadcast, gguf_tensors_keep_their_values]
 tests += [gguf_shards_share_their_tensors_and_scales, archives_and_whole_numbers_are_read]
+tests += [a_gate_multiplies_two_products, routes_choose_among_experts, gguf_experts_are_gated_and_routed]
 tests = [test for test in tests if all(word in test.__name__ for word in sys.argv[3:])]
 assert tests, "no test matches"
 for test in tests:

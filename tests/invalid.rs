@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anygemm::internal::gapless;
 use anygemm::{
-    Activation, DType, Layout, PlanOptions, Problem, Result, Schedule, Split, WeightFormat, Weights,
+    Activation, Compute, DType, Layout, PlanOptions, Problem, Result, Schedule, Split,
+    WeightFormat, Weights,
 };
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::Plan;
@@ -113,6 +114,78 @@ impl Wild {
         Ok(problem)
     }
 
+    /// A product that is gated, routed or both.
+    fn layer(&mut self, extents: &[usize]) -> Result<Problem> {
+        let ([m, n, k], [top, experts]) = (self.sizes(extents), self.sizes(&[1, 2, 3, 40]));
+        let input = self.pick(&[DType::F16, DType::Bf16, DType::F32, DType::I8, DType::Fp8]);
+        let (is_routed, is_summed, per_slot) =
+            (!self.one_in(3), self.random.bool(), self.random.bool());
+        let rows = |has_slots| if is_routed && has_slots { m.wrapping_mul(top) } else { m };
+        let (rows_of_a, rows_of_d, of_b) =
+            (rows(per_slot), rows(!is_summed), [1, if is_routed { experts } else { 1 }]);
+        let format = self.one_in(4).then(|| self.format()).transpose()?;
+        let [b, up] = [(); 2].map(|()| match format {
+            Some(it) => self.bend(Layout::weights(it, k, n).batched(of_b[1], 1 << 10)),
+            None => self.matrix(input, of_b, [k, n]),
+        });
+        let (a, d) = (
+            self.matrix(input, [1, 1], [rows_of_a, k]),
+            self.matrix(DType::F32, [1, 1], [rows_of_d, n]),
+        );
+        let indices = self.pick(&[DType::I32, DType::I64]);
+        let [routes, weights] = [indices, DType::F32].map(|it| self.matrix(it, [1, 1], [m, top]));
+        let mut problem = match (is_routed, is_summed) {
+            (false, _) => Problem::new(a, b, d),
+            (true, false) => Problem::routed(a, b, d, routes),
+            (true, true) => Problem::routed_sum(a, b, d, routes, weights),
+        }?;
+        if !is_routed || self.random.bool() {
+            problem = problem.with_up(up)?;
+        }
+        for _ in 0..self.random.u8(..3) {
+            let (feature, compute) = (self.random.u8(..7), self.pick(Compute::ALL));
+            let mut floats = |batches, shape| self.matrix(DType::F32, batches, shape);
+            problem = match feature {
+                0 => problem.with_c(floats([1, 1], [rows_of_d, n])),
+                1 => problem.with_bias(floats(of_b, [1, n])),
+                2 => problem.with_up_bias(floats(of_b, [1, n])),
+                3 => problem.with_scale_a(floats([1, 1], [rows_of_a, 1])),
+                4 => problem.with_scale_b(floats(of_b, [1, n])),
+                5 => problem.with_up_scale(floats(of_b, [1, 1])),
+                _ => Ok(problem.with_compute(compute)),
+            }?;
+        }
+        Ok(problem)
+    }
+
+    fn lookup_or_copy(&mut self, extents: &[usize]) -> Result<Problem> {
+        let ([m, n, k], batches) = (self.sizes(extents), self.sizes(&[1, 1, 3]));
+        let dtype = self.pick(DType::ALL);
+        let table = match self.random.u8(..3) {
+            0 => {
+                return Problem::copy(
+                    self.matrix(dtype, batches, [m, n]),
+                    self.matrix(dtype, batches, [m, n]),
+                );
+            }
+            1 => self.format().map(|it| self.bend(Layout::weights(it, k, n)))?,
+            _ => self.matrix(dtype, [1, 1], [k, n]),
+        };
+        Problem::lookup(
+            self.matrix(DType::I64, [1, 1], [m, 1]),
+            table,
+            self.matrix(dtype, [1, 1], [m, k]),
+        )
+    }
+
+    fn any_problem(&mut self, extents: &[usize]) -> Result<Problem> {
+        match self.random.u8(..8) {
+            0 => self.lookup_or_copy(extents),
+            1 | 2 => self.layer(extents),
+            _ => self.problem(extents),
+        }
+    }
+
     fn options(&mut self) -> PlanOptions {
         let (options, slices) = (PlanOptions::new(), self.pick(&EXTREMES) as u32);
         let split = self.pick(&[Split::Stream, Split::Slices(3), Split::Slices(slices)]);
@@ -142,7 +215,7 @@ fn fuzz(count: u64, call: impl Fn(&mut Wild) -> Result<()>) {
 fn plans_and_launches_for_every_target() {
     let targets: Vec<_> = Target::names().map(|name| Target::named(name).unwrap()).collect();
     fuzz(10_000, |wild| {
-        let problem = wild.problem(&[0, 1, 7, 256, 256, 5000])?;
+        let problem = wild.any_problem(&[0, 1, 7, 256, 256, 5000])?;
         let target = &targets[wild.random.usize(..targets.len())];
         let plan = Plan::new(target, &problem, &wild.options())?;
         let [alpha, beta] = [(); 2].map(|()| wild.pick(&[0.0, 0.0, 1.0, -2.0, 1e300, f64::NAN]));
@@ -211,10 +284,10 @@ fn resident_matrices_on_the_cpu() {
     let buffers = [(); 2].map(|()| device.allocate(1 << 12).unwrap());
     let bytes: Vec<u8> = std::iter::repeat_n(0..=255, 16).flatten().collect();
     fuzz(30_000, |wild| {
-        let problem = wild.problem(&[0, 1, 2, 5, 32])?;
+        let problem = wild.any_problem(&[0, 1, 2, 5, 32])?;
         let plan = device.plan(&problem)?;
-        // A broadcast k may be of any length, and would take that long.
-        if problem.k() > 256 && !problem.d().is_empty() {
+        // A broadcast k may be of any length, as may a row's routes, and would take that long.
+        if problem.k().max(problem.slots()) > 256 && !problem.d().is_empty() {
             return Err(anygemm::Error::Unsupported("it is too long".into()));
         }
         let place = |(slot, &layout)| {

@@ -4,7 +4,7 @@ use std::num::NonZero;
 
 use anygemm::internal::{GGUF, Stored};
 use anygemm::{Activation, Backend, Compute, Device, DeviceBuilder, PlanOptions, Schedule};
-use anygemm_conformance::flavour::{Flavour, Scales};
+use anygemm_conformance::flavour::{Flavour, Routed, Scales};
 use anygemm_conformance::with_label;
 use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -145,6 +145,21 @@ pub struct FlavourArgs {
     /// So many groups, each of m rows
     #[arg(long, value_name = "N", conflicts_with = "batch")]
     groups: Option<NonZero<u32>>,
+    /// Route each row to --top of so many experts, at random
+    #[arg(long, value_name = "E", requires = "top", conflicts_with_all = ["batch", "groups"])]
+    pub experts: Option<NonZero<u32>>,
+    /// The experts of each row
+    #[arg(long, value_name = "T", requires = "experts")]
+    pub top: Option<NonZero<usize>>,
+    /// A has a row for each of a row's experts
+    #[arg(long, requires = "experts")]
+    per_slot: bool,
+    /// D is a weighted sum over each row's experts
+    #[arg(long, requires = "experts")]
+    summed: bool,
+    /// Multiply by the product with a second B, after the activation
+    #[arg(long)]
+    gated: bool,
     #[arg(long, value_name = "FORMAT", help = weights_help())]
     weights: Option<Stored>,
     /// Scale A and B
@@ -161,9 +176,30 @@ pub struct FlavourArgs {
 }
 
 impl FlavourArgs {
-    pub fn flavour(&self) -> Flavour {
-        let Self { batch, groups, weights, scales, bias, activation, compute } = *self;
-        Flavour { batch, groups, weights, scales, bias, activation, compute, ..Flavour::default() }
+    pub fn flavour(&self) -> Result<Flavour> {
+        let Self {
+            batch,
+            groups,
+            gated,
+            weights,
+            scales,
+            bias,
+            activation,
+            compute,
+            per_slot,
+            summed,
+            ..
+        } = *self;
+        let routed = self.experts.zip(self.top).map(|(experts, top)| Routed {
+            experts: experts.get() as usize,
+            top: top.get(),
+            per_slot,
+            summed,
+        });
+        if let Some(Routed { experts, top, .. }) = routed.filter(|it| it.top > it.experts) {
+            bail!(WrongCall(format!("--top {top} is more than --experts {experts}")));
+        }
+        Ok(Flavour { batch, groups, routed, gated, weights, scales, bias, activation, compute })
     }
 }
 

@@ -68,8 +68,8 @@ fn list(
 
 impl Kernels {
     pub fn run(&self) -> Result<()> {
-        let list =
-            |kernels: &dyn Fn(&Problem) -> _| list(self.precision, self.flavour.flavour(), kernels);
+        let flavour = self.flavour.flavour()?;
+        let list = |kernels: &dyn Fn(&Problem) -> _| list(self.precision, flavour, kernels);
         let kernels: Vec<_> = match &self.device.target {
             Some(target) => list(&|problem| anygemm::kernels(target, problem))?,
             None => {
@@ -102,7 +102,7 @@ impl Kernels {
 impl Emit {
     pub fn run(&self) -> Result<()> {
         let Self { name, target, flavour } = self;
-        let kernels = list(None, flavour.flavour(), |problem| anygemm::kernels(target, problem))?;
+        let kernels = list(None, flavour.flavour()?, |problem| anygemm::kernels(target, problem))?;
         let (problem, kernel) =
             kernels.iter().find(|it| it.1.name == *name).with_context(|| {
                 WrongCall(format!(

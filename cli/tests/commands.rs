@@ -135,6 +135,57 @@ fn bench_times_every_kind_of_product() {
 }
 
 #[test]
+fn bench_counts_both_sides_of_a_gate_and_only_the_experts_that_are_read() {
+    let folder = Folder::new();
+    let work = |flags: &str| {
+        let result = &folder.json(&format!("bench 1x16x64 --precision f32 --millis 1 {flags}"))[0];
+        let total = |rate: &str| result[rate].as_f64().unwrap() * result["us"].as_f64().unwrap();
+        [1e6 * total("tflops"), 1e3 * total("gb_per_s") / 4.0].map(|it| it.round() as usize)
+    };
+    let matrix = 16 * 64;
+    assert_eq!(work("--gated"), [4 * matrix, 64 + 2 * matrix + 16]);
+    assert_eq!(work("--experts 9 --top 3"), [6 * matrix, 64 + 3 * (matrix + 16 + 1)]);
+    let summed = work("--experts 9 --top 3 --per-slot --summed");
+    assert_eq!(summed, [6 * matrix, 3 * (64 + matrix + 2) + 16]);
+
+    let words = "bench 5x16x256 --gated --experts 4 --top 2 --weights q4_k --bias --millis 1";
+    assert_eq!(
+        folder.json(words)[0]["features"].to_string(),
+        r#"["top-2-of-4","gated","q4_k","bias"]"#
+    );
+    let [list, _] = folder.run("bench --suite gated,experts,groups --list", 0);
+    assert_eq!(list.lines().count(), 3 + 8 + 15);
+    assert!(list.contains("bf16 16x2048x768 rcr top-8-of-128 per-slot summed\n"), "{list}");
+    folder.fails("bench 1x1x1 --experts 4", 2, "--top");
+    folder.fails("bench 1x1x1 --top 4", 2, "--experts");
+    folder.fails("bench 1x1x1 --summed", 2, "--experts");
+    folder.fails("bench 1x1x1 --experts 2 --top 4", 2, "--top 4 is more than --experts 2");
+    folder.fails("bench 1x1x1 --experts 2 --top 1 --groups 2", 2, "cannot be used with");
+}
+
+#[test]
+fn top_counts_candidates_only_without_experts() {
+    let folder = Folder::new();
+    let tuned = |flags: &str| {
+        let result = &folder.json(&format!("tune 2x8x8 --precision f32 --backend wgpu {flags}"))[0];
+        (result["candidates"].as_array().unwrap().len(), result["features"].to_string())
+    };
+    assert_eq!(tuned("--top 2"), (2, "[]".into()));
+    assert_eq!(tuned("--experts 3 --top 2 --candidates 1"), (1, r#"["top-2-of-3"]"#.into()));
+}
+
+#[test]
+fn gated_and_routed_kernels_are_listed_and_emitted() {
+    let (folder, flags) = (Folder::new(), "--target sm_80 --gated --experts 8 --top 2");
+    let kernels = folder.json(&format!("kernels {flags} --precision f16"));
+    let names = kernels.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
+    for suffix in ["-pairs", "-twice"] {
+        let name = names.clone().find(|it| it.ends_with(suffix)).unwrap();
+        assert!(folder.run(&format!("emit {name} {flags}"), 0)[0].contains(name));
+    }
+}
+
+#[test]
 fn a_shape_that_may_be_rounded_or_a_sum_is_named() {
     let folder = Folder::new();
     folder.write("shapes.csv", "m,n,k\n1.760E+03,2,3\n4.10E+03,5,6\n5860,7,9\n");

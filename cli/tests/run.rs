@@ -83,6 +83,71 @@ fn python_2_wrote_long_extents() {
     assert_result(&folder, "a.npy b.npy", "<f4", &[2, 2], &A_B);
 }
 
+/// Experts 0 and 1 are B and −B. The first row's routes are 1 and 0, and the second's 0 and none.
+fn folder_with_experts() -> Folder {
+    let (folder, b) = (folder(), [1.0, 0.0, 0.0, 1.0, 2.0, -1.0]);
+    folder.write("e.npy", f32_npy("(2, 3, 2)", &[b, b.map(|it| -it)].concat()));
+    let routes = encoded(DType::I64, &[1.0, 0.0, 0.0, 4_294_967_296.0]);
+    folder.write("r.npy", npy(1, "<i8", "False", "(2, 2)", &routes));
+    folder.write("w.npy", f32_npy("(2, 2)", &[1.0, 3.0, 0.5, f64::NAN]));
+    folder
+}
+
+#[test]
+fn a_gate_multiplies_after_the_activation() {
+    let folder = folder();
+    folder.write("u.npy", f32_npy("(2,)", &[1.0, 5.0]));
+    assert_result(&folder, "a.npy b.npy --gate-by b.npy", "<f4", &[2, 2], &A_B.map(|it| it * it));
+    let weights = "w.safetensors:layer:0.weight";
+    let words =
+        format!("a.npy {weights} --trans-b --gate-by {weights} --up-bias u.npy --activation relu");
+    assert_result(&folder, &words, "<f4", &[2, 2], &[56.0, 0.0, 272.0, 0.0]);
+}
+
+#[test]
+fn routes_choose_experts_and_weights_sum_them() {
+    let (folder, routed) = (folder_with_experts(), "a.npy e.npy --routes r.npy");
+    assert_result(
+        &folder,
+        routed,
+        "<f4",
+        &[2, 2, 2],
+        &[-7.0, 1.0, 7.0, -1.0, 16.0, -1.0, 0.0, 0.0],
+    );
+    let summed = format!("{routed} --route-weights w.npy");
+    assert_result(&folder, &summed, "<f4", &[2, 2], &[14.0, -2.0, 8.0, -0.5]);
+    assert!(
+        folder.run(&format!("run {routed}"), 0)[0].starts_with("2×2×3 by 2 of 2 experts in f32")
+    );
+}
+
+#[test]
+fn wrong_gates_and_routes_are_explained() {
+    let folder = folder_with_experts();
+    for (words, code, cause) in [
+        ("a.npy b.npy --gate-by a.npy", 1, "UP is (2, 3), but B is (3, 2)"),
+        (
+            "a.npy a.npy --trans-b --gate-by w.safetensors:layer:0.weight",
+            1,
+            "UP is bf16, but B is f32",
+        ),
+        ("a.npy b.npy --up-bias v.npy", 2, "--gate-by"),
+        ("2x2x2 --gate-by b.npy", 2, "required"),
+        ("a.npy e.npy --route-weights w.npy", 2, "--routes"),
+        ("a.npy e.npy --routes w.npy", 1, "routes must be i32 or i64, not f32"),
+        ("a.npy e.npy --routes v.npy", 1, "the routes are (3,), but must have two axes"),
+        (
+            "v.npy e.npy --routes r.npy",
+            1,
+            "A is (3,), but routes of (2, 2) take (2, 3) or (2, 2, 3)",
+        ),
+        ("a.npy e.npy --routes r.npy --route-weights a.npy", 1, "the route weights are (2, 3)"),
+        ("a.npy e.npy --routes r.npy --bias b.npy", 1, "one for all experts, or one for each"),
+    ] {
+        folder.fails(&format!("run {words}"), code, cause);
+    }
+}
+
 #[test]
 fn shapes_follow_numpy() {
     let folder = folder();

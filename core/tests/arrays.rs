@@ -1,7 +1,7 @@
 //! The rules of `numpy.matmul`, and where the released interfaces depart from each other.
 
 use anygemm_core::DType::*;
-use anygemm_core::internal::arrays::{Array, Launches, Rules, Stacks, Stored};
+use anygemm_core::internal::arrays::{Array, Launches, Rules, Stacks, Stored, result_of_layouts};
 use anygemm_core::internal::operands::{Slot, Slots};
 use anygemm_core::{Problem, Result};
 
@@ -71,4 +71,79 @@ fn only_three_axes_that_stay_apart_take_several_launches() {
         Launches::new(&stacks).unwrap().count()
     };
     assert_eq!([&[4, 2, 5, 1, 1][..], &[5, 1, 1], &[4, 1, 5, 1, 1]].map(launches), [1, 1, 2]);
+}
+
+/// The result's shape and the problem, with routes of i64 for 5 rows and 2 slots among 3 experts.
+fn routed(shapes: &[(Slot, &[usize])], rules: Rules) -> Result<(Vec<usize>, Problem)> {
+    let usual: [(Slot, &[usize]); 3] =
+        [(Slot::A, &[5, 7]), (Slot::B, &[3, 7, 4]), (Slot::Routes, &[5, 2])];
+    let array =
+        |&(slot, it)| (slot, Array::gapless(if slot == Slot::Routes { I64 } else { F32 }, it));
+    let stacks = Stacks::new(&usual.iter().chain(shapes).map(array).collect(), None, rules)?;
+    let problem = Problem::of(stacks.arrays.map(Array::layout), false)?;
+    assert_eq!(Launches::new(&stacks)?.layouts(0), *problem.layouts());
+    let mut inputs = *problem.layouts();
+    assert_eq!(inputs.set(Slot::D, None), Some(result_of_layouts(&inputs, F32)));
+    Ok((stacks.result.shape, problem))
+}
+
+#[test]
+fn routes_give_the_result_an_axis_of_slots_unless_they_are_summed() {
+    for rules in [Rules::Command, Rules::Web] {
+        let (shape, problem) = routed(&[(Slot::C, &[4])], rules).unwrap();
+        assert_eq!((shape, problem.a().rows(), problem.d().rows()), (vec![5, 2, 4], 5, 10));
+        let per_slot: [(_, &[_]); 4] = [
+            (Slot::A, &[5, 2, 7]),
+            (Slot::ScaleA, &[5, 2, 1]),
+            (Slot::RouteWeights, &[5, 2]),
+            (Slot::C, &[5, 1]),
+        ];
+        let (shape, problem) = routed(&per_slot, rules).unwrap();
+        assert_eq!((shape, problem.a().rows(), problem.d().rows()), (vec![5, 4], 10, 5));
+    }
+}
+
+#[test]
+fn a_bias_is_for_all_experts_or_for_each() {
+    for (bias, experts) in
+        [(&[4][..], 1), (&[], 1), (&[1, 4], 1), (&[3, 4], 3), (&[3, 1, 4], 3), (&[3, 1], 3)]
+    {
+        let gated: [(_, &[_]); 3] =
+            [(Slot::Up, &[3, 7, 4]), (Slot::Bias, bias), (Slot::UpBias, bias)];
+        let (_, problem) = routed(&gated, Rules::Command).unwrap();
+        assert_eq!(
+            [problem.bias(), problem.up_bias()].map(|it| it.unwrap().batches()),
+            [[1, experts]; 2]
+        );
+    }
+}
+
+#[test]
+fn arrays_that_do_not_suit_the_routes_are_named() {
+    let wrong: [(_, &[_], _); 9] = [
+        (Slot::Routes, &[10], "the routes are (10,), but must have two axes"),
+        (Slot::A, &[10, 7], "A is (10, 7), but routes of (5, 2) take (5, 7) or (5, 2, 7)"),
+        (Slot::A, &[7], "A is (7,), but"),
+        (Slot::B, &[1, 3, 7, 4], "B is (1, 3, 7, 4), but must be a matrix for each expert"),
+        (Slot::Up, &[7, 4], "UP is (7, 4), but B is (3, 7, 4)"),
+        (Slot::RouteWeights, &[5], "the route weights are (5,), but the routes are (5, 2)"),
+        (Slot::Bias, &[5, 4], "the bias is (5, 4), but B is (3, 7, 4)"),
+        (Slot::Bias, &[2, 1, 3, 1, 4], "one for all experts, or one for each"),
+        (Slot::C, &[5, 1, 4], "the slots of C must be evenly spaced"),
+    ];
+    for (slot, shape, expected) in wrong {
+        let message = routed(&[(slot, shape)], Rules::Command).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn up_follows_the_rules_of_b_and_makes_floats_of_integers() {
+    let gated: [(_, &[_]); 4] =
+        [(Slot::A, &[5, 2, 3]), (Slot::B, &[3]), (Slot::Up, &[3]), (Slot::UpBias, &[2])];
+    let found = stacks(&gated, Rules::Command).unwrap();
+    let problem = Problem::of(Launches::new(&found).unwrap().layouts(0), false).unwrap();
+    assert_eq!((found.result.shape, problem.up()), (vec![5, 2], Some(problem.b())));
+    let bytes = [Slot::A, Slot::B, Slot::Up].map(|it| (it, Stored::Elements(I8)));
+    assert_eq!(Rules::Library.default_output(&bytes.into_iter().collect()), F32);
 }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use anygemm::internal::Stored;
-use anygemm::{Precision, Problem};
+use anygemm::internal::{Slot, Stored};
+use anygemm::{Layout, Precision, Problem};
 use anygemm_conformance::flavour::{Flavour, LINEAR, Orders};
 use anyhow::{Result, ensure};
 
@@ -29,19 +29,29 @@ impl Case {
         Ok(self.flavour.problem(self.precision, self.size, self.orders)?)
     }
 
+    /// B, and any UP.
+    fn sides(&self) -> usize {
+        1 + usize::from(self.flavour.gated)
+    }
+
     pub fn flops(&self) -> f64 {
-        let extents = self.size.into_iter().chain([self.flavour.count()]);
+        let products = self.flavour.routed.map_or(self.flavour.count(), |it| it.top);
+        let extents = self.size.into_iter().chain([products, self.sides()]);
         2.0 * extents.map(|it| it as f64).product::<f64>()
     }
 
-    /// Those of every matrix, with the weights at their packed size.
-    pub fn bytes(&self) -> Result<f64> {
-        let problem = self.problem()?;
-        Ok(problem.matrices().map(|(_, it)| it.span().map_or(0.0, |span| span.end as f64)).sum())
+    /// Those of every matrix, with the weights at their packed size. Of the experts, only so large a share counts.
+    pub fn bytes(&self, share_of_experts: f64) -> Result<f64> {
+        let bytes = |(_, it): (Slot, &Layout)| {
+            let share = if it.batches()[1] > 1 { share_of_experts } else { 1.0 };
+            share * it.span().map_or(0.0, |span| span.end as f64)
+        };
+        Ok(self.problem()?.matrices().map(bytes).sum())
     }
 
     /// What cuBLASLt is timed on: a batch in place of groups, and dense weights in place of packed
-    /// ones. In place of quantised weights, the whole product is bf16.
+    /// ones. In place of quantised weights, the whole product is bf16. In place of a gate, it is twice as wide
+    /// and has no activation.
     pub fn peer_problem(&self) -> Result<Problem> {
         let Flavour { batch, groups, weights, .. } = self.flavour;
         let (precision, weights) = match weights {
@@ -50,7 +60,9 @@ impl Case {
             _ => (self.precision, weights),
         };
         let flavour = Flavour { batch: batch.or(groups), groups: None, weights, ..self.flavour };
-        Self { precision, flavour, ..*self }.problem()
+        let activation = flavour.activation.filter(|_| !flavour.gated);
+        let (flavour, [m, n, k]) = (Flavour { gated: false, activation, ..flavour }, self.size);
+        Self { precision, flavour, size: [m, n * self.sides(), k], ..*self }.problem()
     }
 
     /// `r` or `c` for the order of each of A, B and D.
@@ -86,7 +98,7 @@ pub struct CaseArgs {
     precision: Option<Precision>,
     // For the sizes and the shapes. A suite has its own.
     #[command(flatten)]
-    flavour: FlavourArgs,
+    pub flavour: FlavourArgs,
 }
 
 fn orders(text: &str) -> Result<Orders, &'static str> {
@@ -98,7 +110,7 @@ fn orders(text: &str) -> Result<Orders, &'static str> {
 impl CaseArgs {
     pub fn cases(&self) -> Result<Vec<Case>> {
         let (precision, flavour) =
-            (self.precision.unwrap_or(Precision::Bf16), self.flavour.flavour());
+            (self.precision.unwrap_or(Precision::Bf16), self.flavour.flavour()?);
         let given = |suite, size, orders| Case { suite, precision, size, orders, flavour };
         if flavour != Flavour::default() && self.sizes.is_empty() && self.shapes.is_none() {
             let words = flavour.words().join(" ");

@@ -9,6 +9,7 @@ mod measurement;
 mod peer;
 mod reuse;
 mod rig;
+mod routes;
 mod session;
 mod shapes;
 mod suites;
@@ -93,6 +94,8 @@ impl Bench {
 
     fn measure(&self, case: &Case, rig: &mut Rig, peer: Option<&mut Peer>) -> Result<Measurement> {
         let (problem, subject) = (case.problem()?, Subject::new(case, rig));
+        // cuBLASLt has no routed product.
+        let peer = peer.filter(|_| problem.routes().is_none());
         let (start, before) = (Instant::now(), compilations(&rig.device));
         let options = self.session.kernel.options();
         let plan = rig.device.plan_with(&self.reuse.planned(case)?, &options)?;
@@ -121,7 +124,7 @@ impl Bench {
             kernel: plan.kernel(sets.args(1)[0])?,
             us,
             tflops: case.flops() / us / 1e6,
-            gb_per_s: case.bytes()? / us / 1e3,
+            gb_per_s: case.bytes(sets.share_of_experts())? / us / 1e3,
             peer: peer_us.map(|_| if self.reuse.is_asked() { "fresh-plan" } else { "cublaslt" }),
             peer_us,
             ratio: peer_us.map(|peer_us| peer_us / us),

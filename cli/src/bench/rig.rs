@@ -11,6 +11,7 @@ use anygemm_conformance::random::{Fill, random_bytes};
 use anygemm_conformance::reference::index;
 use anyhow::Result;
 
+use super::routes::Routes;
 use super::timing::Timer;
 
 /// The inputs repeat one pool of random values. Its size is no multiple of a row of any likely matrix.
@@ -18,6 +19,8 @@ const POOL_BYTES: u64 = 4 * 1_000_003;
 /// Launches go round enough sets to fill this, which is three times the L2 cache of an H100.
 const ROTATION_BYTES: u64 = 150 << 20;
 pub const MOST_SETS: u64 = 512;
+/// A routed product reads only some of its experts, so it goes round at least so many lists of routes.
+const LEAST_ROUTES: u64 = 32;
 /// What an allocator would align each matrix to.
 const ALIGNMENT: u64 = 256;
 
@@ -42,8 +45,9 @@ pub struct Sets<'a> {
     pub problem: Problem,
     /// The first set's inputs have the problem's own layouts.
     pub matrices: Vec<Slots<DeviceMatrix>>,
-    /// What B goes round, if it is packed.
-    columns: Option<Columns>,
+    /// What B and UP go round, if they are packed.
+    columns: Slots<Columns>,
+    routes: Option<Routes>,
     /// The offsets of groups that all have as many rows.
     offsets: Vec<i32>,
 }
@@ -78,26 +82,30 @@ impl Rig {
         let pitch = |it: &Layout| it.span().map_or(0, |span| span.end.next_multiple_of(ALIGNMENT));
         let set_bytes = problem.matrices().map(|it| pitch(it.1)).fold(0, u64::saturating_add);
         let count = ROTATION_BYTES.div_ceil(set_bytes).min(self.most_sets);
+        let least = if problem.routes().is_some() { LEAST_ROUTES.min(self.most_sets) } else { 1 };
+        let sets = count * least.div_ceil(count);
+        let routes = problem.routes().map(|_| Routes::draw(problem, sets));
         let (mut matrices, mut columns, mut offsets) =
-            (vec![Slots::default(); count as usize], None, Vec::new());
+            (vec![Slots::default(); sets as usize], Slots::default(), Vec::new());
         let [of_a, of_d] = [problem.a(), problem.d()].map(|it| count * pitch(&it));
         for (slot, layout) in problem.matrices() {
             let (pitch, products) = (pitch(layout), problem.batches()[1]);
             let arena = if let Some(format) = layout.format() {
                 let (arena, mut random) =
-                    (self.device.allocate(count * pitch)?, fastrand::Rng::with_seed(1));
-                let columns = columns.insert(Columns::new(
-                    format,
-                    layout.rows(),
-                    COLUMNS,
-                    Fill::Random,
-                    &mut random,
-                ));
+                    (self.device.allocate(count * pitch)?, fastrand::Rng::with_seed(slot as u64));
+                let drawn = Columns::new(format, layout.rows(), COLUMNS, Fill::Random, &mut random);
                 for product in 0..products {
                     let start = index(layout, [0, product], 0, 0);
-                    arena.write(start, columns.pack(layout.cols(), product)?.bytes())?;
+                    arena.write(start, drawn.pack(layout.cols(), product)?.bytes())?;
                 }
+                columns.set(slot, Some(drawn));
                 repeat(arena, pitch)?
+            } else if let Some(routes) = routes.as_ref().filter(|_| slot == Slot::Routes) {
+                let arena = self.device.allocate(sets * pitch)?;
+                for (set, routes) in (0..).zip(&routes.sets) {
+                    arena.write(set * pitch, bytemuck::cast_slice(routes))?;
+                }
+                arena
             } else if slot == Slot::Offsets {
                 let arena = self.device.allocate(count * pitch)?;
                 offsets =
@@ -110,6 +118,7 @@ impl Rig {
                 self.arena(slot, layout.dtype(), count * pitch)?
             };
             for (index, set) in (0..).zip(&mut matrices) {
+                let index = if slot == Slot::Routes { index } else { index % count };
                 let start = index * pitch + if shares && slot == Slot::D { of_a } else { 0 };
                 let layout =
                     layout.with_offset(layout.offset() + start / u64::from(layout.dtype().size()));
@@ -120,7 +129,7 @@ impl Rig {
             // Results will overwrite a part of the pool's values.
             *holds = None;
         }
-        Ok(Sets { rig: self, problem: *problem, matrices, columns, offsets })
+        Ok(Sets { rig: self, problem: *problem, matrices, columns, routes, offsets })
     }
 
     fn arena(&mut self, slot: Slot, dtype: DType, bytes: u64) -> Result<Buffer> {
@@ -180,6 +189,11 @@ impl Sets<'_> {
         self.matrices.iter().cycle().take(launches)
     }
 
+    /// The share of B's matrices that a launch reads.
+    pub fn share_of_experts(&self) -> f64 {
+        self.routes.as_ref().map_or(1.0, Routes::share_of_experts)
+    }
+
     pub fn workspace(&self) -> &Buffer {
         &self.rig.workspace
     }
@@ -206,8 +220,14 @@ impl Sets<'_> {
             Ok(dtype.load(&bytes, 0))
         };
         let layouts = *self.problem.layouts();
-        let input = |slot, place: [usize; 2], row, col| match &self.columns {
-            Some(weights) if slot == Slot::B => weights.value(row, col + place[1]),
+        let input = |slot, place: [usize; 2], row: usize, col: usize| match (
+            self.columns.get(slot),
+            &self.routes,
+        ) {
+            (Some(weights), _) => weights.value(row, col + place[1]),
+            (_, Some(routes)) if slot == Slot::Routes => {
+                f64::from(routes.sets[0][row * self.problem.slots() + col])
+            }
             _ => rig.value(slot, layouts[slot].dtype(), index(&layouts[slot], place, row, col)),
         };
         judge.check_samples(&self.offsets, input, element)

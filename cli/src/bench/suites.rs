@@ -4,7 +4,7 @@ use std::num::NonZero;
 
 use anygemm::internal::Stored;
 use anygemm::{Activation, Precision, WeightFormat};
-use anygemm_conformance::flavour::{Flavour, Scales};
+use anygemm_conformance::flavour::{Flavour, Routed, Scales};
 
 use super::cases::Case;
 
@@ -19,6 +19,9 @@ pub enum Suite {
     Sparse,
     Portable,
     Layers,
+    Gated,
+    Experts,
+    Groups,
 }
 
 impl Suite {
@@ -53,6 +56,9 @@ impl Suite {
             Self::Types => ("types", &[F16, F32, Tf32, F64, Fp8, I8], &[cube(4096)]),
             Self::Fused => return fused(),
             Self::Layers => return super::layers::cases(),
+            Self::Gated => return gated(),
+            Self::Experts => return experts(),
+            Self::Groups => return groups(),
             Self::Quant => return quant(),
             Self::Sparse => return sparse(),
             Self::Portable => (
@@ -87,6 +93,39 @@ fn fused() -> Vec<Case> {
     let case =
         |(precision, size, flavour)| Case { flavour, ..Case::plain("fused", precision, size) };
     cases.map(case).into()
+}
+
+fn swiglu() -> Flavour {
+    Flavour { gated: true, activation: Some(Activation::Silu), ..Flavour::default() }
+}
+
+fn gated() -> Vec<Case> {
+    let case =
+        |m| Case { flavour: swiglu(), ..Case::plain("gated", Precision::Bf16, [m, 14_336, 4096]) };
+    [1, 128, 2048].map(case).into()
+}
+
+/// The two products of a layer of experts.
+fn experts() -> Vec<Case> {
+    let routed =
+        |is_second| Some(Routed { experts: 128, top: 8, per_slot: is_second, summed: is_second });
+    let first = Flavour { routed: routed(false), ..swiglu() };
+    let second = Flavour { routed: routed(true), ..Flavour::default() };
+    let case = |(size, flavour)| Case { flavour, ..Case::plain("experts", Precision::Bf16, size) };
+    let layer = |m| [([m, 768, 2048], first), ([m, 2048, 768], second)].map(case);
+    [1, 16, 256, 4096].into_iter().flat_map(layer).collect()
+}
+
+fn groups() -> Vec<Case> {
+    let with_each_m = |(count, n, k)| {
+        let flavour = Flavour { groups: NonZero::new(count), ..Flavour::default() };
+        [1, 4, 16, 64, 256]
+            .map(|m| Case { flavour, ..Case::plain("groups", Precision::Bf16, [m, n, k]) })
+    };
+    [(128, 1536, 2048), (128, 2048, 768), (256, 512, 2048)]
+        .into_iter()
+        .flat_map(with_each_m)
+        .collect()
 }
 
 fn quant() -> Vec<Case> {

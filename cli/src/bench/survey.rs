@@ -161,7 +161,7 @@ impl Survey {
             kernel: plan.kernel(sets.args(1)[0])?,
             us,
             tflops: case.flops() / us / 1e6,
-            gb_per_s: case.bytes()? / us / 1e3,
+            gb_per_s: case.bytes(1.0)? / us / 1e3,
             others: others.len(),
             faster: best.filter(|it| *it.1 < us).map(|(other, _)| other.0.clone()),
             loss: best.map(|(_, best)| us / best.min(us) - 1.0),

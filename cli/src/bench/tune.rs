@@ -1,11 +1,13 @@
 //! `anygemm tune`: times the cost model's best candidates.
 
 use std::collections::HashSet;
+use std::num::NonZero;
 
 use anygemm::internal::{plan_exact, tuning};
 use anygemm::{Backend, Description, Plan};
 use anygemm_conformance::label;
 use anyhow::{Context, Result, ensure};
+use clap::builder::Resettable;
 use pollster::block_on;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -18,13 +20,16 @@ use crate::report::{self, note};
 
 /// How long the candidates of one case take turns, besides their first rounds.
 const RACE_SECONDS: f64 = 0.1;
+const USUAL_CANDIDATES: usize = 24;
+const TOP_HELP: &str = "The experts of each row. Without --experts, the same as --candidates";
 
 /// Time the candidates for each product, and keep the fastest for later plans
 #[derive(clap::Args)]
+#[command(mut_arg("top", |it| it.requires(Resettable::Reset).help(TOP_HELP)))]
 pub struct Tune {
-    /// How many candidates to time, from the lowest estimate up
-    #[arg(long, value_name = "N", default_value = "24")]
-    top: std::num::NonZero<usize>,
+    /// How many candidates to time, from the lowest estimate up [default: 24]
+    #[arg(long, value_name = "N")]
+    candidates: Option<NonZero<usize>>,
     #[command(flatten)]
     session: Session,
 }
@@ -92,6 +97,12 @@ impl Tune {
         Ok(())
     }
 
+    fn most_candidates(&self) -> usize {
+        let flavour = &self.session.cases.flavour;
+        let top = flavour.top.filter(|_| flavour.experts.is_none());
+        self.candidates.or(top).map_or(USUAL_CANDIDATES, NonZero::get)
+    }
+
     /// Candidates that fail are reported, counted in `wrong` and left out.
     fn tune(&self, case: &Case, rig: &mut Rig, wrong: &mut usize) -> Result<Tuned> {
         let (problem, subject, device) = (case.problem()?, Subject::new(case, rig), &rig.device);
@@ -103,7 +114,7 @@ impl Tune {
         // file name only that, and a plan then takes the variant with the lowest estimate.
         let mut labels = HashSet::new();
         candidates.retain(|it| it.refusal.is_none() && labels.insert(label(&it.kernel)));
-        candidates.truncate(self.top.get());
+        candidates.truncate(self.most_candidates());
         let plan = |kernel: &Description| block_on(plan_exact(device, &problem, &kernel.options()));
         let plans: Vec<_> = candidates.par_iter().map(|it| plan(&it.kernel)).collect();
 

@@ -24,11 +24,12 @@ pub fn compute(
     device: &Device,
     options: &PlanOptions,
 ) -> Result<Computed> {
-    // One launch on a GPU needs no copy of quantised weights on the host.
+    // One launch on a GPU needs no copy of a quantised B on the host.
     let is_whole = operands.launches.count() == 1 && !operands.launches.result().is_empty();
     if device.backend() == Backend::Cpu || !is_whole {
-        operands.pack()?;
+        operands.pack(Slot::B)?;
     }
+    operands.pack(Slot::Up)?;
     let weights = operands.weights()?;
     let (product, launches) = (operands.product(), &operands.launches);
     let (mut d, mut seconds, mut kernel) = (zeroed(launches.result().span()?.end)?, 0.0, None);

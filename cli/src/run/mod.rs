@@ -4,6 +4,7 @@ mod compute;
 pub mod draft;
 mod operands;
 mod output;
+mod slots;
 mod summary;
 
 use std::path::PathBuf;
@@ -57,6 +58,18 @@ pub struct Run {
     /// relu, gelu, gelu-tanh, silu, sigmoid, tanh or squared-relu
     #[arg(long)]
     activation: Option<Activation>,
+    /// Multiply the result, after its activation, by alpha · A·UP. UP is given and stored as B is
+    #[arg(long, value_name = "UP", requires = "b")]
+    gate_by: Option<PathBuf>,
+    /// Added to A·UP, as --bias is to A·B
+    #[arg(long, value_name = "V", requires = "gate_by")]
+    up_bias: Option<PathBuf>,
+    /// [m, t] integers, which name t of B's matrices for each row. A is [m, k] or [m, t, k], and D is [m, t, n]
+    #[arg(long, value_name = "R.npy", requires = "b")]
+    routes: Option<PathBuf>,
+    /// [m, t] floats, by which each row's t results are summed. D is then [m, n]
+    #[arg(long, value_name = "W.npy", requires = "routes")]
+    route_weights: Option<PathBuf>,
     #[arg(long, value_name = "TYPE", help = crate::args::COMPUTE_HELP)]
     compute: Option<anygemm::Compute>,
     /// Show the kernels that were considered, with their estimates or refusals

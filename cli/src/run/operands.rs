@@ -1,5 +1,7 @@
 //! From the arguments of `run` to its arrays, and the product that they make.
 
+use std::path::Path;
+
 use anygemm::internal::arrays::{Array, Launches, Rules, Stacks, broadcast_shapes};
 use anygemm::internal::{HostProduct, Slot, Slots, zeroed};
 use anygemm::{DType, Import, Layout, Precision, Problem};
@@ -7,7 +9,7 @@ use anygemm_conformance::random::random_bytes;
 use anygemm_files::Tensor;
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Run;
+use super::{Run, slots};
 use crate::args::{self, WrongCall};
 
 /// Random arrays repeat so many values: a prime, so that no two rows are alike.
@@ -36,19 +38,18 @@ impl Operands {
         self.tensors[Slot::B].import()
     }
 
-    /// Gives a quantised B its bytes.
-    pub fn pack(&mut self) -> Result<()> {
-        let mut b = self.tensors.set(Slot::B, None).expect("a product has a B");
-        let packed = b.pack();
-        self.tensors.set(Slot::B, Some(b));
-        packed
+    /// Gives a quantised B or UP its bytes.
+    pub fn pack(&mut self, slot: Slot) -> Result<()> {
+        self.tensors.get_mut(slot).map_or(Ok(()), Tensor::pack)
     }
 }
 
 impl Run {
     pub(super) fn operands(&self) -> Result<Operands> {
         let mut tensors = self.tensors()?;
-        let mut stacks = Stacks::new(&self.oriented(&tensors)?, self.out_type, Rules::Command)?;
+        let mut arrays = self.oriented(&tensors)?;
+        slots::space_evenly(&mut tensors, &mut arrays)?;
+        let mut stacks = Stacks::new(&arrays, self.out_type, Rules::Command)?;
         let mut beta = self.beta.unwrap_or(0.0);
         // A bias that varies along both axes of a matrix becomes C.
         let bias = stacks.arrays.get(Slot::Bias).map(Array::layout);
@@ -72,18 +73,25 @@ impl Run {
         let [a, b] = self.factors()?;
         let is_quantised = b.array.stored.format().is_some();
         let mut tensors = Slots::default().with(Slot::A, a).with(Slot::B, b);
+        tensors.set(Slot::Up, self.gate_by.as_deref().map(|it| self.open_like_b(it)).transpose()?);
+        tensors.set(Slot::Routes, self.routes.as_deref().map(open_routes).transpose()?);
         let whole_numbers = self.precision.map(|it| match it {
             Precision::F64 => DType::F64,
             Precision::I8 => DType::I32,
             _ => DType::F32,
         });
-        for (slot, path) in [(Slot::C, &self.c), (Slot::Bias, &self.bias)] {
+        let terms = [
+            (Slot::C, &self.c),
+            (Slot::Bias, &self.bias),
+            (Slot::UpBias, &self.up_bias),
+            (Slot::RouteWeights, &self.route_weights),
+        ];
+        for (slot, path) in terms {
             let Some(path) = path else { continue };
             let mut term = Tensor::open_or_convert(path, whole_numbers)?;
             // NumPy's default type would take the whole product to f64, against --precision. Quantised
             // weights have no such product.
-            let narrow =
-                slot == Slot::Bias && self.precision.is_some_and(|it| it != Precision::F64);
+            let narrow = slot != Slot::C && self.precision.is_some_and(|it| it != Precision::F64);
             if (narrow || is_quantised) && term.array.stored.dtype() == Some(DType::F64) {
                 term = term.converted(DType::F32).context(slot)?;
             }
@@ -104,10 +112,12 @@ impl Run {
             let a = random(types.a, if self.trans_a { [k, m] } else { [m, k] }, 1)?;
             return Ok([a, random(types.b, if self.trans_b { [n, k] } else { [k, n] }, 2)?]);
         };
-        let types = self.precision.map(Precision::types);
-        let (a, b) =
-            (Tensor::open(&self.a, types.map(|it| it.a))?, Tensor::open(b, types.map(|it| it.b))?);
-        Ok([a, if self.trans_b { b } else { b.with_k_first()? }])
+        Ok([Tensor::open(&self.a, self.precision.map(|it| it.types().a))?, self.open_like_b(b)?])
+    }
+
+    fn open_like_b(&self, path: &Path) -> Result<Tensor> {
+        let tensor = Tensor::open(path, self.precision.map(|it| it.types().b))?;
+        if self.trans_b { Ok(tensor) } else { tensor.with_k_first() }
     }
 
     /// The arrays, with A and B as the flags transpose them. A mismatch of those two is
@@ -116,7 +126,8 @@ impl Run {
         let mut arrays = tensors.map(|it| it.array.clone());
         let shown = |slot| Rules::Command.show(&tensors[slot].array.shape);
         let flags = [(Slot::A, self.trans_a), (Slot::B, self.trans_b)];
-        for (slot, transposed) in flags {
+        let of_up = tensors.has(Slot::Up).then_some((Slot::Up, self.trans_b));
+        for (slot, transposed) in flags.into_iter().chain(of_up) {
             let Array { stored, ref shape, .. } = arrays[slot];
             let (axis, flag) = match tensors[slot].is_k_first() {
                 true => ("its last axis but one", "without"),
@@ -124,13 +135,17 @@ impl Run {
             };
             let fits = transposed != tensors[slot].is_k_first() || shape.len() == 1;
             ensure!(
-                stored.format().is_none() || (slot == Slot::B && fits),
-                "{slot} is {} of {stored}, which is quantised along {axis}: give it as B, {flag} --trans-b",
-                shown(slot)
+                stored.format().is_none() || (slot != Slot::A && fits),
+                "{slot} is {} of {stored}, which is quantised along {axis}: give it as {}, {flag} --trans-b",
+                shown(slot),
+                if slot == Slot::Up { slot } else { Slot::B }
             );
             if transposed {
                 arrays.set(slot, Some(arrays[slot].clone().transposed()));
             }
+        }
+        if tensors.get(Slot::Up).is_some_and(|up| up.array.shape != tensors[Slot::B].array.shape) {
+            bail!("the shapes don't match: UP is {}, but B is {}", shown(Slot::Up), shown(Slot::B));
         }
         let (a, b) = (&arrays[Slot::A], &arrays[Slot::B]);
         let (&[.., cols], &([rows @ b_cols] | [.., rows, b_cols])) = (&a.shape[..], &b.shape[..])
@@ -144,7 +159,7 @@ impl Run {
                 _ => "",
             };
             format!("so A has {cols} columns and B has {rows} rows{hint}")
-        } else if broadcast_shapes(a.batches(), b.batches()).is_none() {
+        } else if self.routes.is_none() && broadcast_shapes(a.batches(), b.batches()).is_none() {
             "whose batch axes don't broadcast".into()
         } else {
             return Ok(arrays);
@@ -164,6 +179,16 @@ impl Run {
         let problem = self.activation.map_or(Ok(problem), |it| problem.with_activation(it))?;
         let precision = self.precision.unwrap_or(Precision::F32);
         Ok(problem.with_compute(anygemm_conformance::flavour::compute(precision, self.compute)?))
+    }
+}
+
+/// Integers of any type but i32 become i64.
+fn open_routes(path: &Path) -> Result<Tensor> {
+    let routes = Tensor::open_or_convert(path, Some(DType::I64))?;
+    if routes.array.stored.dtype() == Some(DType::I8) {
+        routes.converted(DType::I64)
+    } else {
+        Ok(routes)
     }
 }
 

@@ -35,13 +35,19 @@ impl Summary<'_> {
         let Self { backend, device, us, dtype, .. } = *self;
         let (m, n, k) = (problem.m(), problem.n(), problem.k());
         let count = result.batches()[1];
-        let tflops =
-            2.0 * [count, m, n, k].map(|it| it as f64).iter().product::<f64>() / us.max(1e-3) / 1e6;
+        let each = problem.slots() * (1 + usize::from(problem.up().is_some()));
+        let tflops = 2.0 * [count, each, m, n, k].map(|it| it as f64).iter().product::<f64>()
+            / us.max(1e-3)
+            / 1e6;
         let many = if count == 1 { String::new() } else { format!("{count} of ") };
         let weights =
             problem.b().format().map_or(String::new(), |it| format!(" and {}", Stored::Packed(it)));
+        let gated = if problem.up().is_some() { "gated " } else { "" };
+        let [top, experts] = problem.batches();
+        let routed =
+            problem.routes().map_or(String::new(), |_| format!(" by {top} of {experts} experts"));
         say!(
-            "{many}{m}×{n}×{k} in {}{weights} on {device} ({backend}): {us:.1} µs, {tflops:.3} TFLOP/s",
+            "{many}{gated}{m}×{n}×{k}{routed} in {}{weights} on {device} ({backend}): {us:.1} µs, {tflops:.3} TFLOP/s",
             problem.types().precision()
         )?;
         if let Some(kernel) = &self.kernel {

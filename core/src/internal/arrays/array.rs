@@ -79,7 +79,23 @@ impl Array {
             .with_offset(self.offset)
     }
 
-    fn with_unit_axis(mut self, index: usize, stride: i64) -> Self {
+    /// The matrix that has a row for each place along the first two of three axes, if one stride leads through them.
+    pub fn with_first_axes_merged(&self) -> Option<Self> {
+        let (&[outer, inner, cols], &[far, near, across]) = (&self.shape[..], &self.strides[..])
+        else {
+            return None;
+        };
+        let is_even =
+            outer <= 1 || inner <= 1 || cols == 0 || near.checked_mul(inner as i64) == Some(far);
+        let shape = vec![outer.saturating_mul(inner), cols];
+        is_even.then(|| Self {
+            shape,
+            strides: vec![if inner == 1 { far } else { near }, across],
+            ..*self
+        })
+    }
+
+    pub(super) fn with_unit_axis(mut self, index: usize, stride: i64) -> Self {
         self.shape.insert(index, 1);
         self.strides.insert(index, stride);
         self
@@ -111,7 +127,7 @@ impl Array {
     }
 
     /// The same elements in `shape`, if each axis from the last has that extent or 1.
-    pub(super) fn broadcast(&self, shape: &[usize]) -> Option<Self> {
+    pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
         let stride = |(index, &wanted): (usize, &usize)| match self.axis(shape.len() - 1 - index) {
             (extent, stride) if extent == wanted => Some(stride),
             (extent, _) => (extent == 1).then_some(0),

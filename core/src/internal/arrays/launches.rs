@@ -82,6 +82,10 @@ impl Launches {
 
     /// The layouts of a launch. D is gapless, in a buffer of its own.
     pub fn layouts(&self, launch: usize) -> Slots<Layout> {
+        if self.matrices.has(Slot::Routes) {
+            // The only batch axis is that of the experts, which the result lacks.
+            return self.matrices;
+        }
         let extents = self.within.each_ref().map(|axis| axis.extent);
         let layout = |(slot, matrix): (Slot, &Layout)| {
             let strides = self.within.each_ref().map(|axis| axis.strides[slot]);

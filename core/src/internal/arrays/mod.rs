@@ -3,9 +3,13 @@
 //!
 //! [`Stacks`] gives a vector its second axis, and broadcasts. Where no array has more than two batch
 //! axes, each stack is a [layout](Array::layout). Otherwise [`Launches`] shares out the batch axes.
+//!
+//! UP and its operands follow the rules of B's. Routes are `[m, t]`, and take an A of `[m, k]` or `[m, t, k]`
+//! and a B of `[experts, k, n]`. Their biases and B's scales are `[n]` or `[experts, n]`.
 
 mod array;
 mod launches;
+mod routed;
 mod rules;
 mod stored;
 
@@ -43,7 +47,11 @@ impl Stacks {
             let stretched = array.broadcast(&shape).map(|it| it.with_dropped_axes(is_vector));
             stretched.ok_or_else(|| rules.misfit(slot, &array.shape, &shape))
         };
-        let stack = |slot: Slot, array: &Array| match (slot, slot.role()) {
+        let stack = |slot: Slot, array: &Array| match (slot.like(), slot.like().role()) {
+            (Slot::C, _) if given.has(Slot::Routes) => {
+                routed::stack(slot, stretched(slot, array)?, given, rules)
+            }
+            _ if given.has(Slot::Routes) => routed::stack(slot, array.clone(), given, rules),
             (Slot::B, _) | (_, Role::Scale(Axis::M)) => Ok(array.clone().or_column()),
             (Slot::C, _) => stretched(slot, array),
             (_, Role::Term) if rules.stretches_bias() => {
@@ -64,6 +72,13 @@ fn result_shape(given: &Slots<Array>, rules: Rules) -> Result<Vec<usize>> {
         return Err(Error::Shape(format!("{slot} is a scalar, not a vector or a matrix")));
     }
     let (a, b) = (&given[Slot::A], &given[Slot::B]);
+    if let Some(up) = given.get(Slot::Up).filter(|it| it.shape != b.shape) {
+        let [up, b] = [up, b].map(|it| rules.show(&it.shape));
+        return Err(Error::Shape(format!("UP is {up}, but B is {b}")));
+    }
+    if given.has(Slot::Routes) {
+        return routed::result_shape(given, rules);
+    }
     // The matrices of a grouped B share out the rows of one product.
     let of_b = if given.has(Slot::Offsets) { &[] } else { b.batches() };
     let mut shape = broadcast_shapes(a.batches(), of_b).ok_or_else(|| {
@@ -87,6 +102,15 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
 
 /// The gapless D of inputs that are layouts already. Any of them may give D a batch axis.
 pub fn result_of_layouts(inputs: &Slots<Layout>, output: DType) -> Layout {
+    if let Some(routes) = inputs.get(Slot::Routes) {
+        let slots = if inputs.has(Slot::RouteWeights) { 1 } else { routes.cols() };
+        return gapless(
+            output,
+            [1, 1],
+            routes.rows().saturating_mul(slots),
+            inputs[Slot::B].cols(),
+        );
+    }
     let along = |axis: usize| {
         products(inputs.iter().map(|(_, it)| (it.batches()[axis], [1, it.repeat()][axis])))
     };

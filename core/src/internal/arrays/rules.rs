@@ -30,7 +30,10 @@ impl Rules {
             Self::Web if a == DType::I8 && (is_scaled || b != a) => DType::F32,
             _ => a,
         };
-        Precision::of(deciding).map_or(deciding, |it| it.types().output)
+        let output = Precision::of(deciding).map_or(deciding, |it| it.types().output);
+        // Neither a gate nor a weighted sum is computed in integers.
+        let needs_floats = inputs.has(Slot::Up) || inputs.has(Slot::RouteWeights);
+        if needs_floats && output.is_integer() { DType::F32 } else { output }
     }
 
     /// Whether the bias is broadcast to the result's shape like C. Otherwise the bias goes to `Problem` as it is.
