@@ -279,8 +279,7 @@ impl<'a> Global<'a> {
 }
 
 pub(crate) fn declare_array(code: &Code, binding: Binding, element: &str, aliasing: Aliasing) {
-    let mode =
-        if aliasing != Aliasing::None || binding == Binding::D { "read_write" } else { "read" };
+    let mode = if binding.is_writable(aliasing) { "read_write" } else { "read" };
     let (number, name) = (binding.number(), binding.name());
     wgsl!(code, "@group(0) @binding({number}) var<storage, {mode}> {name}: array<{element}>;");
 }

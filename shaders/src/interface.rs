@@ -78,7 +78,12 @@ impl Binding {
 
     /// Whether `kernel` declares it `read`. Inputs that may lie in D's buffer are `read_write`.
     pub fn is_read_only(self, kernel: &Kernel) -> bool {
-        self != Self::D && !has_writable_inputs(kernel)
+        !self.is_writable(aliasing(kernel))
+    }
+
+    /// Records are bound as UP is.
+    pub(crate) fn is_writable(self, aliasing: Aliasing) -> bool {
+        aliasing.writes(if self.0 < KERNEL_MATRICES { Slot::nth(self.0) } else { Slot::Up })
     }
 
     pub(crate) const fn index(self) -> usize {
@@ -225,6 +230,9 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
     }
     declare(code);
     work::declare(Memory::of(code, policy));
+    if policy.smem.has_flag {
+        code.lines("var<workgroup> has_tile: u32;");
+    }
 }
 
 /// Enables the types that a kernel with an epilogue uses.

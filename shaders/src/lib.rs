@@ -55,7 +55,7 @@ pub use self::interface::{Binding, ENTRY_POINT, PARAMETER_WORDS, PARAMETERS_BIND
 pub struct Shader {
     /// The text of the module. Its entry point is `main`.
     pub source: String,
-    /// Whether the inputs are declared `read_write`, as they must be if they may lie in D's buffer.
+    /// Whether any inputs are declared `read_write`, as they must be if they may lie in D's buffer.
     pub writable_inputs: bool,
 }
 

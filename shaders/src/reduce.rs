@@ -25,7 +25,7 @@ pub(crate) fn kernel(code: &Code, reduce: &Reduce) {
         let [tile, element] = reduce.position(code.named("block.x"), code.named("thread"));
         let (tile, element) = (tile.bind("tile"), element.bind("element"));
         wgsl!(code, "if {element} >= {}u {{ return; }}", reduce.slot_elements());
-        let [top, left] = work::enter_tile(memory, tile, reduce.tile, Some("return"));
+        let [top, left] = work::enter_tile(memory, tile, reduce.tile, work::Exit::Return);
         let [first, count] = work::partition(code).slots_of(tile);
         let (first, count) = (first.bind("first"), count.bind("count"));
         let slot = first + code.named("slice");

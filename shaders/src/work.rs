@@ -10,6 +10,18 @@ use crate::code::{Code, Index, wgsl};
 use crate::global::Memory;
 use crate::interface::{entry_point, parameter};
 
+/// How a block leaves if no group needs it.
+#[derive(Clone, Copy)]
+pub(crate) enum Exit {
+    Return,
+    /// Out of a loop around the kernel: naga allows no matrices after a `return`.
+    Break,
+    /// The same, through shared memory. WGSL lets no barrier depend on writable global memory.
+    Agreed,
+    /// It sums a row past the end.
+    Never,
+}
+
 /// What one block of a product kernel computes.
 pub(crate) struct Work<'a> {
     /// The tile's first row and column in D.
@@ -34,7 +46,6 @@ impl<'a> Work<'a> {
             if !matches!(policy.types.batching, Batching::Grouped(_)) {
                 return body(Self::new(code, policy));
             }
-            // A block that no group needs breaks out: naga allows no matrices after a `return`.
             code.block("loop", || {
                 body(Self::new(code, policy));
                 code.lines("break;");
@@ -49,8 +60,11 @@ impl<'a> Work<'a> {
         let unit = policy
             .partials
             .then(|| Partition { whole: code.constant(0), ..partition(code) }.unit(block));
-        // WGSL lets no barrier depend on writable memory.
-        let exit = (policy.aliasing == Aliasing::None).then_some("break");
+        let exit = match policy.aliasing {
+            Aliasing::None => Exit::Break,
+            _ if policy.smem.has_flag => Exit::Agreed,
+            _ => Exit::Never,
+        };
         let origin = enter_tile(
             memory,
             unit.map_or(block, |it| it.tile.bind("tile")),
@@ -59,7 +73,7 @@ impl<'a> Work<'a> {
         );
         let rows = [0, 1].map(|operand| origin[operand].times(policy.types.sides(operand)));
         let k = match (memory.routing, exit) {
-            (Some(Routing::Pairs(_)), Some(_)) => code
+            (Some(Routing::Pairs(_)), Exit::Break) => code
                 .named("route")
                 .if_below(groups(code).all, parameter(code, "k"), code.constant(0))
                 .bind("k_all"),
@@ -115,13 +129,12 @@ pub(crate) fn enter_product(code: &Code, [outer, inner]: [Index; 2]) {
     wgsl!(code, "batch = vec2({outer}, {inner});");
 }
 
-/// Enters the product that has the tile at `index`, and gives that tile's first row and column. A block that no
-/// group needs leaves by the statement `exit`. Without one, it sums a row past the end.
+/// Enters the product that has the tile at `index`, and gives that tile's first row and column.
 pub(crate) fn enter_tile<'a>(
     memory: Memory<'a>,
     index: Index<'a>,
     tile: [u32; 2],
-    exit: Option<&str>,
+    exit: Exit,
 ) -> [Index<'a>; 2] {
     let (code, order) = (memory.code, TileOrder::from_names(|name| parameter(memory.code, name)));
     let in_order = |index| {
@@ -153,7 +166,7 @@ fn enter_group<'a>(
     index: Index<'a>,
     tile_rows: u32,
     across: Index<'a>,
-    exit: Option<&str>,
+    exit: Exit,
 ) -> GroupWalk<Index<'a>> {
     let (code, groups) = (memory.code, groups(memory.code));
     wgsl!(code, "{}", WALK.map(|name| format!("var {name}: u32;")).join(" "));
@@ -191,9 +204,17 @@ fn enter_group<'a>(
         }
     }
     wgsl!(code, "group_end = {end_row};");
-    code.block(format!("if {index} >= {end_tile}"), || match exit {
-        Some(exit) => wgsl!(code, "{exit};"),
-        None => wgsl!(code, "{first_tile} = {index};\n{first_row} = {end_row};\n{end_row}++;"),
+    let mut is_spare = format!("{index} >= {end_tile}");
+    if let Exit::Agreed = exit {
+        wgsl!(code, "if thread == 0u {{ has_tile = u32({index} < {end_tile}); }}");
+        is_spare = "workgroupUniformLoad(&has_tile) == 0u".into();
+    }
+    code.block(format!("if {is_spare}"), || match exit {
+        Exit::Return => code.lines("return;"),
+        Exit::Break | Exit::Agreed => code.lines("break;"),
+        Exit::Never => {
+            wgsl!(code, "{first_tile} = {index};\n{first_row} = {end_row};\n{end_row}++;")
+        }
     });
     enter_product(code, [slot, groups.place(&walk)[1]]);
     walk

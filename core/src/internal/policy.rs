@@ -53,8 +53,26 @@ pub enum Aliasing {
     None,
     /// In any buffer, if no two bindings overlap. All are bound as writable.
     Apart,
+    /// The same for the offsets, and for the input whose rows count this axis and its scale. All others lie in other
+    /// buffers, and are bound as read-only. So the planes of a batch of weights may overlap.
+    Rows(Axis),
     /// Anywhere. The kernel takes pointers, or finds matrices that overlap behind one binding.
     Any,
+}
+
+impl Aliasing {
+    /// Whether an operand is bound as writable.
+    pub fn writes(self, slot: Slot) -> bool {
+        match self {
+            _ if slot == Slot::D => true,
+            Self::None => false,
+            Self::Rows(along) => {
+                [[Slot::A, Slot::B][along as usize], Slot::scale(along), Slot::Offsets]
+                    .contains(&slot)
+            }
+            Self::Apart | Self::Any => true,
+        }
+    }
 }
 
 /// How a kernel adds up the k of one element, when k isn't split. Equal ones give equal bits, and the

@@ -133,7 +133,7 @@ impl Staging {
 }
 
 /// All the shared memory of a kernel, in order: the stages of A, those of B and of its metadata, staging,
-/// barriers, a table.
+/// barriers, a table, a flag.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Smem {
     pub a: SmemTile,
@@ -146,12 +146,14 @@ pub struct Smem {
     pub barriers: u32,
     /// The f32 of a table in which codes are looked up.
     pub table: u32,
+    /// Whether a word tells a block if it has a tile. WGSL lets no barrier depend on writable global memory.
+    pub has_flag: bool,
 }
 
 impl Smem {
     /// Stages of A and B, and nothing else.
     pub const fn new(a: SmemTile, b: SmemTile, stages: u32) -> Self {
-        Self { a, b, metadata: None, stages, staging: None, barriers: 0, table: 0 }
+        Self { a, b, metadata: None, stages, staging: None, barriers: 0, table: 0, has_flag: false }
     }
 
     /// For a kernel that stages neither input, and reads `pack` elements of these types at a time.
@@ -196,7 +198,9 @@ impl Smem {
 
     /// Bytes in all.
     pub fn size(&self) -> u32 {
-        self.offset_barriers() + self.barriers * BARRIER_BYTES + self.table * DType::F32.size()
+        self.offset_barriers()
+            + self.barriers * BARRIER_BYTES
+            + (self.table + u32::from(self.has_flag)) * DType::F32.size()
     }
 
     /// What the address of the whole must be a multiple of.

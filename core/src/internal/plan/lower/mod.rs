@@ -179,13 +179,11 @@ impl<'a> Lowering<'a> {
         let policy = match self.target.limits {
             None => policy,
             // A kernel with bindings writes one of them: either partial sums, or D.
-            Some(_) => {
-                let aliasing = self.product_aliasing(&policy, &product, slots)?;
-                Policy { partials: has_slots, aliasing, ..policy }
-            }
+            Some(_) => self.bound(policy, &product, slots)?,
         };
 
-        let task = || Task::Multiply(Tiled { product, order, partition, partials, place });
+        let tiled = Tiled { product, order, partition, partials, place };
+        let task = || Task::Multiply(tiled);
         let clusters = partition.units.min(policy.workers(self.target).unwrap_or(u32::MAX));
         self.push(
             Kernel::Product(policy),
@@ -193,7 +191,7 @@ impl<'a> Lowering<'a> {
             task,
         )?;
         if has_slots {
-            reduce.aliasing = self.reduce_aliasing(&reduce, &product)?;
+            reduce.aliasing = self.reduce_aliasing(&reduce, &tiled)?;
             let blocks = u64::from(partition.tail()) * u64::from(reduce.blocks_per_tile());
             self.push(Kernel::Reduce(reduce), blocks, task)?;
         }

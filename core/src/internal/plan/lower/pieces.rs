@@ -105,7 +105,10 @@ impl Lowering<'_> {
         let shares = [M, N].map(|axis| counts[OUTER] * counts[INNER] * counts[axis] * counts[K]);
         let more =
             self.converted.into_iter().zip(shares).map(|(bytes, shares)| bytes * (shares - 1));
-        self.workspace = self.workspace.max((self.used + more.sum::<u64>()).min(self.allowed));
+        // With less than its scratch, the same launch would be cut further.
+        let scratch = self.target.limits.map_or(0, |_| self.scratch(&size, counts[K] > 1));
+        self.workspace =
+            self.workspace.max((self.used + more.sum::<u64>()).max(scratch).min(self.allowed));
         Ok(())
     }
 }
