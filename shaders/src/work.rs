@@ -2,6 +2,7 @@
 
 use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, Routing, divide};
 use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::policy::{Aliasing, Policy};
 use anygemm_core::internal::tabulate::ENTRY_WORDS;
@@ -73,7 +74,8 @@ impl<'a> Work<'a> {
         );
         let rows = [0, 1].map(|operand| origin[operand].times(policy.types.sides(operand)));
         let k = match (memory.routing, exit) {
-            (Some(Routing::Pairs(_)), Exit::Break) => code
+            // naga lets no cooperative matrix depend on what a function has loaded.
+            (Some(Routing::Pairs(_)), Exit::Break) if policy.instruction.family != Family::Cooperative => code
                 .named("route")
                 .if_below(groups(code).all, parameter(code, "k"), code.constant(0))
                 .bind("k_all"),

@@ -3,6 +3,7 @@
 //! All extents here are powers of two, so a thread's places are its first plus constants.
 
 use super::dots::SLICE;
+use super::epilogue::Gating;
 use super::index::{Axis, Int};
 use super::instruction::Family;
 use super::operands::Slot;
@@ -15,7 +16,7 @@ use super::types::Types;
 pub const RUN: u32 = 4;
 
 /// The storage bindings that every WebGPU device has.
-pub const MOST_BINDINGS: usize = 8;
+const MOST_BINDINGS: usize = 8;
 
 /// The copy of one operand's tile to shared memory. The tile is cut into *patches*, each a whole
 /// number of loads and of runs, so a thread transposes and converts its patch in registers.
@@ -114,8 +115,18 @@ impl Types {
         self.weights.is_some() && self.bindings() + records > MOST_BINDINGS
     }
 
+    /// Whether a kernel that multiplies twice could need a ninth. A last launch then applies the gate, and has no bias.
+    pub fn gates_apart(&self) -> bool {
+        self.gating == Some(Gating::Twice) && self.bindings() + usize::from(self.c.is_none()) > MOST_BINDINGS
+    }
+
+    /// Whether its launches can be bound.
+    pub fn can_be_bound(&self) -> bool {
+        self.gates_apart() || self.bindings() <= MOST_BINDINGS
+    }
+
     /// The fewest bindings that a kernel needs.
-    pub fn bindings(&self) -> usize {
+    fn bindings(&self) -> usize {
         Slot::of_kernels().filter(|&slot| self.takes(slot)).count()
     }
 }

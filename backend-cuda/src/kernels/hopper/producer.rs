@@ -41,8 +41,12 @@ pub(super) fn run(block: &Block<'_, '_>) {
     let Block { ptx, policy, .. } = block;
     let (ring, order) = (Ring::new(ptx, policy), block.job.order);
     // An operand that no second cluster reads shouldn't push the other one, or D, out of the cache.
-    let is_single = ptx.constant(Type::Pred, (policy.types.batching == Batching::Single).into());
-    let read_once = [order.tiles_n, order.tiles_m].map(|readers| is_single & readers.eq(1));
+    let is_own = |operand: usize| match policy.types.batching {
+        Batching::Single => true,
+        Batching::Strided => false,
+        Batching::Grouped(along) => along as usize != operand && !matches!(policy.types.routing, Some(Routing::Pairs(_))),
+    };
+    let read_once = [0, 1].map(|it| ptx.constant(Type::Pred, is_own(it).into()) & [order.tiles_n, order.tiles_m][it].eq(1));
 
     block.for_each_unit(|_, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {

@@ -146,6 +146,16 @@ impl Product {
         Some(up)
     }
 
+    /// What is left of a part of `problem` without its inputs, their scales and the bias.
+    pub(super) fn without_k(self, problem: &Problem) -> Self {
+        let (size, dtype) = (self.size(), |it: Operand| it.layout.format().map_or(it.layout.dtype(), |_| problem.a().dtype()));
+        let a = Operand { layout: Layout::row_major(dtype(self.a), size.m as usize, 0), ..self.a };
+        let b = Operand { layout: Layout::col_major(dtype(self.b), 0, size.n as usize), ..self.b };
+        let kept = self.extras.iter().filter(|it| !matches!(it.0.role(), Role::Term | Role::Scale(_)));
+        let extras = kept.map(|(slot, &it)| (slot, it)).collect();
+        Self { a, b, extras, planes: None, unsorted: None, alpha: 0.0, ..self }
+    }
+
     /// Dᵀ = BᵀAᵀ.
     pub fn swapped(self) -> Self {
         let flip = Operand::transposed;

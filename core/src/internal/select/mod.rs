@@ -18,7 +18,6 @@ use super::launch::Launch;
 use super::plan::lower::{Refusal, in_aligned_rows};
 use super::plan::{Choice, Kernel, Pass, Product};
 use super::policy::{Access, Placed, Policy, Summation};
-use super::share::MOST_BINDINGS;
 use super::sort::sort_by;
 use super::target::{Arch, Target};
 use super::types::Types;
@@ -154,9 +153,7 @@ fn completed(target: &Target, policy: Policy) -> Option<Policy> {
 /// The choice that serves any launch of `problem`'s types.
 pub fn general(target: &Target, problem: &Problem) -> Result<Choice> {
     let by = |operands: &Operands| catalogue(target).general(target, operands);
-    general_by(target, problem, by, |_| true)?.ok_or_else(|| {
-        Error::Unsupported("this product has more operands than the device can bind".into())
-    })
+    general_by(target, problem, by, |_| true)?.ok_or_else(|| unreachable!("a kernel that multiplies twice takes any types"))
 }
 
 /// The first of the policies that `by` makes of the general variants, that is wanted and within the limits.
@@ -169,7 +166,7 @@ fn general_by(
     for types in variants::general(target, problem) {
         let swapped = Placed::output(problem.d()).major() == Axis::M && types.gate().is_none();
         let policy = completed(target, by(&Operands::in_types(problem, types, swapped))?);
-        let binds = |it: &Policy| target.limits.is_none() || it.types.bindings() <= MOST_BINDINGS;
+        let binds = |it: &Policy| target.limits.is_none() || it.types.can_be_bound();
         if let Some(policy) = policy.filter(binds).filter(&is_wanted) {
             return Ok(Some(Choice { policy, swapped, split: Split::None, invariant: false }));
         }

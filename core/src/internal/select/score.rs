@@ -9,7 +9,6 @@ use crate::internal::plan::lower::{Lowering, Refusal};
 use crate::internal::plan::{Choice, Kernel, Pass, Product, Task};
 use crate::internal::policy::{Mainloop, Policy};
 use crate::internal::rows::Origin;
-use crate::internal::share::MOST_BINDINGS;
 use crate::internal::specialised::Inbox;
 use crate::internal::target::Target;
 use crate::{PlanOptions, Split};
@@ -135,14 +134,12 @@ pub(crate) fn score(
 }
 
 pub(super) fn check_limits(target: &Target, policy: &Policy) -> Result<(), Refusal> {
+    if target.limits.is_some() && !policy.types.can_be_bound() {
+        return Err(Refusal::Rule("it needs more than eight bindings"));
+    }
     let limits = [
         ("bytes of shared memory", policy.smem.size(), target.smem_per_block),
         ("threads", policy.threads, target.threads_per_block),
-        (
-            "bindings",
-            policy.types.bindings() as u32,
-            target.limits.map_or(u32::MAX, |_| MOST_BINDINGS as u32),
-        ),
     ];
     let exceeded = limits.into_iter().find(|(_, needed, most)| needed > most);
     exceeded.map_or(Ok(()), |(what, needed, most)| Err(Refusal::Limit { what, needed, most }))

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::{Lowering, Refusal, in_aligned_rows};
-use crate::internal::batch::Batching;
 use crate::internal::instruction::Family;
 use crate::internal::launch::Slot;
 use crate::internal::plan::{Kernel, Operand, Product, Reduce, Tiled};
@@ -62,12 +61,15 @@ impl Lowering<'_> {
         let reads = dense.chain(planes).chain(terms(product));
         let written = slots.map_or(window(&product.d), |bytes| (Slot::Workspace, bytes));
         let aliasing = self.aliasing(reads.clone().map(|it| it.1), written.clone());
-        // Without any k, A's binding would be a spare one that is writable, beside spare ones that aren't.
-        let (Batching::Grouped(along), 1.., false) =
-            (policy.types.batching, product.size().k, aliasing == Ok(Aliasing::None))
-        else {
-            return aliasing;
+        let is_better = match aliasing {
+            Ok(aliasing) => aliasing == Aliasing::Apart && product.groups.is_some(),
+            Err(_) => written.0 == Slot::Workspace,
         };
+        // Without any k, A's binding would be a spare one that is writable, beside spare ones that aren't.
+        if !is_better || product.size().k == 0 {
+            return aliasing;
+        }
+        let along = policy.types.rows_axis();
         let part = |writes| {
             reads
                 .clone()

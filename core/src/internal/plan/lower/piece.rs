@@ -10,6 +10,7 @@ use crate::internal::plan::cut::{Axes, INNER, M, N, OUTER, extents};
 use crate::internal::plan::product::in_slots;
 use crate::internal::plan::{Operand, Place, Product};
 use crate::internal::policy::{Access, Policy};
+use crate::internal::types::Types;
 use crate::{DType, Layout};
 
 /// Where a piece stands among the others.
@@ -42,7 +43,7 @@ impl Lowering<'_> {
         self.keep_slots(&mut product)?;
         let is_cut = !(piece.starts_k && piece.place.ends_k);
         let sum = match policy.types.epilogue() {
-            wide if is_cut && wide != policy.types.d => {
+            wide if (is_cut || self.gates_apart()) && wide != policy.types.d => {
                 self.reserve_like_d(&product, wide, policy.d.along)?
             }
             _ => product.d,
@@ -62,12 +63,31 @@ impl Lowering<'_> {
             (Some(up), _) => self.put_beside(&mut product, &up),
             (None, _) => {}
         }
-        self.add_to(sum, product, policy, piece)?;
+        match self.gates_apart() && piece.place.ends_k {
+            true => self.gate_apart(sum, product, policy, piece)?,
+            false => self.add_to(sum, product, policy, piece)?,
+        }
         if piece.place.ends_k && piece.ends_experts {
             self.finish_slots(whole, product.d)
         } else {
             Ok(())
         }
+    }
+
+    fn gates_apart(&self) -> bool {
+        self.target.limits.is_some() && self.choice.policy.types.gates_apart()
+    }
+
+    /// Leaves all that comes before the activation in the running `sum`. The same kernel then finishes, with no k.
+    fn gate_apart(&mut self, sum: Operand, product: Product, policy: Policy, piece: &Piece) -> Result<(), Refusal> {
+        let (used, types) = (self.used, Types { d: policy.types.epilogue(), activation: None, gating: None, ..policy.types });
+        let mut linear = Product { d: sum, ..product };
+        linear.extras.set(Slot::Up, None);
+        self.add_to(sum, linear, Policy { types, d: policy.d.by_elements(), ..policy }, piece)?;
+        self.used = used;
+        let mut late = policy;
+        late.types.lines.set(Slot::Bias, None);
+        self.add_to(sum, product.without_k(&self.launch.problem), late, &Piece { starts_k: false, ..*piece })
     }
 
     /// Gives a product UP's operands, for a kernel that has both in its tiles.
@@ -118,7 +138,7 @@ impl Lowering<'_> {
             true => in_aligned_rows(self.lines_like_d(piece, dtype, along)).1,
             false => 0,
         };
-        let sum = bytes(sums && types.d != wide, wide, d.along);
+        let sum = bytes((sums || self.gates_apart()) && types.d != wide, wide, d.along);
         let others = bytes(types.gating == Some(Gating::Twice), wide, d.along)
             .saturating_add(bytes(self.product.extras.has(Slot::RouteWeights), types.d, columns))
             .saturating_add(self.sorting_bytes(piece));

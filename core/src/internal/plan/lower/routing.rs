@@ -13,8 +13,8 @@ use crate::internal::tabulate::{ENTRY_WORDS, Tabulate};
 use crate::internal::target::{Arch, Class};
 use crate::{DType, Layout};
 
-/// Up to so many groups, a block finds its own sooner than a pass would.
-const MOST_WALKED: u32 = 32;
+/// Past up to so many groups, a block finds its own sooner than a pass would.
+const MOST_WALKED: u32 = 40;
 /// Software Vulkan ends a thread after 2¹⁶ turns of its loops, of which its mainloop may need half.
 const MOST_TURNS: u32 = 1 << 15;
 
@@ -37,12 +37,20 @@ impl Lowering<'_> {
                 *product = upright.oriented(self.choice.swapped);
                 Ok(())
             }
-            None if groups.end <= MOST_WALKED => Ok(()),
+            None if self.steps_to_a_tile(product, policy, groups.end) <= MOST_WALKED => Ok(()),
             // Without room for the table, each block walks along the offsets.
             None => self.tabulate(product, tile_rows).or_else(|refusal| {
                 if self.limits_turns() && groups.end > MOST_TURNS { Err(refusal) } else { Ok(()) }
             }),
         }
+    }
+
+    /// The groups that a block walks past for each of its tiles. A persistent one goes on from its last.
+    fn steps_to_a_tile(&self, product: &Product, policy: &Policy, groups: u32) -> u32 {
+        let Some(workers) = policy.workers(self.target) else { return groups };
+        let each = product.tiling(policy.cluster_tile(), workers).0.tiles().max(1);
+        let idle = groups.div_ceil(product.typical().0 as u32);
+        groups.min(((u64::from(workers) / each) as u32 + 1).saturating_mul(idle))
     }
 
     fn limits_turns(&self) -> bool {

@@ -103,9 +103,12 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
     policies
 }
 
-/// More for dense experts, whose pairs lie along n. A tile that is a little wider than the mean saves most groups a second.
+/// The widths that only some types have. Dense experts have their pairs along n, where a tile that is a little wider
+/// than the mean saves most groups a second.
 fn more_widths(types: &Types, schedule: Schedule, m: u32) -> &'static [u32] {
     match (schedule, m) {
+        // These have no scales of A in registers, and decode the weights of a tile once for more rows.
+        _ if types.quantised.is_some_and(|it| it.by_rows) => &[160, 144],
         _ if !types.transposed || types.weights.is_some() || types.quantised.is_some() => &[],
         (Schedule::Cooperative, 256) if types.scatters() => &[144],
         (Schedule::Pingpong, 128) if types.scatters() => &[144, 96, 64, 48, 32, 16],
