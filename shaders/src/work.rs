@@ -75,10 +75,13 @@ impl<'a> Work<'a> {
         let rows = [0, 1].map(|operand| origin[operand].times(policy.types.sides(operand)));
         let k = match (memory.routing, exit) {
             // naga lets no cooperative matrix depend on what a function has loaded.
-            (Some(Routing::Pairs(_)), Exit::Break) if policy.instruction.family != Family::Cooperative => code
-                .named("route")
-                .if_below(groups(code).all, parameter(code, "k"), code.constant(0))
-                .bind("k_all"),
+            (Some(Routing::Pairs(_)), Exit::Break)
+                if policy.instruction.family != Family::Cooperative =>
+            {
+                code.named("route")
+                    .if_below(groups(code).all, parameter(code, "k"), code.constant(0))
+                    .bind("k_all")
+            }
             _ => parameter(code, "k"),
         };
         let Some(unit) = unit else {

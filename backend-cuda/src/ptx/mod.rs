@@ -176,12 +176,13 @@ impl Ptx {
 
     /// `value` as the wave's first lane has it. ptxas knows that this is the same in all lanes, so
     /// what depends on it can go to the uniform registers.
-    pub fn first_lane(&self, value: Value<'_>) -> Value<'_> {
-        self.compute(
-            Type::U32,
-            "shfl.sync.idx.b32",
-            &[value, self.u32(0), self.u32(31), self.u32(!0)],
-        )
+    pub fn first_lane<'k>(&'k self, value: Value<'k>) -> Value<'k> {
+        self.of_lane(value, self.u32(0))
+    }
+
+    /// The word that a `lane` of the wave has. Every lane must come here.
+    pub fn of_lane(&self, value: Value<'_>, lane: Value<'_>) -> Value<'_> {
+        self.compute(Type::U32, "shfl.sync.idx.b32", &[value, lane, self.u32(31), self.u32(!0)])
     }
 
     /// `value` as the lane has it whose index differs from this one's by `mask`.

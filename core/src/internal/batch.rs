@@ -96,13 +96,24 @@ parameters! {
         /// The words of the [table](super::tabulate) that stands in the place of the offsets, or zero. The
         /// order of any sorted pairs follows them.
         table_words,
+        /// Where a kernel gathers: the pairs that share a row of A.
+        sharing,
     }
 }
 
 impl Groups<u32> {
     /// All of so many `groups`, with no table.
     pub const fn whole(groups: u32, rows: u32, slots: u32) -> Self {
-        Self { first: 0, end: groups, first_row: 0, rows, all: groups, slots, table_words: 0 }
+        Self {
+            first: 0,
+            end: groups,
+            first_row: 0,
+            rows,
+            all: groups,
+            slots,
+            table_words: 0,
+            sharing: 1,
+        }
     }
 
     pub const fn pairs(&self) -> u32 {

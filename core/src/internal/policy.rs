@@ -229,6 +229,11 @@ impl Policy {
         is_apart.then_some(Self { c, d, ..self })
     }
 
+    /// Whether it finds the rows of sorted pairs in A itself, and so needs no sorted copy.
+    pub const fn gathers(&self) -> bool {
+        matches!(self.mainloop, Mainloop::Specialised(Specialised { gathers: true, .. }))
+    }
+
     /// Whether a block takes one unit of work after another.
     pub const fn is_persistent(&self) -> bool {
         matches!(self.mainloop, Mainloop::Specialised(_)) && !self.joins()

@@ -117,7 +117,8 @@ impl Types {
 
     /// Whether a kernel that multiplies twice could need a ninth. A last launch then applies the gate, and has no bias.
     pub fn gates_apart(&self) -> bool {
-        self.gating == Some(Gating::Twice) && self.bindings() + usize::from(self.c.is_none()) > MOST_BINDINGS
+        self.gating == Some(Gating::Twice)
+            && self.bindings() + usize::from(self.c.is_none()) > MOST_BINDINGS
     }
 
     /// Whether its launches can be bound.

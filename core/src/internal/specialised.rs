@@ -12,6 +12,8 @@ pub const WARPGROUP: u32 = 128;
 /// The waves of a pair of consumers. Each stores its 16 rows of a tile by itself, through two buffers.
 pub const PAIR_WAVES: u32 = 8;
 pub const BUFFERS_PER_WAVE: u32 = 2;
+/// The producer's waves that gather rows.
+pub const GATHERING_WAVES: u32 = 3;
 /// The columns of packed weights that TMA loads at once. A wider tile is several such panels.
 pub const PANEL_COLUMNS: u32 = 128;
 
@@ -29,6 +31,8 @@ pub struct Specialised {
     /// Whether two such consumers take turns to start their products. Left alone they fall into step, and the
     /// tensor cores are idle while both add.
     pub takes_turns: bool,
+    /// Whether the producer's later waves copy the rows of sorted pairs from where they lie. TMA can't.
+    pub gathers: bool,
     /// The k tiles that the producer asks into the cache, before it waits for the previous kernel.
     pub prefetched: u32,
     /// The registers in which a consumer's thread holds rounded results, to store them during its
@@ -50,8 +54,16 @@ impl Specialised {
         // The wave that copies scales has their addresses beside its walk along the groups.
         let has_scales = types.scale_blocks.is_some() || types.entries().is_some();
         let is_busy = has_scales && types.batching != Batching::Single;
-        let producer = if is_busy { 40 } else { 24 };
         let each = OF_A_UNIT / blocks / self.threads() / 8 * 8;
+        // So has one that gathers its rows' places. It takes as many as a consumer wouldn't gain from it.
+        let gathering = if self.consumers == 2 && blocks == 1 { 40 } else { 32 };
+        let producer = if is_busy {
+            40
+        } else if self.gathers {
+            gathering
+        } else {
+            24
+        };
         let consumer = (each * (1 + self.consumers) - producer) / self.consumers / 8 * 8;
         if each < ENOUGH { Some([producer, consumer]) } else { None }
     }

@@ -68,7 +68,10 @@ pub(super) fn sum_bytes<'k>(consumer: &Consumer<'_, 'k>, in_tile: [Value<'k>; 2]
         let (starts, mut products) = ((first..first + depth).step_by(group as usize), Vec::new());
         // A slice of weights is multiplied while the next is decoded.
         let mut start = |product| match chunk {
-            Some(_) => consumer.start(&[product]),
+            Some(_) => {
+                consumer.start(&[product]);
+                block.ptx.keep_order();
+            }
             None => products.push(product),
         };
         let terms: Vec<_> =

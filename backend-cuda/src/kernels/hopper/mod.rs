@@ -10,6 +10,7 @@
 
 mod consumer;
 mod fragments;
+mod gather;
 mod groups;
 mod join;
 mod producer;
@@ -85,6 +86,9 @@ pub fn kernel(ptx: &Ptx, policy: &Policy, own: Specialised) {
         ptx.comment("Producer.");
         trade("dec", 0);
         ptx.when(wave.eq(0), || ptx.when(ptx.elect(), || producer::run(&block)));
+        if own.gathers {
+            ptx.when(wave.gt(0), || gather::copy(&block, wave - 1));
+        }
         if let Some(staged) = StagedScales::of(&policy.types, policy.tile) {
             ptx.when(wave.eq(1), || scales::copy(&block, staged));
         }

@@ -44,9 +44,13 @@ pub(super) fn run(block: &Block<'_, '_>) {
     let is_own = |operand: usize| match policy.types.batching {
         Batching::Single => true,
         Batching::Strided => false,
-        Batching::Grouped(along) => along as usize != operand && !matches!(policy.types.routing, Some(Routing::Pairs(_))),
+        Batching::Grouped(along) => {
+            along as usize != operand && !matches!(policy.types.routing, Some(Routing::Pairs(_)))
+        }
     };
-    let read_once = [0, 1].map(|it| ptx.constant(Type::Pred, is_own(it).into()) & [order.tiles_n, order.tiles_m][it].eq(1));
+    let read_once = [0, 1].map(|it| {
+        ptx.constant(Type::Pred, is_own(it).into()) & [order.tiles_n, order.tiles_m][it].eq(1)
+    });
 
     block.for_each_unit(|_, work, tiles| {
         ptx.when(work.unit.k_tiles.gt(0), || {
@@ -58,8 +62,11 @@ pub(super) fn run(block: &Block<'_, '_>) {
                 ),
                 None => (operand, Box::new(Lines::new(block, operand, side, &site)) as _),
             };
+            let is_loaded =
+                |it: &(usize, u32)| !block.own.gathers || it.0 != policy.types.rows_axis() as usize;
             let up = policy.types.gate().map(|along| (along as usize, 1));
-            let parts: Vec<_> = [(0, 0), (1, 0)].into_iter().chain(up).map(part).collect();
+            let parts: Vec<_> =
+                [(0, 0), (1, 0)].into_iter().chain(up).filter(is_loaded).map(part).collect();
             let bytes = parts.iter().fold(ptx.u32(0), |bytes, (_, part)| bytes + part.tile_bytes());
             let first = work.unit.first_k_tile;
             if block.own.prefetched > 0 {

@@ -6,6 +6,7 @@
 
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::smem::{BARRIER_BYTES, Smem};
+use anygemm_core::internal::specialised::GATHERING_WAVES;
 
 use super::WAVES_PER_GROUP;
 use crate::ptx::{Address, Mbarrier, Ptx, Value};
@@ -26,8 +27,10 @@ impl<'k> Ring<'k> {
         let ring = Self::new(ptx, policy);
         let consumers = policy.tile.m / policy.wave_tile.m * pairs;
         let readers = consumers * WAVES_PER_GROUP * policy.cluster_size();
-        // The thread that talks to TMA, and each lane of a wave that copies scales.
-        let writers = 1 + 32 * u32::from(policy.smem.metadata.is_some());
+        // The thread that talks to TMA, and each lane of a wave that copies scales or gathers rows.
+        let writers = 1 + 32
+            * (u32::from(policy.smem.metadata.is_some())
+                + GATHERING_WAVES * u32::from(policy.gathers()));
         for stage in (0..policy.smem.stages).map(|stage| ptx.u32(stage)) {
             ring.full(stage).init(ptx.u32(writers));
             ring.empty(stage).init(ptx.u32(readers));

@@ -148,10 +148,13 @@ impl Product {
 
     /// What is left of a part of `problem` without its inputs, their scales and the bias.
     pub(super) fn without_k(self, problem: &Problem) -> Self {
-        let (size, dtype) = (self.size(), |it: Operand| it.layout.format().map_or(it.layout.dtype(), |_| problem.a().dtype()));
+        let (size, dtype) = (self.size(), |it: Operand| {
+            it.layout.format().map_or(it.layout.dtype(), |_| problem.a().dtype())
+        });
         let a = Operand { layout: Layout::row_major(dtype(self.a), size.m as usize, 0), ..self.a };
         let b = Operand { layout: Layout::col_major(dtype(self.b), 0, size.n as usize), ..self.b };
-        let kept = self.extras.iter().filter(|it| !matches!(it.0.role(), Role::Term | Role::Scale(_)));
+        let kept =
+            self.extras.iter().filter(|it| !matches!(it.0.role(), Role::Term | Role::Scale(_)));
         let extras = kept.map(|(slot, &it)| (slot, it)).collect();
         Self { a, b, extras, planes: None, unsorted: None, alpha: 0.0, ..self }
     }
@@ -252,6 +255,9 @@ impl Product {
         // What a batch shares comes from the cache.
         let stored = layout.batches().iter().product::<usize>() as u64;
         let copies = if self.groups.is_some() { count } else { stored };
+        let is_rows = |along: Axis| [Slot::A, Slot::B][along as usize] == slot;
+        let sharing = self.groups.filter(|it| is_rows(it.1)).map_or(1, |it| it.0.sharing);
+        let per_element = per_element / f64::from(sharing);
         let sides = 1 + u32::from(self.beside_up == Some(slot));
         f64::from(rows) * f64::from(cols) * per_element * copies as f64 * f64::from(sides)
     }

@@ -153,7 +153,8 @@ fn completed(target: &Target, policy: Policy) -> Option<Policy> {
 /// The choice that serves any launch of `problem`'s types.
 pub fn general(target: &Target, problem: &Problem) -> Result<Choice> {
     let by = |operands: &Operands| catalogue(target).general(target, operands);
-    general_by(target, problem, by, |_| true)?.ok_or_else(|| unreachable!("a kernel that multiplies twice takes any types"))
+    general_by(target, problem, by, |_| true)?
+        .ok_or_else(|| unreachable!("a kernel that multiplies twice takes any types"))
 }
 
 /// The first of the policies that `by` makes of the general variants, that is wanted and within the limits.

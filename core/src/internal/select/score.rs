@@ -160,7 +160,10 @@ pub(crate) fn splits(target: &Target, policy: &Policy, product: &Product) -> Vec
     let mut splits = vec![Split::None];
     if policy.joins() {
         // A second round of blocks costs a cluster less than it would a second pass.
-        let most = (2 * filling).min(k_tiles).min(Inbox::MOST_BLOCKS);
+        // But those of groups can't start early, so two to a multiprocessor gain nothing.
+        let most =
+            if product.groups.is_some() { filling / policy.blocks_per_unit } else { 2 * filling };
+        let most = most.min(k_tiles).min(Inbox::MOST_BLOCKS);
         let share = |slices: u32| k_tiles.div_ceil(slices);
         splits.extend((2..=most).filter(|&it| share(it) < share(it - 1)).map(Split::Slices));
     } else {

@@ -79,15 +79,29 @@ impl Lowering<'_> {
     }
 
     /// Leaves all that comes before the activation in the running `sum`. The same kernel then finishes, with no k.
-    fn gate_apart(&mut self, sum: Operand, product: Product, policy: Policy, piece: &Piece) -> Result<(), Refusal> {
-        let (used, types) = (self.used, Types { d: policy.types.epilogue(), activation: None, gating: None, ..policy.types });
+    fn gate_apart(
+        &mut self,
+        sum: Operand,
+        product: Product,
+        policy: Policy,
+        piece: &Piece,
+    ) -> Result<(), Refusal> {
+        let (used, types) = (
+            self.used,
+            Types { d: policy.types.epilogue(), activation: None, gating: None, ..policy.types },
+        );
         let mut linear = Product { d: sum, ..product };
         linear.extras.set(Slot::Up, None);
         self.add_to(sum, linear, Policy { types, d: policy.d.by_elements(), ..policy }, piece)?;
         self.used = used;
         let mut late = policy;
         late.types.lines.set(Slot::Bias, None);
-        self.add_to(sum, product.without_k(&self.launch.problem), late, &Piece { starts_k: false, ..*piece })
+        self.add_to(
+            sum,
+            product.without_k(&self.launch.problem),
+            late,
+            &Piece { starts_k: false, ..*piece },
+        )
     }
 
     /// Gives a product UP's operands, for a kernel that has both in its tiles.

@@ -17,6 +17,8 @@ use crate::{DType, Layout};
 const MOST_WALKED: u32 = 40;
 /// Software Vulkan ends a thread after 2¹⁶ turns of its loops, of which its mainloop may need half.
 const MOST_TURNS: u32 = 1 << 15;
+/// A kernel that gathers counts A's vectors in 32 bits. A repacked A may be larger than the original.
+const MOST_GATHERED_BYTES: u64 = 1 << 31;
 
 impl Lowering<'_> {
     /// Gives a kernel what it finds its groups by, in the place of the offsets.
@@ -33,7 +35,8 @@ impl Lowering<'_> {
         match product.routing {
             Some(Routing::Pairs(_)) => Ok(()),
             Some(Routing::Sorted) => {
-                let upright = self.sort(product.oriented(self.choice.swapped), tile_rows)?;
+                let upright =
+                    self.sort(product.oriented(self.choice.swapped), tile_rows, policy.gathers())?;
                 *product = upright.oriented(self.choice.swapped);
                 Ok(())
             }
@@ -81,8 +84,13 @@ impl Lowering<'_> {
     }
 
     /// The grouped product of a routed one's sorted pairs. C, D and UP's product keep their rows, which kernels
-    /// find through the order.
-    fn sort(&mut self, mut product: Product, tile_rows: u32) -> Result<Product, Refusal> {
+    /// find through the order. So does A, if the kernel `gathers`.
+    fn sort(
+        &mut self,
+        mut product: Product,
+        tile_rows: u32,
+        gathers: bool,
+    ) -> Result<Product, Refusal> {
         self.tabulate(&mut product, tile_rows)?;
         let Some((groups, along)) = product.groups else { return Ok(product) };
         let (pairs, table) = (groups.pairs() as usize, product.extras[Slot::Offsets]);
@@ -95,7 +103,13 @@ impl Lowering<'_> {
         let flat = |it: Operand| Operand { layout: flattened(it.layout), ..it };
         let spread = |it: Operand| Operand { layout: broadcast(it.layout, shape), ..it };
 
-        product.a = self.gather(product.a, order, &groups)?;
+        product.a = if gathers { flat(product.a) } else { self.gather(product.a, order, &groups)? };
+        let sharing = (pairs / product.a.layout.rows()) as u32;
+        if gathers
+            && product.a.layout.span().is_ok_and(|it| it.end - it.start > MOST_GATHERED_BYTES)
+        {
+            return Err(Refusal::TooLarge);
+        }
         (product.c, product.d) = (product.c.map(flat), flat(product.d));
         let (given, by_blocks) = (product.extras, self.launch.problem.is_block_scaled());
         for (slot, &extra) in given.iter() {
@@ -116,7 +130,7 @@ impl Lowering<'_> {
             };
             product.extras.set(slot, Some(sorted));
         }
-        let groups = Groups { first_row: 0, rows: pairs as u32, slots: 1, ..groups };
+        let groups = Groups { first_row: 0, rows: pairs as u32, slots: 1, sharing, ..groups };
         Ok(Product { groups: Some((groups, along)), batches: [1, product.batches[1]], ..product })
     }
 

@@ -82,7 +82,15 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
                     .into_iter()
                     .skip((schedule == Schedule::Pingpong && n > 64 && m * n <= 128 * 128).into())
                     .filter(|&cluster| is_dense || suits_weights(cluster, m, n));
-                let mainloops = clusters.map(|cluster| Specialised { cluster, ..own });
+                // Only TMA shares the rows that it loads.
+                let gathers = |cluster: [u32; 2]| {
+                    own.gathers && cluster[types.rows_axis().swapped() as usize] == 1
+                };
+                let mainloops = clusters.map(|cluster| Specialised {
+                    cluster,
+                    gathers: gathers(cluster),
+                    ..own
+                });
                 policies.extend(
                     mainloops.map(|it| Policy { mainloop: Mainloop::Specialised(it), ..alone }),
                 );
@@ -208,6 +216,11 @@ fn policy(
         pairs,
         promotes,
         takes_turns,
+        // A pass that converts A takes a sorted copy, and only TMA rounds to tf32.
+        gathers: types.scatters()
+            && !types.converts()
+            && types.scale_blocks.is_none()
+            && types.a.size() <= 2,
         prefetched: 0,
         held_registers,
     };
