@@ -33,6 +33,35 @@ fn wrong_and_stray_writes_are_named() {
 }
 
 #[test]
+fn gates_and_routes_are_judged_by_their_definition() {
+    // A is 2, and the two experts are 3 and 5 in B, and 7 and 11 in UP.
+    let (one, row) = (Layout::row_major(DType::F32, 1, 1), |it| Layout::row_major(it, 1, 3));
+    let (experts, slots) = (one.batched(2, 1), row(DType::F32).transposed());
+    let admits = |problem: anygemm::Result<Problem>, d: &[f32]| {
+        let problem = problem.and_then(|it| it.with_up(experts)?.with_bias(one)).unwrap();
+        let mut trial = Trial::of(problem, Grid::all(2.0), Grid::row(&[3.0, 5.0]));
+        trial.extras = (trial.extras.with(Slot::Up, Grid::row(&[7.0, 11.0])))
+            .with(Slot::Bias, Grid::all(1.0))
+            .with(Slot::RouteWeights, Grid::row(&[0.5, f64::NAN, -1.0]));
+        let after: Vec<_> = d.iter().flat_map(|it| it.to_le_bytes()).collect();
+        trial
+            .with_routes(|_, slot| [1, 1 << 32, 0][slot])
+            .check(&vec![0x7b; after.len()], after)
+            .is_ok()
+    };
+    let routed = |d: &[f32]| admits(Problem::routed(one, experts, slots, row(DType::I64)), d);
+    assert!(routed(&[242.0, 0.0, 98.0]));
+    assert!(
+        !routed(&[242.0, 98.0, 98.0])
+            && !routed(&[98.0, 0.0, 242.0])
+            && !routed(&[221.0, 0.0, 85.0])
+    );
+    let summed =
+        |d| admits(Problem::routed_sum(one, experts, one, row(DType::I64), row(DType::F32)), &[d]);
+    assert!(summed(23.0) && !summed(23.001) && !summed(f32::NAN));
+}
+
+#[test]
 fn every_possible_pair_is_covered_by_few_rows() {
     let possible = |row: &[usize; 4]| row[0] != 0 || row[1] != 0;
     let mut rows = cover([5, 4, 3, 3], |_, _| true, possible);

@@ -428,7 +428,7 @@ fn lines(dtype: DType, rows: usize, cols: usize, spacing: Spacing, slack: &Slack
         Spacing::Gapless => (0, cols as i64, 1),
         Spacing::Padded => (0, padded, 1),
         Spacing::Shifted => (slack.misalignment(), padded + slack.misalignment(), 1),
-        Spacing::Reversed => (rows as i64 * padded - 1, -padded, -1),
+        Spacing::Reversed => (rows.max(1) as i64 * padded - 1, -padded, -1),
         Spacing::Spread => (0, gap * padded, gap),
         Spacing::Broadcast => (0, 0, 1),
     };

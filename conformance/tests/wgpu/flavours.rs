@@ -14,7 +14,7 @@ use crate::{MINIMAL, Wgpu, check, check_repacked, layout, trial};
 const OFFSETS: &[i32] = &[3, 3, 70, -5, 71, 60, 133, 999, 4];
 const GROUPS: usize = OFFSETS.len() - 1;
 
-fn limited(binding_kib: u64, blocks: u32) -> Wgpu {
+pub fn limited(binding_kib: u64, blocks: u32) -> Wgpu {
     let limits = DispatchLimits {
         binding_bytes: binding_kib << 10,
         binding_alignment: 256,
@@ -26,10 +26,10 @@ fn limited(binding_kib: u64, blocks: u32) -> Wgpu {
 
 /// Lays out matrices one after another, so that they may also share a buffer.
 #[derive(Default)]
-struct Arena(u64);
+pub struct Arena(pub u64);
 
 impl Arena {
-    fn place(&mut self, matrix: Layout, [outer, inner]: [usize; 2]) -> Layout {
+    pub fn place(&mut self, matrix: Layout, [outer, inner]: [usize; 2]) -> Layout {
         let (size, bytes) =
             (u64::from(matrix.dtype().size()), matrix.span().unwrap().end.next_multiple_of(16));
         let (start, stride) = (self.0 / size, (bytes / size) as i64);
@@ -39,7 +39,7 @@ impl Arena {
             .with_batches([outer, inner], [stride * inner as i64, stride])
     }
 
-    fn matrix(
+    pub fn matrix(
         &mut self,
         lie: Lie,
         dtype: DType,
@@ -50,7 +50,7 @@ impl Arena {
     }
 }
 
-fn tiled(swapped: bool) -> PlanOptions {
+pub fn tiled(swapped: bool) -> PlanOptions {
     PlanOptions::new().schedule(Schedule::Basic).swapped(swapped).split(Split::None)
 }
 
@@ -59,7 +59,7 @@ fn vector() -> PlanOptions {
 }
 
 /// With every matrix in one buffer, the plan's general kernel runs.
-fn check_in_one_buffer(gpu: &Wgpu, trial: &Trial) {
+pub fn check_in_one_buffer(gpu: &Wgpu, trial: &Trial) {
     check(gpu, &Trial { homes: |_| Slot::D, ..trial.clone() }, &PlanOptions::new());
 }
 

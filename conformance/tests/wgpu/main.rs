@@ -4,6 +4,7 @@
 
 mod flavours;
 mod kernels;
+mod layer;
 mod liberties;
 
 use std::sync::LazyLock;

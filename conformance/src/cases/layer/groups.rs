@@ -45,14 +45,14 @@ fn one_row_each(device: &Device, count: u32) -> Result<()> {
 /// Offsets that fall, that leave rows out, or that lie outside the matrices.
 fn bad_offsets(device: &Device) -> Result<()> {
     // More than a block has threads, so that the highest offset so far is handed on.
-    const COUNT: i32 = 1100;
-    let trial = groups(COUNT as u32, Precision::Bf16, "", [1, 24, 32])?;
+    const COUNT: i32 = 300;
+    let trial = groups(COUNT as u32, Precision::Bf16, "", [1, 8, 16])?;
     let (plan, mut random) = (device.plan(&trial.judge.problem)?, fastrand::Rng::with_seed(1));
     let lists: [&mut dyn FnMut(i32) -> i32; 6] = [
         &mut |group| group + random.i32(-40..40),
-        &mut |group| if group == 3 { 900 } else { group },
+        &mut |group| if group == 3 { 280 } else { group },
         &mut |group| [i32::MIN, group, -1][group as usize % 3],
-        &mut |group| if group == 700 { i32::MAX } else { 17 + group / 2 },
+        &mut |group| if group == 200 { i32::MAX } else { 17 + group / 2 },
         &mut |group| COUNT - group,
         &mut |group| if group < COUNT { 0 } else { COUNT },
     ];

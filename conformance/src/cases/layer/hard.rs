@@ -122,17 +122,14 @@ fn range(device: &Device, recipe: Recipe) -> Result<()> {
     let whole = recipe.trial(SIZE, Fill::Integers, Slack::NONE)?;
     let plan = device.plan(&recipe.problem([1024, SIZE[1], SIZE[2]], Slack::NONE)?)?;
     let compiled = compilations(device);
-    // Slots that are summed, and products that a gate keeps apart, have nowhere else to be.
-    let may_need = whole.judge.problem.route_weights().is_some();
+    let (is_routed, is_summed) =
+        (plan.problem().routes().is_some(), plan.problem().route_weights().is_some());
     for m in [0, 1, 3, 17, SIZE[0]] {
         let trial = first_rows(&whole, m)?;
         trial.run_on(&plan)?;
         in_one_buffer(&trial)?.run_on(&plan)?;
-        with_any_workspace(
-            &plan,
-            &trial,
-            may_need || (m > 17 && trial.judge.problem.routes().is_some()),
-        )?;
+        // Slots that are summed, and pairs that are sorted, have nowhere to be but the workspace.
+        with_any_workspace(&plan, &trial, is_summed || (is_routed && m == SIZE[0]))?;
     }
     ensure!(compilations(device) == compiled, "a launch compiled a kernel");
     Ok(())
