@@ -7,6 +7,7 @@ use anygemm_core::internal::operands::{KERNEL_MATRICES, Slot};
 use anygemm_core::internal::order::{Partition, TileOrder};
 use anygemm_core::internal::plan::Kernel;
 use anygemm_core::internal::policy::{Access, Aliasing, Policy};
+use anygemm_core::internal::sort::sort_by;
 use anygemm_core::internal::target::{Compiler, Target};
 use anygemm_core::internal::types::Types;
 
@@ -51,7 +52,8 @@ impl Binding {
     /// D is written through its own, and those that are read most have the fewest places to look.
     pub(crate) fn homes() -> [Self; Self::COUNT] {
         let mut homes = Self::all();
-        homes.sort_by_key(|home| [Self::A, Self::B, Self::D].iter().position(|it| it == home));
+        let rank = |home: &Self| [Self::A, Self::B, Self::D].iter().position(|it| it == home);
+        sort_by(&mut homes, |x, y| rank(x).cmp(&rank(y)));
         homes
     }
 
@@ -76,7 +78,12 @@ impl Binding {
 
     /// Whether `kernel` declares it `read`. Inputs that may lie in D's buffer are `read_write`.
     pub fn is_read_only(self, kernel: &Kernel) -> bool {
-        self != Self::D && !has_writable_inputs(kernel)
+        !self.is_writable(aliasing(kernel))
+    }
+
+    /// Records are bound as UP is.
+    pub(crate) fn is_writable(self, aliasing: Aliasing) -> bool {
+        aliasing.writes(if self.0 < KERNEL_MATRICES { Slot::nth(self.0) } else { Slot::Up })
     }
 
     pub(crate) const fn index(self) -> usize {
@@ -223,6 +230,9 @@ pub(crate) fn product_header(code: &Code, target: &Target, policy: &Policy) {
     }
     declare(code);
     work::declare(Memory::of(code, policy));
+    if policy.smem.has_flag {
+        code.lines("var<workgroup> has_tile: u32;");
+    }
 }
 
 /// Enables the types that a kernel with an epilogue uses.
