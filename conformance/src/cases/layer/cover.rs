@@ -130,7 +130,7 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     let mut rows = pairwise::cover(space.levels(), wanted, possible);
     pairwise::economise(&mut rows, SPLIT, wanted, possible);
 
-    let (mut cases, mut used) = (Vec::new(), HashSet::new());
+    let (mut cases, mut used, mut turns) = (Vec::new(), HashSet::new(), HashMap::new());
     let mut random = fastrand::Rng::with_seed(1);
     let key = |row: &Row, kernel: &Description| {
         (row[GATE] > 0, row[BATCHING] >= ROUTED, kernel.sparse, kernel.name.clone())
@@ -138,7 +138,18 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     for row in rows {
         let Some((recipe, mut kernels)) = space.choices(&row) else { continue };
         random.shuffle(&mut kernels);
-        let kernel = kernels.iter().find(|it| used.insert(key(&row, it))).or(kernels.first());
+        // The ways of gating and of routing take turns. A quick run has the tiles that compile soonest.
+        let way = |it: &Description| {
+            (row[GATE] > 0, ["-pairs", "-twice"].map(|end| it.name.contains(end)))
+        };
+        let kernel = kernels.iter().min_by_key(|it| {
+            let area = if quick { it.tile[0] * it.tile[1] } else { 0 };
+            (turns.get(&way(it)).copied(), used.contains(&key(&row, it)), area)
+        });
+        if let Some(kernel) = kernel {
+            *turns.entry(way(kernel)).or_insert(0) += 1;
+            used.insert(key(&row, kernel));
+        }
         cases.push(case("", recipe, kernel.cloned()));
     }
     for (row, kernels) in each.into_iter().filter(|_| !quick) {
