@@ -24,6 +24,8 @@ for (const folder of ["wasm", "dist"]) rmSync(folder, { recursive: true, force: 
 const glue = ["--target", "web", "--out-dir", "wasm", "--out-name", "planner", "--omit-default-module-path"];
 const smaller = ["--remove-name-section", "--remove-producers-section"];
 run(`${built}/tools/bin/wasm-bindgen`, `${built}/${TARGET}/web/anygemm_web.wasm`, ...glue, ...smaller);
+// The glue has its types in comments, which nobody who installs it reads.
+writeFileSync("wasm/planner.js", readFileSync("wasm/planner.js", "utf8").replace(/^ *\/\*\*$.*?\*\/\n/gms, ""));
 
 // Zopfli's gzip is 5% smaller than zlib's.
 const compressed = Buffer.from(await gzipAsync(readFileSync("wasm/planner_bg.wasm"), { numiterations: 5 }));
