@@ -10,8 +10,9 @@ use crate::internal::packing::{CHUNK, Field, Packing, VECTOR_BYTES};
 pub type Vector = [u8; VECTOR_BYTES as usize];
 pub type Codes = [u8; CHUNK as usize];
 
-/// A vector for each line of a chunk whose codes have `BITS`.
-#[inline(always)]
+/// A vector for each line of a chunk whose codes have `BITS`. The npm package has one copy of it, to stay small.
+#[cfg_attr(target_family = "wasm", inline(never))]
+#[cfg_attr(not(target_family = "wasm"), inline(always))]
 pub fn pack<const BITS: usize>(codes: &Codes, lines: &mut [Vector; BITS]) {
     if BITS == 8 {
         for (line, &codes) in lines.iter_mut().zip(codes.as_chunks::<16>().0) {
