@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, Routing, divide};
-use anygemm_core::internal::index::Axis;
+use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::tabulate::ENTRY_WORDS;
 
 use super::global::Matrix;
@@ -130,6 +130,33 @@ impl<'k> Tiles<'k> {
             None => ptx.either(groups.table_words.gt(0), recall, walk_on),
         }
         index.lt(walk.end_tile)
+    }
+
+    /// The address of the table's entry for the tile at `index`, or for the last tile.
+    fn entry(&self, index: Value<'k>) -> Address<'k> {
+        let (order, words) = (self.job.order, self.job.groups().table_words);
+        let across =
+            if self.job.types.rows_axis() == Axis::M { order.tiles_n } else { order.tiles_m };
+        self.job.table((index / across * ENTRY_WORDS).at_most(words - ENTRY_WORDS))
+    }
+
+    /// Asks for any such entry to be brought into the L1 cache. A ring of short k tiles doesn't cover a miss.
+    pub fn prefetch_entry(&self, index: Value<'k>) {
+        if self.groups.is_some() {
+            self.job.ptx.when(self.job.groups().table_words.gt(0), || self.entry(index).prefetch());
+        }
+    }
+
+    /// The same for the first of that tile's group in the order, by a whole wave.
+    pub fn prefetch_order(&self, index: Value<'k>) {
+        const WORDS_PER_LINE: u32 = 32;
+        let (job, entry) =
+            (self.job, self.entry(index).load_words(ENTRY_WORDS, self.job.ptx.always()));
+        let row = entry[1] + job.ptx.lane() * WORDS_PER_LINE;
+        let is_own = row.lt(entry[2] + WORDS_PER_LINE) & entry[2].gt(0);
+        job.ptx.when(is_own, || {
+            job.table(job.groups().table_words + row.at_most(entry[2] - 1)).prefetch()
+        });
     }
 
     /// The job of the tile that was sought, as far as that says whether it is void.

@@ -67,6 +67,11 @@ impl<'k> Address<'k> {
         }
     }
 
+    /// Starts to bring its line of global memory into the L1 cache.
+    pub fn prefetch(self) {
+        self.base.ptx.emit(format_args!("prefetch.global.L1 {self}"));
+    }
+
     /// Stores the first `bytes` of `words`, where `guard` holds.
     pub fn store(self, words: &[Value<'k>], bytes: u32, guard: Value<'k>) {
         for (address, shape, operand) in self.accesses(words, bytes) {

@@ -229,6 +229,13 @@ impl Policy {
         is_apart.then_some(Self { c, d, ..self })
     }
 
+    /// The same kernel for the last launch of a product that [gates apart](Types::gates_apart).
+    pub(crate) fn gating_apart(mut self) -> Self {
+        self.types.lines.set(Slot::Bias, None);
+        (self.types.c, self.c) = (Some(self.types.epilogue()), Access::elements(self.d.along));
+        self
+    }
+
     /// Whether it finds the rows of sorted pairs in A itself, and so needs no sorted copy.
     pub const fn gathers(&self) -> bool {
         matches!(self.mainloop, Mainloop::Specialised(Specialised { gathers: true, .. }))

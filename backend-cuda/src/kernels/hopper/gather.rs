@@ -1,9 +1,9 @@
 //! The rows of sorted pairs, which go round the ring without a sorted copy.
 //!
 //! TMA can't gather, so the producer's later waves copy them with `cp.async`. The waves take eight rows of the tile
-//! in turn. A lane keeps where a few of its wave's rows lie, and tells the lanes that copy them.
+//! in turn. Each lane finds where one of its wave's rows lies, and tells the lanes that copy it.
 //!
-//! As in CUTLASS's kernels of this kind, only the stage's barrier stands between a copy and the `wgmma` that reads it.
+//! As in FlashAttention-3's paged loads, only the stage's barrier stands between a copy and the `wgmma` that reads it.
 
 use anygemm_core::internal::index::Int;
 use anygemm_core::internal::smem::{BANK_LINE_BYTES, VECTOR_BYTES};
@@ -45,27 +45,50 @@ pub(super) fn copy<'k>(block: &Block<'_, 'k>, wave: Value<'k>) {
                 let pitch = (a.strides[0] / VECTOR_BYTES).resize(Type::U32);
                 row.lt(inside).select(pair / groups.sharing * pitch, NOWHERE)
             };
-            let places: Vec<_> = (0..own_rows).step_by(32).map(find).collect();
-            let first = work.unit.first_k_tile;
+            let found: Vec<_> = (0..own_rows).step_by(32).map(find).collect();
+            let place = |done: u32| {
+                (in_tile(done), ptx.of_lane(found[done as usize / 32], lane / ACROSS + done % 32))
+            };
+            let places: Vec<_> = (0..own_rows).step_by(AT_ONCE as usize).map(place).collect();
+            if policy.is_persistent() {
+                tiles.prefetch_order(work.unit.tile + block.clusters);
+            }
+            let (first, depth) = (work.unit.first_k_tile, policy.tile.k);
             ptx.count(first, first + work.unit.k_tiles, ptx.u32(1), |k_tile| {
                 ring.wait_until_empty();
-                let (k, stage) =
-                    (k_tile * policy.tile.k + first_k, start + ring.stage * tile.size());
+                let (k, stage) = (k_tile * depth + first_k, start + ring.stage * tile.size());
                 let (column, left) = (a.address + k.wide() * size, site.job.k().beyond(k));
-                for done in (0..own_rows).step_by(AT_ONCE as usize) {
-                    let place = ptx.of_lane(places[done as usize / 32], lane / ACROSS + done % 32);
-                    let from = Address::global(column + place.wide() * VECTOR_BYTES);
-                    for along in (0..tile.depth).step_by(tile.pitch() as usize) {
-                        Transfer {
-                            to: cursor.at(stage, [in_tile(done), along]),
-                            from: from.plus(along * size),
-                            bytes: VECTOR_BYTES,
-                            valid: left.beyond(ptx.u32(along)).at_most(ptx.u32(tile.pack())) * size,
-                            guard: place.ne(NOWHERE),
+                // `valid` gives the bytes that a copy reads of the slab that starts at some k.
+                let copy = |valid: &dyn Fn(u32) -> Value<'k>| {
+                    for &(row, place) in &places {
+                        let from = Address::global(ptx.compute(
+                            Type::U64,
+                            "mad.wide.u32",
+                            &[place, ptx.u32(VECTOR_BYTES), column],
+                        ));
+                        for along in (0..tile.depth).step_by(tile.pitch() as usize) {
+                            let (to, from) =
+                                (cursor.at(stage, [row, along]), from.plus(along * size));
+                            Transfer {
+                                to,
+                                from,
+                                bytes: VECTOR_BYTES,
+                                valid: valid(along),
+                                guard: place.ne(NOWHERE),
+                            }
+                            .start();
                         }
-                        .start();
                     }
-                }
+                };
+                // A copy of unknown length takes three times the instructions.
+                let ragged = || {
+                    copy(&|along| left.beyond(ptx.u32(along)).at_most(ptx.u32(tile.pack())) * size)
+                };
+                ptx.either(
+                    (site.job.k() / depth).gt(k_tile),
+                    || copy(&|_| ptx.u32(VECTOR_BYTES)),
+                    ragged,
+                );
                 ring.full(ring.stage).arrive_after_copies();
                 ring.advance();
             });

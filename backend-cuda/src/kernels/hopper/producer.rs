@@ -72,6 +72,9 @@ pub(super) fn run(block: &Block<'_, '_>) {
             if block.own.prefetched > 0 {
                 prefetch(block, &parts, &site, &work.unit);
             }
+            if policy.is_persistent() {
+                tiles.prefetch_entry(work.unit.tile + block.clusters * 2);
+            }
             // As late as can be, with the divisions behind. After the first unit it costs nothing.
             ptx.wait_for_previous_kernel();
             ptx.count(first, first + work.unit.k_tiles, ptx.u32(1), |k_tile| {

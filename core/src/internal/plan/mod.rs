@@ -109,6 +109,8 @@ impl Plan {
             Operation::Product => select::best(target, problem, options)?,
             _ => Choice::of_move(target, problem),
         };
+        let is_apart = target.limits.is_some() && policy.types.gates_apart();
+        let policy = if is_apart { policy.gating_apart() } else { policy };
         let mut plan = Self {
             target: target.clone(),
             bounds: *problem,
@@ -124,6 +126,13 @@ impl Plan {
         // A smaller launch may need these, even if the bounds don't.
         plan.hold(policy.partials.then(|| Kernel::Reduce(Reduce::of(&policy))));
         plan.hold(target.limits.map(|_| Kernel::Product(policy.for_split(Split::None))));
+        if policy.partials && policy.types.gating == Some(Gating::Twice) {
+            plan.hold([Kernel::Reduce(Reduce::of(&choice.policy.of_up()))]);
+        }
+        if policy.partials && (policy.types.gating.is_some() || policy.types.routing.is_some()) {
+            let whole = plan.choices[0];
+            let _ = plan.add_usual(&whole, &Launch::ideal(problem), cap(options));
+        }
         let copies = plan.add_usual(&choice, &Launch::ideal(problem), cap(options));
         let copies = copies.map_err(|refusal| refused(&choice, refusal))?;
         plan.rungs.push(Rung { most_rows: problem.m(), route: Route { kernel: 0, split }, copies });

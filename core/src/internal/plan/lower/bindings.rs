@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Lowering, Refusal, in_aligned_rows};
+use crate::internal::batch::Batching;
 use crate::internal::instruction::Family;
 use crate::internal::launch::Slot;
 use crate::internal::plan::{Kernel, Operand, Product, Reduce, Tiled};
@@ -62,11 +63,13 @@ impl Lowering<'_> {
         let written = slots.map_or(window(&product.d), |bytes| (Slot::Workspace, bytes));
         let aliasing = self.aliasing(reads.clone().map(|it| it.1), written.clone());
         let is_better = match aliasing {
-            Ok(aliasing) => aliasing == Aliasing::Apart && product.groups.is_some(),
+            Ok(aliasing) => {
+                aliasing == Aliasing::Apart && matches!(policy.types.batching, Batching::Grouped(_))
+            }
             Err(_) => written.0 == Slot::Workspace,
         };
-        // Without any k, A's binding would be a spare one that is writable, beside spare ones that aren't.
-        if !is_better || product.size().k == 0 {
+        // Without an A, its binding would be a spare one that is writable, beside spare ones that aren't.
+        if !is_better || product.a.layout.is_empty() {
             return aliasing;
         }
         let along = policy.types.rows_axis();

@@ -94,12 +94,10 @@ impl Lowering<'_> {
         linear.extras.set(Slot::Up, None);
         self.add_to(sum, linear, Policy { types, d: policy.d.by_elements(), ..policy }, piece)?;
         self.used = used;
-        let mut late = policy;
-        late.types.lines.set(Slot::Bias, None);
         self.add_to(
             sum,
             product.without_k(&self.launch.problem),
-            late,
+            policy.gating_apart(),
             &Piece { starts_k: false, ..*piece },
         )
     }

@@ -40,7 +40,7 @@ impl Lowering<'_> {
                 *product = upright.oriented(self.choice.swapped);
                 Ok(())
             }
-            None if self.steps_to_a_tile(product, policy, groups.end) <= MOST_WALKED => Ok(()),
+            None if self.steps_to_a_tile(product, policy, &groups) <= MOST_WALKED => Ok(()),
             // Without room for the table, each block walks along the offsets.
             None => self.tabulate(product, tile_rows).or_else(|refusal| {
                 if self.limits_turns() && groups.end > MOST_TURNS { Err(refusal) } else { Ok(()) }
@@ -48,12 +48,18 @@ impl Lowering<'_> {
         }
     }
 
-    /// The groups that a block walks past for each of its tiles. A persistent one goes on from its last.
-    fn steps_to_a_tile(&self, product: &Product, policy: &Policy, groups: u32) -> u32 {
-        let Some(workers) = policy.workers(self.target) else { return groups };
+    /// The groups that a block walks past for each of its tiles. A persistent one goes on from its last, which only the
+    /// streaming of weights past a few rows hides.
+    fn steps_to_a_tile(&self, product: &Product, policy: &Policy, groups: &Groups<u32>) -> u32 {
+        const FEW_ROWS: u32 = 16;
+        let [busy, rows] = groups.even();
+        let Some(workers) = policy.workers(self.target).filter(|_| rows <= FEW_ROWS) else {
+            return groups.end;
+        };
         let each = product.tiling(policy.cluster_tile(), workers).0.tiles().max(1);
-        let idle = groups.div_ceil(product.typical().0 as u32);
-        groups.min(((u64::from(workers) / each) as u32 + 1).saturating_mul(idle))
+        groups
+            .end
+            .min(((u64::from(workers) / each) as u32 + 1).saturating_mul(groups.end.div_ceil(busy)))
     }
 
     fn limits_turns(&self) -> bool {

@@ -16,6 +16,8 @@ use crate::{Schedule, SmemLayout};
 
 /// Of a consumer thread's 240 registers, what is left for sums.
 const MOST_ACCUMULATORS: u32 = 192;
+/// A lane that gathers has a register for every twelfth row.
+const MOST_GATHERED_ROWS: u32 = 192;
 /// More stages hide no more latency.
 const MOST_STAGES: u32 = 16;
 /// Bytes that keep memory busy. Asking for more at once only delays the first stage.
@@ -116,7 +118,7 @@ pub(super) fn policies(target: &Target, operands: &Operands) -> Vec<Policy> {
 fn more_widths(types: &Types, schedule: Schedule, m: u32) -> &'static [u32] {
     match (schedule, m) {
         // These have no scales of A in registers, and decode the weights of a tile once for more rows.
-        _ if types.quantised.is_some_and(|it| it.by_rows) => &[160, 144],
+        _ if types.quantised.is_some_and(|it| it.by_rows) => &[160],
         _ if !types.transposed || types.weights.is_some() || types.quantised.is_some() => &[],
         (Schedule::Cooperative, 256) if types.scatters() => &[144],
         (Schedule::Pingpong, 128) if types.scatters() => &[144, 96, 64, 48, 32, 16],
@@ -220,6 +222,7 @@ fn policy(
         gathers: types.scatters()
             && !types.converts()
             && types.scale_blocks.is_none()
+            && tile.along(types.rows_axis()) <= MOST_GATHERED_ROWS
             && types.a.size() <= 2,
         prefetched: 0,
         held_registers,
