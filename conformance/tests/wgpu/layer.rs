@@ -63,7 +63,8 @@ fn gated(
 fn a_gate_waits_for_the_last_piece_of_k() {
     check_each_way(&limited(32, 99), gated([100, 140, 200], None, None), 2);
     check_each_way(&limited(32, 99), gated([3, 20, 20_000], None, None), 1);
-    check_each_way(&limited(32, 99), gated([2, 150, 512], Some(WeightFormat::Q4_K), None), 2);
+    // Packed weights that exceed a binding are cut along k, which a fused gate can't take.
+    check_each_way(&limited(32, 99), gated([2, 150, 512], Some(WeightFormat::Q4_K), None), 1);
 }
 
 #[test]
@@ -111,7 +112,7 @@ fn each_piece_of_many_groups_has_its_table() {
 
 #[test]
 fn lookups_and_copies_are_cut() {
-    let small = device(&limited(32, 3));
+    let small = device(&limited(40, 3));
     let mut cases = cases::suite(&small, Device::builder(), true).unwrap();
     cases.retain(|it| it.name.starts_with("rows/"));
     let outcomes = session::run(&small, &cases, 1, |_| {});

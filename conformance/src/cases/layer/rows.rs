@@ -26,7 +26,7 @@ const OTHER_FORMATS: [&str; 7] = [
 ];
 /// The rows that are looked up, and the columns of the table.
 const ROWS: usize = 23;
-const COLUMNS: usize = 163;
+const COLUMNS: usize = 199;
 
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
