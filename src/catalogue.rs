@@ -1,18 +1,20 @@
 //! The kernels that a device or a named target has, and their source.
 
+use anygemm_core::internal::Operation;
 use anygemm_core::internal::plan::{Choice, Kernel};
 use anygemm_core::internal::policy::Policy;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Arch, Target};
 
-use crate::{Candidate, Description, Device, PlanOptions, Problem, Result, Split};
+use crate::{Candidate, Description, Device, Error, PlanOptions, Problem, Result, Split};
 
 /// The names of the targets. Their kernels can be listed and emitted without the hardware.
 pub fn targets() -> impl Iterator<Item = &'static str> {
     Target::names()
 }
 
-/// The kernels that a typical device of `target` has for the types of `problem`.
+/// The kernels that a typical device of `target` has for the types of `problem`. A lookup or a copy
+/// has none to choose from.
 pub fn kernels(target: &str, problem: &Problem) -> Result<Vec<Description>> {
     describe(&Target::named(target)?, problem)
 }
@@ -21,6 +23,9 @@ pub fn kernels(target: &str, problem: &Problem) -> Result<Vec<Description>> {
 /// `wgpu` feature, PTX, which needs `cuda`, or HIP C++, which needs `hip`.
 pub fn emit(target: &str, problem: &Problem, options: &PlanOptions) -> Result<String> {
     let target = Target::named(target)?;
+    if problem.operation() != Operation::Product {
+        return Err(Error::InvalidArgument("a lookup or a copy has no product kernel".into()));
+    }
     let kernel = Kernel::Product(select::best(&target, problem, options)?.policy);
     match (target.arch, kernel) {
         #[cfg(any(feature = "wgpu", feature = "wgpu-30"))]
@@ -48,11 +53,15 @@ impl Device {
     /// All that planning considers for `problem`, the lowest estimate first and the refusals last.
     pub fn candidates(&self, problem: &Problem, options: &PlanOptions) -> Result<Vec<Candidate>> {
         let of = |target| select::candidates(target, problem, options);
-        self.engine().target().map_or(Ok(Vec::new()), of)
+        let target = self.engine().target().filter(|_| problem.operation() == Operation::Product);
+        target.map_or(Ok(Vec::new()), of)
     }
 }
 
 fn describe(target: &Target, problem: &Problem) -> Result<Vec<Description>> {
+    if problem.operation() != Operation::Product {
+        return Ok(Vec::new());
+    }
     // Some kernels take packed weights only as their A.
     let describe = |policy: &Policy| {
         let swapped = policy.types.packings()[0].is_some();

@@ -4,8 +4,8 @@
 #![cfg(any(feature = "cpu", feature = "wgpu"))]
 
 use anygemm::{
-    Activation, Args, Backend, DType, Device, Error, Fp8, Matmul, MatrixView, WeightFormat,
-    Weights, bf16, f16,
+    Activation, Args, Backend, DType, Device, Error, Fp8, Layout, Matmul, MatrixView, PlanOptions,
+    Problem, WeightFormat, Weights, bf16, f16,
 };
 
 fn devices() -> impl Iterator<Item = Device> {
@@ -199,5 +199,49 @@ fn one_plan_copies_into_a_growing_cache() {
         let d = device.zeros(DType::I8, 1, 1).unwrap();
         let product = device.plan(&Args::new(&one, &one, &d).problem().unwrap()).unwrap();
         assert!(matches!(product.launch(Args::copy(&one, &d)), Err(Error::InvalidArgument(_))));
+    }
+}
+
+#[test]
+#[cfg(feature = "wgpu")]
+fn a_lookup_a_routed_gate_and_a_copy_go_into_the_callers_encoder() {
+    let device = devices().last().unwrap();
+    let experts = MatrixView::batched(&[1.0_f32, 10.0, 100.0, 1000.0], [1, 2], 1, 2).unwrap();
+    let [b, up] = device.upload(experts).unwrap().alternate_columns().unwrap();
+    let (table, ids) = (
+        device.upload(rows(&[2.0_f32, 3.0], 1)).unwrap(),
+        device.upload(rows(&[1, 0], 2)).unwrap(),
+    );
+    let [x, y, kept] = [(); 3].map(|()| device.zeros(DType::F32, 2, 1).unwrap());
+    let (raw, queue) = anygemm::wgpu::raw_device(&device).unwrap();
+    let mut encoder = raw.create_command_encoder(&Default::default());
+    for args in [
+        Args::lookup(&ids, &table, &x),
+        Args::new(&x, &b, &y).up(&up).routes(&ids),
+        Args::copy(&y, &kept),
+    ] {
+        let plan = device.plan(&args.problem().unwrap()).unwrap();
+        let workspace = device.allocate(plan.workspace()).unwrap();
+        assert!(!anygemm::wgpu::export(&plan, args).unwrap().passes.is_empty());
+        assert!(plan.kernel(args).unwrap().is_some());
+        anygemm::wgpu::bind(&plan, args.workspace(&workspace)).unwrap().record(&mut encoder);
+    }
+    queue.submit([encoder.finish()]);
+    assert_eq!(kept.download::<f32>().unwrap().as_slice(), [900_000.0, 40.0]);
+}
+
+#[test]
+fn lookups_and_copies_have_no_kernels_to_choose_from() {
+    let (table, options) = (Layout::row_major(DType::F32, 4, 4), PlanOptions::new());
+    let indices = Layout::row_major(DType::I64, 4, 1);
+    for problem in
+        [Problem::lookup(indices, table, table).unwrap(), Problem::copy(table, table).unwrap()]
+    {
+        assert_eq!(anygemm::kernels("wgsl", &problem).unwrap(), []);
+        assert!(matches!(
+            anygemm::emit("wgsl", &problem, &options),
+            Err(Error::InvalidArgument(_))
+        ));
+        assert!(devices().all(|it| it.candidates(&problem, &options).unwrap().is_empty()));
     }
 }
