@@ -150,12 +150,13 @@ fn lookup(
 }
 
 /// The rows, the order of D and the spacing of the launches of one plan, which is made for the first.
-const LAUNCHES: [(usize, bool, Spacing); 6] = [
+const LAUNCHES: [(usize, bool, Spacing); 7] = [
     (ROWS, false, Spacing::Padded),
     (1, false, Spacing::Gapless),
     (0, false, Spacing::Padded),
     (ROWS, false, Spacing::Shifted),
-    (ROWS, true, Spacing::Spread),
+    (ROWS, true, Spacing::Padded),
+    (5, true, Spacing::Spread),
     (14, false, Spacing::Reversed),
 ];
 
