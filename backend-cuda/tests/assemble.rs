@@ -11,6 +11,7 @@ use std::process::Command;
 
 use anygemm_core::internal::instruction::Family;
 use anygemm_core::internal::plan::{Kernel, Plan};
+use anygemm_core::internal::policy::Mainloop;
 use anygemm_core::internal::select;
 use anygemm_core::internal::target::{Card, Sm, Target};
 use anygemm_core::internal::types::Types;
@@ -182,6 +183,7 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
     }
     kernels.extend(fused_set(target, 6));
     kernels.extend(digest::narrowing());
+    kernels.extend(digest::layers(target, 23));
     kernels.extend(quantised_set(target, 4));
     let split =
         Problem::contiguous(Precision::F32, 4096, 4096, 4096).unwrap().with_compute(Compute::Split);
@@ -194,6 +196,9 @@ fn covering_set(target: &Target) -> Vec<Kernel> {
 /// The machine instructions that the kernel is meant to have.
 fn intended(kernel: &Kernel) -> Vec<&'static str> {
     let Kernel::Product(policy) = kernel else { return vec!["LDG", "STG"] };
+    if matches!(policy.mainloop, Mainloop::Rows(_)) {
+        return vec!["LDG", "STG"];
+    }
     let multiply = match (policy.instruction.family, policy.instruction.a) {
         (Family::Wgmma, DType::Fp8 | DType::Bf8) => "QGMMA",
         (Family::Wgmma, DType::I8) => "IGMMA",
@@ -210,13 +215,14 @@ fn intended(kernel: &Kernel) -> Vec<&'static str> {
     let sparse = policy.instruction.sparse.then_some(".SP");
     let others = match policy.schedule {
         Schedule::Cooperative | Schedule::Pingpong => {
-            vec![multiply, "UTMALDG", "UTMASTG", "USETMAXREG"]
+            let by_threads = policy.types.scatters() || policy.types.gates_weights();
+            vec![multiply, "UTMALDG", if by_threads { "STG" } else { "UTMASTG" }, "USETMAXREG"]
         }
         Schedule::Cluster => vec![multiply, "UTMALDG", "STAS"],
         Schedule::Multistage => vec![multiply, "LDGSTS"],
         _ => vec![multiply],
     };
-    others.into_iter().chain(sparse).collect()
+    others.into_iter().chain(sparse).chain(policy.gathers().then_some("LDGSTS")).collect()
 }
 
 fn run(tool: &str, arguments: &[&str]) -> Result<String, String> {

@@ -101,6 +101,7 @@ fn covering_set(target: &Target, seed: usize, each: usize) -> Vec<Kernel> {
         kernels.extend_from_slice(Plan::exact(target, &problem, &options).unwrap().kernels());
     }
     kernels.extend(digest::narrowing());
+    kernels.extend(digest::layers(target, 64 / each.min(8)));
     kernels.extend(quantising(target, seed).take(2 * each).flatten());
     kernels
 }

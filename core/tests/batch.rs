@@ -27,7 +27,7 @@ proptest! {
         swapped: bool,
     ) {
         let (tile, across, offsets): (_, _, Vec<i32>) = (8, 3, offsets);
-        let groups = Groups { first: 0, end: offsets.len() as u32 - 1, first_row: 0, rows };
+        let groups = Groups::whole(offsets.len() as u32 - 1, rows, 1);
         let (along, axis) = if swapped { (Axis::N, 1) } else { (Axis::M, 0) };
         let mut size = [across * tile; 2];
         size[axis] = groups.even()[1];

@@ -185,7 +185,7 @@ fn check_limits(plan: &Plan, pass: &Pass) {
     let Some(limits) = plan.target().limits else { return };
     assert!(pass.blocks <= limits.blocks && plan.workspace() <= limits.binding_bytes);
     let operands = match pass.task {
-        Task::Copy { from, to, .. } => vec![from, to],
+        Task::Copy { from, to, .. } | Task::Tabulate { from, to, .. } => vec![from, to],
         Task::Multiply(Tiled { product: it, .. }) => {
             [it.a, it.b, it.d].into_iter().chain(it.c).collect()
         }

@@ -59,7 +59,7 @@ fn reach(plan: &Plan, pass: &Pass) -> u64 {
     let end =
         |it: Operand| if it.slot == Slot::Workspace { it.layout.span().unwrap().end } else { 0 };
     match (plan.kernels()[pass.kernel], pass.task) {
-        (_, Task::Copy { to, .. }) => end(to),
+        (_, Task::Copy { to, .. } | Task::Tabulate { to, .. }) => end(to),
         (Kernel::Reduce(it), Task::Multiply(tiled)) => {
             tiled.partials + u64::from(4 * it.slot_elements() * tiled.partition.slots())
         }

@@ -139,6 +139,7 @@ fn covering_set(target: &Target) -> HashSet<Kernel> {
         }));
     }
     kernels.extend(digest::narrowing());
+    kernels.extend(digest::layers(target, 9));
     kernels
 }
 

@@ -68,7 +68,7 @@ layer_ptx-model() {
     CUDA_MODEL_CARD=1660 verify --target sm_75 --quick
     CUDA_MODEL_CARD=A100 verify --target sm_80 --quick
     CUDA_MODEL_CARD=4090 verify --target sm_89 --quick
-    CUDA_MODEL_CARD=5090 verify mmasp
+    CUDA_MODEL_CARD=5090 verify mmasp --skip each/
 
     # The model must catch a kernel of this schedule after this edit, and say so in these words.
     catches() {

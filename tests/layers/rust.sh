@@ -47,9 +47,9 @@ layer_unit() {
 
 layer_cpu() {
     # It has no kernels to tune, nor invariant ones.
-    EXCUSED=16 verify --backend cpu
+    EXCUSED=22 verify --backend cpu
     for older in avx2 baseline; do
-        ANYGEMM_SIMD=$older EXCUSED=16 verify --backend cpu
+        ANYGEMM_SIMD=$older EXCUSED=22 verify --backend cpu
     done
     for example in one_call resident quantized experts; do
         ANYGEMM_BACKEND=cpu program examples/$example

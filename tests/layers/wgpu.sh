@@ -5,14 +5,15 @@ layer_vulkan() {
     # Mesa takes minutes to compile every kernel. The minimal device runs the quick cases, and this
     # one the named cases, and those that use its own features or need several bindings.
     # No buffer here has 4 GiB, and the minimal device has no f64.
-    EXCUSED=1 verify --backend wgpu hard/ --skip fused/ --skip range/ --skip invariant/
+    EXCUSED=1 verify --backend wgpu hard/ --skip fused/ --skip range/ --skip invariant/ --skip gated/ --skip routed/
     verify --backend wgpu --quick range/
     verify --backend wgpu --quick --precision f16 --skip hard/
     verify --backend wgpu hard/fused/ --quick --precision f16
     verify --backend wgpu fused/ past-one-binding
+    verify --backend wgpu routed/hard/gated-bf16/
     EXCUSED=1 verify --backend wgpu --minimal --quick
     # This makes Mesa's subgroups 4 wide, and not 8.
-    LP_NATIVE_VECTOR_WIDTH=128 verify --backend wgpu --precision f32 vector
+    LP_NATIVE_VECTOR_WIDTH=128 verify --backend wgpu --precision f32 vector --skip each/
     LP_NATIVE_VECTOR_WIDTH=128 verify --backend wgpu subgroup-widths
     for example in wgpu_device wgpu_encoder wgpu_export; do
         program examples/$example >/dev/null

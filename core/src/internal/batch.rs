@@ -24,7 +24,7 @@ pub enum Batching {
 pub enum Routing {
     /// A tile has one pair. It reads that pair's route, which has this type, in the place of the offsets.
     Pairs(DType),
-    /// A pass has [sorted](super::tabulate) the pairs, and another has copied A's rows into that order.
+    /// A pass has [sorted](super::tabulate) the pairs. The kernel gathers A's rows, or reads a copy in that order.
     Sorted,
 }
 

@@ -33,7 +33,7 @@ pub trait Runner {
     /// rest of that word may become zero.
     fn write(&self, buffer: &Self::Buffer, offset: u64, data: &[u8]) -> Result<()>;
 
-    /// A [`write`](Self::write) for each run. A runner whose writes wait does so once for all.
+    /// Writes each run, and leaves the bytes between them. A runner whose writes wait does so once for all.
     fn write_runs(&self, buffer: &Self::Buffer, mut runs: Runs<'_, '_>) -> Result<()> {
         (&mut runs).try_for_each(|(offset, data)| self.write(buffer, offset, data))
     }

@@ -55,6 +55,13 @@ pub fn cases() -> Vec<Case> {
             cases.push(case("any-experts", any_experts).slow());
         }
     }
+    // Weights that are sorted along k come in no batch.
+    let lone = layer(F16, false, Some(Experts { count: 1, ..EXPERTS }));
+    let lone = with_weights(lone, "int4-g32-zeros-sorted");
+    cases.push(Case::new("routed/hard/sorted-pairs-and-k", F16, move |device| {
+        let trial = lone.trial([200, 48, 256], Fill::Integers, Slack::NONE)?;
+        trial.run_on(&device.plan(&trial.judge.problem)?)
+    }));
     cases
 }
 

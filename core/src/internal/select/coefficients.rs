@@ -10,6 +10,7 @@ macro_rules! coefficients {
             $($(#[$doc])+ pub $name: f64,)+
         }
 
+        #[allow(clippy::approx_constant, reason = "a fit may land on any value")]
         pub const MODEL: $crate::internal::select::Model = $crate::internal::select::Model {
             #[cfg(not(target_family = "wasm"))]
             names: &[$(stringify!($name)),+],

@@ -84,6 +84,18 @@ void store(Warp& warp, const Instruction& instruction, Mask mask) {
     });
 }
 
+void add_atomically(Warp& warp, const Instruction& instruction, Mask mask) {
+    uint8_t* places[LANES];
+    locate<Space::shared>(warp, instruction, instruction.operands[1], 4, mask, places);
+    for_lanes(mask, [&](int lane) {
+        uint32_t before;
+        std::memcpy(&before, places[lane], 4);
+        uint32_t after = before + warp.get<uint32_t>(instruction.operands[2], lane);
+        std::memcpy(places[lane], &after, 4);
+        warp.rows[instruction.operands[0].row].lanes[lane] = before;
+    });
+}
+
 // The settings are the count of matrices, and whether they are transposed.
 void load_matrices(Warp& warp, const Instruction& instruction, Mask mask) {
     require_all_lanes(mask);
@@ -188,6 +200,10 @@ Handler asynchronous(Opcode& op, Instruction& instruction) {
 Handler memory_handler(Opcode op, Instruction& instruction) {
     if (op.name == "prefetch" || op.name == "createpolicy") return no_effect;
     if (op.name == "cp" && op.take("async")) return asynchronous(op, instruction);
+    if (op.name == "atom") {
+        bool is_known = take_shared(op) && op.take("add") && op.take("u32") && op.has_operands(3);
+        return is_known ? understood(op, add_atomically) : nullptr;
+    }
     if (op.name == "ldmatrix") {
         size_t count = instruction.settings[0] = op.take("x4") ? 4 : op.take("x2") ? 2 : op.take("x1");
         instruction.settings[1] = op.take("trans");

@@ -109,7 +109,10 @@ impl Lowering<'_> {
         let flat = |it: Operand| Operand { layout: flattened(it.layout), ..it };
         let spread = |it: Operand| Operand { layout: broadcast(it.layout, shape), ..it };
 
-        product.a = if gathers { flat(product.a) } else { self.gather(product.a, order, &groups)? };
+        // Where k is to be put in another order, the copy that does so reads these rows, all along k.
+        let a = product.unsorted.map_or(product.a, |[whole, _]| whole);
+        product.a = if gathers { flat(a) } else { self.gather(a, order, &groups)? };
+        product.unsorted = product.unsorted.map(|[_, along_k]| [product.a, along_k]);
         let sharing = (pairs / product.a.layout.rows()) as u32;
         if gathers
             && product.a.layout.span().is_ok_and(|it| it.end - it.start > MOST_GATHERED_BYTES)
@@ -203,6 +206,9 @@ impl Lowering<'_> {
         );
         let (routes, groups) = (Some(product.extras[Slot::Routes]), Some((groups, Axis::M)));
         match product.extras.get(Slot::RouteWeights) {
+            Some(_) if self.limits_turns() && self.launch.problem.slots() > MOST_TURNS as usize => {
+                Err(Refusal::TooLarge)
+            }
             Some(&a) => {
                 let sum = Product::of_rows(Some(slots.transposed()), routes, product.d);
                 self.rows(

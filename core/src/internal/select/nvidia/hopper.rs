@@ -16,8 +16,8 @@ use crate::{Schedule, SmemLayout};
 
 /// Of a consumer thread's 240 registers, what is left for sums.
 const MOST_ACCUMULATORS: u32 = 192;
-/// A lane that gathers has a register for every twelfth row.
-const MOST_GATHERED_ROWS: u32 = 192;
+/// For more rows, a pass that copies them is faster, and the lanes that gather would spill.
+const MOST_GATHERED_ROWS: u32 = 64;
 /// More stages hide no more latency.
 const MOST_STAGES: u32 = 16;
 /// Bytes that keep memory busy. Asking for more at once only delays the first stage.
