@@ -122,6 +122,12 @@ impl Plan {
         choices.describe(&launch).map(Some)
     }
 
+    /// [`kernel`](Self::kernel), for a launch on the caller's stream and pointers. Nothing is read through them.
+    #[cfg(any(feature = "cuda", feature = "hip"))]
+    pub fn kernel_raw<S>(&self, args: &crate::RawArgs<S>) -> Result<Option<Description>> {
+        self.choices.as_ref().map(|it| it.describe(&args.launch)).transpose()
+    }
+
     /// The launch as validation sees it, with all the workspace that it can use unless it brings one.
     fn regions(&self, args: &Args<'_>, launch: &Launch<&Handle>) -> Launch<Region> {
         let region = |buffer: &Buffer| {

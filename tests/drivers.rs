@@ -179,6 +179,23 @@ fn a_plan_for_tf32_refuses_a_launch_in_true_f32() {
 
 #[test]
 #[ignore = "needs the stand-in for libcuda"]
+fn a_raw_launch_tells_its_kernel() {
+    let device = open("A100");
+    let plan = device.plan(&contiguous(Precision::F16, [2048, 128, 16384])).unwrap();
+    let kernel = |m, workspace| {
+        let problem = contiguous(Precision::F16, [m, 128, 16384]);
+        let args = RawArgs::new(std::ptr::null_mut(), &problem, 1 << 32, 2 << 32, 3 << 32);
+        plan.kernel_raw(&args.workspace(4 << 32, workspace)).map(Option::unwrap)
+    };
+    let [few, all] = [16, 2048].map(|m| kernel(m, plan.workspace()).unwrap());
+    assert_eq!(Some(&all), plan.description());
+    assert!(few.name != all.name && few.split != Split::None);
+    assert_eq!(kernel(16, 0).unwrap().split, Split::None);
+    assert!(kernel(2049, 0).is_err());
+}
+
+#[test]
+#[ignore = "needs the stand-in for libcuda"]
 fn a_recording_keeps_its_buffers_workspace_and_kernels() {
     let (device, problem) = (open("H100"), contiguous(Precision::F32, [16, 16, 4096]));
     let before = count("model_allocations");

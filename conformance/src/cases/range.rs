@@ -12,7 +12,7 @@ use super::{Case, Need};
 use crate::flavour::{Flavour, LINEAR, Scales};
 use crate::label;
 use crate::random::Fill;
-use crate::trial::{Trial, poisoned_workspace};
+use crate::trial::{Grid, Trial, poisoned_workspace};
 
 const MOST_ROWS: usize = 130;
 const ROWS: [usize; 5] = [1, 3, 17, 64, MOST_ROWS];
@@ -153,7 +153,7 @@ fn range(device: &Device, layer: Layer) -> Result<()> {
     Ok(())
 }
 
-/// The first rows have the same bits from every launch of one plan, from every kind of kernel that a
+/// Rows have the same bits from every launch of one plan, from every kind of kernel that a
 /// fresh plan may take, and in a batch or a group.
 fn invariant(device: &Device, layer: Layer) -> Result<()> {
     let (options, bounds) = (PlanOptions::new().invariant(true), layer.problem(MOST_ROWS)?);
@@ -180,6 +180,14 @@ fn invariant(device: &Device, layer: Layer) -> Result<()> {
             }
         }
     }
+    // The last rows alone, which then lie at the top of a tile.
+    let (mut last, above) = (placements(&whole, layer.problem(17)?)?[0].clone(), MOST_ROWS - 17);
+    let lower = |it: &Grid| Grid::new(17, it.shape[1], |row, col| it.at([above + row, col]));
+    last.a = lower(&whole.a);
+    last.extras.set(Slot::ScaleA, whole.extras.get(Slot::ScaleA).map(lower));
+    let found = launch(&plan, &last, plan.workspace())?;
+    ensure!(expected.ends_with(&found), "{last} has other bits than as the last of more rows");
+
     let exact = |trial: &Trial, options: &PlanOptions| {
         let plan = pollster::block_on(plan_exact(device, &trial.judge.problem, options))?;
         compare(&plan, trial, plan.workspace(), 17)
