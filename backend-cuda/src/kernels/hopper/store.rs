@@ -10,6 +10,7 @@
 use std::collections::HashMap;
 
 use anygemm_core::internal::batch::Batching;
+use anygemm_core::internal::epilogue::Gating;
 use anygemm_core::internal::index::{Axis, Int};
 use anygemm_core::internal::instruction::nvidia_accumulator_pair;
 use anygemm_core::internal::operands::Slot;
@@ -122,7 +123,12 @@ impl<'b, 'k> Store<'b, 'k> {
             |runs: &[Run<'k>]| runs.chunks(runs_per_batch).flat_map(batch).collect::<Vec<_>>();
         let is_fused = policy.types.terms().next().is_some() || policy.types.activation.is_some();
         let per_box = sums.len() / self.boxes as usize;
-        let words = match count >= MANY_SUMS && !is_one_fragment && is_fused {
+        // UP's product takes as many registers as the sums do, if it is all loaded at once.
+        let is_crowded = match policy.types.gating {
+            Some(Gating::Twice) => 2 * count > MANY_SUMS,
+            _ => count >= MANY_SUMS && !is_one_fragment && is_fused,
+        };
+        let words = match is_crowded {
             true => self.by_columns(sums, rounded),
             false => sums.chunks(per_box).flat_map(rounded).collect(),
         };

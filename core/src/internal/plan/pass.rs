@@ -259,6 +259,7 @@ impl Kernel {
         match self {
             Self::Product(policy) => Some(policy.blocks_per_unit),
             Self::Reduce(_) => Some(6),
+            Self::Tabulate(_) => Some(1),
             _ => self.kept_type().map(|it| if it.size() > 2 { 2 } else { 3 }),
         }
     }

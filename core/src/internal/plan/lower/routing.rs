@@ -109,10 +109,12 @@ impl Lowering<'_> {
         let flat = |it: Operand| Operand { layout: flattened(it.layout), ..it };
         let spread = |it: Operand| Operand { layout: broadcast(it.layout, shape), ..it };
 
-        // Where k is to be put in another order, the copy that does so reads these rows, all along k.
-        let a = product.unsorted.map_or(product.a, |[whole, _]| whole);
+        // Sorting k comes first, while A has the fewest rows and lies outside the workspace.
+        let a = match product.unsorted.take() {
+            Some([whole, along_k]) => self.copy(flat(whole), Some(along_k), false)?,
+            None => product.a,
+        };
         product.a = if gathers { flat(a) } else { self.gather(a, order, &groups)? };
-        product.unsorted = product.unsorted.map(|[_, along_k]| [product.a, along_k]);
         let sharing = (pairs / product.a.layout.rows()) as u32;
         if gathers
             && product.a.layout.span().is_ok_and(|it| it.end - it.start > MOST_GATHERED_BYTES)

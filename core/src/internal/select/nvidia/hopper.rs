@@ -156,7 +156,9 @@ fn has_registers(policy @ Policy { types, tile, .. }: &Policy, own: Specialised)
         None if types.unrounded_weights().is_some() || types.quantised.is_some() => 32,
         None => 16 * u32::from(types.lines.has(Slot::ScaleB) && !own.promotes),
     };
-    rows * tile.n / 128 + scales <= MOST_ACCUMULATORS
+    // Where the rows of a second fragment lie in UP's product.
+    let places = 4 * u32::from(types.gating == Some(Gating::Twice) && policy.wave_tile.m > 64);
+    rows * tile.n / 128 + scales + places <= MOST_ACCUMULATORS
 }
 
 /// The groups whose sums a consumer of a wide tile holds at once. Beside a split A, mins have sums too.
