@@ -1,6 +1,7 @@
 //! What selection chooses on NVIDIA targets, and what it says when it can't.
 
 use anygemm_core::internal::plan::{Kernel, Plan};
+use anygemm_core::internal::select;
 use anygemm_core::internal::target::Target;
 use anygemm_core::{
     DType, Error, Layout, PlanOptions, Precision, Problem, Schedule, Split, WeightFormat,
@@ -33,6 +34,19 @@ fn large_products_take_the_best_instruction_that_the_contract_allows() {
 fn a_long_sum_is_split_and_one_row_is_streamed() {
     assert_ne!(hopper(Precision::Bf16, [128, 128, 100_000]).description().split, Split::None);
     assert_eq!(hopper(Precision::F32, [1, 8192, 4096]).description().schedule, Schedule::Vector);
+}
+
+/// Each round of other blocks would wait for its only tile of k, however fast the memory.
+#[test]
+fn many_short_sums_take_a_persistent_kernel() {
+    let mut h200 = Target::named("sm_90a").unwrap();
+    h200.peaks.memory_gb_per_s = 4800;
+    let stack = |it: Layout| it.batched(32, (it.rows() * it.cols()) as i64);
+    let [a, b, d] = [[4, 128], [8192, 128], [4, 8192]]
+        .map(|[rows, cols]| stack(Layout::row_major(DType::Bf16, rows, cols)));
+    let problem = Problem::new(a, b.transposed(), d).unwrap();
+    let best = select::best(&h200, &problem, &PlanOptions::new()).unwrap();
+    assert!(best.policy.is_persistent(), "{}", best.policy.name());
 }
 
 #[test]
@@ -71,7 +85,7 @@ fn a_refusal_says_why() {
 
 #[test]
 fn the_kernels_of_an_amd_target_have_the_same_names_in_every_layout() {
-    use anygemm_core::internal::{select, target::Gfx};
+    use anygemm_core::internal::target::Gfx;
     for (gfx, &precision) in
         Gfx::NAMED.into_iter().flat_map(|gfx| Precision::ALL.iter().map(move |it| (gfx, it)))
     {

@@ -109,6 +109,8 @@ crate::internal::select::coefficients::coefficients! {
     tiled_latency = 643.0,
     /// The same for an asynchronous copy. The stages in flight share them.
     copy_latency = 1100.0,
+    /// The cycles for which each later round of such blocks waits for its first stage.
+    round_cycles = 900.0,
     /// What either grows by if the data isn't in the L2 cache.
     tiled_miss_latency = 150.0,
     /// From a step's start to that of its last copy, over the time of its instructions.

@@ -46,7 +46,8 @@ pub(super) fn microseconds(job: &Job<'_>, blocks: u32) -> f64 {
     // A scheduler that has one wave has nothing to issue while that waits.
     let waves = per_unit.min(policy.blocks_per_unit.into()) * f64::from(policy.threads / 32);
     let busy = busy * (1.0 + when(waves <= SCHEDULERS, fit.lone_wave));
-    let waiting = rounds * (steps * alone(job, step, blocks * steps) + epilogue);
+    let filling = when(policy.schedule == Schedule::Multistage, (rounds - 1.0) * fit.round_cycles);
+    let waiting = filling + rounds * (steps * alone(job, step, blocks * steps) + epilogue);
     let fetching = blocks / job.units() * steps * lines(job) * fit.tiled_line_cycles;
     // Four lanes' stores leave sectors half written if they are short, or if rows start inside one.
     let pitch = (tiled.product.d.layout.row_stride() as u32).wrapping_mul(policy.types.d.size());
