@@ -181,10 +181,9 @@ fn invariant(device: &Device, layer: Layer) -> Result<()> {
         }
     }
     // The last rows alone, which then lie at the top of a tile.
-    let (mut last, above) = (placements(&whole, layer.problem(17)?)?[0].clone(), MOST_ROWS - 17);
-    let lower = |it: &Grid| Grid::new(17, it.shape[1], |row, col| it.at([above + row, col]));
-    last.a = lower(&whole.a);
-    last.extras.set(Slot::ScaleA, whole.extras.get(Slot::ScaleA).map(lower));
+    let mut last = placements(&whole, layer.problem(17)?)?[0].clone();
+    last.a = lower_rows(&whole.a);
+    last.extras.set(Slot::ScaleA, whole.extras.get(Slot::ScaleA).map(lower_rows));
     let found = launch(&plan, &last, plan.workspace())?;
     ensure!(expected.ends_with(&found), "{last} has other bits than as the last of more rows");
 
@@ -211,6 +210,10 @@ fn invariant(device: &Device, layer: Layer) -> Result<()> {
         });
     exact(&batch?, &options)?;
     exact(&groups?.with_offsets(&[0, 17, 18, 51]), &options)
+}
+
+fn lower_rows(all: &Grid) -> Grid {
+    Grid::new(17, all.shape[1], |row, col| all.at([MOST_ROWS - 17 + row, col]))
 }
 
 /// A k that is cut into pieces on a device with bindings.
