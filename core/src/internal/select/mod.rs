@@ -297,11 +297,23 @@ pub fn best(target: &Target, problem: &Problem, options: &PlanOptions) -> Result
     });
     match ranked.swap_remove(preferred.unwrap_or(0)) {
         (choice, Ok(_)) => Ok(choice),
-        (choice, Err(reason)) => Err(Error::Unsupported(format!(
-            "{} can't serve this problem: {reason}",
-            choice.policy.name()
-        ))),
+        (choice, Err(reason)) => last_resort(target, problem, options)?.ok_or_else(|| {
+            let name = choice.policy.name();
+            Error::Unsupported(format!("{name} can't serve this problem: {reason}"))
+        }),
     }
+}
+
+/// Kernels are specialised for B's layout, and experts are never copied. So only the general one may take an UP in another.
+fn last_resort(
+    target: &Target,
+    problem: &Problem,
+    options: &PlanOptions,
+) -> Result<Option<Choice>> {
+    let is_free = !options.names_kernel() && options.split.is_none() && options.swapped.is_none();
+    let serves = |it: &Choice| score::score(target, &Launch::ideal(problem), options, it).is_ok();
+    let general = general_for(target, problem, options)?;
+    Ok(general.filter(|it| is_free && problem.routes().is_some() && serves(it)))
 }
 
 /// A choice, with its microseconds or the reason for its refusal.
