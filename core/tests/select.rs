@@ -50,6 +50,22 @@ fn many_short_sums_take_a_persistent_kernel() {
 }
 
 #[test]
+fn a_table_of_groups_gives_way_to_the_copy_of_a() {
+    let [a, d] = [256, 512].map(|cols| Layout::row_major(DType::Bf16, 8192, cols));
+    let b = Layout::col_major(DType::Bf16, 256, 512).batched(128, 256 * 512);
+    let problem = Problem::grouped(a.with_offset(1), b, d, Layout::row_major(DType::I32, 1, 129));
+    let options = PlanOptions::new().schedule(Schedule::Cooperative).split(Split::None);
+    let workspace = |most| {
+        plan("sm_90a", *problem.as_ref().unwrap(), options.clone().max_workspace(most))
+            .unwrap()
+            .workspace()
+    };
+    let copy = 8192 * 256 * 2;
+    assert!(workspace(2 * copy) > copy);
+    assert_eq!(workspace(copy), copy);
+}
+
+#[test]
 fn with_no_workspace_misaligned_inputs_are_read_where_they_are() {
     let problem = Problem::contiguous(Precision::F16, 2047, 2049, 2045).unwrap();
     let plan = plan("sm_90a", problem, PlanOptions::new().max_workspace(0)).unwrap();

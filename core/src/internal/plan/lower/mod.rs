@@ -125,13 +125,30 @@ impl<'a> Lowering<'a> {
         (self.planned, self.kernels) = (true, kernels.into());
     }
 
-    fn multiply(
+    fn multiply(&mut self, product: Product, policy: Policy, place: Place) -> Result<(), Refusal> {
+        if product.groups.is_none() {
+            return self.multiply_found(product, policy, place);
+        }
+        let (before, mut found) = ((self.used, self.workspace, self.passes.len()), product);
+        self.find_groups(&mut found, &policy)?;
+        match self.multiply_found(found, policy, place) {
+            // A table of groups only saves time, so it gives way to what the kernel needs.
+            Err(Refusal::Workspace { .. }) if self.may_walk(&product) => {
+                (self.used, self.workspace) = (before.0, before.1);
+                self.passes.truncate(before.2);
+                self.multiply_found(product, policy, place)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The passes of a product whose kernel has what it finds any groups by.
+    fn multiply_found(
         &mut self,
         mut product: Product,
         policy: Policy,
         place: Place,
     ) -> Result<(), Refusal> {
-        self.find_groups(&mut product, &policy)?;
         product.c.iter().try_for_each(|c| self.check_output(c, policy.c))?;
         self.check_output(&product.d, policy.d)?;
         for along in [Axis::M, Axis::N] {

@@ -42,9 +42,9 @@ impl Lowering<'_> {
             }
             None if self.steps_to_a_tile(product, policy, &groups) <= MOST_WALKED => Ok(()),
             // Without room for the table, each block walks along the offsets.
-            None => self.tabulate(product, tile_rows).or_else(|refusal| {
-                if self.limits_turns() && groups.end > MOST_TURNS { Err(refusal) } else { Ok(()) }
-            }),
+            None => self
+                .tabulate(product, tile_rows)
+                .or_else(|refusal| if self.may_walk(product) { Ok(()) } else { Err(refusal) }),
         }
     }
 
@@ -60,6 +60,13 @@ impl Lowering<'_> {
         groups
             .end
             .min(((u64::from(workers) / each) as u32 + 1).saturating_mul(groups.end.div_ceil(busy)))
+    }
+
+    /// Whether blocks can find the product's groups without a table.
+    pub(super) fn may_walk(&self, product: &Product) -> bool {
+        let is_short =
+            |(groups, _): (Groups<u32>, _)| !self.limits_turns() || groups.end <= MOST_TURNS;
+        product.routing.is_none() && product.groups.is_some_and(is_short)
     }
 
     fn limits_turns(&self) -> bool {
