@@ -184,6 +184,8 @@ def test_bad_calls_raise_typed_errors(kind, ints):
         (anygemm.InvalidArgumentError, "split is", (a, b), {"split": 0}),
     ]
     if kind.is_mutable:
+        cases.append((anygemm.UnsupportedError, "A and B can't be i64", (a.astype("i8"), b.astype("i8")), {}))
+        cases.append((anygemm.UnsupportedError, "an A of f16, bf16 or f32, not f64", (a.astype("f8"), weights), {}))
         cases.append((anygemm.ShapeError, r"out is \(5, 8\)", (a, b, ints(5, 8)), {}))
         cases.append((anygemm.InvalidArgumentError, "but out is", (a, b, ints(4, 5, 8)), {"out_type": "f16"}))
     for error, said, arrays, keywords in cases:

@@ -128,7 +128,8 @@ impl Problem {
         let integers = "an i8 product with an i32 output is computed in integers";
         let sparse = self.b().format().and_then(|format| format.sparse_type());
         let quantised = types.weights.is_some() && sparse.is_none();
-        for (slot, matrix) in self.matrices() {
+        // This moves D from first to last, as its type often only follows from that of an input.
+        for (slot, matrix) in self.matrices().skip(1).chain(self.matrices().take(1)) {
             let dtype = matrix.dtype();
             let reason = match slot.like() {
                 Slot::B if in_integers && slot == Slot::Up => {
@@ -146,11 +147,11 @@ impl Problem {
                 Slot::RouteWeights if self.d().dtype() == DType::I32 => {
                     "a weighted sum can't be i32: use another output type".into()
                 }
+                Slot::A | Slot::B if matrix.holds_indices() => {
+                    format!("A and B can't be {dtype}: integer inputs are i8")
+                }
                 _ if dtype == DType::I64 && slot != Slot::Offsets => {
                     format!("{slot} can't be i64: only indices can")
-                }
-                Slot::A | Slot::B if dtype == DType::I32 => {
-                    "A and B can't be i32: integer inputs are i8".into()
                 }
                 Slot::A if sparse.is_some_and(|sparse| sparse != dtype) => {
                     format!("A is {dtype}, but sparse weights take an A of their own type")
