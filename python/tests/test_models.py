@@ -177,7 +177,7 @@ def test_quantize_in_place(device, model_type):
 
 def test_quantize_changes_nothing_if_a_layer_cannot_take_its_format():
     model = tiny("llama", hidden_size=256)
-    with pytest.raises(anygemm.Error, match=r"layers\.0\.mlp\.down_proj"):
+    with pytest.raises(anygemm.Error, match=r"layers\.0\.mlp\.down_proj can't take q4_k.* multiple of 256"):
         agt.quantize(model, "q4_k")
     assert count(model, agt.Linear) == 0
     agt.quantize(model, lambda name: None if "down" in name else "q4_k")

@@ -78,7 +78,7 @@ def _check(name: str, module: nn.Module, format: str) -> None:
             if isinstance(module, nn.Embedding):
                 anygemm.lookup(torch.zeros(1, dtype=torch.int32, device="cpu"), trial, backend="cpu")
         except anygemm.Error as error:
-            raise type(error)(f"{name}: {error}") from None
+            raise type(error)(f"{name} can't take {format}, tried on one column: {error}") from None
 
 
 def _counterpart(module: Any, weights: list[Weights]) -> nn.Module:
