@@ -6,6 +6,7 @@ use anygemm::{Backend, Device, Error};
 use anygemm_cuda::Cuda;
 use cudarc::driver::sys::CUcontext;
 use cudarc::driver::{CudaContext, DriverError, result};
+use pyo3::Python;
 
 use crate::dlpack::Place;
 use crate::errors::{Result, invalid, unsupported};
@@ -61,9 +62,9 @@ fn beside_framework(ordinal: usize) -> anygemm::Result<Device> {
 }
 
 /// The queue of a card, for a framework that doesn't lend its own.
-pub fn own_stream(wanted: Wanted) -> Result<usize> {
-    let _kept = KeptContext::around(wanted);
-    match open(wanted)?.cuda_stream() {
+pub fn own_stream(py: Python<'_>, wanted: Wanted) -> Result<usize> {
+    let _kept = KeptContext::around(py, wanted);
+    match py.detach(|| open(wanted))?.cuda_stream() {
         Some(stream) => Ok(stream.cu_stream() as usize),
         None => unsupported("on ROCm, only PyTorch's and CuPy's arrays can be used"),
     }
@@ -74,12 +75,13 @@ pub fn own_stream(wanted: Wanted) -> Result<usize> {
 pub struct KeptContext(Option<CUcontext>);
 
 impl KeptContext {
-    pub fn around(wanted: Wanted) -> Self {
+    pub fn around(py: Python<'_>, wanted: Wanted) -> Self {
         static HAS_DRIVER: OnceLock<bool> = OnceLock::new();
         // A process that has started the driver can't use it in its forks, so other backends leave it alone.
         if let Wanted::ForHost(None | Some(Backend::Cuda)) | Wanted::Card(Backend::Cuda, _) = wanted
+            && HAS_DRIVER.get().is_none()
         {
-            HAS_DRIVER.get_or_init(|| Cuda::count().is_ok());
+            py.detach(|| HAS_DRIVER.get_or_init(|| Cuda::count().is_ok()));
         }
         Self(HAS_DRIVER.get().filter(|&&has| has).and_then(|_| current_context()))
     }

@@ -76,7 +76,7 @@ impl<'py> Framework<'py> {
             (None, Place::Card(_, ordinal)) if self.is_open => {
                 Ok(self.adapter.call_method1(intern!(py, "stream"), (ordinal,))?.extract()?)
             }
-            _ => py.detach(|| devices::own_stream(Wanted::at(place, None)?)),
+            _ => devices::own_stream(py, Wanted::at(place, None)?),
         }
     }
 

@@ -111,7 +111,7 @@ pub fn lookup<'py>(
 #[pyo3(signature = (backend = None))]
 pub fn device(py: Python<'_>, backend: Option<&str>) -> Result<String> {
     let wanted = Wanted::ForHost(backend.map(str::parse).transpose()?);
-    let _kept = KeptContext::around(wanted);
+    let _kept = KeptContext::around(py, wanted);
     py.detach(|| Ok(devices::open(wanted)?.to_string()))
 }
 
@@ -132,7 +132,7 @@ fn run<'py>(
     let (place, mut arrays) =
         (operands.borrowed[Slot::A].place, operands.borrowed.map(|it| it.array.clone()));
     let device = Wanted::at(place, backend)?;
-    let _kept = KeptContext::around(device);
+    let _kept = KeptContext::around(py, device);
 
     let of_out = arrays.get(Slot::D).and_then(|it| it.stored.dtype());
     if let Some((wanted, own)) = options.out_type.zip(of_out).filter(|it| it.0 != it.1) {

@@ -44,6 +44,22 @@ def test_pytorch_lends_its_stream_and_its_allocator():
         assert (d == 3).all()
 
 
+@pytest.mark.arrays("torch-cuda")
+def test_a_capture_survives_the_eviction_of_a_plan_and_its_kernel():
+    import torch
+
+    a, graph = torch.ones(40, 40, device="cuda"), torch.cuda.CUDAGraph()
+    anygemm.matmul(a, a, activation="squared-relu")
+    host = np.ones((1024, 2), "f4")
+    for rows in range(1023):
+        anygemm.matmul(host[:rows], host[:2], backend="cpu")
+    with torch.cuda.graph(graph):
+        d = anygemm.matmul(a, a, activation="relu")
+    a.fill_(2)
+    graph.replay()
+    assert (d == 160).all()
+
+
 @pytest.mark.arrays("cupy-cuda")
 def test_cupy_lends_its_stream_and_its_allocator():
     import cupy
