@@ -5,7 +5,7 @@
 #[path = "../../tests/digest/mod.rs"]
 mod digest;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -232,22 +232,44 @@ fn run(tool: &str, arguments: &[&str]) -> Result<String, String> {
     if output.status.success() { Ok(text) } else { Err(text) }
 }
 
-fn check(chip: &str, kernel: &Kernel, source: &str) -> Result<(), String> {
+/// The directives before a kernel's entry without their comments, and what follows the entry's name.
+fn split(source: &str) -> (String, &str) {
+    let (head, entry) = source.split_once(".visible .entry ").unwrap();
+    let lines = head.lines().map(|line| line.split("//").next().unwrap());
+    (
+        lines.filter(|it| !it.is_empty()).collect::<Vec<_>>().join("\n"),
+        &entry[entry.find('(').unwrap()..],
+    )
+}
+
+/// Checks kernels that have the same directives as one module, since nvdisasm takes longer to start than ptxas to assemble one.
+fn check(chip: &str, kernels: &[(Kernel, String)]) -> Result<(), String> {
     let folder = tempfile::tempdir().unwrap();
     let [ptx, cubin] =
         ["k.ptx", "k.cubin"].map(|name| folder.path().join(name).display().to_string());
-    std::fs::write(&ptx, source).unwrap();
+    let mut module = split(&kernels[0].1).0;
+    for (nth, (_, source)) in kernels.iter().enumerate() {
+        module += &format!("\n.visible .entry kernel{nth}{}", split(source).1);
+    }
+    std::fs::write(&ptx, module).unwrap();
     let report = run("ptxas", &["-v", "-arch", chip, &ptx, "-o", &cubin])?;
     // ptxas reports a serialised `wgmma` or an ignored `setmaxnreg` as a performance loss.
-    let clean = report.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
-    if !clean || report.contains("Performance Loss") || report.contains("warning") {
+    let clean = report.matches(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
+    if clean.count() != kernels.len()
+        || report.contains("Performance Loss")
+        || report.contains("warning")
+    {
         return Err(report);
     }
-    let code = run("nvdisasm", &["-c", "-ndf", &cubin])?;
-    match intended(kernel).into_iter().find(|opcode| !code.contains(opcode)) {
-        Some(opcode) => Err(format!("it has no {opcode}")),
-        None => Ok(()),
+    let sections = run("nvdisasm", &["-c", "-ndf", &cubin])?;
+    for (nth, (kernel, _)) in kernels.iter().enumerate() {
+        let label = format!(".text.kernel{nth}:");
+        let code = sections.split(".section").find(|it| it.contains(&label)).unwrap();
+        if let Some(opcode) = intended(kernel).into_iter().find(|opcode| !code.contains(opcode)) {
+            return Err(format!("it has no {opcode}"));
+        }
     }
+    Ok(())
 }
 
 /// The target that a chip takes: `sm_86` is compute capability 8.6.
@@ -260,6 +282,7 @@ fn target_of(chip: &str) -> Target {
 }
 
 fn assemble(chip: &str) {
+    const MODULE_KERNELS: usize = 24;
     let target = target_of(chip);
     let (mut kernels, mut failures) = (covering_set(&target), 0);
     if chip == "sm_89" {
@@ -269,10 +292,16 @@ fn assemble(chip: &str) {
         };
         kernels.retain(|kernel| matches!(kernel, Kernel::Product(policy) if adds(policy.types)));
     }
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
     for kernel in &kernels {
         let source = anygemm_cuda::emit(&target, kernel).unwrap();
-        if let Err(report) = check(chip, kernel, &source) {
-            let header = source.split("\n\n").next().unwrap();
+        alike.entry(split(&source).0).or_default().push((*kernel, source));
+    }
+    let modules = alike.values().flat_map(|it| it.chunks(MODULE_KERNELS));
+    // Each kernel of a module that fails is checked alone, to name the culprit.
+    for alone in modules.filter(|it| check(chip, it).is_err()).flat_map(|it| it.chunks(1)) {
+        if let Err(report) = check(chip, alone) {
+            let header = alone[0].1.split("\n\n").next().unwrap();
             eprintln!("{header}\n{}\n", report.lines().take(8).collect::<Vec<_>>().join("\n"));
             failures += 1;
         }
