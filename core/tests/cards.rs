@@ -113,8 +113,12 @@ fn teams_hand_over_their_sums_in_places_of_their_own_within_the_stages() {
 
 #[test]
 fn each_block_of_staged_codes_is_read_without_a_bank_conflict() {
-    for columns in [32, 64, 128, 256] {
-        let chunk = StagedChunk { packing: Packing::of(WeightFormat::Q4_K), columns };
+    for (columns, sides) in [32, 64, 128, 256].into_iter().flat_map(|it| [(it, 1), (it, 2)]) {
+        let chunk = StagedChunk { packing: Packing::of(WeightFormat::Q4_K), columns, sides };
+        // A sector of B or of UP has two neighbouring columns of that side, and lands whole.
+        for first in (0..columns).filter(|it| it / sides % 2 == 0) {
+            assert_eq!(chunk.vector(first) ^ chunk.vector(first + sides), VECTOR_BYTES);
+        }
         let line: HashSet<_> = (0..columns).map(|it| chunk.vector(it)).collect();
         assert_eq!(line, (0..columns).map(|it| it * VECTOR_BYTES).collect());
         for first in (0..columns).step_by(WAVE_COLUMNS as usize) {

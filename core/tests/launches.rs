@@ -115,6 +115,20 @@ fn a_gated_plan_whose_b_is_larger_than_a_binding_takes_fewer_columns() {
 }
 
 #[test]
+fn a_large_gated_product_keeps_up_in_registers_however_b_lies() {
+    let (a, d) =
+        (Layout::row_major(DType::F16, 2048, 4096), Layout::row_major(DType::F16, 2048, 14_336));
+    let dense = [Layout::row_major, Layout::col_major].map(|of| of(DType::F16, 4096, 14_336));
+    for b in dense.into_iter().chain([Layout::weights(WeightFormat::Q4_K, 4096, 14_336)]) {
+        let problem = Problem::new(a, b, d).unwrap().with_up(b).unwrap();
+        for target in ["wgsl", "sm_75", "sm_80", "sm_90a", "gfx942"] {
+            let name = plan(target, &problem).kernels()[0].entry_name();
+            assert!(!name.contains("twice"), "{target} takes {name} for {b:?}");
+        }
+    }
+}
+
+#[test]
 fn no_product_in_integers_is_gated() {
     let [a, d] = [DType::I8, DType::I32].map(|it| Layout::row_major(it, 64, 64));
     let sparse = Layout::weights(WeightFormat::sparse(DType::I8).unwrap(), 64, 64);

@@ -19,6 +19,11 @@ pub(crate) fn stores_halves(code: &Code, dtype: DType, access: Access, aliasing:
         && access.vector_bytes.is_none()
 }
 
+/// An element of a binding's array, or its last.
+fn clamped(name: &str, index: impl std::fmt::Display) -> String {
+    format!("{name}[min({index}, arrayLength(&{name}) - 1u)]")
+}
+
 /// What a binding is an array of.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Array {
@@ -57,7 +62,6 @@ impl<'a> Memory<'a> {
             aliasing: self.aliasing,
             batched,
             host: None,
-            twin: None,
         }
     }
 
@@ -93,32 +97,12 @@ pub(crate) struct Global<'a> {
     batched: bool,
     /// If it has no binding of its own: the one that it lies behind, and the words in an item of that.
     host: Option<(Binding, u32)>,
-    /// If a thread reads either this or UP's counterpart: the other's binding, and a word that is 1 for that.
-    twin: Option<(Binding, Index<'a>)>,
 }
 
 impl<'a> Global<'a> {
     /// The same matrix of words, without a binding of its own.
     pub fn behind(self, host: &Self) -> Self {
         Self { host: Some((host.binding, host.pack())), ..self }
-    }
-
-    /// This matrix in threads whose `side` is 0, and else its `twin`.
-    pub fn or(self, twin: &Self, side: Index<'a>) -> Self {
-        Self { twin: Some((twin.binding, side)), ..self }
-    }
-
-    /// Declares the function through which such threads load.
-    pub fn declare_either(&self, twin: &Self) {
-        let (name, other, item) = (self.name(), twin.name(), raw_type(self.item_bytes()));
-        wgsl!(
-            self.code,
-            "
-            fn load_{name}_or_{other}(side: u32, i: u32) -> {item} {{
-                if side == 0u {{ return load_{name}(i); }}
-                return load_{other}(i);
-            }}"
-        );
     }
 
     /// An element of i32 or i64, as 32 bits.
@@ -151,9 +135,7 @@ impl<'a> Global<'a> {
     }
 
     pub fn field(&self, name: &str) -> Index<'a> {
-        let of = |binding: Binding| parameter(self.code, &format!("{}.{name}", binding.name()));
-        let own = of(self.binding);
-        self.twin.map_or(own, |(twin, side)| side.if_below(side.constant(1), own, of(twin)))
+        parameter(self.code, &format!("{}.{name}", self.name()))
     }
 
     /// Where element (0, 0) of the block's product lies.
@@ -205,18 +187,12 @@ impl<'a> Global<'a> {
 
     /// The array's element at `index`, or its last.
     fn clamped(&self, index: impl std::fmt::Display) -> String {
-        let name = self.name();
-        let element = format!("{name}[min({index}, arrayLength(&{name}) - 1u)]");
+        let element = clamped(self.name(), index);
         if self.array() == Array::SharedWords { format!("atomicLoad(&{element})") } else { element }
     }
 
     pub fn load(&self, item: Index<'a>) -> String {
-        match self.twin {
-            Some((twin, side)) => {
-                format!("load_{}_or_{}({side}, {item})", self.name(), twin.name())
-            }
-            None => format!("load_{}({item})", self.name()),
-        }
+        format!("load_{}({item})", self.name())
     }
 
     /// Declares `load_<name>`. For an index outside the binding, it gives some other item.
@@ -227,7 +203,10 @@ impl<'a> Global<'a> {
             (Aliasing::Any, _, home) => format!("word_{home}({}, {index})", self.field("binding")),
             (_, None, _) => self.clamped(index),
             (_, _, home) if words == 1 => format!("load_{home}({index})"),
-            (_, _, home) => format!("load_{home}({index} / {words}u)[{index} % {words}u]"),
+            // One word is read. Picking it from a loaded vector would wait for that load.
+            (_, _, home) => {
+                format!("{}[{index} % {words}u]", clamped(home, format!("{index} / {words}u")))
+            }
         };
         let item = match (self.array(), size) {
             (Array::Vectors, _) | (_, 4) => word("i"),

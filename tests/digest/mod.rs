@@ -78,8 +78,9 @@ pub fn layers(target: &Target, step: usize) -> Vec<Kernel> {
             ),
         ]
     });
+    let across = Problem::new(a(rows), a(size), a(rows)).and_then(gated);
     let mut kernels = Vec::new();
-    for (nth, problem) in problems.map(Result::unwrap).enumerate() {
+    for (nth, problem) in problems.chain([across]).map(Result::unwrap).enumerate() {
         let policies = select::kernels(target, &problem).unwrap();
         for policy in policies.iter().skip(nth % step).step_by(step) {
             let options = PlanOptions::new().kernel(policy.name()).split(Split::None);

@@ -11,8 +11,8 @@ need_gguf() {
 # Puts a Python that has `transformers` first on the path. PyPI's torch would bring gigabytes of CUDA.
 need_transformers() {
     local prefix=${ANYGEMM_TRANSFORMERS_DIR:-$tools/transformers}
-    [[ -x $prefix/bin/transformers ]] || micromamba create --quiet --yes --prefix "$prefix" \
-        --channel conda-forge python=3.12 'pytorch=*=cpu_generic*' transformers || return
+    [[ -x $prefix/bin/transformers ]] || conda_install "$prefix" \
+        python=3.12 'pytorch=*=cpu_generic*' transformers || return
     PATH=$prefix/bin:$PATH
 }
 
@@ -47,9 +47,9 @@ layer_unit() {
 
 layer_cpu() {
     # It has no kernels to tune, nor invariant ones.
-    EXCUSED=22 verify --backend cpu
+    EXCUSED=30 verify --backend cpu
     for older in avx2 baseline; do
-        ANYGEMM_SIMD=$older EXCUSED=22 verify --backend cpu
+        ANYGEMM_SIMD=$older EXCUSED=30 verify --backend cpu
     done
     for example in one_call resident quantized experts; do
         ANYGEMM_BACKEND=cpu program examples/$example

@@ -7,6 +7,7 @@ use anygemm_core::internal::epilogue::Term;
 use anygemm_core::internal::index::Axis;
 use anygemm_core::internal::operands::{Slot, Slots};
 use anygemm_core::internal::policy::{Access, Policy};
+use anygemm_core::internal::share::within_side;
 use anygemm_core::internal::types::Types;
 
 use super::job::Work;
@@ -44,7 +45,7 @@ pub fn paired<'k>(types: &Types, granule: u32, sums: Vec<Run<'k>>) -> Vec<Run<'k
             run.places().filter(|at| (at[axis] / granule).is_multiple_of(2)).collect();
         let both = |&at: &[u32; 2]| [values[&at], values[&moved(at, at[axis] + granule)]];
         let first = own.first()?[axis];
-        let at = moved(run.at, first / (2 * granule) * granule + first % granule);
+        let at = moved(run.at, within_side(first, 2, granule));
         Some(Run { at, values: own.iter().flat_map(both).collect() })
     };
     sums.iter().filter_map(pair).collect()
@@ -194,7 +195,7 @@ pub fn map<'k>(
     runs.iter().map(each).collect()
 }
 
-/// The same as [`finish`], where any sums of UP alternate with B's. It stores them straight from registers.
+/// The same as [`finish`], where any sums of UP alternate with B's by [granules](Policy::granule). It stores them straight from registers.
 pub fn finish_directly<'k>(
     policy: &Policy,
     work: &Work<'k>,
@@ -202,8 +203,9 @@ pub fn finish_directly<'k>(
     in_tile: [Value<'k>; 2],
     sums: Vec<Run<'k>>,
 ) {
-    let (in_tile, sums) =
-        ([0, 1].map(|it| in_tile[it] / policy.types.sides(it)), paired(&policy.types, 1, sums));
+    let (types, granule) = (&policy.types, policy.granule());
+    let in_tile = [0, 1].map(|it| within_side(in_tile[it], types.sides(it), granule));
+    let sums = paired(types, granule, sums);
     finish(work, site, in_tile, &sums, |first| {
         Epilogue { first, c: policy.c }.store(&sums, policy.d)
     });

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anygemm_core::internal::batch::{Batching, GroupWalk, Groups, Routing, divide};
 use anygemm_core::internal::index::{Axis, Int};
+use anygemm_core::internal::share::within_side;
 use anygemm_core::internal::tabulate::ENTRY_WORDS;
 
 use super::global::Matrix;
@@ -36,9 +37,14 @@ impl<'k> Site<'k> {
 
     /// The place of a row of a tile of A, which is operand 0, or of B. Beside UP, the odd rows are UP's.
     pub fn at_row(&self, operand: usize, row: Value<'k>) -> Self {
+        self.in_granules(operand, row, 1)
+    }
+
+    /// The same, where each side has a `granule` of rows in turn.
+    pub fn in_granules(&self, operand: usize, row: Value<'k>, granule: u32) -> Self {
         let (sides, mut site) = (self.job.types.sides(operand), *self);
-        site.origin[operand] = site.origin[operand] + row / sides;
-        Self { job: site.job.of_side(row % sides), ..site }
+        site.origin[operand] = site.origin[operand] + within_side(row, sides, granule);
+        Self { job: site.job.of_side(row / granule % sides), ..site }
     }
 
     /// Gives the address of each of these `places` from here in a matrix that has D's rows, and whether it is inside.

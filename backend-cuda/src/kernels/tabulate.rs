@@ -93,8 +93,10 @@ impl<'k> Threads for Block<'k> {
         before.get()
     }
 
-    fn read(&self, at: [Value<'k>; 2]) -> Value<'k> {
-        self.from.index(at, self.dtype, self.ptx.always())
+    fn read(&self, [row, col]: [Value<'k>; 2]) -> Value<'k> {
+        // The column comes first, as a thread's loads share it.
+        let zero = self.ptx.u32(0);
+        self.from.from([zero, col]).index([row, zero], self.dtype, self.ptx.always())
     }
 
     fn write(&self, word: Value<'k>, value: Value<'k>) {

@@ -45,7 +45,13 @@ pub fn kernel<'k>(ptx: &'k Ptx, policy: &Policy) {
                 }
                 None => {
                     let b = job.input(1, policy.b).from([col, k]);
-                    Box::new(Patch::load(b, policy.b, types.b, first_k, [cols / sides, depth]))
+                    Box::new(Patch::load(
+                        b,
+                        policy.access_of_side(1),
+                        types.b,
+                        first_k,
+                        [cols / sides, depth],
+                    ))
                 }
             }
         };

@@ -97,8 +97,17 @@ impl Trial {
 
     /// With these weights for B. They are `count` columns.
     pub fn with_weights(self, weights: Columns, count: usize) -> Self {
-        let b = Grid::new(self.judge.problem.k(), count, |row, col| weights.value(row, col));
-        Self { b, weights: self.weights.with(Slot::B, weights), ..self }
+        self.with_weights_in(Slot::B, weights, count)
+    }
+
+    /// The same for B or UP.
+    pub fn with_weights_in(mut self, slot: Slot, weights: Columns, count: usize) -> Self {
+        self.set(
+            slot,
+            Grid::new(self.judge.problem.k(), count, |row, col| weights.value(row, col)),
+        );
+        self.weights.set(slot, Some(weights));
+        self
     }
 
     pub fn with_offsets(self, offsets: &[i32]) -> Self {

@@ -38,6 +38,15 @@ impl Access {
         Self { vector_bytes: None, ragged: true, ..self }
     }
 
+    /// Vectors of half the length, or elements if those would be less than a word.
+    pub(crate) fn halved(self) -> Self {
+        const WORD_BYTES: u32 = 4;
+        match self.vector_bytes.map(|bytes| bytes / 2) {
+            Some(bytes @ WORD_BYTES..) => Self { vector_bytes: Some(bytes), ..self },
+            _ => self.by_elements(),
+        }
+    }
+
     pub const fn packed(self, depth: u32) -> Self {
         Self { packed_depth: Some(depth), ..self }
     }

@@ -214,19 +214,24 @@ impl Policy {
         Self { types, smem, c: Access::elements(along), d: Access::elements(along), ..self }
     }
 
-    /// The same for a fused gate, where a thread's neighbouring sums are B's and UP's. A run then has half as many
-    /// elements of D. No vector of B may run across its columns, which alternate with UP's.
-    pub(crate) fn with_neighbours_paired(self) -> Option<Self> {
-        const WORD_BYTES: u32 = 4;
-        let halved = |access: Access| match access.vector_bytes.map(|bytes| bytes / 2) {
-            Some(bytes @ WORD_BYTES..) => Access { vector_bytes: Some(bytes), ..access },
-            _ => access.by_elements(),
-        };
-        let input = self.input(self.types.gate()? as usize);
-        let is_apart = input.packing.is_some() || input.load()[0] == 1;
-        let d = halved(self.d);
-        let c = if d.vector_bytes.is_some() { halved(self.c) } else { self.c.by_elements() };
-        is_apart.then_some(Self { c, d, ..self })
+    /// The same for a fused gate, whose accesses to C and D are half as long. Where a thread's neighbouring sums are
+    /// B's and UP's, a run has no more elements of D. With [granules](Self::granule) it has, but is stored alike.
+    pub(crate) fn with_neighbours_paired(self) -> Self {
+        let d = self.d.halved();
+        let c = if d.vector_bytes.is_some() { self.c.halved() } else { self.c.by_elements() };
+        Self { c, d, ..self }
+    }
+
+    /// How a thread reads one matrix of an operand. Where B's columns alternate with UP's, a load that runs across
+    /// them is half a vector of each.
+    pub fn access_of_side(&self, operand: usize) -> Access {
+        let input = self.input(operand);
+        if self.loads_across_sides(operand) { input.access.halved() } else { input.access }
+    }
+
+    /// Whether the operand is B beside UP, and its vectors run across its columns.
+    pub fn loads_across_sides(&self, operand: usize) -> bool {
+        self.types.sides(operand) > 1 && self.input(operand).load()[0] > 1
     }
 
     /// The same kernel for the last launch of a product that [gates apart](Types::gates_apart).

@@ -7,7 +7,7 @@ use super::epilogue::Gating;
 use super::index::{Axis, Int};
 use super::instruction::Family;
 use super::operands::Slot;
-use super::policy::{Input, Policy};
+use super::policy::{Input, Mainloop, Policy};
 use super::smem::VECTOR_BYTES;
 use super::types::Types;
 
@@ -44,7 +44,12 @@ impl TileCopy {
                 true => [1, RUN * factor],
                 false => [RUN, factor],
             };
-            let copy = Self::new(policy, &input, run, input.access.along == Axis::K);
+            let along_k = input.access.along == Axis::K;
+            let copy = Self::new(policy, &input, run, along_k);
+            // Beside UP, a patch has a row of each side, unless some threads would then have no patch.
+            let least = [run[0].max(policy.types.sides(operand)), run[1]];
+            let both = Self { run, ..Self::new(policy, &input, least, along_k) };
+            let copy = if both.patches() >= policy.threads { both } else { copy };
             match input.access.packed_depth {
                 // Neighbouring columns of packed weights are neighbours in memory. A thread's patches share their k.
                 Some(SLICE..) => {
@@ -132,6 +137,15 @@ impl Types {
     }
 }
 
+/// Which of its own side's rows a `row` of a tile is, where so many `sides` each have a `granule` in turn.
+pub fn within_side<I: Int>(row: I, sides: u32, granule: u32) -> I {
+    if sides == 1 || granule == 1 {
+        row.over(sides)
+    } else {
+        row.over(sides * granule).times(granule) + row.modulo(granule)
+    }
+}
+
 impl Policy {
     /// The waves along m and n.
     pub const fn waves(&self) -> [u32; 2] {
@@ -185,6 +199,23 @@ impl Policy {
         let row = square.over(across / 2).times(2) + thread.over(2).modulo(2);
         let col = square.modulo(across / 2).times(2) + thread.modulo(2);
         [top + row.times(RUN), left + col.times(RUN)]
+    }
+
+    /// A stepped kernel in PTX copies whole vectors to its stages, as `cp.async` must. A tile of B then has so many of
+    /// B's columns, then the same of UP's, and so on. A wave has one granule of each, so a thread's sums come in pairs.
+    /// WGSL and HIP alternate single columns instead, and Hopper's consumers have granules of their own.
+    pub fn granule(&self) -> u32 {
+        let is_staged = matches!(self.mainloop, Mainloop::Stepped { .. });
+        if is_staged && self.loads_across_sides(1) { self.wave_tile.n / 2 } else { 1 }
+    }
+
+    /// Whether its granules are of whole vectors, and a thread has the same sums in each.
+    pub(crate) fn fills_granules(&self) -> bool {
+        let apart = match self.instruction.family {
+            Family::Fma => self.run_spacing()[1],
+            _ => self.instruction.shape.n,
+        };
+        self.granule().is_multiple_of(apart.max(self.input(1).load()[0]))
     }
 
     /// Under the `vector` schedule: the slice of k that a thread sums, and its first column, by its

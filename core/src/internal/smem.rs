@@ -7,6 +7,8 @@ use crate::{DType, SmemDescription, SmemLayout};
 pub const VECTOR_BYTES: u32 = 16;
 /// The 32 banks of 4 bytes repeat after this many bytes.
 pub const BANK_LINE_BYTES: u32 = 128;
+/// The least that a cache moves at a time.
+pub(crate) const SECTOR_BYTES: u32 = 32;
 /// Bytes of a barrier that lives in shared memory.
 pub const BARRIER_BYTES: u32 = 8;
 

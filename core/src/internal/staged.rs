@@ -20,6 +20,8 @@ pub const WAVE_COLUMNS: u32 = 32;
 pub struct StagedChunk {
     pub packing: Packing,
     pub columns: u32,
+    /// Two, where B's columns alternate with UP's.
+    pub sides: u32,
 }
 
 impl StagedChunk {
@@ -40,6 +42,12 @@ impl StagedChunk {
         self.packing.staged(self.columns).iter().sum()
     }
 
+    /// A column's place in a line. Beside UP, the middle two of each run trade places, so that the halves of a sector
+    /// stay together. `cp.async` would otherwise fetch the sector twice. The function is its own inverse.
+    pub fn traded<I: Int>(&self, column: I) -> I {
+        if self.sides == 1 { column } else { column ^ (column ^ column.over(2)).modulo(2).times(3) }
+    }
+
     /// The byte of a line at which a column's vector lies. A block of eight rows has every fourth
     /// column, and the swizzle gives each of those its own banks.
     pub fn vector<I: Int>(&self, column: I) -> I {
@@ -47,7 +55,7 @@ impl StagedChunk {
             layout: SmemLayout::Xor,
             ..SmemTile::plain(DType::I8, [self.columns / RUN, RUN * VECTOR_BYTES], VECTOR_BYTES)
         };
-        runs.offset(column.over(RUN), column.modulo(RUN).times(VECTOR_BYTES))
+        runs.offset(column.over(RUN), self.traded(column).modulo(RUN).times(VECTOR_BYTES))
     }
 }
 

@@ -170,7 +170,7 @@ impl Tabulate {
         match self.routes {
             Some(_) => [
                 (groups.end - groups.first).div_ceil(ROUND),
-                2 * groups.pairs().div_ceil(LOADS * self.threads),
+                2 * apart(groups)[1].div_ceil(self.threads),
             ],
             None => [groups.end.div_ceil(ROUND), 0],
         }
@@ -221,6 +221,13 @@ impl Tabulate {
             });
         }
     }
+}
+
+/// The rows and the pairs from one of a thread's routes to its next. Its routes are all in the same slot, and so
+/// share one division, which takes twenty instructions.
+fn apart<I: Int>(groups: &Groups<I>) -> [I; 2] {
+    let rows = groups.rows.plus(LOADS - 1).over(LOADS);
+    [rows, rows * groups.slots]
 }
 
 /// One thread's view of the pass.
@@ -331,28 +338,24 @@ impl<T: Threads> Pass<'_, T> {
     /// Runs `body` on each pair whose expert's place in the round is in a range, with that place.
     fn each_pair(&self, base: T::Word, [low, high]: [T::Word; 2], body: &dyn Fn(T::Word, T::Word)) {
         let Self { threads, groups, thread, width, .. } = *self;
-        let (pairs, slots, [zero, one]) =
-            (self.pairs(), groups.slots, [0, 1].map(|it| thread.constant(it)));
-        let (least, last_row) = (base + low, groups.rows - one);
-        threads.count("first", [thread, pairs], thread.constant(LOADS * width), &|first| {
-            // A thread steps from one of its pairs to the next, as a division takes twenty instructions.
-            let [rows, rest] = divide(thread.constant(width), slots);
-            let [rows, rest] = [("rows_apart", rows), ("slots_apart", rest)]
-                .map(|(name, it)| threads.bind(name, it));
-            let mut at = divide(first, slots);
+        let (least, experts, last_row) = (base + low, high - low, groups.rows - base.constant(1));
+        let [rows_apart, pairs_apart] = apart(&groups);
+        threads.count("first", [thread, pairs_apart], thread.constant(width), &|first| {
+            let [top, slot] = divide(first, groups.slots);
+            let [top, slot] =
+                [("top", top), ("slot", slot)].map(|(name, it)| threads.bind(name, it));
+            let row = |nth: u32| top + rows_apart.times(nth);
             let load = |nth: u32| {
-                let [row, slot] = [("row", 0), ("slot", 1)]
-                    .map(|(name, axis)| threads.bind(&format!("{name}{nth}"), at[axis]));
-                let carry = (slot + rest).if_below(slots, zero, one);
-                at = [row + rows + carry, slot + rest - carry * slots];
-                threads.bind(&format!("route{nth}"), threads.read([row.at_most(last_row), slot]))
+                threads
+                    .bind(&format!("route{nth}"), threads.read([row(nth).at_most(last_row), slot]))
             };
             for (nth, route) in (0..).zip((0..LOADS).map(load).collect::<Vec<_>>()) {
-                let pair = first.plus(nth * width);
-                let own =
-                    route.if_below(least, high, pair.if_below(pairs, route.beyond(base), high));
-                let expert = threads.bind(&format!("expert{nth}"), own);
-                threads.when_below(expert, high, &|| body(pair, expert));
+                // The difference wraps round for an earlier expert.
+                let in_range = row(nth).if_below(groups.rows, route - least, experts);
+                let in_range = threads.bind(&format!("in_range{nth}"), in_range);
+                threads.when_below(in_range, experts, &|| {
+                    body(first + pairs_apart.times(nth), low + in_range)
+                });
             }
         });
     }

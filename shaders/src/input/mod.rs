@@ -33,6 +33,11 @@ pub(crate) trait Input<'a> {
     /// The variables of a slot.
     fn registers(&self, slot: u32) -> Vec<String>;
 
+    /// The variables that every tile shares.
+    fn invariants(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Clears all but the first `left` of the tile's k.
     fn clear(&self, slot: u32, left: Index<'a>);
 
@@ -109,8 +114,9 @@ pub(crate) fn open<'a>(code: &'a Code, policy: &Policy, part: Part<'a>) -> Box<d
     let sides = policy.types.sides(operand);
     let (name, own) = (Binding::INPUTS[operand].name(), Sources::of(code, policy, operand));
     let origin = [top.over(sides).bind(format!("{name}_top")), k];
+    let has_odd_rows = part.rows().any(|row| row % sides > 0);
     let side = |nth: u32, sources: Sources<'a>| -> Box<dyn Input<'a> + 'a> {
-        let loads = part.loads.iter().filter(|at| at[0] % sides == nth);
+        let loads = part.loads.iter().filter(|at| !has_odd_rows || at[0] % sides == nth);
         let part = Part {
             operand,
             origin,
@@ -126,10 +132,9 @@ pub(crate) fn open<'a>(code: &'a Code, policy: &Policy, part: Part<'a>) -> Box<d
         }
     };
     let Some(up) = Sources::of_up(code, policy).filter(|_| sides > 1) else { return side(0, own) };
-    if part.rows().any(|row| row % sides > 0) {
-        return Box::new(Paired(vec![side(0, own), side(1, up)]));
-    }
-    Box::new(Paired(vec![side(0, own.or(&up, top.modulo(sides).bind("side")))]))
+    let has_both = has_odd_rows || policy.loads_across_sides(operand);
+    let which = (!has_both).then(|| top.modulo(sides).bind("side"));
+    Box::new(Paired::new(code, [side(0, own), side(1, up)], which))
 }
 
 /// The matrices that an input is read from.
@@ -161,7 +166,8 @@ impl<'a> Sources<'a> {
         [own, records, scale]: [Binding; 3],
     ) -> Self {
         let (memory, types) = (Memory::of(code, policy), policy.types);
-        let policy::Input { dtype, access, packing, .. } = policy.input(operand);
+        let policy::Input { dtype, packing, .. } = policy.input(operand);
+        let access = policy.access_of_side(operand);
         let sparse = packing.filter(|packing| packing.sparse().is_some());
         let access =
             sparse.map_or(access, |it| sparse::access(it, policy.input(operand).load()[1]));
@@ -184,13 +190,6 @@ impl<'a> Sources<'a> {
 
     fn all(&self) -> impl Iterator<Item = Global<'a>> + use<'a> {
         [Some(self.values), self.scales, self.factors].into_iter().flatten()
-    }
-
-    /// These in threads whose `side` is 0, and else UP's.
-    fn or(self, up: &Self, side: Index<'a>) -> Self {
-        let either = |own: Option<Global<'a>>, up: Option<Global<'a>>| Some(own?.or(&up?, side));
-        let [scales, factors] = [either(self.scales, up.scales), either(self.factors, up.factors)];
-        Self { values: self.values.or(&up.values, side), scales, factors }
     }
 }
 
@@ -215,9 +214,6 @@ pub(crate) fn declare_functions(code: &Code, policy: &Policy) {
         if policy.types.packings()[operand].is_none() {
             plain::declare_mask(code, &sources.values, policy.input(operand).load()[1]);
         }
-    }
-    for (own, up) in inputs[1].1.all().zip(up.iter().flat_map(Sources::all)) {
-        own.declare_either(&up);
     }
 }
 

@@ -57,8 +57,8 @@ pub(super) struct Plain<'a> {
 impl<'a> Plain<'a> {
     pub fn new(code: &'a Code, policy: &Policy, sources: Sources<'a>, part: Part<'a>) -> Self {
         let (Part { operand, origin: [row, k], slots, .. }, types) = (&part, policy.types);
-        let (Sources { values: global, scales, .. }, extent) =
-            (sources, policy.input(*operand).load());
+        let Sources { values: global, scales, .. } = sources;
+        let extent = global.access.extent(global.dtype);
         let (name, pack, (row, k, slots)) = (global.name(), global.pack(), (*row, *k, *slots));
         let fields = [["row_stride", "col_stride"], ["col_stride", "row_stride"]][*operand];
         let strides = [0, 1].map(|axis| match Self::vector_axis(&global) {

@@ -137,7 +137,11 @@ impl<'a> Weights<'a> {
         at[self.part.operand] = self.part.origin[0].plus(column);
         let factor = factors.raw(factors.load(factors.item(at[0], at[1]))).exact(code, 0);
         let inverse = inverse_of_factor(code.named(format!("bitcast<u32>({factor})")));
-        wgsl!(code, "let {}_inverse{column} = bitcast<f32>({inverse});", self.codes.name());
+        wgsl!(code, "var {} = bitcast<f32>({inverse});", self.inverse(column));
+    }
+
+    fn inverse(&self, column: u32) -> String {
+        format!("{}_inverse{column}", self.codes.name())
     }
 
     /// The field and the first k of each vector of a column.
@@ -206,8 +210,7 @@ impl<'a> Weights<'a> {
             let name = format!("({})", self.packing.entry_bits(entry, code.named(word)));
             singles.value(Raw { name, bytes: 4, dtype }.exact(code, 0))
         };
-        let inverse =
-            self.fits.then(|| singles.value(format!("{}_inverse{column}", self.codes.name())));
+        let inverse = self.fits.then(|| singles.value(self.inverse(column)));
         let group = self.packing.group(read, inverse);
         let [scale, offset] = if self.as_bytes { self.packing.of_bytes(group) } else { group };
         wgsl!(code, "let {}_group{first} = vec2({scale}, {offset});", self.prefix(slot, column));
@@ -315,6 +318,10 @@ impl<'a> Input<'a> for Weights<'a> {
             )
         };
         self.part.rows().flat_map(of_column).collect()
+    }
+
+    fn invariants(&self) -> Vec<String> {
+        self.part.rows().filter(|_| self.fits).map(|column| self.inverse(column)).collect()
     }
 
     /// In a part that starts within k, the weights past k are as finite as the last one, and meet zeros.

@@ -244,7 +244,8 @@ pub fn in_whole_vectors<'k>(
     sums: Vec<Run<'k>>,
 ) -> ([Value<'k>; 2], Vec<Run<'k>>) {
     let (ptx, run) = (row.ptx, sums[0].values.len() as u32);
-    if policy.d.along != Axis::N || policy.d.pack(policy.types.d) * policy.types.sides(1) <= run {
+    let sides = if policy.granule() > 1 { 1 } else { policy.types.sides(1) };
+    if policy.d.along != Axis::N || policy.d.pack(policy.types.d) * sides <= run {
         return ([row, col], sums);
     }
     let is_odd = (ptx.lane() % 2).eq(1);

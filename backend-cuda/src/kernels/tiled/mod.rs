@@ -132,15 +132,14 @@ impl<'m, 'k> Mainloop<'m, 'k> {
             let (input, copy) = (policy.input(operand), TileCopy::by_loads(policy, operand));
             let planes =
                 |site: &Site<'k>| Some(site.job.planes(operand)?.from(site.origin[operand]));
-            let own = || site.at_row(operand, copy.position(ptx.thread())[0]);
+            let own =
+                || site.in_granules(operand, copy.position(ptx.thread())[0], policy.granule());
             match planes(site) {
                 Some(planes) if policy.instruction.sparse => {
                     Box::new(Kept::new(planes, first_k, copy, input.rows))
                 }
-                Some(whole) if decoding != Decoding::IntoStages => {
-                    let own = planes(&site.at_row(operand, ptx.thread() % input.rows));
-                    let own = own.filter(|_| policy.types.gate().is_some());
-                    Box::new(Packed::new(whole, own, first_k, input.rows, policy.teams(), slots))
+                Some(_) if decoding != Decoding::IntoStages => {
+                    Box::new(Packed::new(site, first_k, input.rows, policy.teams(), slots))
                 }
                 Some(whole) => {
                     let (planes, inverse) =

@@ -5,7 +5,7 @@ use anygemm_core::internal::packing::{CHUNK, VECTOR_BYTES};
 use anygemm_core::internal::staged::StagedChunk;
 
 use super::Feed;
-use crate::kernels::global::Planes;
+use crate::kernels::site::Site;
 use crate::ptx::{Address, Transfer, Type, Value};
 
 /// A thread's part: one column's vector in each line, and some of the records. What is outside the weights is zero.
@@ -43,18 +43,15 @@ struct Share<'k> {
 }
 
 impl<'k> Packed<'k> {
-    /// `planes` start at the block's first column, and its first tile at `k`. A team has a thread for each column. Where
-    /// B's and UP's alternate, the thread has its `own` planes, which start at its column.
-    pub fn new(
-        planes: Planes<'k>,
-        own: Option<Planes<'k>>,
-        k: Value<'k>,
-        columns: u32,
-        teams: u32,
-        slots: u32,
-    ) -> Self {
-        let (ptx, chunk) = (k.ptx, StagedChunk { packing: planes.packing, columns });
-        let [team, column] = [ptx.thread() / columns % teams, ptx.thread() % columns];
+    /// The block's tile starts at `site`, and its first at `k`. A team has a thread for each column.
+    pub fn new(site: &Site<'k>, k: Value<'k>, columns: u32, teams: u32, slots: u32) -> Self {
+        let from =
+            |site: &Site<'k>| site.job.planes(0).expect("it copies weights").from(site.origin[0]);
+        let (ptx, planes, sides) = (k.ptx, from(site), site.job.types.sides(0));
+        let chunk = StagedChunk { packing: planes.packing, columns, sides };
+        let [team, column] = [ptx.thread() / columns % teams, chunk.traded(ptx.thread() % columns)];
+        // Where B's and UP's columns alternate, the thread has planes of its own, which start at its column.
+        let own = (sides > 1).then(|| from(&site.at_row(0, column)));
         let (first, lines, record) =
             (k / CHUNK + team, chunk.packing.lines_per_chunk(), chunk.record_bytes());
         let (share, records) = match own {

@@ -54,8 +54,10 @@ impl<'k> Unpacker<'k> {
     ) -> Self {
         let (ptx, lane) = (first.ptx, first.ptx.lane());
         let packing = policy.types.packings()[0].expect("it decodes weights");
-        let (chunk, slice_depth) =
-            (StagedChunk { packing, columns: policy.tile.m }, policy.wave_tile.k);
+        let (chunk, slice_depth) = (
+            StagedChunk { packing, columns: policy.tile.m, sides: policy.types.sides(0) },
+            policy.wave_tile.k,
+        );
         let (start, own) = (team * chunk.size(), first + column(ptx.u32(0), lane / 4));
         let dtype = policy.instruction.a;
         let fragment = || blocks(ptx, Type::U32, [RUN, slice_depth * dtype.size() / VECTOR_BYTES]);

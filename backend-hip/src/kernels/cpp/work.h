@@ -47,18 +47,25 @@ DEVICE u32 row_of(const Site& site, u32 row) {
 template <u32 OPERAND, class T, u32 ROWS_, u32 DEPTH_, bool ALONG_K>
 struct Elements {
     static constexpr u32 ROWS = ROWS_, DEPTH = DEPTH_, COUNT = ROWS * DEPTH;
+    // A patch that runs across the columns of B and UP has a half of each, whose elements take turns.
+    static constexpr u32 PARTS = OPERAND == 1 && ROWS > 1 ? SIDES : 1, EACH = COUNT / PARTS;
     Raw<COUNT * sizeof(T)> bits;
 
     DEVICE void start(const Arguments&, const Work&, u32) {}
 
     DEVICE void fetch(const Arguments& args, const Work& work, u32 row, u32 k) {
         const char* own = find(OPERAND == 0 ? args.a : args.b, work, row, k);
-        bits = load<decltype(bits)>(of_up<OPERAND>(row) ? find(args.up, work, row, k) : own);
+        if constexpr (PARTS == 1) {
+            bits = load<decltype(bits)>(of_up<OPERAND>(row) ? find(args.up, work, row, k) : own);
+        } else {
+            typedef Raw<EACH * sizeof(T)> Half;
+            bits = cast<decltype(bits)>(Array<Half, 2>{load<Half>(own), load<Half>(find(args.up, work, row, k))});
+        }
     }
 
     DEVICE static const char* find(Matrix matrix, const Work& work, u32 row, u32 k) {
         if (COUNT > 1) (ALONG_K ? matrix.col_stride : matrix.row_stride) = sizeof(T);
-        return address(matrix, work.site, row_of<OPERAND, ROWS>(work.site, row), inside<DEPTH>(k, work.k_end));
+        return address(matrix, work.site, row_of<OPERAND, ROWS / PARTS>(work.site, row), inside<DEPTH>(k, work.k_end));
     }
 
     DEVICE void trim(const Work& work, u32 k) { bits = k < work.k_end ? bits : decltype(bits)(0); }
@@ -66,11 +73,11 @@ struct Elements {
     template <class To>
     DEVICE Array<To, COUNT> as() const {
         const auto elements = cast<Array<T, COUNT>>(bits);
-        if constexpr (SAME<To, T>) {
+        if constexpr (SAME<To, T> && PARTS == 1) {
             return elements;
         } else {
             Array<To, COUNT> values;
-            UNROLL for (u32 i = 0; i < COUNT; i++) values[i] = convert<To>(elements[i]);
+            UNROLL for (u32 i = 0; i < COUNT; i++) values[i] = convert<To>(elements[i % PARTS * EACH + i / PARTS]);
             return values;
         }
     }

@@ -133,7 +133,9 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     let (mut cases, mut used, mut turns) = (Vec::new(), HashSet::new(), HashMap::new());
     let mut random = fastrand::Rng::with_seed(1);
     let key = |row: &Row, kernel: &Description| {
-        (row[GATE] > 0, row[BATCHING] >= ROUTED, kernel.sparse, kernel.name.clone())
+        let is_dense = INPUTS[row[INPUT]][row[VARIANT]].1.is_empty();
+        let is_across = is_dense && row[AWKWARD] > 0 && row[ORDERS + 1] == 0 && is_fused(kernel);
+        (row[GATE] > 0, row[BATCHING] >= ROUTED, is_across, kernel.sparse, kernel.name.clone())
     };
     for row in rows {
         let Some((recipe, mut kernels)) = space.choices(&row) else { continue };
@@ -152,6 +154,8 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
         }
         cases.push(case("", recipe, kernel.cloned()));
     }
+    // A pair may have read its [k, n] B by elements, which is another variant of the kernel.
+    used.retain(|&(_, _, is_across, ..)| !is_across);
     for (row, kernels) in each.into_iter().filter(|_| !quick) {
         for kernel in kernels.into_iter().filter(|it| used.insert(key(&row, it))) {
             // These vary at no cost, unless the kernel refuses.
@@ -168,15 +172,20 @@ pub fn cases(device: &Device, precisions: &[Precision], quick: bool) -> Vec<Case
     cases
 }
 
-/// A gated product, a routed one and one that is both, of [`EACH`] input, in both orientations.
+pub(super) fn is_fused(kernel: &Description) -> bool {
+    !kernel.name.ends_with("-twice")
+}
+
+/// Of [`EACH`] input, in both orientations: a gated product, a routed one, one that is both, and a gated one whose B is
+/// stored [k, n].
 fn each_rows() -> impl Iterator<Item = Row> {
-    let layers = [[1, 0], [0, ROUTED], [1, ROUTED]];
+    let layers = [[1, 0, 0], [0, ROUTED, 0], [1, ROUTED, 0], [1, 0, 1]];
     let products = EACH.into_iter().flat_map(move |input| layers.map(|layer| (input, layer)));
-    products.flat_map(|([input, variant], [gate, batching])| {
+    products.flat_map(|([input, variant], [gate, batching, awkward])| {
         [0, 1].map(|swapped| {
             let mut row = Row::default();
             (row[GATE], row[BATCHING], row[SWAPPED]) = (gate, batching, swapped);
-            (row[INPUT], row[VARIANT]) = (input, variant);
+            (row[INPUT], row[VARIANT], row[AWKWARD]) = (input, variant, awkward);
             row
         })
     })
@@ -297,7 +306,7 @@ fn case(part: &str, recipe: Recipe, kernel: Option<Description>) -> Case {
 }
 
 /// Runs one plan over sizes that are chosen by its tile.
-fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result<()> {
+pub(super) fn run(device: &Device, recipe: &Recipe, kernel: Option<&Description>) -> Result<()> {
     let options = kernel.map(Description::options).unwrap_or_default();
     let [m, n, k] = kernel.map_or([64, 64, 32], |it| {
         let [m, n] = [0, 1].map(|axis| it.tile[axis] * it.cluster[axis]);

@@ -2,13 +2,19 @@
 
 use anygemm::Precision::{self, *};
 use anygemm::internal::{Recording, Slot, compilations};
-use anygemm::{Activation, Compute, DType, Device, Plan, PlanOptions, Problem};
+use anygemm::{
+    Activation, Compute, DType, Device, Plan, PlanOptions, Problem, Schedule, Split, WeightFormat,
+};
 use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
 
+use super::cover::{is_fused, run};
+use crate::cases::cover::able;
 use crate::cases::recipe::{
     Batching, Bias, Epilogue, Experts, Extents, Features, Gate, Pairing, Recipe, Slack, Spacing,
 };
 use crate::cases::{Case, Need};
+use crate::columns::Columns;
 use crate::flavour::{LINEAR, Scales};
 use crate::random::Fill;
 use crate::trial::{Grid, Trial, poisoned_workspace, void_routes};
@@ -62,7 +68,70 @@ pub fn cases() -> Vec<Case> {
         let trial = lone.trial([200, 48, 256], Fill::Integers, Slack::NONE)?;
         trial.run_on(&device.plan(&trial.judge.problem)?)
     }));
+    cases.extend(stored_k_by_n());
+    for name in ["q8_0", "iq4_nl"] {
+        let check = move |device: &Device| unlike_sides(device, name);
+        cases.push(
+            Case::new(format!("gated/hard/{name}/unlike-sides"), F16, check)
+                .needs(Need::Kernels)
+                .slow(),
+        );
+    }
     cases
+}
+
+/// Each column of B is far from the size of UP's, so a kernel that has both must keep their factors apart.
+fn unlike_sides(device: &Device, name: &str) -> Result<()> {
+    let (format, mut random) = (WeightFormat::named(name)?, Rng::with_seed(1));
+    let mut recipe = Recipe { output: DType::F32, ..layer(F16, true, None) };
+    (recipe.features.b, recipe.features.activation) = (Some(name.parse()?), None);
+    let mut trial = recipe.trial(SIZE, Fill::Integers, Slack::NONE)?;
+    for (slot, exponents) in [(Slot::B, [8, 0, -8]), (Slot::Up, [-8, 8, 0])] {
+        let size = |col: usize| 2_f64.powi(exponents[col % 3]);
+        let columns = Columns::sized(format, [SIZE[2], 21], Fill::Integers, &mut random, size);
+        trial = trial.with_weights_in(slot, columns, 21);
+    }
+    let kernels = able(device, &trial.judge.problem, &PlanOptions::new().split(Split::None))?;
+    kernels
+        .iter()
+        .filter(|it| is_fused(it))
+        .try_for_each(|it| trial.run_with(device, &it.options()))
+}
+
+/// A gated B whose lines are aligned and run across the columns, alone and beside what moves the loads' addresses.
+fn stored_k_by_n() -> Vec<Case> {
+    let plain = Recipe { col_major: [false; 3], ..layer(F16, true, None) };
+    let with = |features| Recipe { features, ..plain };
+    let gate = Some(Gate { pairing: Pairing::Halves, bias: None });
+    let batched = |batching| with(Features { batching, ..plain.features });
+    let case = |name: &str, recipe: Recipe, split: Split| {
+        let check = move |device: &Device| has_both_sides(device, recipe, split);
+        Case::new(format!("gated/hard/{name}"), F16, check).needs(Need::Kernels)
+    };
+    let others = [
+        case("k-by-n/halves", with(Features { gate, ..plain.features }), Split::None),
+        case("k-by-n/odd", Recipe { extents: Extents::Odd, ..plain }, Split::None),
+        case("k-by-n/split", Recipe { epilogue: Epilogue::AddC, ..plain }, Split::Slices(3)),
+        case("k-by-n/grouped", batched(Batching::Grouped(5)), Split::None),
+        case("k-by-n/routed", batched(Batching::Routed(EXPERTS)), Split::None),
+    ];
+    [case("stored-k-by-n", plain, Split::None)].into_iter().chain(others.map(Case::slow)).collect()
+}
+
+/// One kernel has both sides: for one row, and for a tile of them.
+fn has_both_sides(device: &Device, recipe: Recipe, split: Split) -> Result<()> {
+    let options = PlanOptions::new().split(split);
+    let kernels = able(device, &recipe.problem(SIZE, Slack::NONE)?, &options)?;
+    for is_vector in [true, false] {
+        let own = kernels
+            .iter()
+            .filter(|it| is_fused(it) && (it.schedule == Schedule::Vector) == is_vector);
+        let smallest = own
+            .min_by_key(|it| it.tile[0] * it.tile[1])
+            .context("no such kernel has both sides")?;
+        run(device, &recipe, Some(smallest))?;
+    }
+    Ok(())
 }
 
 /// A linear layer's matrices, with a bias and an activation that would both show in a void slot.
@@ -232,7 +301,7 @@ fn any_experts(device: &Device, recipe: Recipe) -> Result<()> {
         recipe.trial([m, 144, 32], Fill::Integers, Slack::NONE)
     };
     let plan = plan_for(device, &trial((1100, 9, 240))?.judge.problem)?;
-    [(1100, 9, 240), (257, 8, 48), (1, 1, 240), (1, 4, 16), (2, 9, 240)]
+    [(1100, 9, 240), (257, 8, 48), (300, 9, 9), (1, 1, 237), (1, 4, 16), (7, 9, 1), (2, 9, 240)]
         .into_iter()
         .try_for_each(|it| trial(it)?.run_on(&plan))
 }

@@ -235,7 +235,7 @@ impl Product {
             + self.bytes_of(Slot::D)
     }
 
-    /// Those of A, B, C or D. A kernel's UP counts with the input that it stands beside.
+    /// Those of A, B or a matrix of D's shape. A fused kernel's UP counts with the input that it stands beside.
     pub fn bytes_of(&self, slot: Slot) -> f64 {
         let (Some(Operand { layout, .. }), (count, Shape { m, n, k })) =
             (self.get(slot), self.typical())

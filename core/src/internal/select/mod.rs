@@ -100,7 +100,7 @@ trait Catalogue {
 
     /// One of those kernels whose types [fuse](super::epilogue::Gating::Fused) a gate, made ready for that if it can be.
     fn fused(&self, policy: Policy) -> Option<Policy> {
-        policy.with_neighbours_paired().filter(|_| !policy.types.transposed)
+        in_halves(policy)
     }
 
     /// The kernels for a [quantised](quantise) A. They may have narrower groups than the operands' types.
@@ -112,6 +112,16 @@ trait Catalogue {
 
     /// An estimate of the microseconds that a pass adds to a plan, given a value for each of the model's coefficients.
     fn cost(&self, target: &Target, coefficients: &[f64], kernel: &Kernel, pass: &Pass) -> f64;
+}
+
+/// A kernel whose threads load B and UP for alternate columns, if they can, and do so at memory's full rate.
+fn in_halves(policy: Policy) -> Option<Policy> {
+    /// The columns of D in a tile. With half as many, one row takes up to twice as long on an H200.
+    const LEAST_COLUMNS: u32 = 32;
+    let streams =
+        policy.access_of_side(1).vector_bytes.is_some() && policy.output_tile().n >= LEAST_COLUMNS;
+    (!policy.types.transposed && (streams || !policy.loads_across_sides(1)))
+        .then(|| policy.with_neighbours_paired())
 }
 
 /// The coefficients of the target's cost model.

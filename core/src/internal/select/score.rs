@@ -4,6 +4,7 @@ use super::catalogue;
 use crate::internal::batch::Batching;
 use crate::internal::epilogue::Gating;
 use crate::internal::launch::{Launch, Region};
+use crate::internal::operands::Slot;
 use crate::internal::order::Partition;
 use crate::internal::plan::lower::{Lowering, Refusal};
 use crate::internal::plan::{Choice, Kernel, Pass, Product, Task};
@@ -46,10 +47,28 @@ impl Sample {
 fn microseconds(target: &Target, coefficients: &[f64], kernels: &[Kernel], passes: &[Pass]) -> f64 {
     let cost = |pass: &Pass| {
         let kernel = &kernels[pass.kernel];
-        of_routing(target, kernel, pass)
-            .unwrap_or_else(|| catalogue(target).cost(target, coefficients, kernel, pass))
+        let fitted = || catalogue(target).cost(target, coefficients, kernel, pass);
+        of_routing(target, kernel, pass).unwrap_or_else(fitted) + of_kept_up(target, kernel, pass)
     };
     passes.iter().map(cost).sum()
+}
+
+/// The microseconds in which UP's product goes to memory and back, between the launches of a kernel that multiplies twice.
+/// Epilogues wait for that, so a mainloop hides little of it.
+fn of_kept_up(target: &Target, kernel: &Kernel, pass: &Pass) -> f64 {
+    match (kernel, &pass.task) {
+        (Kernel::Product(policy), Task::Multiply(tiled))
+            if policy.types.gating == Some(Gating::Twice) =>
+        {
+            in_memory(target, 2.0 * tiled.product.bytes_of(Slot::Up))
+        }
+        _ => 0.0,
+    }
+}
+
+/// The microseconds in which so many bytes pass through memory.
+fn in_memory(target: &Target, bytes: f64) -> f64 {
+    bytes / (1e3 * f64::from(target.peaks.memory_gb_per_s))
 }
 
 /// The microseconds of a pass that tabulates or moves rows. They are much the same for every kernel that has
@@ -72,7 +91,7 @@ fn of_routing(target: &Target, kernel: &Kernel, pass: &Pass) -> Option<f64> {
                 Origin::Copy | Origin::Lookup => 2,
             };
             let bytes = d.rows() as f64 * d.cols() as f64 * f64::from(d.dtype().size() * passings);
-            bytes / (1e3 * f64::from(target.peaks.memory_gb_per_s))
+            in_memory(target, bytes)
         }
         _ => return None,
     };

@@ -28,7 +28,9 @@ pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
     let quantised = operands.types.packings()[1].filter(|it| it.sparse().is_none());
     let chunked =
         quantised.into_iter().flat_map(|it| CHUNKED.map(|tile| by_chunks(operands, it, tile)));
-    [1, 4].map(|rows| policy(operands, rows)).into_iter().chain(chunked).collect()
+    // Beside a dense UP, each side has half of a tile's columns.
+    let sides = if quantised.is_some() { 1 } else { operands.types.sides(1) };
+    [1, 4].map(|rows| policy(operands, rows, sides * COLUMNS)).into_iter().chain(chunked).collect()
 }
 
 /// Each thread takes a chunk of one column of quantised weights. Shared memory has A, and in B's place
@@ -45,17 +47,17 @@ fn by_chunks(operands: &Operands, packing: Packing, [rows, columns]: [u32; 2]) -
         staging: Some(Staging { tile: of_sums([rows, columns]), buffers: slices }),
         ..Smem::new(SmemTile::plain(staged, [rows, tile.k], VECTOR_BYTES), totals, 1)
     };
-    let by_patches = policy(operands, rows);
+    let by_patches = policy(operands, rows, COLUMNS);
     Policy { tile, wave_tile: tile, smem, b: by_patches.b.packed(CHUNK), ..by_patches }
 }
 
 /// Threads stand in a grid of columns by k. They add up their sums through shared memory, so the
 /// size of a wave doesn't matter.
-fn policy(operands: &Operands, rows: u32) -> Policy {
+fn policy(operands: &Operands, rows: u32, columns: u32) -> Policy {
     let (types, b) = (operands.types, load(operands, operands.b, MOST_ELEMENTS));
     let [cols, depth] = b.extent(types.b);
-    let slices = THREADS / (COLUMNS / cols);
-    let sums = SmemTile::plain(types.accumulator, [rows, COLUMNS], types.accumulator.size());
+    let slices = THREADS / (columns / cols);
+    let sums = SmemTile::plain(types.accumulator, [rows, columns], types.accumulator.size());
     let smem =
         Smem::unstaged([types.accumulator; 2], 1, Some(Staging { tile: sums, buffers: slices }));
     let a = Some(load(operands, operands.a, depth)).filter(|a| depth > 1 && a.along == Axis::K);
@@ -70,8 +72,8 @@ fn policy(operands: &Operands, rows: u32) -> Policy {
         schedule: Schedule::Vector,
         types,
         instruction: Instruction::fma(types.accumulator),
-        tile: Shape::new(rows, COLUMNS, THREADS / COLUMNS * per_thread),
-        wave_tile: Shape::new(rows, COLUMNS, slices * depth),
+        tile: Shape::new(rows, columns, THREADS / columns * per_thread),
+        wave_tile: Shape::new(rows, columns, slices * depth),
         threads: THREADS,
         blocks_per_unit: 4,
         smem,

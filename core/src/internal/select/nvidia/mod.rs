@@ -15,7 +15,7 @@ use crate::internal::packing::{Packing, Shift};
 use crate::internal::plan::{Kernel, Pass};
 use crate::internal::policy::{Access, Decoding, Mainloop, Placed, Policy};
 use crate::internal::quantise;
-use crate::internal::smem::{SmemTile, VECTOR_BYTES};
+use crate::internal::smem::{SECTOR_BYTES, SmemTile, VECTOR_BYTES};
 use crate::internal::target::{Sm, Target};
 use crate::internal::types::Types;
 use crate::{DType, Result};
@@ -46,9 +46,14 @@ impl Catalogue for Sm {
             Mainloop::Specialised(own) => hopper::has_both_sides(&policy, own).then_some(policy),
             // Only here does a lane hold neighbours along m.
             Mainloop::Stepped { decoding, .. } if decoding != Decoding::IntoStages => {
-                policy.with_neighbours_paired()
+                Some(policy.with_neighbours_paired())
             }
-            _ => policy.with_neighbours_paired().filter(|_| !policy.types.transposed),
+            // `cp.async` fetches a sector twice if its halves land apart. Copies through registers share its layout.
+            Mainloop::Stepped { .. } if policy.loads_across_sides(1) => {
+                let has_sectors = policy.granule() * policy.types.b.size() >= SECTOR_BYTES;
+                (has_sectors && policy.fills_granules()).then(|| policy.with_neighbours_paired())
+            }
+            _ => super::in_halves(policy),
         }
     }
 

@@ -14,11 +14,11 @@ use crate::internal::policy::{Aliasing, Input, Policy};
 use crate::internal::quantise::Quantised;
 use crate::internal::select::coefficients::{slowest, when};
 use crate::internal::share::TileCopy;
+use crate::internal::smem::SECTOR_BYTES;
 use crate::internal::target::{Class, Target};
 use crate::{DType, Layout, Schedule, SmemLayout};
 
-/// The least that the cache moves at a time, and that device memory does.
-const SECTOR_BYTES: u32 = 32;
+/// The least that device memory moves at a time.
 const BURST_BYTES: f64 = 64.0;
 /// How many times longer a stream takes if a wave's threads are spread over several lines, as an H100
 /// shows for a B far larger than its cache. Few of the timed products are such, so it isn't fitted.
@@ -296,7 +296,8 @@ impl Job<'_> {
     fn copying(&self, operand: usize) -> [f64; 2] {
         let (Self { fit, policy, .. }, depth) = (self, self.policy.tile.k);
         let Input { rows, access, dtype, packing, stage } = policy.input(operand);
-        let (elements, extent) = (f64::from(rows * depth), access.extent(dtype));
+        let (elements, extent) =
+            (f64::from(rows * depth), policy.access_of_side(operand).extent(dtype));
         if let Some(packing) = packing {
             // A tile that is shallower than a vector fetches all of it.
             let bytes = (depth * packing.bits / 8).max(VECTOR_BYTES);

@@ -18,7 +18,10 @@ const STAGED_ROWS: u32 = 4;
 /// a whole cache line of f32, and leave enough tiles that a wide B needs no second pass.
 const ROWS: &[([u32; 2], u32)] = &[([1, 4], 1), ([4, 4], 1), ([8, 4], 1), ([1, 8], 4), ([4, 8], 4)];
 
-/// The same for quantised weights, whose columns lie side by side.
+/// Beside UP, each side has half of a tile's columns.
+const GATED_ROWS: &[([u32; 2], u32)] = &[([1, 8], 8), ([4, 8], 8)];
+
+/// The same as `ROWS` for quantised weights, whose columns lie side by side.
 const WEIGHT_ROWS: &[([u32; 2], u32)] = &[([1, 4], 2), ([1, 4], 4), ([1, 4], 8), ([4, 4], 4)];
 /// The k that a thread takes of quantised weights: a vector of 4-bit codes.
 const WEIGHT_DEPTH: u32 = 32;
@@ -29,8 +32,10 @@ const CHUNK_ROWS: &[([u32; 2], u32)] = &[([1, 4], 4), ([1, 4], 8)];
 
 pub(super) fn policies(operands: &Operands) -> Vec<Policy> {
     let types = operands.types;
+    let depth = VECTOR_BYTES / types.precision().types().b.size();
     let families: &[_] = match types.weights {
-        None => &[(ROWS, VECTOR_BYTES / types.precision().types().b.size())],
+        None if types.gate().is_some() => &[(ROWS, depth), (GATED_ROWS, depth)],
+        None => &[(ROWS, depth)],
         Some((packing, Axis::N)) if packing.bits <= 2 && packing.has_two_levels() => {
             &[(WEIGHT_ROWS, WEIGHT_DEPTH), (CHUNK_ROWS, CHUNK)]
         }

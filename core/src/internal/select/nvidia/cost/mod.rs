@@ -14,13 +14,12 @@ use crate::internal::plan::{Kernel, Pass, Reduce, Task, Tiled};
 use crate::internal::policy::{Mainloop, Policy};
 use crate::internal::quantise::Quantised;
 use crate::internal::select::coefficients::when;
+use crate::internal::smem::SECTOR_BYTES;
 use crate::internal::target::Target;
 use crate::{Activation, DType};
 
 /// Instructions of one thread that a multiprocessor issues in a cycle.
 const ISSUE_RATE: f64 = 128.0;
-/// Memory moves this much at a time.
-const SECTOR_BYTES: u32 = 32;
 
 pub(super) fn microseconds(
     target: &Target,
