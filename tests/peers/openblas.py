@@ -60,7 +60,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 128])
     parser.add_argument("--turns", type=int, default=3, help="each side's best turn is kept")
     args = parser.parse_args()
-    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["RAYON_NUM_THREADS"] = str(args.threads)
+    # A build of OpenBLAS with OpenMP heeds only the second.
+    os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"], str(args.threads))
 
     print("| A | B | " + " | ".join(f"m = {m}, ms | OpenBLAS | Ratio" for m in args.rows) + " |")
     print("|---" * (2 + 3 * len(args.rows)) + "|")
