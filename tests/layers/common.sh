@@ -1,11 +1,21 @@
 # Tools and builds that several layers share.
 
+# Runs a package manager, once no other layer is running one.
+in_turn() {
+    mkdir -p "$tools" && flock "$tools/lock" "$@"
+}
+
 apt_install() {
     local as_root=()
     ((EUID == 0)) || as_root=(sudo)
     command -v apt-get >/dev/null &&
-        "${as_root[@]}" apt-get update -qq &&
-        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+        in_turn "${as_root[@]}" apt-get update -qq &&
+        in_turn "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+}
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+    in_turn micromamba create --quiet --yes --channel conda-forge --prefix "$@"
 }
 
 need_component() {
@@ -24,7 +34,7 @@ need_new_vulkan() {
     local mesa=${ANYGEMM_MESA_DIR:-$tools/mesa}
     local manifests="$mesa/share/vulkan/icd.d/lvp_icd*.json"
     compgen -G "$manifests" >/dev/null ||
-        micromamba create --quiet --yes --prefix "$mesa" --channel conda-forge mesa-lavapipe=26.2.3
+        conda_install "$mesa" mesa-lavapipe=26.2.3
     VK_ICD_FILENAMES=$(compgen -G "$manifests") && export VK_ICD_FILENAMES
 }
 
@@ -33,7 +43,7 @@ need_targets() {
     local rust=$tools/cross packages=("${@/#/rust-std-}")
     if [[ ! -x $rust/bin/cargo ]]; then
         rustup target add "$@" &>/dev/null && return
-        micromamba create --quiet --yes --prefix "$rust" --channel conda-forge \
+        conda_install "$rust" \
             rust=1.96.0 "${packages[@]/%/=1.96.0}" || return
     fi
     PATH=$rust/bin:$PATH

@@ -17,7 +17,7 @@ need_model() {
 need_rocm() {
     export ROCM_PATH=${ANYGEMM_ROCM_DIR:-$tools/rocm}
     [[ -e $ROCM_PATH/lib/libhiprtc.so ]] ||
-        micromamba create --quiet --yes --prefix "$ROCM_PATH" --channel conda-forge hip-runtime-amd=6.3.3
+        conda_install "$ROCM_PATH" hip-runtime-amd=6.3.3
 }
 
 # conda-forge's runtime has no headers. These releases of Triton carry those of ROCm 6.1 and 7.1.

@@ -12,7 +12,7 @@ need_mypy() {
 need_llama() {
     llama=${ANYGEMM_LLAMA_DIR:-$tools/llama}
     [[ -x $llama/bin/llama-quantize ]] ||
-        micromamba create --quiet --yes --prefix "$llama" --channel conda-forge 'llama.cpp=*=cpu*' || return
+        conda_install "$llama" 'llama.cpp=*=cpu*' || return
     [[ -d $tools/hub ]] || python3 -m pip install --quiet --target "$tools/hub" huggingface_hub
 }
 

@@ -65,7 +65,7 @@ layer_python-install() {
 # candle compiles its own kernels, so this needs nvcc. Running it needs a card.
 layer_candle() {
     local cuda=$tools/nvcc manifest=(--manifest-path examples/candle/Cargo.toml)
-    [[ -x $cuda/bin/nvcc ]] || micromamba create --quiet --yes --prefix "$cuda" --channel conda-forge cuda-version=13.0 \
+    [[ -x $cuda/bin/nvcc ]] || conda_install "$cuda" cuda-version=13.0 \
         cuda-{nvcc-tools,nvvm-tools,nvcc-impl,cudart-dev,cudart-static,driver-dev,nvrtc-dev} lib{cublas,curand}-dev || exit $not_run
     export PATH=$cuda/bin:$PATH CUDA_PATH=$cuda/targets/x86_64-linux CUDA_COMPUTE_CAP=90
     export LIBRARY_PATH=$CUDA_PATH/lib:$CUDA_PATH/lib/stubs

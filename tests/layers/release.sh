@@ -3,8 +3,8 @@
 # Points cudarc at NVIDIA's libraries for linking.
 need_cuda_stubs() {
     export CUDA_PATH=$tools/cuda-stubs
-    [[ -d $CUDA_PATH/lib/stubs ]] || micromamba create --quiet --yes --prefix "$CUDA_PATH" \
-        --channel conda-forge cuda-driver-dev=13.0 cuda-nvrtc-dev=13.0
+    [[ -d $CUDA_PATH/lib/stubs ]] || conda_install "$CUDA_PATH" \
+        cuda-driver-dev=13.0 cuda-nvrtc-dev=13.0
 }
 
 layer_packages() {

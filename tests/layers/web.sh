@@ -10,7 +10,7 @@ need_firefox() {
     local prefix=$tools/firefox
     export FIREFOX=$prefix/bin/FirefoxApp/firefox FIREFOX_LIBRARIES=$prefix/lib
     [[ -x $FIREFOX ]] ||
-        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge firefox=157 nss nspr ||
+        conda_install "$prefix" firefox=157 nss nspr ||
         return
     if LD_LIBRARY_PATH=${FIREFOX%/*}:$FIREFOX_LIBRARIES ldd "${FIREFOX%/*}/libxul.so" | grep '=> not found'; then
         apt_install libgtk-3-0 libasound2 libx11-xcb1
