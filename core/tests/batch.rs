@@ -30,7 +30,7 @@ proptest! {
         let groups = Groups::whole(offsets.len() as u32 - 1, rows, 1);
         let (along, axis) = if swapped { (Axis::N, 1) } else { (Axis::M, 0) };
         let mut size = [across * tile; 2];
-        size[axis] = groups.even()[1];
+        size[axis] = groups.even(rows)[1];
         let order = TileOrder::new(Shape::new(size[0], size[1], 1), Shape::new(tile, tile, 1), 4);
 
         let (mut found, mut walk) = (HashSet::new(), groups.start(offsets[0] as u32));

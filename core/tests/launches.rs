@@ -129,6 +129,26 @@ fn a_large_gated_product_keeps_up_in_registers_however_b_lies() {
 }
 
 #[test]
+fn experts_that_exceed_a_binding_take_the_tiles_of_those_that_fit() {
+    let (experts, n, k) = (128, 1536, 2048);
+    let b = Layout::col_major(DType::F16, k, n).batched(experts, (k * n) as i64);
+    let rows = |m, cols| Layout::row_major(DType::F16, m, cols);
+    let kernel = |problem: Result<Problem, Error>| {
+        let plan = Plan::new(&Wgsl::typical(), &problem.unwrap(), &PlanOptions::new()).unwrap();
+        plan.description().clone()
+    };
+    let offsets = Layout::row_major(DType::I32, 1, experts + 1);
+    for (each, tile) in [(1, 1), (4, 4), (16, 16), (256, 128)] {
+        let m = experts * each;
+        let taken = kernel(Problem::grouped(rows(m, k), b, rows(m, n), offsets));
+        assert_eq!(taken.tile[usize::from(taken.swapped)], tile, "{each} rows take {}", taken.name);
+    }
+    let routes = Layout::row_major(DType::I32, 1, 8);
+    let name = kernel(Problem::routed(rows(1, k), b, rows(8, n), routes)).name;
+    assert!(name.ends_with("-pairs"), "one row is sorted for {name}");
+}
+
+#[test]
 fn no_product_in_integers_is_gated() {
     let [a, d] = [DType::I8, DType::I32].map(|it| Layout::row_major(it, 64, 64));
     let sparse = Layout::weights(WeightFormat::sparse(DType::I8).unwrap(), 64, 64);

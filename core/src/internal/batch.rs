@@ -126,10 +126,18 @@ impl Groups<u32> {
         (u64::from(self.pairs()) + ragged * u64::from(tile_rows - 1)) / u64::from(tile_rows)
     }
 
-    /// The groups that have rows, and the rows of each, if those are shared out evenly.
-    pub fn even(&self) -> [u32; 2] {
-        let busy = (self.end - self.first).min(self.rows).max(1);
-        [busy, self.rows.div_ceil(busy)]
+    /// The pass's share of the whole product's groups, and of `all_rows`.
+    pub fn shares(&self, all_rows: u32) -> [f64; 2] {
+        [(self.end - self.first, self.all), (self.rows, all_rows)]
+            .map(|(part, all)| f64::from(part) / f64::from(all.max(1)))
+    }
+
+    /// The groups that have rows, and the rows of each, if the whole product shares out `all_rows` evenly.
+    /// A pass that is cut from it has fewer groups, which are no larger for that.
+    pub fn even(&self, all_rows: u32) -> [u32; 2] {
+        let (busy, [of_groups, of_rows]) = (self.all.min(all_rows).max(1), self.shares(all_rows));
+        let own = (f64::from(busy) * of_groups.min(of_rows)).round().max(1.0);
+        [own as u32, all_rows.div_ceil(busy).min(self.rows)]
     }
 
     /// The same for routes at random. The rows are a standard deviation above the mean, as a tile that is

@@ -50,6 +50,8 @@ pub struct Product {
     pub batches: [u32; 2],
     /// The groups, and the axis that they share out.
     pub groups: Option<(Groups<u32>, Axis)>,
+    /// The problem's m, of which a piece may have only some.
+    pub all_rows: u32,
     /// Until its pairs are sorted, a routed product has a row for each row of the routes. Matrices that have
     /// one for each slot are then batches along the outer axis.
     pub routing: Option<Routing>,
@@ -92,6 +94,7 @@ impl Product {
             extras,
             batches,
             groups: (extras.has(Slot::Offsets) || routing.is_some()).then_some((groups, Axis::M)),
+            all_rows: m as u32,
             routing,
             alpha: if no_sum { 0.0 } else { alpha },
             beta,
@@ -114,6 +117,7 @@ impl Product {
             unsorted: None,
             batches: [1, 1],
             groups: None,
+            all_rows: d.layout.rows() as u32,
             routing: None,
             alpha: 1.0,
             beta: 0.0,
@@ -216,15 +220,24 @@ impl Product {
     pub fn typical(&self) -> (u64, Shape) {
         let size = self.size();
         let usual = |groups: Groups<u32>| match self.routing {
-            None => groups.even(),
+            None => groups.even(self.all_rows),
             Some(Routing::Sorted) => groups.random(),
-            Some(Routing::Pairs(_)) => [groups.pairs(), 1],
+            Some(Routing::Pairs(_)) => {
+                [(f64::from(groups.pairs()) * groups.shares(self.all_rows)[0]).ceil() as u32, 1]
+            }
         };
         match self.groups.map(|(groups, along)| (usual(groups), along)) {
             None => (u64::from(self.batches[0]) * u64::from(self.batches[1]), size),
             Some(([count, m], Axis::M)) => (count.into(), Shape { m, ..size }),
             Some(([count, n], _)) => (count.into(), Shape { n, ..size }),
         }
+    }
+
+    /// The share of such pieces that have any work. Groups have their rows in order, so where both are cut, most don't meet.
+    pub fn busy_share(&self) -> f64 {
+        let in_order = self.groups.filter(|_| self.routing.is_none());
+        in_order
+            .map_or(1.0, |(groups, _)| groups.shares(self.all_rows).into_iter().fold(0.0, f64::max))
     }
 
     /// The bytes that pass through memory if each matrix does so once.
@@ -265,8 +278,11 @@ impl Product {
     pub fn tiling(&self, tile: Shape, resident: u32) -> (TileOrder<u32>, u64) {
         let (count, size) = self.typical();
         let order = TileOrder::new(size, tile, resident);
-        let tiles = match self.groups.filter(|_| !matches!(self.routing, Some(Routing::Pairs(_)))) {
+        let tiles = match self.groups {
             None => order.tiles().saturating_mul(count),
+            Some((groups, _)) if matches!(self.routing, Some(Routing::Pairs(_))) => {
+                order.tiles().saturating_mul(groups.pairs().into())
+            }
             Some((groups, Axis::M)) => groups.most_tiles(tile.m) * u64::from(order.tiles_n),
             Some((groups, _)) => groups.most_tiles(tile.n) * u64::from(order.tiles_m),
         };

@@ -52,7 +52,7 @@ impl Lowering<'_> {
     /// streaming of weights past a few rows hides.
     fn steps_to_a_tile(&self, product: &Product, policy: &Policy, groups: &Groups<u32>) -> u32 {
         const FEW_ROWS: u32 = 16;
-        let [busy, rows] = groups.even();
+        let [busy, rows] = groups.even(product.all_rows);
         let Some(workers) = policy.workers(self.target).filter(|_| rows <= FEW_ROWS) else {
             return groups.end;
         };

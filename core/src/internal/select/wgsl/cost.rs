@@ -72,7 +72,8 @@ pub(super) fn microseconds(
                 (f64::from(registers(policy)) / f64::from(class.registers())).max(1.0).powi(3);
             let cycles = job.cycles() * spills * (1.0 + job.writable());
             // Neither hides the other perfectly.
-            fit.dispatch_us + (cycles / megahertz).hypot(traffic / bytes_per_us)
+            let working = (cycles / megahertz).hypot(traffic / bytes_per_us);
+            fit.dispatch_us + product.busy_share() * working + job.idling() / megahertz
         }
         _ => 0.0,
     }
@@ -186,6 +187,16 @@ impl Job<'_> {
         };
         let (resident, crowded) = resident(fit, policy);
         mix(with(resident), with(resident - 1), crowded)
+    }
+
+    /// The cycles that a unit gives to blocks which find that they have no tile. Only the device knows whose rows are
+    /// whose, so a piece that has an eighth of the groups launches blocks for all the rows. No timed product is cut like
+    /// that, so such a block is taken to wait as long as any does at its ends.
+    fn idling(&self) -> f64 {
+        let Self { target, fit, policy, tiled } = self;
+        let busy = tiled.product.busy_share() * tiled.busy_units() as f64;
+        let idle = (f64::from(tiled.partition.units) - busy).max(0.0);
+        idle / f64::from(target.units * resident(fit, policy).0) * fit.start_cycles
     }
 
     /// The cycles for which a block's start and its epilogue keep a unit busy, and those for which it waits.
