@@ -149,6 +149,44 @@ fn experts_that_exceed_a_binding_take_the_tiles_of_those_that_fit() {
 }
 
 #[test]
+fn groups_that_exceed_a_grid_have_a_block_for_each_row() {
+    let groups = 200_000;
+    let rows = Layout::row_major(DType::F32, groups, 8);
+    let b = Layout::col_major(DType::F32, 8, 8).batched(groups, 64);
+    let offsets = Layout::row_major(DType::I32, 1, groups + 1);
+    let problem = Problem::grouped(rows, b, rows, offsets).unwrap();
+    let options = PlanOptions::new().kernel("vector-f32-fma-1x32x128");
+    let plan = Plan::exact(&Wgsl::typical(), &problem, &options).unwrap();
+    let passes = plan.passes(&Launch::ideal(&problem)).unwrap();
+    let products = passes.iter().filter(|it| !matches!(it.task, Task::Tabulate { .. }));
+    assert_eq!(products.map(|it| it.blocks as usize).sum::<usize>(), groups);
+}
+
+#[test]
+fn an_exact_plan_sums_slots_with_alpha_0() {
+    let rows = |cols| Layout::row_major(DType::F32, 512, cols);
+    let b = Layout::row_major(DType::F32, 256, 256).batched(2, 256 * 256);
+    let routes = Layout::row_major(DType::I32, 512, 2);
+    let problem = Problem::routed_sum(rows(256), b, rows(256), routes, rows(2)).unwrap();
+    let plan = Plan::exact(&Wgsl::typical(), &problem, &PlanOptions::new()).unwrap();
+    let passes = plan.passes(&Launch { alpha: 0.0, ..Launch::ideal(&problem) });
+    assert!(!passes.unwrap().is_empty());
+}
+
+#[test]
+fn an_invariant_plan_cuts_k_for_up_as_for_b() {
+    let (n, k) = (16_384, 4096);
+    let [near, far] = [Layout::col_major(DType::F32, k, n), Layout::row_major(DType::F32, k, n)];
+    let [a, d] = [k, n].map(|cols| Layout::row_major(DType::F32, 4, cols));
+    for [b, up] in [[near, far], [far, near]] {
+        let problem = Problem::new(a, b, d).unwrap().with_up(up).unwrap();
+        let options = PlanOptions::new().invariant(true);
+        let plan = Plan::new(&Wgsl::typical(), &problem, &options).unwrap();
+        assert!(plan.passes(&Launch::ideal(&problem)).unwrap().len() > 1);
+    }
+}
+
+#[test]
 fn no_product_in_integers_is_gated() {
     let [a, d] = [DType::I8, DType::I32].map(|it| Layout::row_major(it, 64, 64));
     let sparse = Layout::weights(WeightFormat::sparse(DType::I8).unwrap(), 64, 64);

@@ -277,6 +277,10 @@ impl Cutter<'_> {
                 (tiles[INNER], tiles[rows]) = (0, piece[rows]);
             }
         }
+        // A group adds a tile only by leaving one partly empty, so fewer groups have no fewer tiles of one row.
+        if self.product.groups.is_some_and(|(_, along)| tile.along(along) == 1) {
+            tiles[INNER] = 0;
+        }
         let batch = (0..M).find(|&axis| tiles[axis] > 1 && self.product.groups.is_none());
         batch.or((0..K).max_by_key(|&axis| tiles[axis])).unwrap_or(N)
     }

@@ -77,7 +77,8 @@ impl Plan {
                 "the plan is for at least {rows} rows, but its problem has {most}"
             )));
         }
-        let mut plan = Self::exact(target, problem, options)?;
+        let is_alone = options.names_kernel() || options.is_invariant();
+        let mut plan = Self::for_bounds(target, problem, options, is_alone)?;
         if options.names_kernel() || problem.operation() != Operation::Product {
             return Ok(plan);
         }
@@ -96,6 +97,16 @@ impl Plan {
 
     /// The plan for launches with the sizes and the layouts of `problem`, over separate, aligned buffers.
     pub fn exact(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
+        Self::for_bounds(target, problem, options, true)
+    }
+
+    /// The same. Its kernel `is_alone` if no general one will join it.
+    fn for_bounds(
+        target: &Target,
+        problem: &Problem,
+        options: &PlanOptions,
+        is_alone: bool,
+    ) -> Result<Self> {
         let choice @ Choice { policy, split, .. } = match problem.operation() {
             Operation::Product => select::best(target, problem, options)?,
             _ => Choice::of_move(target, problem),
@@ -124,10 +135,10 @@ impl Plan {
             let whole = plan.choices[0];
             let _ = plan.add_usual(&whole, &Launch::ideal(problem), cap(options));
         }
-        // Without an A, a kernel that writes the workspace has other bindings. These plans have no general kernel for that.
-        if target.limits.is_some()
+        // Without an A, a kernel that writes the workspace has other bindings.
+        if is_alone
+            && target.limits.is_some()
             && (problem.routes().is_some() || problem.up().is_some())
-            && (options.names_kernel() || options.is_invariant())
         {
             let _ = plan.add_usual(
                 &choice,

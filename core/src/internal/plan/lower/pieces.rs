@@ -115,7 +115,7 @@ impl Lowering<'_> {
     }
 }
 
-/// The most k in a piece of an invariant product. It depends on B alone, whose part must fit a binding.
+/// The most k in a piece of an invariant product. It depends on B and UP alone, whose parts must fit a binding.
 pub(crate) fn invariant_depth(limits: DispatchLimits, problem: &Problem) -> u32 {
     // So many for four of the largest tiles are one dispatch's work. Software Vulkan also ends
     // a thread after 2¹⁶ turns of its loops. An integer instruction takes four k at once.
@@ -124,7 +124,10 @@ pub(crate) fn invariant_depth(limits: DispatchLimits, problem: &Problem) -> u32 
     let b = problem.b();
     let bytes_per_k = match b.format() {
         Some(format) => (Packing::of(format).bytes_per_weight() * b.cols() as f64) as u64,
-        None => b.row_stride().unsigned_abs().saturating_mul(b.dtype().size().into()),
+        None => {
+            let [own, up] = [b, problem.up().unwrap_or(b)].map(|it| it.row_stride().unsigned_abs());
+            own.max(up).saturating_mul(b.dtype().size().into())
+        }
     };
     let fitting = limits.binding_bytes / 8 * 7 / bytes_per_k.max(1);
     if bytes_per_k.saturating_mul(b.rows() as u64) <= limits.binding_bytes / 8 * 7 {
