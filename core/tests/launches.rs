@@ -162,6 +162,34 @@ fn groups_that_exceed_a_grid_have_a_block_for_each_row() {
     assert_eq!(products.map(|it| it.blocks as usize).sum::<usize>(), groups);
 }
 
+/// The blocks of each pass that tabulates so many groups of `each` rows, and the number of the other passes.
+fn tables(groups: usize, [each, n, k]: [usize; 3]) -> (Vec<u32>, usize) {
+    let [a, d] = [k, n].map(|cols| Layout::row_major(DType::F16, groups * each, cols));
+    let b = Layout::col_major(DType::F16, k, n).batched(groups, (k * n) as i64);
+    let problem = Problem::grouped(a, b, d, Layout::row_major(DType::I32, 1, groups + 1)).unwrap();
+    let plan = Plan::exact(&Wgsl::typical(), &problem, &PlanOptions::new()).unwrap();
+    let passes = plan.passes(&Launch::ideal(&problem)).unwrap();
+    let tables = passes.iter().filter(|it| matches!(it.task, Task::Tabulate { .. }));
+    let blocks: Vec<_> = tables.map(|it| it.blocks).collect();
+    let others = passes.len() - blocks.len();
+    (blocks, others)
+}
+
+#[test]
+fn every_piece_of_many_groups_has_a_table() {
+    for groups in [100, 128] {
+        let (tables, pieces) = tables(groups, [16, 1536, 2048]);
+        assert!(pieces > 1);
+        assert_eq!(tables.len(), pieces, "of {groups} groups");
+    }
+}
+
+#[test]
+fn blocks_share_a_table_only_if_its_groups_are_long() {
+    assert_eq!(tables(30_000, [1, 16, 16]).0, [1]);
+    assert!(tables(64, [8192, 16, 16]).0[0] > 1);
+}
+
 #[test]
 fn an_exact_plan_sums_slots_with_alpha_0() {
     let rows = |cols| Layout::row_major(DType::F32, 512, cols);

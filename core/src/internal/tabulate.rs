@@ -157,12 +157,14 @@ impl Tabulate {
     pub const SMEM_WORDS: u32 = CLUMPS + CLUMP;
     pub const LEAST_THREADS: u32 = ROUND;
 
-    /// Each block counts every pair, but places only some, as one multiprocessor scatters words slowly.
+    /// Blocks share out the words that a round writes, as one multiprocessor scatters them slowly. Each repeats
+    /// the counting, so more rounds are no reason for more blocks.
     pub fn blocks(&self, groups: &Groups<u32>) -> u32 {
         const WORDS_PER_BLOCK: u32 = 2048;
         const MOST_BLOCKS: u32 = 16;
         let pairs = if self.routes.is_some() { groups.pairs() } else { 0 };
-        ((groups.table_words + pairs) / WORDS_PER_BLOCK).next_power_of_two().min(MOST_BLOCKS)
+        let in_round = (groups.table_words + pairs) / self.steps(groups)[0].max(1);
+        (in_round / WORDS_PER_BLOCK).next_power_of_two().min(MOST_BLOCKS)
     }
 
     /// The rounds of a block, and the turns in which its threads sweep the routes in each.

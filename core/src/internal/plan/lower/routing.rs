@@ -49,17 +49,17 @@ impl Lowering<'_> {
     }
 
     /// The groups that a block walks past for each of its tiles. A persistent one goes on from its last, which only the
-    /// streaming of weights past a few rows hides.
+    /// streaming of weights past a few rows hides. A piece counts all the groups, so that the first is like the last.
     fn steps_to_a_tile(&self, product: &Product, policy: &Policy, groups: &Groups<u32>) -> u32 {
         const FEW_ROWS: u32 = 16;
         let [busy, rows] = groups.even(product.all_rows);
         let Some(workers) = policy.workers(self.target).filter(|_| rows <= FEW_ROWS) else {
-            return groups.end;
+            return groups.all;
         };
         let each = product.tiling(policy.cluster_tile(), workers).0.tiles().max(1);
         groups
-            .end
-            .min(((u64::from(workers) / each) as u32 + 1).saturating_mul(groups.end.div_ceil(busy)))
+            .all
+            .min(((u64::from(workers) / each) as u32 + 1).saturating_mul(groups.all.div_ceil(busy)))
     }
 
     /// Whether blocks can find the product's groups without a table.
