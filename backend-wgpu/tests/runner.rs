@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use anygemm_core::internal::launch::Launch;
-use anygemm_core::internal::plan::Plan;
+use anygemm_core::internal::launch::{Launch, Slot};
+use anygemm_core::internal::plan::{Plan, Task};
 use anygemm_core::internal::runner::Runner;
-use anygemm_core::{Error, PlanOptions, Precision, Problem, Schedule};
+use anygemm_core::{DType, Error, Layout, PlanOptions, Precision, Problem, Schedule};
 #[cfg(feature = "wgpu-30")]
 use anygemm_wgpu::v30::{Buffer, Options, Wgpu, wgpu};
 #[cfg(not(feature = "wgpu-30"))]
@@ -159,4 +159,33 @@ fn a_kernel_is_compiled_once() {
         compile(&gpu).unwrap();
         assert_eq!(gpu.compilations(), 1);
     }
+}
+
+#[test]
+fn a_repack_that_exceeds_the_grid_copies_everything() {
+    let (n, k) = (16, 1000);
+    let mut target = MINIMAL.target().clone();
+    target.limits.as_mut().unwrap().blocks = 3;
+    let [a, b, d] =
+        [[1, k], [k, n], [1, n]].map(|[rows, cols]| Layout::row_major(DType::F32, rows, cols));
+    let problem =
+        Problem::new(a, b, d).unwrap().with_up(Layout::col_major(DType::F32, k, n)).unwrap();
+    let plan =
+        Plan::exact(&target, &problem, &PlanOptions::new().schedule(Schedule::Basic)).unwrap();
+    let passes = plan.passes(&Launch::ideal(&problem)).unwrap();
+    assert!(passes.iter().any(|it| matches!(it.task, Task::Copy { .. }) && it.blocks == 3));
+
+    let floats = |count, value: &dyn Fn(usize) -> usize| {
+        let bytes: Vec<_> = (0..count).flat_map(|at| (value(at) as f32).to_le_bytes()).collect();
+        upload(&MINIMAL, &bytes)
+    };
+    let [ones, up, d] = [floats(k * n, &|_| 1), floats(k * n, &|at| at / k), floats(n, &|_| 0)];
+    let workspace = MINIMAL.allocate(plan.workspace()).unwrap();
+    let mut launch = Launch::new(problem, [&ones, &ones, &d].into());
+    (launch.buffers, launch.workspace) = (launch.buffers.with(Slot::Up, &up), Some(&workspace));
+    MINIMAL.launch(&block_on(MINIMAL.compile(plan)).unwrap(), &launch).unwrap();
+    let mut found = vec![0; 4 * n];
+    block_on(MINIMAL.read(&d, 0, &mut found)).unwrap();
+    let expected: Vec<_> = (0..n).flat_map(|col| ((k * k * col) as f32).to_le_bytes()).collect();
+    assert_eq!(found, expected);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anygemm_core::internal::launch::{Launch, Region, Slot};
 use anygemm_core::internal::plan::{Plan, Repeats, Task};
 use anygemm_core::internal::select;
-use anygemm_core::internal::target::{Target, Wgsl};
+use anygemm_core::internal::target::{Class, Target, Wgsl};
 use anygemm_core::{DType, Error, Layout, PlanOptions, Precision, Problem, WeightFormat};
 
 fn plan(target: &str, problem: &Problem) -> Plan {
@@ -162,11 +162,16 @@ fn groups_that_exceed_a_grid_have_a_block_for_each_row() {
     assert_eq!(products.map(|it| it.blocks as usize).sum::<usize>(), groups);
 }
 
-/// The blocks of each pass that tabulates so many groups of `each` rows, and the number of the other passes.
-fn tables(groups: usize, [each, n, k]: [usize; 3]) -> (Vec<u32>, usize) {
+/// So many groups of `each` rows.
+fn grouped(groups: usize, [each, n, k]: [usize; 3]) -> Problem {
     let [a, d] = [k, n].map(|cols| Layout::row_major(DType::F16, groups * each, cols));
     let b = Layout::col_major(DType::F16, k, n).batched(groups, (k * n) as i64);
-    let problem = Problem::grouped(a, b, d, Layout::row_major(DType::I32, 1, groups + 1)).unwrap();
+    Problem::grouped(a, b, d, Layout::row_major(DType::I32, 1, groups + 1)).unwrap()
+}
+
+/// The blocks of each pass that tabulates such groups, and the number of the other passes.
+fn tables(groups: usize, sizes: [usize; 3]) -> (Vec<u32>, usize) {
+    let problem = grouped(groups, sizes);
     let plan = Plan::exact(&Wgsl::typical(), &problem, &PlanOptions::new()).unwrap();
     let passes = plan.passes(&Launch::ideal(&problem)).unwrap();
     let tables = passes.iter().filter(|it| matches!(it.task, Task::Tabulate { .. }));
@@ -190,15 +195,50 @@ fn blocks_share_a_table_only_if_its_groups_are_long() {
     assert!(tables(64, [8192, 16, 16]).0[0] > 1);
 }
 
+fn software() -> Target {
+    Wgsl { class: Class::Software, ..Wgsl::default() }.with_default_limits()
+}
+
+/// The weighted sum over `slots` of two experts.
+fn summed(dtype: DType, [m, n, k]: [usize; 3], slots: usize) -> Problem {
+    let [a, d] = [k, n].map(|cols| Layout::row_major(dtype, m, cols));
+    let b = Layout::col_major(dtype, k, n).batched(2, (k * n) as i64);
+    let [routes, weights] = [DType::I32, DType::F32].map(|it| Layout::row_major(it, m, slots));
+    Problem::routed_sum(a, b, d, routes, weights).unwrap()
+}
+
+fn assert_serves(plan: &Plan) {
+    for alpha in [1.0, 0.0] {
+        let passes = plan.passes(&Launch { alpha, ..Launch::ideal(plan.bounds()) });
+        assert!(passes.as_ref().is_ok_and(|it| !it.is_empty()), "{alpha}: {:?}", passes.err());
+    }
+}
+
 #[test]
-fn an_exact_plan_sums_slots_with_alpha_0() {
-    let rows = |cols| Layout::row_major(DType::F32, 512, cols);
-    let b = Layout::row_major(DType::F32, 256, 256).batched(2, 256 * 256);
-    let routes = Layout::row_major(DType::I32, 512, 2);
-    let problem = Problem::routed_sum(rows(256), b, rows(256), routes, rows(2)).unwrap();
-    let plan = Plan::exact(&Wgsl::typical(), &problem, &PlanOptions::new()).unwrap();
-    let passes = plan.passes(&Launch { alpha: 0.0, ..Launch::ideal(&problem) });
-    assert!(!passes.unwrap().is_empty());
+fn a_plan_with_no_general_kernel_serves_its_problem_with_any_alpha() {
+    let (free, capped) = (PlanOptions::new(), PlanOptions::new().max_workspace(1 << 20));
+    let exact = |target, problem, options| Plan::exact(&target, &problem, options).unwrap();
+    assert_serves(&exact(Wgsl::typical(), summed(DType::F32, [512, 256, 256], 2), &free));
+    assert_serves(&exact(software(), summed(DType::F32, [64, 2048, 14_336], 2), &free));
+    assert_serves(&exact(software(), summed(DType::F32, [64, 256, 256], 8), &capped));
+    assert_serves(&exact(software(), grouped(70_000, [1, 33, 8]), &free));
+    let problem = summed(DType::F32, [64, 2048, 20_000], 8);
+    assert_serves(&Plan::new(&Wgsl::full(), &problem, &capped).unwrap());
+}
+
+#[test]
+fn alpha_0_costs_a_plan_no_workspace_that_cutting_can_save() {
+    let problem = summed(DType::F16, [512, 16_384, 256], 8);
+    let plan = Plan::exact(&software(), &problem, &PlanOptions::new()).unwrap();
+    assert!(plan.workspace() < 8 << 20, "{}", plan.workspace());
+    assert_serves(&plan);
+}
+
+#[test]
+fn groups_that_can_be_neither_walked_nor_tabulated_are_refused_by_the_plan() {
+    let options = PlanOptions::new().max_workspace(0);
+    let plan = Plan::exact(&software(), &grouped(70_000, [1, 256, 64]), &options);
+    assert!(matches!(plan, Err(Error::Unsupported(_))));
 }
 
 #[test]

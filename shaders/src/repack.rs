@@ -33,11 +33,11 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
         order.declare_load();
     }
 
-    entry_point(code, Repack::THREADS, &[], || {
+    entry_point(code, Repack::THREADS, &["num_workgroups"], || {
         let (rows, cols) = (parameter(code, "m"), parameter(code, "n"));
         let per_row = cols.plus(pack - 1).over(pack).bind("vectors_per_row");
-        code.block(format!("for (var i = 0u; i < {}u; i++)", Repack::VECTORS_PER_THREAD), || {
-            let turn = code.named("block.x").times(Repack::VECTORS_PER_THREAD) + code.named("i");
+        let copy_vector = || {
+            let turn = code.named("share").times(Repack::VECTORS_PER_THREAD) + code.named("i");
             let mut vector = (turn.times(Repack::THREADS) + code.named("thread")).bind("vector");
             let (vectors, inner) = (rows * per_row, parameter(code, "inner"));
             wgsl!(
@@ -68,6 +68,12 @@ pub(crate) fn kernel(code: &Code, repack: &Repack) {
                 );
             }
             to.store(to.item(row, col), &format!("vec4({})", packed(&from, pack)));
+        };
+        code.block("for (var share = block.x; ; share += num_workgroups.x)", || {
+            code.block(
+                format!("for (var i = 0u; i < {}u; i++)", Repack::VECTORS_PER_THREAD),
+                copy_vector,
+            );
         });
     });
 }

@@ -157,12 +157,18 @@ impl Cutter<'_> {
         let (whole, tile) = (extents(self.product), self.policy.output_tile());
         // A row's slots stay together.
         let kept = usize::from(self.product.routing.is_some());
-        let one_tile =
-            [[1, whole[OUTER]][kept], 1, whole[M].min(tile.m), whole[N].min(tile.n), whole[K]];
-        let (mut piece, can_sum) = (whole, (self.has_room)(&one_tile, true));
-        piece[K] = self.depth.or_else(|| self.own_depth(can_sum))?;
-        let sums = piece[K] < whole[K];
-        let can_fit = (self.has_room)(&one_tile, sums);
+        // The smallest piece that room is a reason for: a tile, or one routed row of it.
+        let smallest_fits = |depth| {
+            let mut piece = [1, 1, whole[M].min(tile.m), whole[N].min(tile.n), depth];
+            if kept > 0 {
+                (piece[OUTER], piece[rows_of(self.product)]) = (whole[OUTER], 1);
+            }
+            (self.has_room)(&piece, depth < whole[K])
+        };
+        let mut piece = whole;
+        let quick = || self.own_depth(true).filter(|&depth| smallest_fits(depth));
+        piece[K] = self.depth.or_else(quick).or_else(|| self.own_depth(false))?;
+        let (sums, can_fit) = (piece[K] < whole[K], smallest_fits(piece[K]));
         loop {
             let axis = match self.reaches(&piece).iter().find(|it| self.overflows(it)) {
                 Some(reach) => (kept..K).max_by_key(|&axis| reach[axis])?,

@@ -77,11 +77,10 @@ impl Plan {
                 "the plan is for at least {rows} rows, but its problem has {most}"
             )));
         }
-        let is_alone = options.names_kernel() || options.is_invariant();
-        let mut plan = Self::for_bounds(target, problem, options, is_alone)?;
         if options.names_kernel() || problem.operation() != Operation::Product {
-            return Ok(plan);
+            return Self::exact(target, problem, options);
         }
+        let mut plan = Self::for_bounds(target, problem, options)?;
         plan.options.split = options.split;
         let range = Range { target, bounds: problem, options };
         let general = select::general_for(target, problem, options)?;
@@ -92,21 +91,19 @@ impl Plan {
         if let Some(general) = general {
             plan.serve_any(&general);
         }
+        plan.serve_alpha_0();
         Ok(plan)
     }
 
     /// The plan for launches with the sizes and the layouts of `problem`, over separate, aligned buffers.
     pub fn exact(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
-        Self::for_bounds(target, problem, options, true)
+        let mut plan = Self::for_bounds(target, problem, options)?;
+        plan.serve_alpha_0();
+        Ok(plan)
     }
 
-    /// The same. Its kernel `is_alone` if no general one will join it.
-    fn for_bounds(
-        target: &Target,
-        problem: &Problem,
-        options: &PlanOptions,
-        is_alone: bool,
-    ) -> Result<Self> {
+    /// A plan with the best kernel for `problem` itself, and the passes that this needs.
+    fn for_bounds(target: &Target, problem: &Problem, options: &PlanOptions) -> Result<Self> {
         let choice @ Choice { policy, split, .. } = match problem.operation() {
             Operation::Product => select::best(target, problem, options)?,
             _ => Choice::of_move(target, problem),
@@ -135,21 +132,22 @@ impl Plan {
             let whole = plan.choices[0];
             let _ = plan.add_usual(&whole, &Launch::ideal(problem), cap(options));
         }
-        // Without an A, a kernel that writes the workspace has other bindings.
-        if is_alone
-            && target.limits.is_some()
-            && (problem.routes().is_some() || problem.up().is_some())
-        {
-            let _ = plan.add_usual(
-                &choice,
-                &Launch { alpha: 0.0, ..Launch::ideal(problem) },
-                cap(options),
-            );
-        }
         let copies = plan.add_usual(&choice, &Launch::ideal(problem), cap(options));
         let copies = copies.map_err(|refusal| refused(&choice, refusal))?;
         plan.rungs.push(Rung { most_rows: problem.m(), route: Route { kernel: 0, split }, copies });
         Ok(plan)
+    }
+
+    /// A launch with alpha 0 has no k and no A, so it has other pieces and bindings. If the plan can't take it yet,
+    /// it gets the kernels for that, and more workspace only if cutting doesn't help.
+    fn serve_alpha_0(&mut self) {
+        let (choice, launch) =
+            (self.choices[0], Launch { alpha: 0.0, ..Launch::ideal(&self.bounds) });
+        for allowed in [self.usual_workspace, cap(&self.options)] {
+            if self.target.limits.is_some() && self.route(&launch, self.usual_workspace).is_err() {
+                let _ = self.add_usual(&choice, &launch, allowed);
+            }
+        }
     }
 
     /// Takes on the `general` kernel, unless the cap on the workspace rules it out.

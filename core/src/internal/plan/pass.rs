@@ -59,7 +59,8 @@ impl Tiled {
 /// A kernel that copies a matrix with any strides into aligned rows.
 ///
 /// A thread writes vectors of 16 bytes, and fills the last vector of a row with zeros. Block b's
-/// thread t takes the vectors `(b · VECTORS_PER_THREAD + i) · THREADS + t`.
+/// thread t takes the vectors `(b · VECTORS_PER_THREAD + i) · THREADS + t`. Where the grid is too small for that, b goes
+/// on by the grid's size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Repack {
     pub element_bytes: u32,

@@ -295,6 +295,7 @@ impl<'a> Lowering<'a> {
         let vectors = rows.saturating_mul((to.layout.cols() as u64).div_ceil(repack.pack().into()));
         let vectors = i32::try_from(vectors).map_err(|_| Refusal::TooLarge)? as u64;
         let blocks = vectors.div_ceil((Repack::THREADS * Repack::VECTORS_PER_THREAD).into());
+        let blocks = self.target.limits.map_or(blocks, |limits| blocks.min(limits.blocks.into()));
         self.push(Kernel::Repack(repack), blocks, || Task::Copy { from, to, order, scales: None })?;
         Ok(Operand { layout: to.layout.repeated(source.layout.repeat()), ..to })
     }

@@ -49,7 +49,8 @@ impl Lowering<'_> {
     }
 
     /// The groups that a block walks past for each of its tiles. A persistent one goes on from its last, which only the
-    /// streaming of weights past a few rows hides. A piece counts all the groups, so that the first is like the last.
+    /// streaming of weights past a few rows hides. Every piece counts all the groups, since a plan learns its kernels
+    /// from the first piece alone.
     fn steps_to_a_tile(&self, product: &Product, policy: &Policy, groups: &Groups<u32>) -> u32 {
         const FEW_ROWS: u32 = 16;
         let [busy, rows] = groups.even(product.all_rows);
@@ -65,7 +66,7 @@ impl Lowering<'_> {
     /// Whether blocks can find the product's groups without a table.
     pub(super) fn may_walk(&self, product: &Product) -> bool {
         let is_short =
-            |(groups, _): (Groups<u32>, _)| !self.limits_turns() || groups.end <= MOST_TURNS;
+            |(groups, _): (Groups<u32>, _)| !self.limits_turns() || groups.all <= MOST_TURNS;
         product.routing.is_none() && product.groups.is_some_and(is_short)
     }
 

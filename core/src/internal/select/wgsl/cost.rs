@@ -190,8 +190,8 @@ impl Job<'_> {
     }
 
     /// The cycles that a unit gives to blocks which find that they have no tile. Only the device knows whose rows are
-    /// whose, so a launch has blocks for the worst division of them. A piece with an eighth of the groups has blocks for
-    /// all the rows. No such piece was timed, so a spare block is taken to wait as long as any does at its ends.
+    /// whose, so a launch has blocks for the most tiles that its rows could make, even in a piece with an eighth of the
+    /// groups. The fit has no such piece, so a spare block is taken to wait as long as any does at its ends.
     fn idling(&self) -> f64 {
         let Self { target, fit, policy, tiled } = self;
         let busy = tiled.product.busy_share() * tiled.busy_units() as f64;
